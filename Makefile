@@ -1,0 +1,53 @@
+# The entry points. Each is a script in scripts/, which reads PG, PG_CONFIG and DESTDIR from the environment.
+export PG PG_CONFIG DESTDIR
+
+SEED ?= $(shell date +%s)
+SECONDS ?= 60
+# Bash would take this for its own timer.
+unexport SECONDS
+
+.PHONY: all run test test-upgrade test-package soak bench lint install uninstall package stage clean help
+.NOTPARALLEL:
+
+all: ## Build the extension
+	@scripts/build
+
+run: ## Open psql on a private server, or run the SQL on standard input. PORT=n also listens on loopback
+	@scripts/run $(PORT)
+
+test: ## Run the tests. SUITE=leases picks a directory of pgrx-tests/tests, TEST=word picks by name
+	@scripts/test $(if $(SUITE),--test '$(SUITE)') -- $(TEST)
+
+test-upgrade: ## Take live holds through pg_upgrade to PostgreSQL 18, or to NEW_PG=n
+	@scripts/test-upgrade $(or $(NEW_PG),18)
+
+test-package: ## Run the README's example from the .deb, the tarball and a fresh clone
+	@scripts/test-package
+
+soak: ## Check a history of clients under random faults. SEED=n SECONDS=n
+	@scripts/with-postgres faults cargo run --release -p beehive-soak -- --seed $(SEED) --seconds $(SECONDS)
+
+bench: ## Measure beside hand-written SQL, Redis and etcd. ARGS=--help lists the options
+	@scripts/with-postgres rivals cargo run --release -p beehive-bench -- $(ARGS)
+
+lint: ## Run the formatters, linters and type checkers
+	@scripts/lint
+
+install: ## Install into the server that PG_CONFIG names, under DESTDIR if given
+	@scripts/install
+
+uninstall: ## Remove what install put there
+	@scripts/install --remove
+
+package: ## Build a .deb and a tarball in target/package
+	@scripts/package
+
+stage: ## Keep a private PostgreSQL with beehive in it, for running cargo test by hand
+	@scripts/stage
+
+clean: ## Remove what was built
+	cargo clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+	@printf '\nPG=15|16|17|18 or PG_CONFIG=/path/to/pg_config chooses the PostgreSQL for any of them.\n'

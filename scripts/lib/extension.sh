@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# Builds the extension's files, and puts them in private copies of PostgreSQL.
+
+# Where build_extension leaves lib/, extension/ and install.sh: the contents of the tarball.
+built() { echo "$target/beehive-pg$major"; }
+
+# Runs a cargo command against the chosen PostgreSQL's headers.
+with_headers() (
+    export PGRX_PG_CONFIG_PATH=$pg_config
+    cc -E -include xlocale.h -x c /dev/null &>/dev/null ||
+        export C_INCLUDE_PATH=$PWD/scripts/include${C_INCLUDE_PATH:+:$C_INCLUDE_PATH}
+    "$@"
+)
+
+build_extension() {
+    has cargo || die "cargo is not on PATH." "Install Rust with rustup."
+    say "Building beehive $version for $("$pg_config" --version)"
+    with_headers cargo build --release -p beehive --no-default-features --features "pg$major" </dev/null
+
+    local out library=libbeehive.so module=beehive.so script
+    if [[ $OSTYPE == darwin* ]]; then
+        library=libbeehive.dylib
+        ((major < 16)) || module=beehive.dylib
+    fi
+    out=$(built)
+    rm -rf "$out"
+    mkdir -p "$out"/{lib,extension}
+    cp "$target/release/$library" "$out/lib/$module"
+    sed "s/@CARGO_VERSION@/$version/" beehive.control >"$out/extension/beehive.control"
+    # The order of the names is the order of the script, whatever the locale.
+    printf '%s\n' sql/install/*.sql | LC_ALL=C sort | xargs cat >"$out/extension/beehive--$version.sql"
+    for script in sql/upgrade/beehive--*--*.sql; do
+        if [[ -e $script ]]; then cp "$script" "$out/extension"; fi
+    done
+    sed "s/@PG_MAJOR@/$major/" scripts/lib/install.sh >"$out/install.sh"
+    chmod 755 "$out/install.sh"
+}
+
+# Copies PostgreSQL to directory $1, without any beehive that it has, and sets $bin to the copy's programs.
+# The server finds its libraries and extensions relative to itself, so the copy keeps the original's layout.
+copy_postgres() {
+    has_server "$pg_config" || die "$pg_config has no server beside it." "Install PostgreSQL $major's server package."
+    local bindir directory
+    bindir=$("$pg_config" --bindir)
+    bin=$1$bindir
+    mkdir -p "$bin"
+    cp "$bindir"/{postgres,initdb,psql,pgbench,createdb,dropdb,vacuumdb,pg_*} "$bin"
+    for directory in "$("$pg_config" --pkglibdir)" "$("$pg_config" --sharedir)"; do
+        mkdir -p "$1$directory"
+        tar -C "$directory" --exclude 'beehive*' --exclude bitcode -cf - . | tar -C "$1$directory" --no-same-owner -xf -
+    done
+    chmod -R a+rX,go-w "$1"
+}
+
+# Sets $bin to the programs of a new PostgreSQL in directory $1 that has the checkout's beehive installed.
+stage_in() {
+    require_postgres
+    build_extension
+    copy_postgres "$1"
+    PG_CONFIG=$pg_config DESTDIR=$1 "$(built)/install.sh" >/dev/null
+}
+
+# The same, for as long as this script runs. Each run has its own, so runs, checkouts and versions never meet.
+stage() {
+    make_scratch
+    stage_in "$scratch"
+    export BEEHIVE_PG_BIN=$bin
+}

@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# Finds which Debian packages are missing, and installs them without making a cluster or starting a service.
+
+# Whether what the package provides is here, from whatever source.
+is_present() {
+    case $1 in
+    gcc) has cc ;;
+    libc6-dev) cc -E -include stdio.h -x c /dev/null &>/dev/null ;;
+    libclang-dev) has_libclang ;;
+    postgresql-server-dev-*) [[ -e /usr/include/postgresql/${1##*-}/server/postgres.h ]] ;;
+    postgresql-*) [[ -x /usr/lib/postgresql/${1##*-}/bin/postgres ]] ;;
+    nftables) has nft ;;
+    iproute2) has ip ;;
+    procps) has ps ;;
+    etcd-server) has etcd ;;
+    protobuf-compiler) has protoc ;;
+    python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
+    default-jdk-headless) has javac ;;
+    libpostgresql-jdbc-java) [[ -e ${JDBC_JAR:-/usr/share/java/postgresql.jar} ]] ;;
+    *) has "$1" ;;
+    esac
+}
+
+has_libclang() {
+    local library
+    for library in /usr/lib/llvm*/lib/libclang.so* /usr/lib*/libclang.{so*,dylib} \
+        /Library/Developer/CommandLineTools/usr/lib/libclang.dylib "${LIBCLANG_PATH:-}"; do
+        if [[ -e $library ]]; then return 0; fi
+    done
+    return 1
+}
+
+# Prints those of the packages that are missing.
+missing_of() {
+    local package
+    for package; do is_present "$package" || printf '%s ' "$package"; done
+}
+
+can_be_root() {
+    ((EUID == 0)) && return
+    has sudo || return
+    sudo -n true 2>/dev/null && return
+    (: </dev/tty) 2>/dev/null && sudo -v -p 'Password of %p, to install missing packages: '
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the packages that are missing, or ends the script by naming them.
+require() {
+    local missing
+    read -ra missing <<<"$(missing_of "$@")"
+    ((${#missing[@]})) || return 0
+    has apt-get || die "install these, then try again (the names are Debian's): ${missing[*]}"
+    can_be_root || die "some packages are missing, and installing them takes root:" \
+        "sudo apt-get install ${missing[*]}"
+    say "Installing ${missing[*]}"
+    update_package_lists
+    as_root scripts/lib/apt-install "${missing[@]}" </dev/null >&2
+}
+
+update_package_lists() {
+    [[ -z ${package_lists_updated:-} ]] || return 0
+    package_lists_updated=yes
+    if can_be_root; then
+        # One unreachable source must not stop an install that the others can serve.
+        as_root apt-get update </dev/null >&2 || true
+    else
+        update_private_package_lists
+    fi
+}
+
+# What the fault tests and the soak put around a server.
+require_faults() { require pgbouncer faketime nftables iproute2 procps; }
+
+# What the benchmark compares beehive with.
+require_rivals() { require redis-server etcd-server protobuf-compiler; }
+
+# The runtimes and drivers of docs/examples. Python's and Node's stay inside the checkout.
+require_clients() {
+    require python3-venv npm default-jdk-headless libpostgresql-jdbc-java
+    export CLASSPATH=${JDBC_JAR:-/usr/share/java/postgresql.jar}
+
+    local venv=$target/venv examples=docs/examples
+    if ! cmp -s $examples/requirements.txt "$venv/requirements.txt"; then
+        say "Installing the Python example's packages in $venv"
+        python3 -m venv --clear "$venv"
+        "$venv/bin/pip" install --requirement $examples/requirements.txt >&2
+        cp $examples/requirements.txt "$venv"
+    fi
+    PATH=$venv/bin:$PATH
+
+    if ! cmp -s $examples/package-lock.json $examples/node_modules/package-lock.json; then
+        say "Installing the Node example's packages in $examples/node_modules"
+        (cd $examples && npm ci --ignore-scripts >&2 && cp package-lock.json node_modules)
+    fi
+}

@@ -13,7 +13,6 @@ is_present() {
     iproute2) has ip ;;
     procps) has ps ;;
     etcd-server) has etcd ;;
-    protobuf-compiler) has protoc ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     default-jdk-headless) has javac ;;
     libpostgresql-jdbc-java) [[ -e ${JDBC_JAR:-/usr/share/java/postgresql.jar} ]] ;;
@@ -75,7 +74,7 @@ update_package_lists() {
 require_faults() { require pgbouncer faketime nftables iproute2 procps; }
 
 # What the benchmark compares beehive with.
-require_rivals() { require redis-server etcd-server protobuf-compiler; }
+require_rivals() { require redis-server etcd-server; }
 
 # The runtimes and drivers of docs/examples. Python's and Node's stay inside the checkout.
 require_clients() {

@@ -1,0 +1,83 @@
+//! Every error has a cause, every call ends, and what a call reports is what it did.
+
+use std::collections::HashMap;
+
+use super::{Kind, Violation};
+use crate::history::{Event, History, Op, Reply, Time};
+use crate::limits::{AFTERMATH, HANG, SHORTEST_LEASE};
+
+/// What the server or PgBouncer says as it closes or refuses a connection.
+const DISCONNECTED: [&str; 4] = ["57P01", "57P02", "57P03", "08P01"];
+
+/// What `beehive.failover_quiet` gives.
+const QUIET: &str = "57P03";
+
+/// What is known of a client from its calls so far.
+#[derive(Default)]
+struct Past<'h> {
+    previous: Option<&'h Event>,
+    /// The end of its last transaction that stayed open for long enough to be evicted.
+    stalled: Option<Time>,
+}
+
+pub fn check(history: &History) -> Vec<Violation> {
+    let crashes = history.crashes.iter();
+    let mut violations: Vec<_> = crashes
+        .map(|line| Violation::new(Kind::Crash, line.clone(), []))
+        .collect();
+    let mut pasts = HashMap::<u8, Past>::new();
+
+    for event in &history.events {
+        let past = pasts.entry(event.client).or_default();
+        if event.in_steps && event.duration() >= SHORTEST_LEASE {
+            past.stalled = Some(event.told);
+        }
+        if let Some((kind, what)) = judge(history, past, event) {
+            let evidence = past.previous.into_iter().chain([event]);
+            violations.push(Violation::new(
+                kind,
+                format!("{} {what}", event.op),
+                evidence,
+            ));
+        }
+        past.previous = Some(event);
+    }
+    violations
+}
+
+fn judge(history: &History, past: &Past, event: &Event) -> Option<(Kind, &'static str)> {
+    match &event.reply {
+        _ if event.duration() > HANG => Some((Kind::Hang, "hung")),
+        Reply::Phantom => Some((Kind::NotUndone, "found a hold that was never granted")),
+        Reply::Lapsed if event.duration() < SHORTEST_LEASE => {
+            Some((Kind::HoldLost, "reported a grant that it did not make"))
+        }
+        Reply::Failed { sqlstate, .. } => {
+            let explained = match sqlstate.as_deref() {
+                Some(QUIET) if may_be_quiet(history, event) => true,
+                Some(code) if !DISCONNECTED.contains(&code) => false,
+                _ => may_be_disconnected(history, past, event),
+            };
+            (!explained).then_some((Kind::UnexpectedError, "failed, and no fault explains it"))
+        }
+        _ => None,
+    }
+}
+
+fn may_be_quiet(history: &History, event: &Event) -> bool {
+    let predecessor = event.server.checked_sub(1);
+    matches!(event.op, Op::Renew | Op::Heartbeat | Op::GuardedWrite)
+        && predecessor.is_some_and(|server| history.lost_since(server).is_some())
+}
+
+/// A client learns of a closed connection at its next call, so the cause may lie in the one before.
+fn may_be_disconnected(history: &History, past: &Past, event: &Event) -> bool {
+    let since = past.previous.map_or(Time::ZERO, |previous| previous.sent);
+    let recent = |time: Time| since <= time + AFTERMATH;
+    let mut faults = history
+        .faults
+        .iter()
+        .filter(|fault| fault.kind.disconnects());
+    faults.any(|fault| fault.start <= event.told && recent(fault.end))
+        || past.stalled.is_some_and(recent)
+}

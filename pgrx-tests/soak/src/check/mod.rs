@@ -1,0 +1,82 @@
+//! Judges a history against beehive's promises. Nothing here knows of a server or reads a clock.
+
+mod errors;
+mod exclusion;
+mod ledger;
+mod progress;
+mod spans;
+mod tokens;
+
+use strum::Display;
+
+pub use progress::recovery_times;
+
+use crate::history::{Event, History};
+
+/// The ways in which a history can be wrong, the gravest first.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord)]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    Overlap,
+    TooManyPermits,
+    TokenFell,
+    HoldLost,
+    StaleWrite,
+    JobRanTwice,
+    WriteLost,
+    NotUndone,
+    Crash,
+    UnexpectedError,
+    Hang,
+    NoProgress,
+    NotExercised,
+}
+
+/// A broken promise, with the calls that prove it.
+#[derive(Clone, Debug)]
+pub struct Violation {
+    pub kind: Kind,
+    pub summary: String,
+    /// In the order in which they were answered.
+    pub evidence: Vec<Event>,
+}
+
+impl Violation {
+    fn new<'h>(kind: Kind, summary: String, events: impl IntoIterator<Item = &'h Event>) -> Self {
+        let mut events: Vec<_> = events.into_iter().collect();
+        events.sort_by_key(|event| event.told);
+        events.dedup_by(|a, b| std::ptr::eq(*a, *b));
+        Self {
+            kind,
+            summary,
+            evidence: events.into_iter().cloned().collect(),
+        }
+    }
+}
+
+/// Every broken promise, by kind and then by time.
+pub fn promises(history: &History) -> Vec<Violation> {
+    let (spans, mut violations) = spans::of(history);
+    for of_one_lock in spans.values() {
+        violations.extend(exclusion::check(of_one_lock));
+        violations.extend(tokens::check(of_one_lock));
+    }
+    violations.extend(ledger::check(history, &spans));
+    violations.extend(errors::check(history));
+    violations.extend(progress::check(history));
+    violations.sort_by_key(|violation| {
+        let proved_at = violation.evidence.last().map(|event| event.told);
+        (violation.kind, proved_at)
+    });
+    violations
+}
+
+/// The broken [`promises`] or, if there are none, whatever the run did not put to the test.
+pub fn run(history: &History) -> Vec<Violation> {
+    let violations = promises(history);
+    if violations.is_empty() {
+        progress::coverage(history)
+    } else {
+        violations
+    }
+}

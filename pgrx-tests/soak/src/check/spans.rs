@@ -1,0 +1,193 @@
+//! Works out when each holder was certain of its hold, and finds the holds lost within that time.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::{Kind, Violation};
+use crate::history::{Effect, Event, History, Hold, Lock, Node, Op, Reply, Time};
+use crate::limits::RETENTION;
+
+/// The spans of each lock, in the order of their beginnings.
+pub type Spans<'h> = BTreeMap<Lock, Vec<Span<'h>>>;
+
+/// A time for which a hold certainly existed: from the reply that told of it up to `until`.
+///
+/// It has no gap where a renewal came late, since that renewal shows that nobody had taken over.
+pub struct Span<'h> {
+    pub hold: Hold,
+    pub first: &'h Event,
+    /// The last acknowledged renewal.
+    pub last: &'h Event,
+    pub release: Option<&'h Event>,
+    pub until: Time,
+    /// False if the holder had been told of this token before: a lost unlock brings a hold back.
+    pub is_new: bool,
+    /// When the holder sent an earlier call that went unanswered, and may have been the grant.
+    pub doubt: Option<Time>,
+}
+
+impl<'h> Span<'h> {
+    pub fn from(&self) -> Time {
+        self.first.told
+    }
+
+    /// Whether the lease may have run out before the holder heard of it.
+    pub fn is_empty(&self) -> bool {
+        self.until <= self.from()
+    }
+
+    pub fn evidence(&self) -> impl Iterator<Item = &'h Event> + use<'h> {
+        [self.first, self.last].into_iter().chain(self.release)
+    }
+}
+
+/// The spans of a history, and a violation for each that ended early.
+pub fn of(history: &History) -> (Spans<'_>, Vec<Violation>) {
+    let mut tracker = Tracker {
+        effects: history.effects().collect(),
+        ..Tracker::default()
+    };
+    let mut open = HashMap::<Node, Vec<Span>>::new();
+    for event in &history.events {
+        let mut held = open.remove(&event.node).unwrap_or_default();
+        tracker.apply(event, &mut held);
+        if !held.is_empty() {
+            open.insert(event.node, held);
+        }
+    }
+    for span in open.into_values().flatten() {
+        tracker.close(span);
+    }
+    for spans in tracker.closed.values_mut() {
+        spans.sort_by_key(Span::from);
+    }
+    (tracker.closed, tracker.violations)
+}
+
+#[derive(Default)]
+struct Tracker<'h> {
+    effects: Vec<Effect>,
+    doubts: HashMap<Node, Time>,
+    seen: HashSet<(Node, Lock, i64)>,
+    closed: Spans<'h>,
+    violations: Vec<Violation>,
+}
+
+impl<'h> Tracker<'h> {
+    /// Brings `held`, the open spans of the event's node, up to date.
+    fn apply(&mut self, event: &'h Event, held: &mut Vec<Span<'h>>) {
+        for span in std::mem::take(held) {
+            held.extend(self.advance(span, event));
+        }
+        for &hold in event.reply.holds() {
+            if held.iter().all(|span| span.hold.lock != hold.lock) {
+                let unseen = self.seen.insert((event.node, hold.lock, hold.token));
+                held.push(Span {
+                    hold,
+                    first: event,
+                    last: event,
+                    release: None,
+                    until: self.lease_end(hold, event),
+                    is_new: unseen || event.op == Op::Replace,
+                    doubt: self.doubts.get(&event.node).copied(),
+                });
+            }
+        }
+        if event.op.may_grant() && event.reply.is_failure() {
+            self.doubts.entry(event.node).or_insert(event.sent);
+        }
+    }
+
+    /// The span after its node's next event, unless that closes it.
+    fn advance(&mut self, mut span: Span<'h>, event: &'h Event) -> Option<Span<'h>> {
+        let named = event.lock.is_none_or(|lock| lock == span.hold.lock);
+        if named && event.op.gives_up() {
+            span.release = Some(event);
+        }
+        // A lagging standby may never have heard of the hold, and then a heartbeat reports no
+        // loss. The holder has what is left of its lease, and must ask again by name.
+        if self.commits_lost_between(span.last, event) {
+            return self.close(span);
+        }
+        if named && denies(event, span.hold) {
+            if span.hold.terms.keep_alive || event.told < span.until {
+                let (lock, node) = (span.hold.lock, event.node);
+                let summary = format!("{node} lost {lock} while it could still count on it");
+                let evidence = span.evidence().chain([event]);
+                self.violations
+                    .push(Violation::new(Kind::HoldLost, summary, evidence));
+            }
+            span.until = span.until.min(event.told);
+            return self.close(span);
+        }
+        if span.release.is_some() {
+            return self.close(span);
+        }
+        if renews(event, &span) {
+            span.last = event;
+            span.until = self.lease_end(span.hold, event);
+        }
+        Some(span)
+    }
+
+    fn close(&mut self, mut span: Span<'h>) -> Option<Span<'h>> {
+        if let Some(release) = span.release {
+            span.until = span.until.min(release.sent);
+        }
+        self.closed.entry(span.hold.lock).or_default().push(span);
+        None
+    }
+
+    /// Up to when a holder can count on a hold that `renewal` confirmed.
+    fn lease_end(&self, hold: Hold, renewal: &Event) -> Time {
+        let lease = hold.terms.lease;
+        if hold.terms.keep_alive {
+            // It ends with its connection, which may be at once, or one lease after a promotion.
+            return self
+                .effects
+                .iter()
+                .fold(renewal.sent, |end, &effect| match effect {
+                    Effect::Promotion { server, at } if server == renewal.server => {
+                        end.min(at + lease)
+                    }
+                    _ => end,
+                });
+        }
+        // A hold that is live when the server stops gets a whole lease once it is back.
+        self.effects
+            .iter()
+            .fold(renewal.sent + lease, |end, &effect| match effect {
+                Effect::Outage { server, down, up } if server == renewal.server && down <= end => {
+                    end.max(up + lease)
+                }
+                _ => end,
+            })
+    }
+
+    fn commits_lost_between(&self, earlier: &Event, later: &Event) -> bool {
+        let left = earlier.server..later.server;
+        !left.is_empty()
+            && self.effects.iter().any(|effect| {
+                matches!(effect, Effect::LostCommits { server, .. } if left.contains(server))
+            })
+    }
+}
+
+fn denies(event: &Event, hold: Hold) -> bool {
+    match &event.reply {
+        Reply::Lost => true,
+        Reply::Refused => matches!(event.op, Op::Reacquire | Op::Replace),
+        Reply::Heartbeat { lost } => lost.contains(&hold.lock),
+        Reply::Held(holds) if event.op != Op::Replace => holds
+            .iter()
+            .any(|now| now.lock == hold.lock && now.token != hold.token),
+        _ => false,
+    }
+}
+
+fn renews(event: &Event, span: &Span) -> bool {
+    match &event.reply {
+        // Cleanup removes a hold that has been expired for the retention, and tells nobody.
+        Reply::Heartbeat { .. } => event.told < span.last.sent + span.hold.terms.lease + RETENTION,
+        reply => reply.holds().iter().any(|now| now.lock == span.hold.lock),
+    }
+}

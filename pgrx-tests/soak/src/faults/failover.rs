@@ -1,0 +1,53 @@
+//! Replacing the primary by a standby.
+
+use std::thread::sleep;
+
+use beehive_tests::Replication;
+
+use super::Injector;
+use crate::history::Effect;
+use crate::limits::{LONGEST_LEASE, SHORTEST_LEASE};
+
+impl Injector<'_> {
+    /// Promotes a synchronous standby, and leaves the old primary answering for over a lease.
+    pub(super) fn fail_over_synchronously(&mut self) {
+        let standby = self.cluster.standby(Replication::Synchronous);
+        let old = &self.cluster.site.server;
+        // It is the checkpointer that makes commits wait, and this shows that it has been told to.
+        old.connect().run("CHECKPOINT");
+        standby.server.catch_up_with(old);
+        sleep(SHORTEST_LEASE);
+
+        // Clients that follow leave now, or they would all be stuck in a commit with the others.
+        self.world.announce(standby.address());
+        sleep(SHORTEST_LEASE / 10);
+        self.effects.push(Effect::Promotion {
+            server: self.cluster.site.number,
+            at: self.world.now(),
+        });
+        standby.server.promote();
+        sleep(LONGEST_LEASE + SHORTEST_LEASE);
+        self.cluster.site.server.stop_immediately();
+        self.cluster.replace(standby);
+    }
+
+    /// Cuts a standby off, lets the primary run on and crash, and promotes the standby.
+    pub(super) fn fail_over_lagging(&mut self) {
+        let standby = self.cluster.standby(Replication::Asynchronous);
+        self.effects.push(Effect::LostCommits {
+            server: self.cluster.site.number,
+            since: self.world.now(),
+        });
+        standby.server.catch_up_with(&self.cluster.site.server);
+        standby.server.configure("primary_conninfo", "");
+        standby.server.reload();
+        let cut_off = "SELECT NOT EXISTS (SELECT FROM pg_stat_wal_receiver)";
+        standby.server.connect().wait_until(cut_off);
+        self.pause(SHORTEST_LEASE, LONGEST_LEASE);
+
+        self.cluster.site.server.stop_immediately();
+        self.world.announce(standby.address());
+        standby.server.promote();
+        self.cluster.replace(standby);
+    }
+}

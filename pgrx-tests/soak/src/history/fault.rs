@@ -1,0 +1,74 @@
+//! The faults of a run.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use strum::{Display, EnumIter};
+
+use super::Time;
+
+/// What can be done to the servers or to a client.
+#[derive(Clone, Copy, Debug, Display, EnumIter, PartialEq, Eq, ValueEnum)]
+#[strum(serialize_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum FaultKind {
+    KillBackend,
+    KillServer,
+    FastRestart,
+    LongOutage,
+    RestartLoop,
+    SynchronousFailover,
+    LaggingFailover,
+    TerminateBackends,
+    ClockForward,
+    ClockBack,
+    FreezeInTransaction,
+    FreezeBeforeSync,
+    FreezeGuardedWriter,
+    Dump,
+}
+
+impl FaultKind {
+    /// Whether it breaks the connections of clients that did nothing wrong.
+    pub fn disconnects(self) -> bool {
+        matches!(
+            self,
+            Self::KillBackend
+                | Self::KillServer
+                | Self::FastRestart
+                | Self::LongOutage
+                | Self::RestartLoop
+                | Self::SynchronousFailover
+                | Self::LaggingFailover
+                | Self::TerminateBackends
+        )
+    }
+}
+
+/// Something that a fault did which changes what a holder may count on.
+#[derive(Clone, Copy, Debug)]
+pub enum Effect {
+    /// `server` had stopped by `down`, and did not start before `up`.
+    Outage { server: u16, down: Time, up: Time },
+    /// The standby of `server` was promoted while that still ran, no earlier than `at`.
+    Promotion { server: u16, at: Time },
+    /// The successor of `server` had all that it acknowledged before `since`, and perhaps nothing more.
+    LostCommits { server: u16, since: Time },
+}
+
+/// One fault.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub start: Time,
+    /// From when locks must change hands again. For a frozen client, that is when it froze.
+    pub end: Time,
+    pub effects: Vec<Effect>,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (start, end) = (self.start.as_secs_f64(), self.end.as_secs_f64());
+        write!(f, "{start:11.6} to {end:11.6}  fault {}", self.kind)
+    }
+}

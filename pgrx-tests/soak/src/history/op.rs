@@ -1,0 +1,98 @@
+//! The kinds of operation.
+
+use strum::{Display, EnumIter};
+
+/// One transaction of a client.
+#[derive(Clone, Copy, Debug, Display, EnumIter, PartialEq, Eq)]
+#[strum(serialize_all = "snake_case")]
+pub enum Op {
+    TryAcquire,
+    Acquire,
+    AcquireShared,
+    AcquirePermit,
+    AcquireKeepAlive,
+    AcquireAll,
+    AcquireAny,
+    CallLock,
+    Request,
+    Await,
+    JobStart,
+    /// Acquiring a lock that the caller holds, with the default `if_held`.
+    Reacquire,
+    /// Acquiring it with `if_held => 'replace'`.
+    Replace,
+    Renew,
+    Heartbeat,
+    /// Asking for the token of the caller's hold.
+    Token,
+    /// Making sure that an attempt which timed out or was rolled back left no hold.
+    Probe,
+    GuardedWrite,
+    PermanentJob,
+    RolledBackAcquire,
+    RolledBackUnlock,
+    RolledBackJob,
+    Unlock,
+    Release,
+    ReleaseNode,
+    JobFinish,
+    /// Closing the connection that keeps a hold alive.
+    Disconnect,
+    Cleanup,
+}
+
+impl Op {
+    /// Whether it asks for a lock that the caller does not believe it has.
+    pub fn contends(self) -> bool {
+        matches!(
+            self,
+            Self::TryAcquire
+                | Self::Acquire
+                | Self::AcquireShared
+                | Self::AcquirePermit
+                | Self::AcquireKeepAlive
+                | Self::AcquireAll
+                | Self::AcquireAny
+                | Self::CallLock
+                | Self::Await
+                | Self::JobStart
+        )
+    }
+
+    /// Whether it can create a hold.
+    pub fn may_grant(self) -> bool {
+        self.contends() || matches!(self, Self::Reacquire | Self::Replace)
+    }
+
+    /// Whether sending it gives up the caller's hold, whatever the reply.
+    pub fn gives_up(self) -> bool {
+        matches!(
+            self,
+            Self::Unlock
+                | Self::Release
+                | Self::ReleaseNode
+                | Self::JobFinish
+                | Self::Disconnect
+                | Self::Replace
+        )
+    }
+
+    /// Whether it always changes a lock in one round trip and ends its transaction in another.
+    pub fn takes_steps(self) -> bool {
+        matches!(
+            self,
+            Self::PermanentJob
+                | Self::RolledBackAcquire
+                | Self::RolledBackUnlock
+                | Self::RolledBackJob
+        )
+    }
+
+    /// Whether it raises 55000 when the hold or request is not the caller's.
+    pub fn needs_hold(self) -> bool {
+        matches!(
+            self,
+            Self::Renew | Self::Unlock | Self::RolledBackUnlock | Self::GuardedWrite | Self::Await
+        )
+    }
+}

@@ -1,0 +1,26 @@
+//! The durations that the clients, the servers and the checker must agree on.
+
+use std::time::Duration;
+
+/// The shortest lease that a client asks for.
+pub const SHORTEST_LEASE: Duration = Duration::from_millis(200);
+
+/// The longest lease that a client asks for, and `beehive.failover_quiet` on a lagging standby.
+pub const LONGEST_LEASE: Duration = Duration::from_millis(500);
+
+/// `beehive.retention`, short so that cleanup has work to do.
+pub const RETENTION: Duration = Duration::from_secs(1);
+
+/// How soon after a fault every contended lock must change hands. Generous, for loaded machines.
+pub const RECOVERY: Duration = Duration::from_secs(15);
+
+/// A call that takes longer has hung, even if a fault held it up.
+pub const HANG: Duration = Duration::from_secs(45);
+
+/// How long after a fault PgBouncer may go on failing its clients, or an eviction take to arrive.
+pub const AFTERMATH: Duration = Duration::from_secs(2);
+
+/// A duration as the text of an `interval`, or of a setting.
+pub(crate) fn interval(duration: Duration) -> String {
+    format!("{} ms", duration.as_millis())
+}

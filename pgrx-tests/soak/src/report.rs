@@ -1,0 +1,102 @@
+//! What a run prints.
+
+use std::time::Duration;
+
+use strum::IntoEnumIterator;
+
+use crate::check::{Violation, recovery_times};
+use crate::history::{Event, Fault, FaultKind, History, Op, Reply, Time};
+
+const TICK: Duration = Duration::from_secs(5);
+
+/// One bug breaks a promise many times over, and the first few show it best.
+const SHOWN_OF_EACH_KIND: usize = 3;
+
+/// Prints a line of progress every few seconds.
+#[derive(Default)]
+pub(crate) struct Ticker {
+    next: Time,
+    shown: usize,
+}
+
+impl Ticker {
+    pub fn tick(&mut self, now: Time, operations: u64, faults: &[Fault]) {
+        if now >= self.next {
+            let latest = faults[self.shown..].iter();
+            let latest: Vec<_> = latest.map(|fault| fault.kind.to_string()).collect();
+            let (seconds, count, latest) = (now.as_secs(), faults.len(), latest.join(", "));
+            println!("{seconds:4} s {operations:9} operations {count:4} faults  {latest}");
+            (self.next, self.shown) = (now + TICK, count);
+        }
+    }
+}
+
+/// Prints how each kind of operation fared, and how long each kind of fault held things up.
+pub fn summary(history: &History) {
+    println!("\noperation            succeeded   refused      lost    failed");
+    for op in Op::iter() {
+        let mut counts = [0; 4];
+        for event in history.events.iter().filter(|event| event.op == op) {
+            counts[column(event)] += 1;
+        }
+        let [succeeded, refused, lost, failed] = counts;
+        println!("{op:20}{succeeded:10}{refused:10}{lost:10}{failed:10}");
+    }
+
+    println!("\nfault                    count   slowest recovery");
+    let times = recovery_times(history);
+    for kind in FaultKind::iter() {
+        let faults = history.faults.iter().filter(|fault| fault.kind == kind);
+        let times = times.iter().filter(|(fault, ..)| fault.kind == kind);
+        let times: Option<Vec<_>> = times.map(|&(.., time)| time).collect();
+        let slowest = match times.map(|times| times.into_iter().max()) {
+            Some(Some(time)) => format!("{:.2} s", time.as_secs_f64()),
+            Some(None) => continue,
+            None => "never".to_owned(),
+        };
+        println!("{kind:22}{:8}{slowest:>19}", faults.count());
+    }
+}
+
+fn column(event: &Event) -> usize {
+    match &event.reply {
+        Reply::Heartbeat { lost } if !lost.is_empty() => 2,
+        reply if reply.is_success() => 0,
+        Reply::Refused => 1,
+        Reply::Lost | Reply::Lapsed => 2,
+        _ => 3,
+    }
+}
+
+/// Prints the first violations of each kind with their proof, and a last line that sums up.
+pub fn verdict(seed: u64, history: &History, violations: &[Violation]) {
+    for of_one_kind in violations.chunk_by(|a, b| a.kind == b.kind) {
+        for (number, violation) in (1..=SHOWN_OF_EACH_KIND).zip(of_one_kind) {
+            let (Violation { kind, summary, .. }, count) = (violation, of_one_kind.len());
+            println!("\n{kind} ({number} of {count}): {summary}");
+            for fault in faults_near(history, &violation.evidence) {
+                println!("  {fault}");
+            }
+            for event in &violation.evidence {
+                println!("  {event}");
+            }
+        }
+    }
+    println!(
+        "\nseed {seed}: {} operations, {} faults, {} violations",
+        history.events.len(),
+        history.faults.len(),
+        violations.len(),
+    );
+}
+
+/// The last fault that began before these calls, and those that began during them.
+fn faults_near<'h>(history: &'h History, events: &[Event]) -> &'h [Fault] {
+    let begun_by = |time: Option<Time>| {
+        let faults = &history.faults;
+        faults.partition_point(|fault| Some(fault.start) <= time)
+    };
+    let first = begun_by(events.iter().map(|event| event.sent).min());
+    let last = begun_by(events.iter().map(|event| event.told).max());
+    &history.faults[first.saturating_sub(1)..last]
+}

@@ -1,0 +1,125 @@
+//! One run, from starting the server to the finished history.
+
+use std::iter::repeat_n;
+use std::thread::{self, ScopedJoinHandle};
+use std::time::Duration;
+
+use clap::Parser;
+use fastrand::Rng;
+use strum::IntoEnumIterator;
+
+use crate::client::{Client, Route};
+use crate::faults::{Cluster, Injector};
+use crate::history::{Event, Fault, FaultKind, History, Pool};
+use crate::limits::HANG;
+use crate::report::Ticker;
+use crate::world::World;
+
+/// How many clients compete in each pool. Any three in a row take all the routes.
+const CLIENTS: [(Pool, usize); 8] = [
+    (Pool::Leader, 4),
+    (Pool::Queue, 4),
+    (Pool::Table, 3),
+    (Pool::Semaphore, 4),
+    (Pool::Job, 3),
+    (Pool::Shard, 6),
+    (Pool::Rare, 1),
+    (Pool::Period, 2),
+];
+
+/// Runs clients against beehive under random faults, and checks what they were told.
+#[derive(Parser)]
+pub struct Options {
+    /// Fixes the order of the faults and the clients' dice, but not how their calls interleave
+    #[arg(long)]
+    pub seed: u64,
+    /// How long to run. It goes on until each kind of fault has happened once
+    #[arg(long, default_value_t = 60)]
+    pub seconds: u64,
+    /// Inject only these kinds of fault
+    #[arg(long = "fault", value_name = "KIND")]
+    pub faults: Vec<FaultKind>,
+    /// Override a setting on every server, such as beehive.restart_grace=0
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
+    pub settings: Vec<(String, String)>,
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+/// Runs the soak, printing its progress. It stops early if a lock gets stuck.
+pub fn run(options: &Options) -> History {
+    let mut rng = Rng::with_seed(options.seed);
+    let cluster = Cluster::start(&options.settings);
+    let world = &World::new(cluster.site.address());
+
+    thread::scope(|scope| {
+        // Both are dropped by a panic before the scope waits, which frees any blocked client.
+        let (mut cluster, ending) = (cluster, world.ending());
+        let pools = CLIENTS.iter().flat_map(|&(pool, n)| repeat_n(pool, n));
+        let routes = Route::iter().cycle().skip(rng.usize(..3));
+        let clients: Vec<_> = (1..)
+            .zip(pools.zip(routes))
+            .map(|(id, (pool, route))| {
+                let client = Client::new(world, id, route, rng.fork());
+                scope.spawn(move || client.work(pool))
+            })
+            .collect();
+
+        let mut injector = Injector::new(world, &mut cluster, rng.fork());
+        let faults = inject(options, world, &mut injector, &mut rng);
+        let mut events = injector.into_events();
+        drop(ending);
+        events.extend(collect(clients, world, &mut cluster));
+        History {
+            events,
+            faults,
+            ledger: cluster.ledger(),
+            crashes: cluster.crashes(),
+        }
+    })
+}
+
+/// Deals the faults from a shuffled deck, each once the one before has been recovered from.
+fn inject(options: &Options, world: &World, injector: &mut Injector, rng: &mut Rng) -> Vec<Fault> {
+    let wanted = |kind: &FaultKind| options.faults.is_empty() || options.faults.contains(kind);
+    let mut deck: Vec<_> = FaultKind::iter().filter(wanted).collect();
+    let (mut faults, mut ticker) = (Vec::new(), Ticker::default());
+
+    while faults.len() < deck.len() || world.now().as_secs() < options.seconds {
+        let card = faults.len() % deck.len();
+        if card == 0 {
+            rng.shuffle(&mut deck);
+        }
+        thread::sleep(Duration::from_millis(rng.u64(100..400)));
+        let fault = injector.inject(deck[card]);
+        let recovered = world.recovers(fault.end);
+        faults.push(fault);
+        ticker.tick(world.now(), world.operations(), &faults);
+        if !recovered {
+            break;
+        }
+    }
+    faults
+}
+
+/// The clients' events. A call that hangs is ended by a restart, and left to the checker.
+fn collect(
+    clients: Vec<ScopedJoinHandle<Vec<Event>>>,
+    world: &World,
+    cluster: &mut Cluster,
+) -> impl Iterator<Item = Event> {
+    let deadline = world.now() + HANG;
+    while !clients.iter().all(ScopedJoinHandle::is_finished) {
+        if world.now() > deadline {
+            cluster.site.server.kill();
+            cluster.site.server.start();
+            break;
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    let events = clients.into_iter().map(ScopedJoinHandle::join);
+    events.flat_map(|events| events.expect("no client panics"))
+}

@@ -1,0 +1,112 @@
+//! What the clients and the fault injector share.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use beehive_tests::Database;
+
+use crate::history::{Event, Lock, Time};
+use crate::limits::RECOVERY;
+
+/// Where new connections go.
+#[derive(Clone)]
+pub struct Primary {
+    /// How many promotions came before it.
+    pub number: u16,
+    pub direct: Database,
+    pub pooled: Database,
+}
+
+pub struct World {
+    began: Instant,
+    primary: Mutex<Primary>,
+    /// For each lock, when the latest call that took it over was sent.
+    handovers: Mutex<HashMap<Lock, Time>>,
+    ids: AtomicU32,
+    operations: AtomicU64,
+    over: AtomicBool,
+}
+
+impl World {
+    pub fn new(primary: Primary) -> Self {
+        Self {
+            began: Instant::now(),
+            primary: Mutex::new(primary),
+            handovers: Mutex::default(),
+            ids: AtomicU32::default(),
+            operations: AtomicU64::default(),
+            over: AtomicBool::default(),
+        }
+    }
+
+    pub fn now(&self) -> Time {
+        self.began.elapsed()
+    }
+
+    /// A number that nobody else gets, for a node or a ledger row.
+    pub fn fresh_id(&self) -> u32 {
+        self.ids.fetch_add(1, Relaxed)
+    }
+
+    pub fn primary(&self) -> Primary {
+        self.primary.lock().unwrap().clone()
+    }
+
+    pub fn primary_number(&self) -> u16 {
+        self.primary.lock().unwrap().number
+    }
+
+    pub fn announce(&self, primary: Primary) {
+        *self.primary.lock().unwrap() = primary;
+    }
+
+    pub fn operations(&self) -> u64 {
+        self.operations.load(Relaxed)
+    }
+
+    /// Counts an event, and notes the locks that changed hands in it.
+    pub fn observe(&self, event: &Event) {
+        self.operations.fetch_add(1, Relaxed);
+        for lock in event.handovers() {
+            let mut handovers = self.handovers.lock().unwrap();
+            let latest = handovers.entry(lock).or_default();
+            *latest = event.sent.max(*latest);
+        }
+    }
+
+    /// Waits until every contended lock has gone to someone who asked after `since`. False if that
+    /// takes longer than the checker allows.
+    pub fn recovers(&self, since: Time) -> bool {
+        loop {
+            let handovers = self.handovers.lock().unwrap();
+            if Lock::contended().all(|lock| handovers.get(&lock) >= Some(&since)) {
+                return true;
+            }
+            drop(handovers);
+            if self.now() > since + RECOVERY {
+                return false;
+            }
+            sleep(Duration::from_millis(10));
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.over.load(Relaxed)
+    }
+
+    /// A guard that tells the clients to finish when it is dropped, by a panic too.
+    pub fn ending(&self) -> Ending<'_> {
+        Ending(self)
+    }
+}
+
+pub struct Ending<'w>(&'w World);
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        self.0.over.store(true, Relaxed);
+    }
+}

@@ -1,0 +1,76 @@
+use beehive_soak::check::Kind::*;
+use beehive_soak::history::{FaultKind, Op, Reply};
+
+use crate::story::{Story, failed};
+
+#[test]
+fn no_fault_excuses_an_error_of_contention_or_an_internal_one() {
+    for sqlstate in ["40001", "40P01", "23505", "55000", "XX000"] {
+        let mut story = Story::default();
+        story.outage(0..100);
+        story.call(1, 10..20, Op::TryAcquire, failed(sqlstate));
+        assert_eq!(story.verdict(), [UnexpectedError], "{sqlstate}");
+    }
+}
+
+#[test]
+fn a_disconnection_needs_a_recent_fault_that_disconnects() {
+    for (kind, at, verdict) in [
+        (FaultKind::KillBackend, 9_000, vec![]),
+        (FaultKind::KillBackend, 0, vec![UnexpectedError]),
+        (FaultKind::KillBackend, 9_500, vec![UnexpectedError]),
+        (FaultKind::Dump, 9_000, vec![UnexpectedError]),
+    ] {
+        let mut story = Story::default();
+        story.fault(kind, at..at + 10, &[]);
+        story.call(1, 8_000..8_010, Op::TryAcquire, Reply::Refused);
+        story.call(1, 9_100..9_110, Op::TryAcquire, failed("57P01"));
+        assert_eq!(story.verdict(), verdict);
+    }
+}
+
+#[test]
+fn only_a_client_that_stalled_in_a_transaction_may_be_evicted() {
+    for (op, told, verdict) in [
+        (Op::RolledBackAcquire, 900, vec![]),
+        (Op::RolledBackAcquire, 50, vec![UnexpectedError]),
+        (Op::Acquire, 900, vec![UnexpectedError]),
+    ] {
+        let mut story = Story::default();
+        story.call(1, 0..told, op, failed("57P01"));
+        assert_eq!(story.verdict(), verdict);
+    }
+}
+
+#[test]
+fn only_the_successor_of_a_lost_primary_may_be_quiet() {
+    let (mut synchronous, mut lagging) = (Story::default(), Story::default());
+    synchronous.promote(0);
+    lagging.promote_lagging(0..10);
+    for (mut story, verdict) in [(synchronous, vec![UnexpectedError]), (lagging, vec![])] {
+        story.call(1, 8_000..8_010, Op::TryAcquire, Reply::Refused);
+        story.call(1, 9_000..9_010, Op::Renew, failed("57P03"));
+        assert_eq!(story.verdict(), verdict);
+    }
+}
+
+#[test]
+fn what_a_call_reports_is_what_it_did() {
+    for (op, told, reply, verdict) in [
+        (Op::Probe, 10, Reply::Phantom, vec![NotUndone]),
+        (Op::AcquireAll, 10, Reply::Lapsed, vec![HoldLost]),
+        (Op::AcquireAll, 900, Reply::Lapsed, vec![]),
+    ] {
+        let mut story = Story::default();
+        story.call(1, 0..told, op, reply);
+        assert_eq!(story.verdict(), verdict);
+    }
+}
+
+#[test]
+fn a_hang_and_a_crash_are_violations() {
+    let mut story = Story::default();
+    story.call(1, 0..100_000, Op::TryAcquire, Reply::Refused);
+    story.history.crashes.push("terminated by signal 11".into());
+    assert_eq!(story.verdict(), [Crash, Hang]);
+}

@@ -1,0 +1,9 @@
+//! Feeds the checker histories with each kind of violation, and clean ones that come close.
+
+mod errors;
+mod exclusion;
+mod ledger;
+mod progress;
+mod story;
+mod survival;
+mod tokens;

@@ -20,10 +20,12 @@ mod clock;
 mod conn;
 mod database;
 mod eventually;
+mod locks;
 mod pending;
 mod pgbouncer;
 mod port;
 mod program;
+mod race;
 mod sandbox;
 mod server;
 mod server_builder;
@@ -33,12 +35,14 @@ pub use clock::FakeClock;
 pub use conn::{Conn, literal};
 pub use database::Database;
 pub use eventually::{PATIENCE, eventually, eventually_some};
+pub use locks::{Locks, assert_hinted, assert_mentions};
 pub use nix::sys::signal::Signal;
 pub use pending::Pending;
 pub use pgbouncer::PgBouncer;
 pub use port::Port;
 pub use postgres;
 pub use program::{find_program, output_of, pg_bin, signal};
+pub use race::race;
 pub use sandbox::Sandbox;
 pub use server::Server;
 pub use server_builder::ServerBuilder;
@@ -46,3 +50,6 @@ pub use standby::Replication;
 
 /// The superuser of every test server, and the database that each starts with.
 pub const POSTGRES: &str = "postgres";
+
+/// PostgreSQL's isolation levels, as `BEGIN ISOLATION LEVEL` takes them.
+pub const ISOLATION_LEVELS: [&str; 3] = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"];

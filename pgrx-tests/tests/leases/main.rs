@@ -1,0 +1,37 @@
+//! Taking, renewing and giving up leases: alone, in transactions, in races and with bad input.
+
+mod acquiring;
+mod bad_arguments;
+mod clock;
+mod encodings;
+mod errors;
+mod expiry;
+mod extreme_arguments;
+mod holders;
+mod installation;
+mod isolation;
+mod names;
+mod races;
+mod read_only;
+mod refusals;
+mod releasing;
+mod renewing;
+mod retries;
+mod same_holder;
+mod savepoints;
+mod signatures;
+mod sizes;
+mod tokens;
+mod transactions;
+mod views;
+
+use beehive_tests::{Conn, Database};
+
+/// The nodes `a` and `b`, in a database of their own.
+fn rivals() -> (Conn, Conn) {
+    let db = Database::new();
+    (db.node("a"), db.node("b"))
+}
+
+/// The seconds from a hold's last renewal to its expiry, as a column of `beehive_locks`.
+const TERM: &str = "round(extract(epoch FROM expires_at - renewed_at))";

@@ -37,14 +37,29 @@ build_extension() {
 }
 
 # Copies PostgreSQL to directory $1, without any beehive that it has, and sets $bin to the copy's programs.
-# The server finds its libraries and extensions relative to itself, so the copy keeps the original's layout.
+# The copy keeps the original's layout, so that DESTDIR=$1 installs into it.
 copy_postgres() {
     has_server "$pg_config" || die "$pg_config has no server beside it." "Install PostgreSQL $major's server package."
-    local bindir directory
+    local bindir
     bindir=$("$pg_config" --bindir)
     bin=$1$bindir
-    mkdir -p "$bin"
-    cp "$bindir"/{postgres,initdb,psql,pgbench,createdb,dropdb,vacuumdb,pg_*} "$bin"
+    if [[ -d ${bindir%/bin}/conda-meta ]] && has micromamba; then
+        # conda writes an environment's path into its programs, so only conda can copy one.
+        MAMBA_REGISTER_ENVS=false \
+            micromamba create --yes --quiet --clone "${bindir%/bin}" --prefix "${bin%/bin}" </dev/null >&2
+    else
+        copy_files "$1" "$bindir"
+    fi
+    [[ $("$bin/pg_config" --sharedir) -ef $1$("$pg_config" --sharedir) ]] ||
+        die "a copy of $bindir still uses the original's extensions, so it cannot be a private server." \
+            "Leave out PG_CONFIG, or use make install."
+}
+
+# The server finds its libraries and extensions relative to itself.
+copy_files() {
+    local directory
+    mkdir -p "$1$2"
+    cp "$2"/{postgres,initdb,psql,pgbench,createdb,dropdb,vacuumdb,pg_*} "$1$2"
     for directory in "$("$pg_config" --pkglibdir)" "$("$pg_config" --sharedir)"; do
         mkdir -p "$1$directory"
         tar -C "$directory" --exclude 'beehive*' --exclude bitcode -cf - . | tar -C "$1$directory" --no-same-owner -xf -

@@ -1,0 +1,131 @@
+//! The names that a heartbeat reports as lost, and its race with a takeover.
+
+use std::sync::Barrier;
+
+use beehive_tests::Database;
+
+use crate::support::{Inspect, together};
+use crate::{HEARTBEAT, TRY, UNLOCK, expired_hold_of_a};
+
+#[test]
+fn a_takeover_is_reported_to_the_loser_until_it_is_cleared() {
+    for clear in [
+        "SELECT beehive_release('x')",
+        "SELECT beehive_release_node()",
+        TRY,
+    ] {
+        let (_, mut a, mut b) = expired_hold_of_a("1 ms");
+        assert!(b.is(TRY));
+        assert_eq!(a.text(HEARTBEAT), "{x}");
+        assert_eq!(b.text(HEARTBEAT), "{}");
+        b.run(UNLOCK);
+        assert_eq!(a.text(HEARTBEAT), "{x}");
+        a.run(&format!("BEGIN; {clear}; ROLLBACK"));
+        assert_eq!(a.text(HEARTBEAT), "{x}");
+        a.run(clear);
+        assert_eq!(a.text(HEARTBEAT), "{}", "{clear}");
+    }
+}
+
+#[test]
+fn forced_unlocks_are_reported_and_cleared_one_by_one() {
+    let db = Database::new();
+    let mut a = db.node("a");
+    a.run("SELECT beehive_acquire_all('{x,y,kept,unlocked}'), beehive_acquire('z', thread => 't')");
+    a.run("SELECT beehive_unlock('unlocked')");
+    db.connect()
+        .run("SELECT beehive_force_unlock(unnest('{x,y,z}'::text[]))");
+    let lost = "SELECT unnest(beehive_heartbeat()) ORDER BY 1";
+    assert_eq!(a.rows(lost), ["x", "y", "z"]);
+    assert!(!a.is("SELECT beehive_release('y')"));
+    assert_eq!(a.rows(lost), ["x", "z"]);
+    a.run("SELECT beehive_release('z', thread => 't')");
+    assert_eq!(a.rows(lost), ["x"]);
+}
+
+#[test]
+fn a_name_that_two_threads_lost_is_reported_once() {
+    let db = Database::new();
+    let mut a = db.node("a");
+    a.run("SELECT beehive_acquire('x', thread => t, shared => true, lease => '1 ms') FROM unnest('{1,2}'::text[]) t");
+    db.node("b").run("SELECT beehive_acquire('x')");
+    assert_eq!(a.text(HEARTBEAT), "{x}");
+}
+
+#[test]
+fn an_uncommitted_heartbeat_prevents_a_takeover() {
+    let (_, mut a, mut b) = expired_hold_of_a("2 s");
+    assert_eq!(a.text(&format!("BEGIN; {HEARTBEAT}")), "{}");
+    assert!(!b.is(TRY));
+    a.run("ROLLBACK");
+    assert!(b.is(TRY));
+}
+
+#[test]
+fn an_uncommitted_takeover_is_reported_without_waiting() {
+    let (_, mut a, mut b) = expired_hold_of_a("1 ms");
+    assert!(b.is(&format!("BEGIN; {TRY}")));
+    assert_eq!(a.text(HEARTBEAT), "{x}");
+    b.run("COMMIT");
+    assert_eq!(a.text(HEARTBEAT), "{x}");
+}
+
+#[test]
+fn a_takeover_that_rolled_back_is_no_loss() {
+    let (_, mut a, mut b) = expired_hold_of_a("1 ms");
+    assert!(b.is(&format!("BEGIN; {TRY}; ROLLBACK")));
+    assert_eq!(a.text(HEARTBEAT), "{}");
+    assert_eq!(a.status("x", "node"), "a");
+}
+
+#[test]
+fn a_loss_after_the_snapshot_is_reported_at_repeatable_read() {
+    let (_, mut a, mut b) = expired_hold_of_a("1 ms");
+    a.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    assert!(b.is(TRY));
+    assert_eq!(a.text(HEARTBEAT), "{x}");
+}
+
+#[test]
+fn racing_a_takeover_it_prevents_it_or_reports_it() {
+    const ROUNDS: usize = 600;
+    let db = Database::new();
+    let mut observer = db.connect();
+    observer.run(&format!(
+        "SELECT beehive_acquire(n::text, n::text, lease => '1 s') FROM generate_series(0, {ROUNDS}) n"
+    ));
+    observer.wait_for_expiry(&ROUNDS.to_string());
+
+    let start = Barrier::new(2);
+    let answers = together(2, |side| {
+        let mut conn = db.node("rival");
+        let mut random = fastrand::Rng::with_seed(side as u64);
+        let race = |round| {
+            let call = [
+                format!("beehive_heartbeat('{round}') <> '{{}}'"),
+                format!("beehive_try_acquire('{round}')"),
+            ];
+            let head_start = random.u32(..300);
+            start.wait();
+            conn.try_rows(&format!(
+                "SELECT max(n) FROM generate_series(0, {head_start}) n; SELECT now(), {}",
+                call[side]
+            ))
+        };
+        (0..ROUNDS).map(race).collect::<Vec<_>>()
+    });
+
+    for (round, (heartbeat, rival)) in answers[0].iter().zip(&answers[1]).enumerate() {
+        let (sent, reported) = heartbeat.as_ref().unwrap()[0].split_once('|').unwrap();
+        let (_, taken) = rival.as_ref().unwrap()[0].split_once('|').unwrap();
+        if reported != taken {
+            // Allowed only if the rival was so slow that the renewed lease ran out too.
+            let late = format!("node = 'rival' AND acquired_at - '{sent}' >= '1 s'");
+            assert_eq!(
+                observer.status(&round.to_string(), &late),
+                "t",
+                "round {round}: taken {taken}"
+            );
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Runs the blocks of `docs/recipes.md`, and checks that they do what the page says.
+
+mod fencing;
+mod jobs;
+mod leaders;
+mod mistakes;
+mod page;
+mod sharing;
+#[path = "../waiting/support/mod.rs"]
+pub mod support;

@@ -1,0 +1,15 @@
+//! Jobs that run once, their periods, and tables that clean themselves.
+
+mod automatic_cleanup;
+mod bad_arguments;
+mod cleanup;
+mod describe;
+mod leases;
+mod patterns;
+mod periods;
+mod retention;
+mod retries;
+mod running;
+mod support;
+mod transactions;
+mod zones;

@@ -1,0 +1,68 @@
+//! `beehive_report`.
+
+use beehive_tests::{Conn, Database, Locks, Replication, Server};
+
+/// A query for whether the report has a warning, with a message, under this code.
+fn warns(code: &str) -> String {
+    format!(
+        "SELECT beehive_report() @? '$.warnings[*] ? (@.code == \"{code}\" && @.message != \"\")'"
+    )
+}
+
+fn size(conn: &mut Conn) -> i64 {
+    conn.int("SELECT octet_length(beehive_report()::text)")
+}
+
+#[test]
+fn its_size_does_not_follow_the_number_of_locks_nodes_or_events() {
+    let mut conn = Database::new().connect();
+    let mut grow = |from: u32, to: u32| {
+        conn.run(&format!(
+            "SELECT beehive_try_acquire(name, name, description => repeat(name, 16)),
+                    beehive_heartbeat(name), beehive_request(name, 'waiter'),
+                    beehive_job_start('j' || name), beehive_force_unlock('j' || name)
+             FROM (SELECT lpad(generate_series({from}, {to})::text, 250)) names (name)"
+        ));
+        size(&mut conn)
+    };
+    let (small, large) = (grow(1, 200), grow(201, 2000));
+    assert!(large < small + 2000, "{small} bytes grew to {large}");
+}
+
+#[test]
+fn it_warns_of_an_asynchronous_standby_unless_failover_is_quiet() {
+    let primary = Server::builder().set("fsync", "off").start();
+    let db = primary.create_database("report");
+    let unsafe_failover = warns("failover_not_safe");
+    let standby = primary.standby(Replication::Asynchronous);
+    assert!(db.connect().is(&unsafe_failover));
+
+    primary.configure("beehive.failover_quiet", "1 hour");
+    primary.reload();
+    assert!(!db.connect().is(&unsafe_failover));
+
+    drop(standby);
+    primary.configure("beehive.failover_quiet", "0");
+    let _standby = primary.standby(Replication::Synchronous);
+    assert!(!db.connect().is(&unsafe_failover));
+}
+
+#[test]
+fn it_warns_of_a_stalled_transaction_until_that_ends() {
+    let db = Database::new();
+    let (mut frozen, mut monitor) = (db.node("a"), db.connect());
+    let stalled = warns("stalled_transaction");
+    assert!(!monitor.is(&stalled));
+    frozen.run("BEGIN; SELECT beehive_try_acquire('x', lease => '50 ms')");
+    monitor.wait_until(&stalled);
+    frozen.run("COMMIT");
+    assert!(!monitor.is(&stalled));
+}
+
+#[test]
+fn a_healthy_server_has_no_warning() {
+    let server = Server::new();
+    let mut conn = server.create_database("report").connect();
+    conn.takes("x");
+    conn.gives("SELECT beehive_report() -> 'warnings'", "[]");
+}

@@ -1,0 +1,39 @@
+//! The rules of beehive, as pure functions that know nothing of PostgreSQL.
+//!
+//! A rule reads one [`Lock`] and returns a [`Decision`]: an answer with the changes to write, what
+//! is in the way, or a refusal. `docs/design.md` gives the invariants that they keep.
+#![forbid(unsafe_code)]
+
+pub mod acquire;
+pub mod admission;
+pub mod cleanup;
+pub mod deadlock;
+pub mod describe;
+pub mod durability;
+pub mod expiry;
+pub mod force;
+pub mod guard;
+pub mod heartbeat;
+pub mod job;
+pub mod limits;
+pub mod listing;
+pub mod period;
+pub mod release;
+pub mod renew;
+pub mod request;
+pub mod stall;
+pub mod time;
+
+mod claims;
+mod decision;
+mod entry;
+mod lock;
+#[cfg(test)]
+mod simulation;
+
+pub use decision::{
+    Change, Counter, Decision, Event, Notes, Obstacle, Plan, Refusal, Seat, Stop, Writer,
+};
+pub use entry::{Entry, Flight, Holder, Job, Lane, Mode, Role, RowId, Token, TokenCheck, Xid};
+pub use lock::{Lock, Pid, Waiter};
+pub use time::{Clock, Micros, Stamp};

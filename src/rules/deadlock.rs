@@ -1,0 +1,151 @@
+//! Finding a circle of processes that wait for each other.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use crate::admission::{Applicant, rivals};
+use crate::entry::{Holder, Xid};
+use crate::expiry::Standing;
+use crate::lock::{Lock, Pid};
+
+/// Whom a claim in the way depends on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Party {
+    Process(Pid),
+    Transaction(Xid),
+    Holder(Holder),
+}
+
+/// One that a process waits for.
+#[derive(Clone, Debug)]
+pub struct Blocker<T> {
+    pub who: T,
+    /// The process is stuck if at least this many such blockers are: 1, or a semaphore's permits.
+    pub quorum: usize,
+    /// It has nothing yet, and is only ahead in the queue.
+    pub is_queued: bool,
+}
+
+impl<T> Blocker<T> {
+    pub fn outright(who: T) -> Self {
+        Self {
+            who,
+            quorum: 1,
+            is_queued: false,
+        }
+    }
+}
+
+/// All that is in the applicant's way.
+pub fn blockers(lock: &impl Lock, applicant: Applicant) -> Vec<Blocker<Party>> {
+    let mut blockers = Vec::new();
+    let mut sharers = BTreeSet::new();
+    for rival in rivals(lock, applicant) {
+        let claim = &rival.claim;
+        let who = match (rival.waiter, rival.standing) {
+            (Some(pid), _) => Party::Process(pid),
+            (_, Standing::Undecided(xid)) => Party::Transaction(xid),
+            (_, Standing::Live(_)) => Party::Holder(claim.holder.clone()),
+            _ => continue,
+        };
+        let quorum = match applicant.can_share_with(claim) {
+            true if !sharers.insert(claim.holder.clone()) => continue,
+            true => applicant.limit_behind(claim),
+            false => 1,
+        };
+        blockers.push(Blocker {
+            who,
+            quorum,
+            is_queued: claim.is_request(),
+        });
+    }
+    blockers
+}
+
+/// Each blocked process, with those that it waits for.
+pub type Graph = BTreeMap<Pid, Vec<Blocker<Pid>>>;
+
+/// The circle that `process` should break by failing, starting with itself.
+pub fn circle(graph: &Graph, process: Pid) -> Option<Vec<Pid>> {
+    // One that is only queued among the members of a circle would fail in vain.
+    let firmly = stuck(graph, |blocker| !blocker.is_queued);
+    let stuck = if firmly.is_empty() {
+        stuck(graph, |_| true)
+    } else {
+        firmly
+    };
+
+    let mut reached_from = HashMap::new();
+    let mut frontier = VecDeque::from([process]);
+    while let Some(from) = frontier.pop_front() {
+        for blocker in stuck.get(&from)? {
+            if blocker.who == process {
+                let back = std::iter::successors(Some(from), |pid| reached_from.get(pid).copied());
+                return Some(Vec::from_iter(back).into_iter().rev().collect());
+            }
+            reached_from.entry(blocker.who).or_insert_with(|| {
+                frontier.push_back(blocker.who);
+                from
+            });
+        }
+    }
+    None
+}
+
+/// The part of the graph that cannot move, going by the edges that `counts`.
+fn stuck(graph: &Graph, counts: impl Fn(&Blocker<Pid>) -> bool) -> Graph {
+    let mut graph = graph.clone();
+    loop {
+        let remaining = BTreeSet::from_iter(graph.keys().copied());
+        graph.retain(|_, blockers| {
+            blockers.retain(|blocker| counts(blocker) && remaining.contains(&blocker.who));
+            (blockers.iter()).any(|blocker| blocker.quorum <= blockers.len())
+        });
+        if graph.len() == remaining.len() {
+            return graph;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn graph(edges: &[(Pid, Pid, usize, bool)]) -> Graph {
+        let mut graph = Graph::new();
+        for &(from, who, quorum, is_queued) in edges {
+            graph.entry(from).or_default().push(Blocker {
+                who,
+                quorum,
+                is_queued,
+            });
+        }
+        graph
+    }
+
+    #[test]
+    fn only_a_member_of_the_circle_fails() {
+        let graph = graph(&[
+            (1, 2, 1, false),
+            (2, 3, 1, false),
+            (3, 1, 1, false),
+            (4, 1, 1, false),
+            (3, 4, 1, true),
+        ]);
+        assert_eq!(circle(&graph, 2), Some(vec![2, 3, 1]));
+        assert_eq!(circle(&graph, 4), None);
+    }
+
+    #[test]
+    fn a_circle_through_a_queue_is_found() {
+        let graph = graph(&[(1, 2, 1, true), (2, 3, 1, false), (3, 1, 1, false)]);
+        assert_eq!(circle(&graph, 1), Some(vec![1, 2, 3]));
+    }
+
+    #[test]
+    fn a_semaphore_is_stuck_only_if_all_its_permits_are() {
+        let mut edges = vec![(1, 2, 2, false), (1, 3, 2, false), (2, 1, 1, false)];
+        assert_eq!(circle(&graph(&edges), 1), None);
+        edges.push((3, 1, 1, false));
+        assert_eq!(circle(&graph(&edges), 1), Some(vec![1, 2]));
+    }
+}

@@ -1,0 +1,253 @@
+//! What a rule returns.
+
+use crate::durability::Flush;
+use crate::entry::{Entry, Lane, Mode, Token, Xid};
+use crate::time::{Micros, NEVER};
+
+pub type Decision<T> = Result<Plan<T>, Stop>;
+
+/// An answer, true once its changes are written.
+#[derive(Debug)]
+pub struct Plan<T> {
+    pub answer: T,
+    pub changes: Vec<Change>,
+    pub flush: Flush,
+    pub counter: Option<Counter>,
+}
+
+impl<T> Plan<T> {
+    /// An answer that changes nothing.
+    pub fn answer(answer: T) -> Self {
+        Self::new(answer, Vec::new(), Flush::Optional)
+    }
+
+    pub fn new(answer: T, changes: Vec<Change>, flush: Flush) -> Self {
+        Self {
+            answer,
+            changes,
+            flush,
+            counter: None,
+        }
+    }
+
+    pub fn counted(mut self, counter: Counter) -> Self {
+        self.counter = Some(counter);
+        self
+    }
+
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Plan<U> {
+        Plan {
+            answer: change(self.answer),
+            changes: self.changes,
+            flush: self.flush,
+            counter: self.counter,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Change {
+    Insert(Entry),
+    Update {
+        old: Entry,
+        new: Entry,
+        notes: Notes,
+    },
+    Delete(Entry),
+    /// Marks a row free for everyone at once. No rollback undoes it.
+    Void(Entry),
+    /// Voids a row that has no more claim, and deletes it. Nobody then waits for the deletion.
+    Discard(Entry),
+    /// Records that this hold was taken from its holder.
+    Log(Event, Entry),
+}
+
+impl Change {
+    /// An update that keeps the row's description and metadata, unless the call gives others.
+    pub(crate) fn amend(old: Entry, new: Entry) -> Self {
+        let notes = Notes::Kept;
+        Self::Update { old, new, notes }
+    }
+
+    /// The token of the hold that this ends.
+    pub fn ends(&self) -> Option<Token> {
+        let old = match self {
+            Self::Update { old, new, .. } if new.is_free || new.token != old.token => old,
+            Self::Delete(old) => old,
+            _ => return None,
+        };
+        old.is_hold().then_some(old.token)
+    }
+
+    /// Whether this may let the queue move on within `period` of its commit.
+    pub fn may_admit_within(&self, period: Micros) -> bool {
+        let blocks = |new: &Entry| !new.is_free && !new.is_finished() && new.lease > period;
+        match self {
+            Self::Insert(new) => new.lane < Lane::Loss && !blocks(new),
+            Self::Update { old, new, .. } => {
+                !(blocks(new) && (new.lane == Lane::Sole || new.lane == old.lane))
+            }
+            Self::Delete(_) | Self::Void(_) | Self::Discard(_) => true,
+            Self::Log(..) => false,
+        }
+    }
+}
+
+/// What an update does to the description and the metadata.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notes {
+    /// The row's stay, except where the call gives others.
+    Kept,
+    /// Only the call's.
+    Fresh,
+    Cleared,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Takeover,
+    ForceUnlock,
+    Eviction,
+}
+
+impl Event {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Takeover => "takeover",
+            Self::ForceUnlock => "force_unlock",
+            Self::Eviction => "eviction",
+        }
+    }
+}
+
+/// The counters of `beehive_stats`, in the order of its columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counter {
+    Grants,
+    Renewals,
+    Refusals,
+    Releases,
+    Takeovers,
+    Heartbeats,
+    Waits,
+    Timeouts,
+    Deadlocks,
+    Evictions,
+    ForcedUnlocks,
+    GuardFailures,
+    RowsCleaned,
+}
+
+impl Counter {
+    pub const NAMES: [&str; 13] = [
+        "grants",
+        "renewals",
+        "refusals",
+        "releases",
+        "takeovers",
+        "heartbeats",
+        "waits",
+        "timeouts",
+        "deadlocks",
+        "evictions",
+        "forced_unlocks",
+        "guard_failures",
+        "rows_cleaned",
+    ];
+}
+
+/// Why there is no answer.
+#[derive(Debug)]
+pub enum Stop {
+    Blocked(Obstacle),
+    Refused(Refusal),
+}
+
+impl From<Obstacle> for Stop {
+    fn from(obstacle: Obstacle) -> Self {
+        Self::Blocked(obstacle)
+    }
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+/// What waiting will not cure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    NotHeld,
+    OtherRole,
+    OtherMode,
+    /// Nothing is renewed or guarded for this much longer.
+    Quiet(Micros),
+    TooManyLevels,
+}
+
+/// What is in the way for now.
+#[derive(Debug)]
+pub struct Obstacle {
+    pub seat: Seat,
+    /// When it may go by itself, on the steady clock.
+    pub until: Micros,
+    /// The open transactions that are part of it.
+    pub writers: Vec<Writer>,
+}
+
+impl Obstacle {
+    pub(crate) fn until(until: Micros, seat: Seat) -> Self {
+        Self {
+            seat,
+            until,
+            writers: Vec::new(),
+        }
+    }
+
+    /// A guarded transaction is committing.
+    pub(crate) fn guarded(seat: Seat) -> Self {
+        Self::until(NEVER, seat)
+    }
+
+    /// The transaction that is changing these versions of one claim.
+    pub(crate) fn writer(versions: &[Entry], seat: Seat) -> Self {
+        let in_flight = versions.iter().filter_map(|entry| {
+            let xid = entry.flight?.xid;
+            Some(Writer::of(xid, entry))
+        });
+        Self {
+            writers: Vec::from_iter(in_flight.max_by_key(|writer| writer.lease)),
+            ..Self::until(NEVER, seat)
+        }
+    }
+}
+
+/// Where a blocked call waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seat {
+    /// In the queue: with this ticket, or else at the back.
+    Queue { mode: Mode, ticket: Option<i64> },
+    /// For another connection to finish with the caller's own hold. Even a try waits for this.
+    Turn,
+    /// For any change.
+    Watch,
+}
+
+/// An open transaction in the way. It may keep its client waiting for `lease`.
+#[derive(Clone, Debug)]
+pub struct Writer {
+    pub xid: Xid,
+    pub lease: Micros,
+    pub node: std::rc::Rc<str>,
+}
+
+impl Writer {
+    pub(crate) fn of(xid: Xid, claim: &Entry) -> Self {
+        Self {
+            xid,
+            lease: claim.lease,
+            node: claim.holder.node.clone(),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! A lock in one line of text.
+
+use std::fmt::{self, Display, Write};
+
+use crate::entry::{Entry, Holder};
+use crate::listing::{self, Hold, State};
+use crate::lock::Lock;
+use crate::time::Micros;
+
+/// How many holders or waiters a line names.
+const NAMED: usize = 3;
+
+/// A user's text in double quotes, with nothing in it that could end them or the line.
+pub struct Quoted<'a>(pub &'a str);
+
+impl Display for Quoted<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_char('"')?;
+        for character in self.0.chars() {
+            match character {
+                '"' | '\\' | '\0'..='\x1f' | '\x7f' | '\u{2028}' | '\u{2029}' => {
+                    write!(out, "{}", character.escape_default())?;
+                }
+                _ => out.write_char(character)?,
+            }
+        }
+        out.write_char('"')
+    }
+}
+
+impl Display for Holder {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "node {}", Quoted(&self.node))?;
+        if !self.thread.is_empty() {
+            write!(out, " thread {}", Quoted(&self.thread))?;
+        }
+        Ok(())
+    }
+}
+
+/// What only the server knows how to say.
+pub trait Phrasing {
+    fn moment(&self, wall: Micros) -> String;
+    fn description(&self, hold: &Entry) -> Option<String>;
+}
+
+/// Who has the lock, since when, until when, what for, and who waits.
+pub fn describe(lock: &impl Lock, name: &str, phrasing: &impl Phrasing) -> String {
+    let mut line = format!("lock {} {}", Quoted(name), holders(lock, phrasing));
+    let queue = listing::queue(lock);
+    if !queue.is_empty() {
+        let named = queue.iter().take(NAMED);
+        let named = Vec::from_iter(named.map(|place| place.holder.to_string()));
+        let more = if queue.len() > NAMED { " and more" } else { "" };
+        line += &format!("; {} waiting: {}{more}", queue.len(), named.join(", "));
+    }
+    line
+}
+
+/// The predicate of a sentence about the lock, such as "is free".
+pub fn holders(lock: &impl Lock, phrasing: &impl Phrasing) -> String {
+    let mut holds = listing::holds(lock);
+    let named = holds.by_ref().take(NAMED);
+    let mut named = Vec::from_iter(named.map(|hold| one_hold(&hold, phrasing)));
+    if holds.next().is_some() {
+        named.push("and has more holders".to_owned());
+    }
+    if !named.is_empty() {
+        named.join("; ")
+    } else if listing::exists(lock) {
+        "is free".to_owned()
+    } else {
+        "does not exist".to_owned()
+    }
+}
+
+fn one_hold(hold: &Hold, phrasing: &impl Phrasing) -> String {
+    let entry = &hold.entry;
+    let (verb, end) = match hold.state {
+        State::Held => ("is held", "until"),
+        State::Expired => ("was held", "and expired"),
+        State::Pending => ("is being taken, uncommitted,", "until"),
+    };
+    let mut text = format!(
+        "{verb} by {} ({}, token {}) since {} {end} {}",
+        entry.holder,
+        entry.mode().word(),
+        entry.token,
+        phrasing.moment(entry.since),
+        phrasing.moment(hold.expires_at),
+    );
+    if let Some(job) = &entry.job {
+        text += &format!(" as job {}, {}", Quoted(&job.name), hold.job_state());
+    }
+    if let Some(description) = phrasing.description(entry) {
+        text += &format!(" for {}", Quoted(&description));
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quoted_text_cannot_end_its_quotes_or_its_line() {
+        let quoted = Quoted("a\"b\\\n\u{2028}é'").to_string();
+        assert_eq!(quoted, r#""a\"b\\\n\u{2028}é'""#);
+    }
+}

@@ -1,0 +1,42 @@
+//! An administrator ending other holders' claims.
+
+use crate::decision::{Change, Decision, Event, Obstacle, Plan, Seat};
+use crate::durability::Flush;
+use crate::entry::{Entry, Holder, Lane, TokenCheck};
+use crate::expiry::has_lost_keeper;
+use crate::lock::Lock;
+use crate::release::{is_record, vacate};
+
+/// Ends the holds that match, and answers how many.
+pub fn force_unlock(lock: &impl Lock, node: Option<&str>, token: TokenCheck) -> Decision<i64> {
+    let holds = Lane::HOLDS.into_iter().flat_map(|lane| lock.lane(lane));
+    let matching = holds.filter(|hold| {
+        hold.is_hold()
+            && node.is_none_or(|node| *hold.holder.node == *node)
+            && token.admits(hold.token)
+    });
+    end(lock, matching.collect())
+}
+
+/// Ends what another role's `holder` has of the lock, except a job record. Answers how many holds.
+pub fn force_out(lock: &impl Lock, holder: &Holder) -> Decision<i64> {
+    let mut claims = lock.claims_of(holder);
+    claims.retain(|claim| claim.holder == *holder && !is_record(claim));
+    end(lock, claims)
+}
+
+fn end(lock: &impl Lock, mut claims: Vec<Entry>) -> Decision<i64> {
+    if claims.iter().any(|claim| !claim.is_settled()) {
+        return Err(Obstacle::writer(&claims, Seat::Turn).into());
+    }
+    claims.retain(|claim| !has_lost_keeper(lock, claim));
+    let mut changes = Vec::new();
+    let mut ended = 0;
+    for hold in claims.iter().filter(|claim| claim.is_hold()) {
+        changes.push(Change::Insert(hold.loss_notice(lock.clock().now)));
+        changes.push(Change::Log(Event::ForceUnlock, hold.clone()));
+        ended += 1;
+    }
+    changes.extend(vacate(lock, claims)?);
+    Ok(Plan::new(ended, changes, Flush::Required))
+}

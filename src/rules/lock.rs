@@ -1,0 +1,49 @@
+//! What a rule may ask about one lock.
+
+use crate::entry::{Entry, Holder, Lane, Mode, Token};
+use crate::time::{Clock, Micros};
+
+pub type Pid = i32;
+
+/// A blocked call that stands in a lock's queue. It has no row.
+#[derive(Clone, Debug)]
+pub struct Waiter {
+    pub pid: Pid,
+    pub holder: Holder,
+    pub mode: Mode,
+    pub ticket: i64,
+    /// The wall clock when it joined.
+    pub since: Micros,
+}
+
+/// One lock, which nobody else is writing to for as long as this value lives.
+///
+/// Rows come in every version that is committed, this transaction's own, or in flight.
+pub trait Lock {
+    fn clock(&self) -> &Clock;
+
+    /// A settled exclusive hold, if one is at hand. There is then no other hold.
+    fn sole_hold(&self) -> Option<Entry>;
+
+    /// The rows of one lane, in the order of their places.
+    fn lane(&self, lane: Lane) -> impl Iterator<Item = Entry>;
+
+    /// The holds and requests of this node and thread, under any role.
+    fn claims_of(&self, holder: &Holder) -> Vec<Entry>;
+
+    /// The notices that this node has lost the lock.
+    fn losses_of(&self, node: &str) -> Vec<Entry>;
+
+    /// The node's heartbeats. No new one begins before this decision's changes are written.
+    fn heartbeats_of(&self, node: &str) -> Vec<Entry>;
+
+    fn waiters(&self) -> &[Waiter];
+
+    fn is_connected(&self, keeper: i64) -> bool;
+
+    /// Whether another transaction that is guarded by this token is committing.
+    fn is_guarded(&self, token: Token) -> bool;
+
+    /// A number greater than every token and ticket so far.
+    fn fresh_token(&self) -> Token;
+}

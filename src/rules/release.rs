@@ -1,0 +1,186 @@
+//! Giving up holds and requests, and making free locks.
+
+use crate::claims::Claims;
+use crate::decision::{Change, Counter, Decision, Notes, Obstacle, Plan, Refusal, Seat};
+use crate::durability::Flush;
+use crate::entry::{Entry, Holder, Lane, TokenCheck};
+use crate::expiry::keeper;
+use crate::lock::Lock;
+
+/// Gives up one level of the caller's hold, or else its request.
+pub fn unlock(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<()> {
+    let mut claims = Claims::in_turn(lock, caller)?;
+    let request = claims.request.take();
+    let claim = match request.filter(|_| token == TokenCheck::Unchecked) {
+        Some(request) if claims.hold.is_none() => request,
+        _ => claims.into_hold(token)?,
+    };
+    if claim.levels > 1 {
+        let mut new = claim.clone();
+        new.levels -= 1;
+        let changes = vec![Change::amend(claim, new)];
+        return Ok(Plan::new((), changes, Flush::AsConfigured));
+    }
+    Ok(released((), vacate(lock, vec![claim])?))
+}
+
+/// Gives up all that the caller has of the lock, and answers whether that was anything.
+pub fn release(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<bool> {
+    let mut claims = Claims::in_turn(lock, caller)?;
+    let mut changes = forget_losses(lock, caller, &claims, token);
+    let hold = claims.hold.take().filter(|hold| token.admits(hold.token));
+    let request = (claims.request.take()).filter(|_| token == TokenCheck::Unchecked);
+    let own = Vec::from_iter(hold.into_iter().chain(request));
+    if !own.is_empty() {
+        changes.extend(vacate(lock, own)?);
+        Ok(released(true, changes))
+    } else if claims.has_namesake && changes.is_empty() {
+        Err(Refusal::OtherRole.into())
+    } else {
+        Ok(Plan::new(false, changes, Flush::AsConfigured))
+    }
+}
+
+/// [`release`] for one thread of a node that is leaving: job records stay. Answers whether a hold
+/// was given up.
+pub fn leave(lock: &impl Lock, caller: &Holder) -> Decision<bool> {
+    let claims = Claims::in_turn(lock, caller)?;
+    let mut changes = forget_losses(lock, caller, &claims, TokenCheck::Unchecked);
+    let mut own = Vec::from_iter(claims.request);
+    let hold = claims.hold.filter(|hold| !is_record(hold));
+    let is_freed = hold.is_some();
+    match hold {
+        // It has not finished, so it must be able to run again, as its next attempt.
+        Some(hold) if hold.job.as_ref().is_some_and(|job| job.is_permanent) => {
+            refuse_if_guarded(lock, &hold)?;
+            let mut new = hold.clone();
+            (new.lease, new.stamp) = (0, lock.clock().now);
+            changes.push(Change::amend(hold, new));
+        }
+        hold => own.extend(hold),
+    }
+    changes.extend(vacate(lock, own)?);
+    for change in &mut changes {
+        if let Change::Update { new, .. } = change
+            && new.is_free
+        {
+            new.holder = Holder::default();
+        }
+    }
+    let plan = Plan::new(is_freed, changes, Flush::AsConfigured);
+    Ok(if is_freed {
+        plan.counted(Counter::Releases)
+    } else {
+        plan
+    })
+}
+
+/// Whether the hold outlasts its node's leaving.
+pub fn is_record(hold: &Entry) -> bool {
+    let is_permanent = hold.job.as_ref().is_some_and(|job| job.is_permanent);
+    hold.is_finished() || (is_permanent && hold.has_fixed_end())
+}
+
+/// Frees the holder's hold if this `connection`, which is closing, keeps it.
+pub fn disconnect(lock: &impl Lock, holder: &Holder, connection: i64) -> Decision<()> {
+    let hold = Claims::of(lock, holder).hold;
+    match hold.filter(|hold| keeper(lock.clock(), hold) == Some(connection)) {
+        Some(hold) => Ok(released((), vacate(lock, vec![hold])?)),
+        None => Ok(Plan::answer(())),
+    }
+}
+
+/// Makes a free lock, and answers whether there was none.
+pub fn create(lock: &impl Lock) -> Decision<bool> {
+    let mut lanes = Lane::HOLDS.into_iter().chain(Lane::QUEUE);
+    // A row that cleanup is deleting no longer shows that the lock exists.
+    let counts = |row: Entry| !(row.is_free && row.is_superseded());
+    if lanes.any(|lane| lock.lane(lane).any(counts)) {
+        return Ok(Plan::answer(false));
+    }
+    let changes = vec![Change::Insert(marker(lock, lock.fresh_token()))];
+    Ok(Plan::new(true, changes, Flush::AsConfigured))
+}
+
+pub(crate) fn released<T>(answer: T, changes: Vec<Change>) -> Plan<T> {
+    Plan::new(answer, changes, Flush::AsConfigured).counted(Counter::Releases)
+}
+
+/// Clears the caller's notices: those of every thread if it names none, as a heartbeat names none.
+fn forget_losses(
+    lock: &impl Lock,
+    caller: &Holder,
+    claims: &Claims,
+    token: TokenCheck,
+) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for loss in lock.losses_of(&caller.node) {
+        let is_addressed = loss.holder.role == caller.role
+            && (caller.thread.is_empty() || caller.thread == loss.holder.thread);
+        if !is_addressed || !token.admits(loss.token) {
+            continue;
+        }
+        if loss.is_settled() {
+            changes.push(Change::Delete(loss));
+        } else if loss.is_pending() {
+            // The taker has yet to commit, and is not waited for. Should it roll back, the hold
+            // must not return to a node that has let go of it and whose heartbeats would keep it.
+            let mut lost = if loss.holder == *caller {
+                claims.in_flight.clone()
+            } else {
+                lock.claims_of(&loss.holder)
+            };
+            lost.retain(|claim| claim.token == loss.token);
+            changes.extend(lost.into_iter().chain([loss]).map(Change::Void));
+        }
+    }
+    changes
+}
+
+pub(crate) fn refuse_if_guarded(lock: &impl Lock, claim: &Entry) -> Result<(), Obstacle> {
+    if claim.is_hold() && lock.is_guarded(claim.token) {
+        return Err(Obstacle::guarded(Seat::Turn));
+    }
+    Ok(())
+}
+
+/// Removes settled claims. One of their rows becomes the lock's marker if it could be the last.
+pub(crate) fn vacate(lock: &impl Lock, mut claims: Vec<Entry>) -> Result<Vec<Change>, Obstacle> {
+    for claim in &claims {
+        refuse_if_guarded(lock, claim)?;
+    }
+    let Some(last) = claims.pop() else {
+        return Ok(Vec::new());
+    };
+    let mut others = Lane::HOLDS.into_iter().flat_map(|lane| lock.lane(lane));
+    let is_needed = last.lane == Lane::Sole
+        || !claims.is_empty()
+        || !others.any(|row| row.is_settled() && row.id != last.id);
+    let mut changes = Vec::from_iter(claims.into_iter().map(Change::Delete));
+    if !is_needed {
+        changes.push(Change::Delete(last));
+        return Ok(changes);
+    }
+
+    let mut new = marker(lock, last.place);
+    new.token = last.token;
+    // The same holder taking the lock again then changes no index. A name that has been used only
+    // once probably never is again, and would be a burden on each search for the node's rows.
+    if last.lane == Lane::Sole && last.place != last.token {
+        new.holder = last.holder.clone();
+    }
+    let (old, notes) = (last, Notes::Cleared);
+    changes.push(Change::Update { old, new, notes });
+    Ok(changes)
+}
+
+fn marker(lock: &impl Lock, place: i64) -> Entry {
+    let now = lock.clock().now;
+    Entry {
+        is_free: true,
+        place,
+        stamp: now,
+        since: now.wall,
+        ..Entry::default()
+    }
+}

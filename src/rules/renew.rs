@@ -1,0 +1,56 @@
+//! Renewing a hold.
+
+use crate::claims::Claims;
+use crate::decision::{Change, Counter, Decision, Plan, Refusal};
+use crate::durability;
+use crate::entry::{Entry, Holder, TokenCheck};
+use crate::expiry::own_expiry;
+use crate::lock::Lock;
+use crate::time::{Clock, Micros, NEVER};
+
+/// The new expiry, on the wall clock.
+pub fn renew(
+    lock: &impl Lock,
+    caller: &Holder,
+    lease: Option<Micros>,
+    token: TokenCheck,
+) -> Decision<Micros> {
+    let clock = lock.clock();
+    refuse_if_quiet(clock)?;
+    let hold = Claims::in_turn(lock, caller)?.into_hold(token)?;
+    if hold.is_finished() {
+        let expiry = clock.wall(own_expiry(clock, &hold), hold.stamp);
+        return Ok(Plan::answer(expiry));
+    }
+    let new = restamped(clock, &hold, lease);
+    Ok(renewal(clock, hold, new))
+}
+
+pub(crate) fn refuse_if_quiet(clock: &Clock) -> Result<(), Refusal> {
+    match clock.quiet_until() {
+        Some(end) => Err(Refusal::Quiet(end - clock.now.steady)),
+        None => Ok(()),
+    }
+}
+
+/// The claim with its lease starting now.
+pub(crate) fn restamped(clock: &Clock, claim: &Entry, lease: Option<Micros>) -> Entry {
+    // The keeper of an earlier run is no more, and must not be mistaken for one that left.
+    let keeps = claim.is_request() || clock.is_this_run(claim.stamp);
+    Entry {
+        lease: lease.unwrap_or(claim.lease),
+        stamp: clock.now,
+        keeper: claim.keeper.filter(|_| keeps),
+        ..claim.clone()
+    }
+}
+
+/// Writes a restamped claim, and answers with its expiry on the wall clock.
+pub(crate) fn renewal(clock: &Clock, old: Entry, new: Entry) -> Plan<Micros> {
+    let flush = durability::of_renewal(clock, &old, &new);
+    let expiry = match own_expiry(clock, &new) {
+        NEVER => clock.now.wall + new.lease,
+        steady => clock.wall(steady, new.stamp),
+    };
+    Plan::new(expiry, vec![Change::amend(old, new)], flush).counted(Counter::Renewals)
+}

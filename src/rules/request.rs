@@ -1,0 +1,88 @@
+//! A place in the queue that outlives the call.
+
+use crate::acquire::{Terms, acquire, again};
+use crate::claims::Claims;
+use crate::decision::{Change, Decision, Notes, Obstacle, Plan, Seat};
+use crate::durability::Flush;
+use crate::entry::{Entry, Holder, Token};
+use crate::lock::Lock;
+use crate::release::vacate;
+use crate::renew::{renewal, restamped};
+
+/// Joins the queue, or renews the caller's place in it. A caller with a hold needs no place.
+pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {
+    let clock = lock.clock();
+    let claims = Claims::in_turn(lock, &terms.holder)?;
+    let mut changes = Vec::new();
+    if let Some(hold) = claims.hold {
+        if clock.quiet_until().is_some() {
+            return Ok(Plan::answer(()));
+        }
+        if let Some(decision) = again(lock, terms, &hold) {
+            return decision.map(|plan| plan.map(drop));
+        }
+        changes = vacate(lock, vec![hold])?;
+    }
+
+    let old = claims.request;
+    let lane = terms.mode.queue_lane();
+    let lease = terms.lease.or(old.as_ref().map(|old| old.lease));
+    let kept = old.as_ref().filter(|old| old.lane == lane);
+    let new = Entry {
+        lane,
+        place: kept.map_or_else(|| lock.fresh_token(), |old| old.place),
+        holder: terms.holder.clone(),
+        permits: terms.mode.permits(),
+        lease: lease.unwrap_or(terms.default_lease),
+        stamp: clock.now,
+        since: kept.map_or(clock.now.wall, |old| old.since),
+        keeper: terms.keeper,
+        ..Entry::default()
+    };
+    let notes = Notes::Kept;
+    changes.push(match old {
+        Some(old) => Change::Update { old, new, notes },
+        None => Change::Insert(new),
+    });
+    Ok(Plan::new((), changes, Flush::Required))
+}
+
+/// A hold that came of a request.
+#[derive(Debug)]
+pub struct TakenUp {
+    pub token: Option<Token>,
+    /// Its lease, if this connection is now to keep it alive.
+    pub kept_for: Option<i64>,
+}
+
+/// Turns the caller's request into a hold, which `connection` keeps if the request asked for that.
+pub fn take_up(lock: &impl Lock, caller: &Holder, connection: i64) -> Decision<TakenUp> {
+    let claims = Claims::in_turn(lock, caller)?;
+    let Some(claim) = claims.hold.as_ref().or(claims.request.as_ref()) else {
+        return Err(claims.refusal().into());
+    };
+    let terms = Terms {
+        mode: claim.mode(),
+        keeper: claim
+            .keeper
+            .filter(|_| claim.is_request())
+            .and(Some(connection)),
+        ..Terms::exclusive(caller.clone(), None, claim.lease)
+    };
+    if let Some(end) = lock.clock().quiet_until().filter(|_| claim.is_hold()) {
+        return Err(Obstacle::until(end, Seat::Watch).into());
+    }
+    let kept_for = terms.keeper.and(Some(claim.lease));
+    Ok(acquire(lock, &terms, None)?.map(|token| TakenUp { token, kept_for }))
+}
+
+/// Starts the request's lease anew, after a wait that ended before its turn came.
+pub fn keep_place(lock: &impl Lock, caller: &Holder) -> Decision<()> {
+    Ok(match Claims::of(lock, caller).request {
+        Some(old) => {
+            let new = restamped(lock.clock(), &old, None);
+            renewal(lock.clock(), old, new).map(drop)
+        }
+        None => Plan::answer(()),
+    })
+}

@@ -45,8 +45,7 @@ copy_postgres() {
     bin=$1$bindir
     if [[ -d ${bindir%/bin}/conda-meta ]] && has micromamba; then
         # conda writes an environment's path into its programs, so only conda can copy one.
-        MAMBA_REGISTER_ENVS=false \
-            micromamba create --yes --quiet --clone "${bindir%/bin}" --prefix "${bin%/bin}" </dev/null >&2
+        micromamba create --yes --quiet --clone "${bindir%/bin}" --prefix "${bin%/bin}" </dev/null >&2
     else
         copy_files "$1" "$bindir"
     fi

@@ -69,6 +69,14 @@ impl Change {
         Self::Update { old, new, notes }
     }
 
+    /// The row as this leaves it.
+    pub fn written(&self) -> Option<&Entry> {
+        match self {
+            Self::Insert(new) | Self::Update { new, .. } => Some(new),
+            _ => None,
+        }
+    }
+
     /// The token of the hold that this ends.
     pub fn ends(&self) -> Option<Token> {
         let old = match self {

@@ -47,16 +47,8 @@ pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {
     Ok(Plan::new((), changes, Flush::Required))
 }
 
-/// A hold that came of a request.
-#[derive(Debug)]
-pub struct TakenUp {
-    pub token: Option<Token>,
-    /// Its lease, if this connection is now to keep it alive.
-    pub kept_for: Option<i64>,
-}
-
 /// Turns the caller's request into a hold, which `connection` keeps if the request asked for that.
-pub fn take_up(lock: &impl Lock, caller: &Holder, connection: i64) -> Decision<TakenUp> {
+pub fn take_up(lock: &impl Lock, caller: &Holder, connection: i64) -> Decision<Option<Token>> {
     let claims = Claims::in_turn(lock, caller)?;
     let Some(claim) = claims.hold.as_ref().or(claims.request.as_ref()) else {
         return Err(claims.refusal().into());
@@ -72,17 +64,14 @@ pub fn take_up(lock: &impl Lock, caller: &Holder, connection: i64) -> Decision<T
     if let Some(end) = lock.clock().quiet_until().filter(|_| claim.is_hold()) {
         return Err(Obstacle::until(end, Seat::Watch).into());
     }
-    let kept_for = terms.keeper.and(Some(claim.lease));
-    Ok(acquire(lock, &terms, None)?.map(|token| TakenUp { token, kept_for }))
+    acquire(lock, &terms, None)
 }
 
 /// Starts the request's lease anew, after a wait that ended before its turn came.
-pub fn keep_place(lock: &impl Lock, caller: &Holder) -> Decision<()> {
-    Ok(match Claims::of(lock, caller).request {
-        Some(old) => {
-            let new = restamped(lock.clock(), &old, None);
-            renewal(lock.clock(), old, new).map(drop)
-        }
-        None => Plan::answer(()),
-    })
+pub fn keep_place(lock: &impl Lock, caller: &Holder) -> Plan<()> {
+    let Some(old) = Claims::of(lock, caller).request else {
+        return Plan::answer(());
+    };
+    let new = restamped(lock.clock(), &old, None);
+    renewal(lock.clock(), old, new).map(drop)
 }

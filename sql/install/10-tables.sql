@@ -1,0 +1,106 @@
+\echo Use "CREATE EXTENSION beehive" to load this file. \quit
+
+-- The library reads and writes these tables directly, by column number: see src/store.
+
+CREATE SCHEMA beehive_private;
+COMMENT ON SCHEMA beehive_private IS 'The tables of beehive. Use its functions and views, and never write here.';
+
+CREATE TYPE beehive_private.role_id;
+CREATE FUNCTION beehive_private.role_in(cstring) RETURNS beehive_private.role_id
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'beehive_role_in';
+COMMENT ON FUNCTION beehive_private.role_in IS 'Reads a role_id. A role that does not exist is nobody.';
+CREATE FUNCTION beehive_private.role_out(beehive_private.role_id) RETURNS cstring
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'beehive_role_out';
+COMMENT ON FUNCTION beehive_private.role_out IS 'Writes a role_id. Nobody is the empty string.';
+CREATE TYPE beehive_private.role_id (
+    INPUT = beehive_private.role_in, OUTPUT = beehive_private.role_out, LIKE = pg_catalog.oid
+);
+COMMENT ON TYPE beehive_private.role_id IS 'A role: stored as its OID, dumped as its name.';
+
+-- Durations and steady times are in microseconds.
+CREATE TABLE beehive_private.entries (
+    free             boolean NOT NULL,
+    lane             smallint NOT NULL,
+    levels           integer NOT NULL,
+    place            bigint NOT NULL,
+    token            bigint NOT NULL,
+    lease            bigint NOT NULL,
+    run              bigint NOT NULL,
+    steady           bigint NOT NULL,
+    renewed_at       timestamptz NOT NULL,
+    since            timestamptz NOT NULL,
+    node_key         bigint GENERATED ALWAYS AS (pg_catalog.hashtextextended(
+                         node, CASE WHEN lane OPERATOR(pg_catalog.=) 5 THEN 1 ELSE 0 END::bigint)) STORED,
+    holder_key       bigint GENERATED ALWAYS AS (pg_catalog.hashtextextended(
+                         CASE WHEN lane OPERATOR(pg_catalog.=) 5 THEN '' ELSE thread END,
+                         pg_catalog.hashtextextended(name, 0::bigint))) STORED,
+    role             beehive_private.role_id NOT NULL,
+    permits          integer,
+    keeper           bigint,
+    name             text COLLATE pg_catalog."C" NOT NULL,
+    node             text COLLATE pg_catalog."C" NOT NULL,
+    thread           text COLLATE pg_catalog."C" NOT NULL,
+    job              text COLLATE pg_catalog."C",
+    job_permanent    boolean,
+    job_leased       boolean,
+    job_attempt      integer,
+    job_run          bigint,
+    job_steady       bigint,
+    job_retention    bigint,
+    job_kept_for     bigint,
+    job_finished_at  timestamptz,
+    client_addr      inet,
+    application_name text,
+    description      text,
+    metadata         jsonb
+) USING heap WITH (
+    -- Room for renewals to stay on their page.
+    fillfactor = 80,
+    -- Cutting off empty pages would lock every caller out, on standbys too.
+    vacuum_truncate = false,
+    autovacuum_vacuum_threshold = 1000,
+    autovacuum_vacuum_scale_factor = 0.02,
+    autovacuum_vacuum_cost_delay = 0
+);
+COMMENT ON TABLE beehive_private.entries IS 'Holds, requests, free locks, notices of loss and heartbeats.';
+
+-- What a decision reads is never compressed or stored out of line.
+ALTER TABLE beehive_private.entries
+    ALTER name SET STORAGE PLAIN,
+    ALTER node SET STORAGE PLAIN,
+    ALTER thread SET STORAGE PLAIN,
+    ALTER job SET STORAGE PLAIN;
+ALTER TABLE beehive_private.entries ADD CONSTRAINT entries_pkey PRIMARY KEY (name, lane, place);
+CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key);
+
+CREATE TABLE beehive_private.events (
+    id      bigint CONSTRAINT events_pkey PRIMARY KEY,
+    at      timestamptz NOT NULL,
+    event   text NOT NULL,
+    name    text NOT NULL,
+    node    text NOT NULL,
+    by_node text NOT NULL,
+    by_role text,
+    reason  text
+) USING heap WITH (vacuum_truncate = false);
+COMMENT ON TABLE beehive_private.events IS 'The rows of beehive_events.';
+
+CREATE TABLE beehive_private.grants (
+    id    bigint PRIMARY KEY,
+    role  beehive_private.role_id NOT NULL,
+    level smallint NOT NULL
+) USING heap;
+COMMENT ON TABLE beehive_private.grants IS 'The level of each role: 1 monitor, 2 user, 3 admin.';
+
+CREATE SEQUENCE beehive_private.token_ceiling;
+COMMENT ON SEQUENCE beehive_private.token_ceiling IS 'No token that has been granted is above this.';
+
+SELECT pg_catalog.pg_extension_config_dump('beehive_private.entries', '');
+SELECT pg_catalog.pg_extension_config_dump('beehive_private.events', '');
+SELECT pg_catalog.pg_extension_config_dump('beehive_private.grants', '');
+SELECT pg_catalog.pg_extension_config_dump('beehive_private.token_ceiling', '');
+
+-- So that the database's owner can dump it.
+GRANT USAGE ON SCHEMA beehive_private TO pg_database_owner;
+GRANT SELECT ON ALL TABLES IN SCHEMA beehive_private TO pg_database_owner;
+GRANT SELECT ON SEQUENCE beehive_private.token_ceiling TO pg_database_owner;

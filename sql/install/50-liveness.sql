@@ -1,0 +1,16 @@
+
+-- Staying alive, and fencing.
+
+CREATE FUNCTION beehive_heartbeat(node text DEFAULT @extschema@.beehive_node_id()) RETURNS text[]
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_heartbeat IS
+    'Renews every hold and request of the node, and returns the names that it has lost.';
+
+CREATE FUNCTION beehive_guard(
+    name text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    thread text DEFAULT NULL,
+    token bigint DEFAULT -9223372036854775807
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_guard IS
+    'Lets this transaction commit only if the caller''s hold has not ended. Otherwise 55000.';

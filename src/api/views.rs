@@ -1,0 +1,191 @@
+//! The rows of the views. Each lock is read at a moment of its own, whatever the isolation level.
+
+use std::collections::BTreeSet;
+
+use beehive_rules::listing::{self, Hold};
+use beehive_rules::{Holder, Lane, Lock, describe, expiry};
+
+use super::args::Args;
+use crate::board;
+use crate::engine::Session;
+use crate::engine::access::Level;
+use crate::error::Result;
+use crate::pg::function::{Rows, export};
+use crate::pg::value::Value;
+use crate::pg::{process, role};
+use crate::store::{StoredLock, events, grants};
+
+export!(super::serve: status, describe, locks, requests, jobs, heartbeats, events, stats, grants);
+
+/// Runs `fill` for a caller that may read.
+fn view(args: &mut Args, fill: impl FnOnce(&Session, &Rows)) -> Result<()> {
+    let rows = args.rows();
+    Session::reading(|session| {
+        fill(session, &rows);
+        Ok(())
+    })
+}
+
+fn status(args: &mut Args) -> Result<()> {
+    let name = args.name()?;
+    view(args, |session, rows| {
+        session.with_lock(&name, |lock| push_lock(rows, lock))
+    })
+}
+
+fn describe(args: &mut Args) -> Result<String> {
+    let name = args.name()?;
+    Session::reading(|session| {
+        Ok(session.with_lock(&name, |lock| describe::describe(lock, &name, lock)))
+    })
+}
+
+fn locks(args: &mut Args) -> Result<()> {
+    view(args, |session, rows| {
+        session.with_each_lock(Lane::Sole..=Lane::WantsShared, false, |lock| {
+            push_lock(rows, lock)
+        });
+    })
+}
+
+/// The lock's rows of `beehive_locks`.
+pub fn push_lock(rows: &Rows, lock: &StoredLock) {
+    let holds = Vec::from_iter(listing::holds(lock));
+    for hold in holds.iter().rev() {
+        push_hold(rows, lock, hold);
+    }
+    if holds.is_empty() && listing::exists(lock) {
+        let mut values = [const { Value::Null }; 18];
+        (values[0], values[1], values[6]) = (lock.name.into(), "free".into(), 0.into());
+        rows.push(&values);
+    }
+}
+
+fn push_hold(rows: &Rows, lock: &StoredLock, hold: &Hold) {
+    let entry = &hold.entry;
+    let details = lock.store.details(entry);
+    let pid = match entry.flight.filter(|flight| flight.is_new) {
+        Some(flight) => process::running(flight.xid),
+        None => expiry::keeper(lock.clock(), entry).and_then(|keeper| board::get().pid_of(keeper)),
+    };
+    rows.push(&[
+        lock.name.into(),
+        hold.state.word().into(),
+        (*entry.holder.node).into(),
+        thread(&entry.holder),
+        entry.mode().word().into(),
+        entry.token.into(),
+        entry.levels.into(),
+        Value::Moment(entry.since),
+        Value::Moment(hold.renewed_at),
+        Value::Moment(hold.expires_at),
+        Value::Duration(entry.lease),
+        details.remarks.description.as_deref().into(),
+        details.remarks.metadata.into(),
+        role::name_of(entry.holder.role).into(),
+        details.client_addr.into(),
+        details.application_name.as_deref().into(),
+        pid.into(),
+        entry.permits.into(),
+    ]);
+}
+
+fn thread(holder: &Holder) -> Value<'_> {
+    Some(&*holder.thread)
+        .filter(|thread| !thread.is_empty())
+        .into()
+}
+
+/// Runs `work` on each lock that has a request or a blocked call.
+pub fn with_each_queue(session: &Session, mut work: impl FnMut(&StoredLock)) {
+    let mut awaited =
+        BTreeSet::from_iter(board::get().sleepers().into_iter().map(|call| call.name));
+    session.with_each_lock(Lane::WantsSole..=Lane::WantsShared, false, |lock| {
+        awaited.remove(lock.name);
+        work(lock);
+    });
+    awaited
+        .iter()
+        .for_each(|name| session.with_lock(name, &mut work));
+}
+
+fn requests(args: &mut Args) -> Result<()> {
+    view(args, |session, rows| {
+        with_each_queue(session, |lock| {
+            for (position, place) in (1..).zip(listing::queue(lock)) {
+                rows.push(&[
+                    lock.name.into(),
+                    Value::Int4(position),
+                    (*place.holder.node).into(),
+                    thread(&place.holder),
+                    place.mode.word().into(),
+                    Value::Moment(place.since),
+                    place.mode.permits().into(),
+                    place.pid.into(),
+                ]);
+            }
+        });
+    })
+}
+
+fn jobs(args: &mut Args) -> Result<()> {
+    view(args, |session, rows| {
+        session.with_each_lock(Lane::Sole..=Lane::Sole, true, |lock| {
+            // Of an abandoned attempt and the uncommitted one after it, the later is shown.
+            let holds = listing::holds(lock).filter(|hold| hold.entry.job.is_some());
+            let Some(hold) = holds.max_by_key(|hold| hold.entry.token) else {
+                return;
+            };
+            let Some(job) = &hold.entry.job else { return };
+            rows.push(&[
+                lock.name.into(),
+                (*job.name).into(),
+                (*hold.entry.holder.node).into(),
+                hold.job_state().into(),
+                job.attempt.into(),
+                Value::Moment(hold.entry.since),
+                job.finished_at.map(Value::Moment).into(),
+                Value::Moment(hold.expires_at),
+            ]);
+        });
+    })
+}
+
+fn heartbeats(args: &mut Args) -> Result<()> {
+    view(args, |session, rows| {
+        session.with_each_lock(Lane::Heartbeat..=Lane::Heartbeat, false, |lock| {
+            for beat in lock.heartbeats_of(lock.name) {
+                if !beat.is_free && !beat.is_pending() {
+                    rows.push(&[lock.name.into(), Value::Moment(beat.stamp.wall)]);
+                }
+            }
+        });
+    })
+}
+
+fn events(args: &mut Args) -> Result<()> {
+    view(args, |_, rows| events::for_each(|values| rows.push(values)))
+}
+
+fn stats(args: &mut Args) -> Result<()> {
+    view(args, |_, rows| {
+        let (since, counts) = board::get().counters();
+        let mut values = vec![Value::Moment(since)];
+        values.extend(counts.map(Value::Int8));
+        values.push(Value::Int8(board::get().sleeper_count() as i64));
+        rows.push(&values);
+    })
+}
+
+fn grants(args: &mut Args) -> Result<()> {
+    view(args, |_, rows| {
+        for grant in grants::all() {
+            let level = Level::ALL
+                .into_iter()
+                .find(|level| *level as i16 == grant.level);
+            if let Some(role) = role::name_of(grant.role) {
+                rows.push(&[role.into(), level.map(Level::word).into()]);
+            }
+        }
+    })
+}

@@ -1,0 +1,267 @@
+//! Blocked calls: where each stands, and waking those that a change concerns.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use beehive_rules::limits::NAME_CHARACTERS;
+use beehive_rules::{Holder, Micros, Mode, Pid, Role, Waiter, Xid};
+use bytemuck::Zeroable;
+
+use super::{Board, Slot};
+use crate::pg::{backend, text};
+
+/// A set of locks by key. It may seem to have more, which costs a waiter one needless look.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Names([u64; 16]);
+
+impl Names {
+    pub const NONE: Self = Self([0; 16]);
+
+    pub fn with(mut self, key: u64) -> Self {
+        self.0[(key / 64 % 16) as usize] |= 1 << (key % 64);
+        self
+    }
+
+    fn has(&self, key: u64) -> bool {
+        self.0[(key / 64 % 16) as usize] & 1 << (key % 64) != 0
+    }
+}
+
+/// How a call waits.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Posture {
+    /// Its mode and ticket, if it stands in the queue.
+    pub place: Option<(Mode, i64)>,
+    /// Any transaction that touched the lock wakes it. Otherwise only its turn does.
+    pub is_eager: bool,
+    /// The other connection of its own holder that it takes turns with.
+    pub turn_after: Option<Xid>,
+}
+
+/// A copy of one blocked call.
+pub struct Sleeper {
+    pub pid: Pid,
+    /// Tells this wait from the same backend's next.
+    pub serial: u64,
+    pub name: Rc<str>,
+    pub holder: Holder,
+    pub posture: Posture,
+}
+
+#[derive(Zeroable)]
+pub struct Wait {
+    is_waiting: bool,
+    is_eager: bool,
+    key: u64,
+    /// Zero if it is not in the queue.
+    ticket: i64,
+    serial: u64,
+    database: u32,
+    role: Role,
+    /// Zero if exclusive, -1 if shared without a limit.
+    permits: i32,
+    turn_after: Xid,
+    since: Micros,
+    name: Name,
+    node: Name,
+    thread: Name,
+}
+
+#[derive(Zeroable)]
+struct Name {
+    length: usize,
+    bytes: [u8; 4 * NAME_CHARACTERS],
+}
+
+impl Name {
+    fn set(&mut self, name: &str) {
+        let bytes = text::encode(name);
+        self.length = bytes.len();
+        self.bytes[..bytes.len()].copy_from_slice(&bytes);
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.length]
+    }
+
+    fn get(&self) -> Rc<str> {
+        text::decode(self.bytes()).into()
+    }
+}
+
+impl Wait {
+    fn is_here(&self) -> bool {
+        self.is_waiting && self.database == backend::database()
+    }
+
+    fn place(&self) -> Option<(Mode, i64)> {
+        let mode = match self.permits {
+            0 => Mode::Exclusive,
+            ..0 => Mode::Shared,
+            permits => Mode::Semaphore(permits),
+        };
+        (self.ticket != 0).then_some((mode, self.ticket))
+    }
+
+    fn holder(&self) -> Holder {
+        Holder {
+            node: self.node.get(),
+            thread: self.thread.get(),
+            role: self.role,
+        }
+    }
+}
+
+impl Board {
+    /// Begins a wait, or changes its posture. A new place is taken under the lock's mutex.
+    pub fn sit(&self, name: &str, holder: &Holder, posture: Posture) {
+        let mut slots = self.segment.write();
+        let wait = &mut slots[self.slot].wait;
+        if !wait.is_waiting {
+            wait.name.set(name);
+            wait.node.set(&holder.node);
+            wait.thread.set(&holder.thread);
+            (wait.role, wait.database) = (holder.role, backend::database());
+            (wait.key, wait.since) = (super::key_of(name), self.now().wall);
+            wait.is_waiting = true;
+            self.is_sitting.set(true);
+            self.header().sleepers.fetch_add(1, SeqCst);
+        }
+        wait.serial += 1;
+        (wait.permits, wait.ticket) = match posture.place {
+            None => (0, 0),
+            Some((Mode::Exclusive, ticket)) => (0, ticket),
+            Some((mode, ticket)) => (mode.permits().unwrap_or(-1), ticket),
+        };
+        wait.is_eager = posture.is_eager;
+        wait.turn_after = posture.turn_after.unwrap_or(0);
+    }
+
+    /// Ends this backend's wait, if it has one.
+    pub fn stand_up(&self, may_admit_next: bool) {
+        if self.is_sitting.get()
+            && let Some(key) = self
+                .end_wait(&mut self.segment.write())
+                .filter(|_| may_admit_next)
+        {
+            self.wake(&Names::NONE, &Names::NONE.with(key));
+        }
+    }
+
+    /// Ends this backend's wait if all of these waits go on as they were, so that of the members of
+    /// a deadlock only one does.
+    pub fn stand_up_if_unchanged(&self, others: &[&Sleeper]) -> bool {
+        let mut slots = self.segment.write();
+        let is_unchanged = |other: &&Sleeper| {
+            slots.iter().any(|Slot { process, wait, .. }| {
+                process.pid() == other.pid && wait.is_waiting && wait.serial == other.serial
+            })
+        };
+        if !others.iter().all(is_unchanged) {
+            return false;
+        }
+        let key = self.end_wait(&mut slots);
+        drop(slots);
+        self.wake(
+            &Names::NONE,
+            &key.into_iter().fold(Names::NONE, Names::with),
+        );
+        true
+    }
+
+    fn end_wait(&self, slots: &mut [Slot]) -> Option<u64> {
+        self.is_sitting.set(false);
+        let wait = &mut slots[self.slot].wait;
+        std::mem::take(&mut wait.is_waiting).then(|| {
+            self.header().sleepers.fetch_sub(1, SeqCst);
+            wait.key
+        })
+    }
+
+    /// In the whole server.
+    pub fn sleeper_count(&self) -> usize {
+        self.header().sleepers.load(SeqCst)
+    }
+
+    fn collect<T>(&self, pick: impl FnMut((usize, &Slot)) -> Option<T>) -> Vec<T> {
+        if self.sleeper_count() == 0 {
+            return Vec::new();
+        }
+        let slots = self.segment.read();
+        let used = slots[..self.slots_used()].iter().enumerate();
+        used.filter(|(_, slot)| slot.wait.is_waiting)
+            .filter_map(pick)
+            .collect()
+    }
+
+    /// The calls in this lock's queue.
+    pub fn waiters(&self, name: &str, key: u64) -> Vec<Waiter> {
+        let name = text::encode(name);
+        self.collect(|(_, Slot { process, wait, .. })| {
+            let is_for_lock = wait.key == key && wait.is_here() && wait.name.bytes() == &*name;
+            let (mode, ticket) = wait.place().filter(|_| is_for_lock)?;
+            Some(Waiter {
+                pid: process.pid(),
+                holder: wait.holder(),
+                mode,
+                ticket,
+                since: wait.since,
+            })
+        })
+    }
+
+    /// The blocked calls of this database.
+    pub fn sleepers(&self) -> Vec<Sleeper> {
+        self.collect(|(_, Slot { process, wait, .. })| {
+            wait.is_here().then(|| Sleeper {
+                pid: process.pid(),
+                serial: wait.serial,
+                name: wait.name.get(),
+                holder: wait.holder(),
+                posture: Posture {
+                    place: wait.place(),
+                    is_eager: wait.is_eager,
+                    turn_after: Some(wait.turn_after).filter(|xid| *xid != 0),
+                },
+            })
+        })
+    }
+
+    /// Wakes the eager sleepers of the `touched` locks, and the first in each `freed` lock's queue.
+    pub fn wake(&self, touched: &Names, freed: &Names) {
+        let mut heads = BTreeMap::new();
+        let mut chosen = self.collect(|(index, Slot { process, wait, .. })| {
+            if wait.ticket != 0 && freed.has(wait.key) {
+                let this = (wait.ticket, (index, *process));
+                let head = heads.entry(wait.key).or_insert(this);
+                *head = std::cmp::min_by_key(*head, this, |(ticket, _)| *ticket);
+            }
+            (wait.is_eager && touched.has(wait.key)).then_some((index, *process))
+        });
+        chosen.extend(heads.into_values().map(|(_, head)| head));
+        self.rouse(chosen);
+    }
+
+    /// Wakes the holder's other calls that wait for this lock.
+    pub fn wake_holder(&self, key: u64, holder: &Holder) {
+        let node = text::encode(&holder.node);
+        self.rouse(self.collect(|(index, Slot { process, wait, .. })| {
+            let is_its = wait.key == key && wait.node.bytes() == &*node && wait.holder() == *holder;
+            (is_its && index != self.slot).then_some((index, *process))
+        }));
+    }
+
+    fn rouse(&self, chosen: Vec<(usize, crate::pg::process::Process)>) {
+        for (index, process) in chosen {
+            self.segment.open[index].is_woken.store(true, SeqCst);
+            process.wake();
+        }
+    }
+
+    /// Whether this backend has been woken since it last asked. Its latch cannot tell, because
+    /// waiting for a mutex resets that.
+    pub fn take_wake_up(&self) -> bool {
+        self.segment.open[self.slot].is_woken.swap(false, SeqCst)
+    }
+}

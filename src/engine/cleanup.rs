@@ -1,0 +1,130 @@
+//! Removing old rows: a few pages at a time in passing, or the whole table on request.
+
+use std::cell::Cell;
+
+use beehive_rules::cleanup::{self, Policy};
+use beehive_rules::durability::Flush;
+use beehive_rules::time::SECOND;
+use beehive_rules::{Counter, Entry, Lane, Micros};
+
+use super::{Session, transaction};
+use crate::board;
+use crate::pg::scan::View;
+use crate::pg::{backend, time};
+use crate::settings::{DurationSetting, Retention};
+use crate::store::{Named, events};
+
+/// A connection takes a step this often, and after this many new rows. A step reads several times
+/// as many rows as that, so cleanup keeps up with any flow of new names.
+const PERIOD: Micros = SECOND;
+const ROWS_PER_STEP: u32 = 32;
+const BLOCKS_PER_STEP: u32 = 4;
+const EVENTS_PER_STEP: usize = 64;
+/// For a call that has added a great many rows.
+const MOST_STEPS: u32 = 256;
+
+#[derive(Clone, Copy)]
+struct Sweep {
+    next_block: u32,
+    due: Micros,
+    inserted: u32,
+}
+
+thread_local!(static SWEEP: Cell<Option<Sweep>> = const { Cell::new(None) });
+
+fn policy(is_asked_for: bool) -> Option<Policy> {
+    let retention = Retention::get();
+    (retention > 0).then_some(Policy {
+        retention,
+        is_asked_for,
+    })
+}
+
+pub(super) fn step_if_due(session: &Session, inserted: u32) {
+    let Some(policy) = policy(false) else { return };
+    // Connections start at random, so that short-lived ones cover the table between them.
+    let mut sweep = SWEEP.get().unwrap_or_else(|| Sweep {
+        next_block: backend::random() as u32,
+        due: 0,
+        inserted: 0,
+    });
+    sweep.inserted = sweep.inserted.saturating_add(inserted);
+    let now = time::monotonic();
+    if now >= sweep.due || sweep.inserted >= ROWS_PER_STEP {
+        let steps = (sweep.inserted / ROWS_PER_STEP).clamp(1, MOST_STEPS);
+        let blocks = steps * BLOCKS_PER_STEP;
+        let due = candidates(session, policy, sweep.next_block, blocks);
+        let removed =
+            remove(session, policy, due) + remove_events(policy, steps as usize * EVENTS_PER_STEP);
+        sweep = Sweep {
+            next_block: sweep.next_block.wrapping_add(blocks),
+            // Where there was something to remove there is likely to be more.
+            due: if removed > 0 { now } else { now + PERIOD },
+            inserted: 0,
+        };
+    }
+    SWEEP.set(Some(sweep));
+}
+
+/// Answers how many rows were removed.
+pub fn everything(session: &Session) -> usize {
+    const BATCH: u32 = 256;
+    let Some(policy) = policy(true) else { return 0 };
+    let (mut removed, mut heartbeats) = (0, Vec::new());
+    let blocks = session.store().blocks();
+    for first in (0..blocks).step_by(BATCH as usize) {
+        let mut due = candidates(session, policy, first, BATCH.min(blocks - first));
+        // A heartbeat goes only after its node's last claim.
+        heartbeats.extend(due.extract_if(.., |(_, row)| row.lane == Lane::Heartbeat));
+        removed += remove(session, policy, due);
+    }
+    removed + remove(session, policy, heartbeats) + remove_events(policy, usize::MAX)
+}
+
+fn candidates(session: &Session, policy: Policy, first: u32, blocks: u32) -> Vec<Named> {
+    let clock = board::get().clock();
+    backend::with_scratch_memory(|| {
+        let rows = session.store().rows_in(first, blocks, View::Dirty);
+        rows.filter(|(_, row)| cleanup::may_be_due(&clock, row, policy))
+            .collect()
+    })
+}
+
+fn remove(session: &Session, policy: Policy, candidates: Vec<Named>) -> usize {
+    let store = session.store();
+    let remove_one = |(name, seen): &Named| {
+        let lock = if policy.is_asked_for {
+            store.lock(name)
+        } else {
+            store.try_lock(name)?
+        };
+        let row = store.fetch(seen.id)?;
+        let is_claim = |other: &Entry| {
+            (other.is_hold() || other.is_request())
+                && other.holder.role == seen.holder.role
+                && !other.has_fixed_end()
+        };
+        let has_claims = || {
+            store
+                .rows_of(name, View::Recent)
+                .any(|(_, other)| is_claim(&other))
+        };
+        let plan = cleanup::remove(&lock, row, policy, has_claims);
+        (plan.answer)
+            .then(|| session.apply(&lock, &seen.holder, plan.counted(Counter::RowsCleaned)))
+    };
+    let is_removed = |candidate: &&Named| {
+        backend::check_for_interrupts();
+        backend::with_scratch_memory(|| remove_one(candidate)).is_some()
+    };
+    candidates.iter().filter(is_removed).count()
+}
+
+fn remove_events(policy: Policy, most: usize) -> usize {
+    let removed = events::remove_before(time::wall() - policy.retention, most);
+    for _ in 0..removed {
+        transaction::note_write(Flush::Optional);
+        board::get().count(Counter::RowsCleaned);
+    }
+    removed
+}

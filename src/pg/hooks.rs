@@ -1,0 +1,120 @@
+//! The server calling back: when the library is loaded, a transaction ends, or the backend exits.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use pgrx::pg_sys::{self, Datum, SubXactEvent, XactEvent};
+
+use super::catalog;
+use super::report::{Report, boundary};
+use super::transaction::SubId;
+
+pub struct Hooks {
+    /// It may still read and write, and fail the transaction.
+    pub before_commit: fn() -> Result<(), Report>,
+    pub before_prepare: fn() -> Result<(), Report>,
+    /// Others can see by now whether it committed. Neither this nor the next may fail.
+    pub after_transaction: fn(bool),
+    pub after_rollback_of: fn(SubId),
+    /// See [`call_after_message`]. It must not call the server.
+    pub after_message: fn(),
+    /// See [`call_at_disconnect`].
+    pub at_disconnect: fn(),
+}
+
+static HOOKS: OnceLock<Hooks> = OnceLock::new();
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn _PG_init() {
+    // SAFETY: this is the entry point. The library is never unloaded, so the callbacks stay valid.
+    unsafe {
+        boundary(|| {
+            pg_sys::panic::register_pg_guard_panic_hook();
+            if HOOKS.set(crate::load()).is_ok() {
+                pg_sys::RegisterXactCallback(Some(on_transaction), null_mut());
+                pg_sys::RegisterSubXactCallback(Some(on_subtransaction), null_mut());
+                pg_sys::CacheRegisterRelcacheCallback(Some(catalog::on_invalidation), 0.into());
+            }
+            Ok(())
+        });
+    }
+}
+
+/// # Safety
+/// As for [`boundary`].
+unsafe fn notify(call: impl FnOnce(&Hooks)) {
+    // SAFETY: as the caller promises.
+    unsafe { boundary(|| Ok(HOOKS.get().map(call))) };
+}
+
+unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_void) {
+    let Some(hooks) = HOOKS.get() else { return };
+    // SAFETY: this is the entry point.
+    unsafe {
+        match event {
+            XactEvent::XACT_EVENT_PRE_COMMIT => boundary(hooks.before_commit),
+            XactEvent::XACT_EVENT_PRE_PREPARE => boundary(hooks.before_prepare),
+            XactEvent::XACT_EVENT_COMMIT => notify(|hooks| (hooks.after_transaction)(true)),
+            XactEvent::XACT_EVENT_ABORT | XactEvent::XACT_EVENT_PREPARE => {
+                notify(|hooks| (hooks.after_transaction)(false));
+            }
+            _ => {}
+        }
+    }
+}
+
+unsafe extern "C-unwind" fn on_subtransaction(
+    event: SubXactEvent::Type,
+    id: SubId,
+    _parent: SubId,
+    _: *mut c_void,
+) {
+    if event == SubXactEvent::SUBXACT_EVENT_ABORT_SUB {
+        // SAFETY: this is the entry point.
+        unsafe { notify(|hooks| (hooks.after_rollback_of)(id)) };
+    }
+}
+
+/// Has `after_message` called once, when the backend has finished with the client's present
+/// message and turns to the next. That is when it resets the memory for messages.
+pub fn call_after_message() {
+    static IS_ARMED: AtomicBool = AtomicBool::new(false);
+    static mut CALLBACK: pg_sys::MemoryContextCallback = pg_sys::MemoryContextCallback {
+        func: Some(fire),
+        arg: null_mut(),
+        next: null_mut(),
+    };
+
+    unsafe extern "C-unwind" fn fire(_: *mut c_void) {
+        IS_ARMED.store(false, Relaxed);
+        // SAFETY: this is the entry point.
+        unsafe { notify(|hooks| (hooks.after_message)()) };
+    }
+
+    // SAFETY: the callback is static, and in the context's list at most once.
+    unsafe {
+        if !pg_sys::MessageContext.is_null() && !IS_ARMED.swap(true, Relaxed) {
+            pg_sys::MemoryContextRegisterResetCallback(pg_sys::MessageContext, &raw mut CALLBACK);
+        }
+    }
+}
+
+/// Has `at_disconnect` called if the backend exits because its client has gone, but not if it is
+/// terminated or the server stops.
+pub fn call_at_disconnect() {
+    static IS_ARMED: AtomicBool = AtomicBool::new(false);
+
+    unsafe extern "C-unwind" fn fire(exit_code: c_int, _: Datum) {
+        if exit_code == 0 {
+            // SAFETY: this is the entry point.
+            unsafe { notify(|hooks| (hooks.at_disconnect)()) };
+        }
+    }
+
+    if !IS_ARMED.swap(true, Relaxed) {
+        // SAFETY: the callback has the type that the server expects.
+        unsafe { pg_sys::before_shmem_exit(Some(fire), 0.into()) };
+    }
+}

@@ -1,0 +1,83 @@
+//! Short locks in the server's lock table, private to one database. `pg_locks` calls them userlock.
+
+use pgrx::pg_sys::{self, LOCKMODE, LOCKTAG};
+
+use super::unless_aborting;
+
+/// In the order in which they may be taken.
+#[derive(Clone, Copy)]
+pub enum Subject {
+    /// The rows of the lock whose name has this hash.
+    Name(u64),
+    /// Shared by heartbeats, and excludes [`Self::ReadingHeartbeats`].
+    Heartbeating,
+    /// Shared by those who read heartbeats, and excludes [`Self::Heartbeating`].
+    ReadingHeartbeats,
+    TokenCeiling,
+    EventCleanup,
+}
+
+pub struct Mutex {
+    tag: LOCKTAG,
+    mode: LOCKMODE,
+}
+
+impl Mutex {
+    pub fn lock(subject: Subject) -> Self {
+        let _patience = NoLockTimeout::begin();
+        Self::acquire(subject, false).expect("a lock that is waited for is granted")
+    }
+
+    pub fn try_lock(subject: Subject) -> Option<Self> {
+        Self::acquire(subject, true)
+    }
+
+    fn acquire(subject: Subject, gives_up: bool) -> Option<Self> {
+        const FAMILY: u16 = u16::from_be_bytes(*b"b\0");
+        let (kind, key, mode) = match subject {
+            Subject::Name(hash) => (1, hash, pg_sys::ExclusiveLock),
+            Subject::Heartbeating => (2, 0, pg_sys::RowExclusiveLock),
+            Subject::ReadingHeartbeats => (2, 0, pg_sys::ShareLock),
+            Subject::TokenCeiling => (3, 0, pg_sys::ExclusiveLock),
+            Subject::EventCleanup => (4, 0, pg_sys::ExclusiveLock),
+        };
+        let tag = LOCKTAG {
+            locktag_field1: super::backend::database(),
+            locktag_field2: (key >> 32) as u32,
+            locktag_field3: key as u32,
+            locktag_field4: FAMILY + kind,
+            locktag_type: pg_sys::LockTagType::LOCKTAG_USERLOCK as u8,
+            locktag_lockmethodid: pg_sys::USER_LOCKMETHOD as u8,
+        };
+        let mode = mode as LOCKMODE;
+        // SAFETY: the tag and the mode are valid for this lock method.
+        let result = unsafe { pg_sys::LockAcquire(&raw const tag, mode, false, gives_up) };
+        (result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL).then(|| Self { tag, mode })
+    }
+}
+
+impl Drop for Mutex {
+    fn drop(&mut self) {
+        // SAFETY: it was acquired in this mode, by the current subtransaction.
+        unless_aborting(|| unsafe {
+            pg_sys::LockRelease(&raw const self.tag, self.mode, false);
+        });
+    }
+}
+
+/// Contention for a mutex is none of the caller's business, so `lock_timeout` does not apply.
+struct NoLockTimeout(i32);
+
+impl NoLockTimeout {
+    fn begin() -> Self {
+        // SAFETY: a plain variable of this backend.
+        Self(unsafe { (&raw mut pg_sys::LockTimeout).replace(0) })
+    }
+}
+
+impl Drop for NoLockTimeout {
+    fn drop(&mut self) {
+        // SAFETY: as above.
+        unsafe { pg_sys::LockTimeout = self.0 };
+    }
+}

@@ -1,0 +1,140 @@
+//! Other backends.
+
+use std::sync::atomic::{Ordering, fence};
+
+use beehive_rules::stall::Sighting;
+use beehive_rules::{Pid, Xid};
+use bytemuck::Zeroable;
+use pgrx::pg_sys::{self, BackendState, Datum, PGPROC, PgBackendStatus};
+
+/// A backend's entries in the server's shared memory, which is at one address in all of them.
+/// They stay valid memory after it has gone, though they may then be another's. Zeros are nobody.
+#[derive(Clone, Copy, Zeroable)]
+pub struct Process {
+    pid: Pid,
+    proc: usize,
+    status: usize,
+}
+
+impl Process {
+    pub fn current() -> Self {
+        // SAFETY: plain variables, set before a backend runs SQL.
+        unsafe {
+            Self {
+                pid: pg_sys::MyProcPid,
+                proc: pg_sys::MyProc as usize,
+                status: pg_sys::MyBEEntry as usize,
+            }
+        }
+    }
+
+    pub fn pid(self) -> Pid {
+        self.pid
+    }
+
+    pub fn wake(self) {
+        if self.proc != 0 {
+            // SAFETY: any backend may set any latch.
+            unsafe { pg_sys::SetLatch(&raw mut (*(self.proc as *mut PGPROC)).procLatch) };
+        }
+    }
+
+    /// As `pg_terminate_backend`. The caller knows that it has not exited.
+    pub fn terminate(self) {
+        if self.pid > 0 {
+            // SAFETY: a system call with plain arguments.
+            unsafe { libc::kill(self.pid, libc::SIGTERM) };
+        }
+    }
+
+    /// The start of its latest statement, if the server tracks that.
+    pub fn statement(self) -> Option<i64> {
+        let status = (self.status != 0).then_some(self.status as *const PgBackendStatus)?;
+        // SAFETY: a word of shared memory, which its backend may be writing.
+        let start = unsafe { (&raw const (*status).st_activity_start_timestamp).read_volatile() };
+        (start != 0).then_some(start)
+    }
+
+    /// What can be seen of it, if it is waiting for its client.
+    pub fn waiting_for_client(self) -> Option<Sighting> {
+        const READ_OR_WRITE: [u32; 2] = [pg_sys::PG_WAIT_CLIENT, pg_sys::PG_WAIT_CLIENT + 1];
+        let status = (self.status != 0).then_some(self.status as *const PgBackendStatus)?;
+        // SAFETY: words of shared memory. A change count that is even and the same afterwards
+        // shows that the backend was not writing them meanwhile.
+        unsafe {
+            let changes = || {
+                fence(Ordering::Acquire);
+                let count = (&raw const (*status).st_changecount).read_volatile();
+                fence(Ordering::Acquire);
+                count
+            };
+            let before = changes();
+            if before % 2 != 0 || !READ_OR_WRITE.contains(&wait_event(self.proc as *mut PGPROC)) {
+                return None;
+            }
+            let is_idle = matches!(
+                (&raw const (*status).st_state).read_volatile(),
+                BackendState::STATE_IDLEINTRANSACTION
+                    | BackendState::STATE_IDLEINTRANSACTION_ABORTED
+            );
+            let since = (&raw const (*status).st_state_start_timestamp).read_volatile();
+            let sighting = Sighting {
+                idle_since: is_idle.then_some(since),
+                statement: self.statement(),
+                progress: self.processor_time().wrapping_add(before.into()),
+            };
+            (changes() == before).then_some(sighting)
+        }
+    }
+
+    /// In nanoseconds. It also moves within one statement that talks to its client, such as COPY.
+    fn processor_time(self) -> i64 {
+        // SAFETY: system calls that write to these two variables.
+        #[cfg(target_os = "linux")]
+        unsafe {
+            let (mut clock, mut time) = (0, std::mem::zeroed::<libc::timespec>());
+            if libc::clock_getcpuclockid(self.pid, &raw mut clock) == 0
+                && libc::clock_gettime(clock, &raw mut time) == 0
+            {
+                return time.tv_sec * 1_000_000_000 + time.tv_nsec;
+            }
+        }
+        0
+    }
+}
+
+/// # Safety
+/// `proc` is null or one of the server's.
+unsafe fn wait_event(proc: *mut PGPROC) -> u32 {
+    if proc.is_null() {
+        return 0;
+    }
+    // SAFETY: a word of shared memory, which its backend may be writing.
+    unsafe { (&raw const (*proc).wait_event_info).read_volatile() }
+}
+
+/// Whether the transaction or subtransaction is still open.
+pub fn is_running(xid: Xid) -> bool {
+    // SAFETY: any XID may be asked about.
+    unsafe { pg_sys::TransactionIdIsInProgress(xid.into()) }
+}
+
+/// The backend that runs this transaction or subtransaction.
+pub fn running(xid: Xid) -> Option<Pid> {
+    // SAFETY: the parents of a transaction that was running during this statement are on record.
+    let find =
+        || unsafe { pg_sys::BackendXidGetPid(pg_sys::SubTransGetTopmostTransaction(xid.into())) };
+    is_running(xid).then(find).filter(|pid| *pid != 0)
+}
+
+/// As `pg_blocking_pids`, which is asked only if the backend waits for one of the server's locks.
+pub fn blocking(pid: Pid) -> Vec<Pid> {
+    // SAFETY: the lookup takes any pid. The function takes an integer and returns an array of them.
+    unsafe {
+        if wait_event(pg_sys::BackendPidGetProc(pid)) & 0xFF00_0000 != pg_sys::PG_WAIT_LOCK {
+            return Vec::new();
+        }
+        let argument = Some(Datum::from(pid));
+        pgrx::direct_function_call(pg_sys::pg_blocking_pids, &[argument]).unwrap_or_default()
+    }
+}

@@ -1,0 +1,229 @@
+//! Writing to a table and its indexes directly, with no planner, trigger or privilege check.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+
+use beehive_rules::RowId;
+use pgrx::pg_sys::{self, HeapTuple, ItemPointerData};
+
+use super::catalog::Relation;
+use super::scan::{Pinned, address_of, pointer_to};
+use super::unless_aborting;
+use super::value::{Columns, Type, Value};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    /// Write, as the only transaction that does.
+    WriteAlone,
+}
+
+/// An open table. Its lock stays to the end of the transaction only if it has been written to.
+pub struct Table {
+    pub(super) relation: pg_sys::Relation,
+    pub(super) known: &'static Relation,
+    mode: u32,
+    is_written: Cell<bool>,
+}
+
+impl Table {
+    pub fn open(known: &'static Relation, access: Access) -> Self {
+        let mode = match access {
+            Access::Read => pg_sys::AccessShareLock,
+            Access::Write => pg_sys::RowExclusiveLock,
+            Access::WriteAlone => pg_sys::ShareRowExclusiveLock,
+        };
+        Self {
+            relation: known.open(mode),
+            known,
+            mode,
+            is_written: Cell::new(false),
+        }
+    }
+
+    pub fn insert(&self, values: &[Value]) -> RowId {
+        let mut columns = self.about_to_write(values);
+        let (datums, nulls) = (columns.datums.as_mut_ptr(), columns.nulls.as_mut_ptr());
+        // SAFETY: the columns have the table's types.
+        unsafe {
+            let tuple = pg_sys::heap_form_tuple((*self.relation).rd_att, datums, nulls);
+            pg_sys::simple_heap_insert(self.relation, tuple);
+            self.index(tuple, false)
+        }
+    }
+
+    /// Replaces a row that nobody else is changing. [`Value::Nothing`] keeps a column.
+    pub fn update(&self, id: RowId, values: &[Value]) -> RowId {
+        let mut columns = self.about_to_write(values);
+        let mut replaced = [false; Columns::MOST];
+        for (is_replaced, value) in replaced.iter_mut().zip(values) {
+            *is_replaced = !matches!(value, Value::Nothing);
+        }
+        let mut old = Pinned::at(self, id).expect("a row that was just read is still there");
+        see_own_write(id);
+        // SAFETY: the columns have the table's types, and the old tuple's page is pinned.
+        unsafe {
+            let tuple = pg_sys::heap_modify_tuple(
+                &raw mut old.tuple,
+                (*self.relation).rd_att,
+                columns.datums.as_mut_ptr(),
+                columns.nulls.as_mut_ptr(),
+                replaced.as_mut_ptr(),
+            );
+            let address = &raw mut old.tuple.t_self;
+            #[cfg(feature = "pg15")]
+            pg_sys::simple_heap_update(self.relation, address, tuple);
+            #[cfg(not(feature = "pg15"))]
+            pg_sys::simple_heap_update(self.relation, address, tuple, &mut Default::default());
+            self.index(tuple, true)
+        }
+    }
+
+    /// Deletes a row that nobody else is changing.
+    pub fn delete(&self, id: RowId) {
+        self.is_written.set(true);
+        see_own_write(id);
+        // SAFETY: the server checks the address.
+        unsafe { pg_sys::simple_heap_delete(self.relation, &mut pointer_to(id.address)) };
+    }
+
+    /// Sets the first column, a boolean, in this very version of the row, if that still exists.
+    /// It is logged, and is part of no transaction.
+    pub fn raise_flag(&self, id: RowId) {
+        assert_eq!(self.known.types[0], Type::Bool);
+        let Some(row) = Pinned::at(self, id) else {
+            return;
+        };
+        // SAFETY: the pin keeps the tuple where it is. The first column is NOT NULL, so it is the
+        // first byte of the data, and that byte is changed in a copy of the exclusively locked page.
+        unsafe {
+            let header = row.tuple.t_data;
+            let flag = header.cast::<u8>().add(usize::from((*header).t_hoff));
+            let offset = flag.offset_from(pg_sys::BufferGetPage(row.buffer).cast());
+            pg_sys::LockBuffer(row.buffer, pg_sys::BUFFER_LOCK_EXCLUSIVE as c_int);
+            let record = pg_sys::GenericXLogStart(self.relation);
+            *pg_sys::GenericXLogRegisterBuffer(record, row.buffer, 0).offset(offset) = 1;
+            pg_sys::GenericXLogFinish(record);
+            pg_sys::LockBuffer(row.buffer, pg_sys::BUFFER_LOCK_UNLOCK as c_int);
+        }
+    }
+
+    /// Makes every backend notice, once this transaction commits, that the table has changed.
+    pub fn announce_change(&self) {
+        // SAFETY: the relation is open. The new command makes this backend notice it too.
+        unsafe {
+            pg_sys::CacheInvalidateRelcache(self.relation);
+            pg_sys::GetCurrentCommandId(true);
+            pg_sys::CommandCounterIncrement();
+        }
+    }
+
+    pub fn blocks(&self) -> u32 {
+        // SAFETY: the relation is open.
+        unsafe {
+            pg_sys::RelationGetNumberOfBlocksInFork(self.relation, pg_sys::ForkNumber::MAIN_FORKNUM)
+        }
+    }
+
+    /// How many transactions have begun since the oldest snapshot that keeps this table's old rows.
+    pub fn age_of_horizon(&self) -> u32 {
+        // SAFETY: the relation is open.
+        unsafe {
+            let horizon = pg_sys::GetOldestNonRemovableTransactionId(self.relation);
+            let next = pg_sys::ReadNextFullTransactionId().value as u32;
+            next.wrapping_sub(horizon.into_inner())
+        }
+    }
+
+    fn about_to_write(&self, values: &[Value]) -> Columns {
+        assert_ne!(self.mode, pg_sys::AccessShareLock);
+        self.is_written.set(true);
+        Columns::of(values, self.known.types)
+    }
+
+    /// Enters a tuple in every index, also in one that is being built. Keys are unique by
+    /// construction, and checking that could wait for another transaction.
+    ///
+    /// # Safety
+    /// `tuple` has just been stored in this table.
+    unsafe fn index(&self, tuple: HeapTuple, is_update: bool) -> RowId {
+        // SAFETY: as the caller promises. The list holds OIDs, and its length says how many.
+        unsafe {
+            let id = RowId {
+                address: address_of((*tuple).t_self),
+                creator: pg_sys::GetCurrentTransactionId().into_inner(),
+            };
+            if u32::from((*(*tuple).t_data).t_infomask2) & pg_sys::HEAP_ONLY_TUPLE != 0 {
+                return id;
+            }
+            let mut row = Columns::empty();
+            let (datums, nulls) = (row.datums.as_mut_ptr(), row.nulls.as_mut_ptr());
+            pg_sys::heap_deform_tuple(tuple, (*self.relation).rd_att, datums, nulls);
+            if let Some(list) = pg_sys::RelationGetIndexList(self.relation).as_ref() {
+                for cell in std::slice::from_raw_parts(list.elements, list.length as usize) {
+                    self.enter(cell.oid_value, &row, (*tuple).t_self, is_update);
+                }
+            }
+            id
+        }
+    }
+
+    fn enter(&self, oid: pg_sys::Oid, row: &Columns, mut at: ItemPointerData, is_update: bool) {
+        let mode = pg_sys::RowExclusiveLock as pg_sys::LOCKMODE;
+        // SAFETY: the index is one of this table's, and its keys are checked to be plain columns.
+        unsafe {
+            let index = pg_sys::index_open(oid, mode);
+            let info = pg_sys::BuildIndexInfo(index);
+            let is_plain = (*info).ii_Expressions.is_null() && (*info).ii_Predicate.is_null();
+            if !is_plain || (*(*index).rd_rel).relam != pg_sys::BTREE_AM_OID {
+                self.known
+                    .fail("42P16", "has an index that beehive cannot maintain");
+            }
+            let mut key = Columns::empty();
+            let numbers = (*info).ii_IndexAttrNumbers;
+            for (place, number) in numbers[..(*info).ii_NumIndexAttrs as usize]
+                .iter()
+                .enumerate()
+            {
+                let column = *number as usize - 1;
+                (key.datums[place], key.nulls[place]) = (row.datums[column], row.nulls[column]);
+            }
+            if (*info).ii_ReadyForInserts {
+                pg_sys::index_insert(
+                    index,
+                    key.datums.as_mut_ptr(),
+                    key.nulls.as_mut_ptr(),
+                    &raw mut at,
+                    self.relation,
+                    pg_sys::IndexUniqueCheck::UNIQUE_CHECK_NO,
+                    is_update,
+                    info,
+                );
+            }
+            pg_sys::index_close(index, pg_sys::NoLock as pg_sys::LOCKMODE);
+        }
+    }
+}
+
+/// A command cannot change a row that it wrote itself, so this starts the next.
+fn see_own_write(id: RowId) {
+    // SAFETY: our functions are volatile, so they may advance the command counter.
+    unsafe {
+        if pg_sys::TransactionIdIsCurrentTransactionId(id.creator.into()) {
+            pg_sys::CommandCounterIncrement();
+        }
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        let released = if self.is_written.get() {
+            pg_sys::NoLock
+        } else {
+            self.mode
+        };
+        // SAFETY: it was opened in this mode, and no scan outlives it.
+        unless_aborting(|| unsafe { pg_sys::relation_close(self.relation, released as c_int) });
+    }
+}

@@ -1,0 +1,64 @@
+//! The server's clocks and time zones.
+
+use std::ffi::c_char;
+
+use beehive_rules::Micros;
+use beehive_rules::time::{SECOND, UNIX_TO_2000};
+use pgrx::pg_sys;
+
+use super::text;
+
+fn read(clock: libc::clockid_t) -> Micros {
+    // SAFETY: zeros are a valid timespec, which the call fills in.
+    let time = unsafe {
+        let mut time = std::mem::zeroed::<libc::timespec>();
+        libc::clock_gettime(clock, &raw mut time);
+        time
+    };
+    time.tv_sec * SECOND + time.tv_nsec / 1000
+}
+
+pub fn wall() -> Micros {
+    read(libc::CLOCK_REALTIME) - UNIX_TO_2000
+}
+
+/// The same in every process, and deaf to steps of the wall clock.
+pub fn monotonic() -> Micros {
+    read(libc::CLOCK_MONOTONIC)
+}
+
+pub fn server_started() -> Micros {
+    // SAFETY: a plain variable.
+    unsafe { pg_sys::PgStartTime }
+}
+
+/// When this primary's timeline began, which is when its history file was written.
+pub fn promoted() -> Option<Micros> {
+    // SAFETY: it reads shared state that is fixed once recovery has ended.
+    let timeline = unsafe { pg_sys::GetWALInsertionTimeLine() };
+    let file = std::fs::metadata(format!("pg_wal/{timeline:08X}.history")).ok()?;
+    let written = file
+        .modified()
+        .ok()?
+        .duration_since(std::time::UNIX_EPOCH)
+        .ok()?;
+    Some(written.as_micros() as Micros - UNIX_TO_2000)
+}
+
+/// As the connection shows a `timestamptz`, but always in ISO style.
+pub fn format(moment: Micros) -> String {
+    // SAFETY: it takes any value, and returns a C string.
+    unsafe { text::from_c(pg_sys::timestamptz_to_str(moment)) }.unwrap_or_default()
+}
+
+/// How many seconds the zone is ahead of UTC at that moment, if the server knows such a zone.
+pub fn utc_offset(zone: &str, moment: Micros) -> Option<i32> {
+    let name = text::to_c(zone);
+    let second = moment.div_euclid(SECOND) + UNIX_TO_2000 / SECOND;
+    // SAFETY: each call returns null or a pointer to data that outlasts this function.
+    unsafe {
+        let zone = pg_sys::pg_tzset(name.as_ptr().cast::<c_char>()).as_ref()?;
+        let local = pg_sys::pg_localtime(&raw const second, zone).as_ref();
+        Some(local.map_or(0, |local| local.tm_gmtoff as i32))
+    }
+}

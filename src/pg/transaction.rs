@@ -1,0 +1,118 @@
+//! The caller's transaction: its state, how it commits, and transactions within and after it.
+
+use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use pgrx::pg_sys::{self, SyncCommitLevel};
+
+/// They rise in the order in which they begin, so aborting one undoes it and every greater one.
+pub type SubId = pg_sys::SubTransactionId;
+
+pub fn subtransaction() -> SubId {
+    // SAFETY: it reads this backend's state.
+    unsafe { pg_sys::GetCurrentSubTransactionId() }
+}
+
+pub fn is_read_only() -> bool {
+    // SAFETY: a plain variable of this backend.
+    unsafe { pg_sys::XactReadOnly }
+}
+
+/// The end of the last WAL that this transaction wrote, or zero.
+pub fn wal_position() -> u64 {
+    // SAFETY: a plain variable of this backend.
+    unsafe { pg_sys::XactLastRecEnd }
+}
+
+pub fn has_synchronous_standby() -> bool {
+    // SAFETY: a setting is null or a C string.
+    unsafe { pg_sys::SyncRepStandbyNames.as_ref() }.is_some_and(|first| *first != 0)
+}
+
+/// Makes the commit that is under way wait for the disk, and for a synchronous standby.
+pub fn force_flush() {
+    // SAFETY: a plain variable of this backend.
+    if unsafe { pg_sys::synchronous_commit }
+        < SyncCommitLevel::SYNCHRONOUS_COMMIT_REMOTE_FLUSH as c_int
+    {
+        super::setting::set_local(c"synchronous_commit", c"on");
+    }
+}
+
+/// While this lives, commits do not wait for the disk. It must be dropped before the transaction's
+/// settings are restored: setting the variable costs a renewal much less than `SET LOCAL`.
+pub struct SkippedFlush(c_int);
+
+impl SkippedFlush {
+    pub fn begin() -> Self {
+        let off = SyncCommitLevel::SYNCHRONOUS_COMMIT_OFF as c_int;
+        // SAFETY: a plain variable of this backend.
+        Self(unsafe { (&raw mut pg_sys::synchronous_commit).replace(off) })
+    }
+}
+
+impl Drop for SkippedFlush {
+    fn drop(&mut self) {
+        // SAFETY: as above.
+        unsafe { pg_sys::synchronous_commit = self.0 };
+    }
+}
+
+/// Runs `work` in a subtransaction, which is rolled back unless it returns `Ok(true)`.
+/// It must close what it opens.
+pub fn all_or_nothing<E>(work: impl FnOnce() -> Result<bool, E>) -> Result<bool, E> {
+    // SAFETY: the subtransaction is ended on every path, also after a server error, and the
+    // caller's memory context and resource owner are put back, as PL/pgSQL does it.
+    unsafe {
+        let (memory, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
+        pg_sys::BeginInternalSubTransaction(std::ptr::null());
+        pg_sys::CurrentMemoryContext = memory;
+        let result = catch_unwind(AssertUnwindSafe(work));
+        pg_sys::CurrentMemoryContext = memory;
+        if matches!(result, Ok(Ok(true))) {
+            pg_sys::ReleaseCurrentSubTransaction();
+        } else {
+            pg_sys::RollbackAndReleaseCurrentSubTransaction();
+        }
+        (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (memory, owner);
+        result.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+}
+
+/// Commits, runs `pause` with no snapshot, and goes on in a new transaction. This is for a
+/// procedure that may commit and has nothing open; anywhere else the server raises an error.
+pub fn between_transactions(pause: impl FnOnce()) {
+    // SAFETY: the connection is closed here, or by the abort after an error.
+    unsafe {
+        pg_sys::SPI_connect_ext(pg_sys::SPI_OPT_NONATOMIC as c_int);
+        pg_sys::SPI_commit();
+        pg_sys::SPI_finish();
+        pause();
+        pg_sys::EnsurePortalSnapshotExists();
+    }
+}
+
+/// Runs `work` in a transaction of its own, as the backend exits. Its commit waits for nothing.
+pub fn last_transaction(work: impl FnOnce()) {
+    // SAFETY: the steps by which the server drops temporary tables at the same moment.
+    unsafe {
+        pg_sys::AbortOutOfAnyTransaction();
+        pg_sys::StartTransactionCommand();
+        // At SERIALIZABLE a snapshot could be waited for.
+        pg_sys::XactIsoLevel = pg_sys::XACT_READ_COMMITTED as c_int;
+        with_snapshot(work);
+        super::setting::set_local(c"synchronous_commit", c"off");
+        pg_sys::CommitTransactionCommand();
+    }
+}
+
+/// Outside a statement there is no snapshot, without which a long value cannot be read or removed.
+pub fn with_snapshot<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the snapshot is popped here, or by the abort after an error.
+    unsafe {
+        pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+        let result = work();
+        pg_sys::PopActiveSnapshot();
+        result
+    }
+}

@@ -1,0 +1,320 @@
+//! Values on their way into and out of the server.
+
+use std::borrow::Cow;
+use std::ffi::{c_char, c_int};
+use std::rc::Rc;
+
+use beehive_rules::limits::Interval;
+use beehive_rules::time::DAY;
+use beehive_rules::{Micros, Role};
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use super::text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Bool,
+    Int2,
+    Int4,
+    Int8,
+    /// `timestamptz`
+    Moment,
+    Interval,
+    Text,
+    Texts,
+    Jsonb,
+    Inet,
+    /// `beehive_private.role_id`
+    Role,
+}
+
+impl Type {
+    /// Whether a datum of this type is a valid datum of the SQL type `oid`, and the reverse.
+    pub(super) fn is(self, oid: Oid) -> bool {
+        oid == match self {
+            Self::Bool => pg_sys::BOOLOID,
+            Self::Int2 => pg_sys::INT2OID,
+            Self::Int4 => pg_sys::INT4OID,
+            Self::Int8 => pg_sys::INT8OID,
+            Self::Moment => pg_sys::TIMESTAMPTZOID,
+            Self::Interval => pg_sys::INTERVALOID,
+            Self::Text => pg_sys::TEXTOID,
+            Self::Texts => pg_sys::TEXTARRAYOID,
+            Self::Jsonb => pg_sys::JSONBOID,
+            Self::Inet => pg_sys::INETOID,
+            // SAFETY: catalog lookups, which take any OID.
+            Self::Role => {
+                return unsafe { pg_sys::get_typlen(oid) == 4 && pg_sys::get_typbyval(oid) };
+            }
+        }
+    }
+}
+
+/// A `jsonb` or an `inet`, copied whole out of the server's memory.
+#[derive(Clone, Debug)]
+pub struct Blob {
+    kind: Type,
+    bytes: Rc<[u8]>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value<'a> {
+    Null,
+    /// A function's `void`. In an update, the column's old value.
+    Nothing,
+    Bool(bool),
+    Int2(i16),
+    Int4(i32),
+    Int8(i64),
+    Moment(Micros),
+    Duration(Micros),
+    Text(Cow<'a, str>),
+    Texts(Vec<String>),
+    Json(String),
+    Blob(Blob),
+    Role(Role),
+}
+
+macro_rules! value_from {
+    ($($source:ty => $make:expr,)*) => {$(
+        impl<'a> From<$source> for Value<'a> {
+            fn from(value: $source) -> Self {
+                $make(value)
+            }
+        }
+    )*};
+}
+
+value_from! {
+    () => |()| Value::Nothing,
+    bool => Value::Bool,
+    i32 => Value::Int4,
+    i64 => Value::Int8,
+    &'a str => |text| Value::Text(Cow::Borrowed(text)),
+    String => |text| Value::Text(Cow::Owned(text)),
+    Blob => Value::Blob,
+}
+
+impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Value::Null, Into::into)
+    }
+}
+
+impl Value<'_> {
+    pub(super) fn kind(&self) -> Option<Type> {
+        Some(match self {
+            Self::Null | Self::Nothing => return None,
+            Self::Bool(_) => Type::Bool,
+            Self::Int2(_) => Type::Int2,
+            Self::Int4(_) => Type::Int4,
+            Self::Int8(_) => Type::Int8,
+            Self::Moment(_) => Type::Moment,
+            Self::Duration(_) => Type::Interval,
+            Self::Text(_) => Type::Text,
+            Self::Texts(_) => Type::Texts,
+            Self::Json(_) => Type::Jsonb,
+            Self::Blob(blob) => blob.kind,
+            Self::Role(_) => Type::Role,
+        })
+    }
+
+    /// In the current memory context. None is NULL.
+    pub(super) fn to_datum(&self) -> Option<Datum> {
+        Some(match self {
+            Self::Null => return None,
+            Self::Nothing => Datum::from(0),
+            Self::Bool(value) => Datum::from(*value),
+            Self::Int2(value) => Datum::from(*value),
+            Self::Int4(value) => Datum::from(*value),
+            Self::Int8(value) | Self::Moment(value) => Datum::from(*value),
+            Self::Role(role) => Datum::from(*role),
+            Self::Duration(length) => Datum::from(palloc_copy(&[pg_sys::Interval {
+                time: length % DAY,
+                day: (length / DAY) as i32,
+                month: 0,
+            }])),
+            Self::Text(text) => text_datum(text),
+            Self::Texts(texts) => {
+                let mut datums = Vec::from_iter(texts.iter().map(|text| text_datum(text)));
+                let (first, count) = (datums.as_mut_ptr(), datums.len() as c_int);
+                // SAFETY: `count` text datums, described as text is.
+                Datum::from(unsafe {
+                    pg_sys::construct_array(first, count, pg_sys::TEXTOID, -1, false, TEXT_ALIGN)
+                })
+            }
+            Self::Json(json) => {
+                let json = text::to_c(json);
+                let argument = Some(Datum::from(json.as_ptr()));
+                // SAFETY: jsonb_in takes one C string.
+                return unsafe {
+                    pgrx::direct_function_call_as_datum(pg_sys::jsonb_in, &[argument])
+                };
+            }
+            Self::Blob(blob) => Datum::from(palloc_copy(&blob.bytes)),
+        })
+    }
+}
+
+const TEXT_ALIGN: c_char = pg_sys::TYPALIGN_INT as c_char;
+
+pub(super) fn palloc_copy<T: Copy>(items: &[T]) -> *mut T {
+    // SAFETY: palloc returns that many bytes, aligned for any C type, or raises an error.
+    unsafe {
+        let copy = pg_sys::palloc(size_of_val(items)).cast::<T>();
+        copy.copy_from_nonoverlapping(items.as_ptr(), items.len());
+        copy
+    }
+}
+
+fn text_datum(text: &str) -> Datum {
+    let bytes = text::encode(text);
+    // SAFETY: the pointer and the length are those of one slice.
+    Datum::from(unsafe {
+        pg_sys::cstring_to_text_with_len(bytes.as_ptr().cast(), bytes.len() as c_int)
+    })
+}
+
+/// What a datum can be read as.
+pub trait Read: Sized {
+    /// The types that it can be read from.
+    const FROM: &[Type];
+
+    /// # Safety
+    /// `datum` is a value of type `kind`, which is one of [`Self::FROM`].
+    unsafe fn read(datum: Datum, kind: Type) -> Self;
+}
+
+macro_rules! read_by_value {
+    ($($target:ty: $($kind:ident)|+;)*) => {$(
+        impl Read for $target {
+            const FROM: &[Type] = &[$(Type::$kind),+];
+
+            unsafe fn read(datum: Datum, _: Type) -> Self {
+                datum.value() as Self
+            }
+        }
+    )*};
+}
+
+read_by_value! {
+    i16: Int2;
+    i32: Int4;
+    i64: Int8 | Moment;
+    u32: Role;
+}
+
+impl Read for bool {
+    const FROM: &[Type] = &[Type::Bool];
+
+    unsafe fn read(datum: Datum, _: Type) -> Self {
+        datum.value() as u8 != 0
+    }
+}
+
+impl Read for Interval {
+    const FROM: &[Type] = &[Type::Interval];
+
+    unsafe fn read(datum: Datum, _: Type) -> Self {
+        // SAFETY: an interval's datum points at one.
+        let interval = unsafe { *datum.cast_mut_ptr::<pg_sys::Interval>() };
+        Self {
+            months: interval.month,
+            days: interval.day,
+            micros: interval.time,
+        }
+    }
+}
+
+impl Read for Rc<str> {
+    const FROM: &[Type] = &[Type::Text];
+
+    unsafe fn read(datum: Datum, _: Type) -> Self {
+        // SAFETY: text is a varlena, whose bytes are copied before anything can free them.
+        unsafe {
+            let mut varlena = datum.cast_mut_ptr::<pg_sys::varlena>();
+            if pgrx::varatt_is_1b_e(varlena) || pgrx::varatt_is_4b_c(varlena) {
+                varlena = pg_sys::pg_detoast_datum_packed(varlena);
+            }
+            Self::from(text::decode(pgrx::varlena_to_byte_slice(varlena)))
+        }
+    }
+}
+
+impl Read for Blob {
+    const FROM: &[Type] = &[Type::Jsonb, Type::Inet];
+
+    unsafe fn read(datum: Datum, kind: Type) -> Self {
+        // SAFETY: both are varlenas, and a detoasted one is as long as its header says.
+        let bytes = unsafe {
+            let varlena = pg_sys::pg_detoast_datum(datum.cast_mut_ptr());
+            std::slice::from_raw_parts(varlena.cast::<u8>(), pgrx::varsize_any(varlena)).into()
+        };
+        Self { kind, bytes }
+    }
+}
+
+/// A `text[]` argument, whose elements are not read until they are asked for.
+pub struct Texts(*mut pg_sys::ArrayType);
+
+impl Read for Texts {
+    const FROM: &[Type] = &[Type::Texts];
+
+    unsafe fn read(datum: Datum, _: Type) -> Self {
+        // SAFETY: an array is a varlena.
+        Self(unsafe { pg_sys::pg_detoast_datum(datum.cast_mut_ptr()) }.cast())
+    }
+}
+
+impl Texts {
+    pub fn count(&self) -> usize {
+        // SAFETY: the dimensions follow the header. The array lasts as long as the call does.
+        unsafe { pg_sys::ArrayGetNItems((*self.0).ndim, self.0.add(1).cast()) as usize }
+    }
+
+    pub fn elements(&self) -> impl Iterator<Item = Option<Rc<str>>> {
+        let (mut datums, mut nulls, mut count) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);
+        // SAFETY: an array of text, which this takes apart into `count` datums and flags.
+        unsafe {
+            let (datums_out, nulls_out) = (&raw mut datums, &raw mut nulls);
+            let (kind, count_out) = (pg_sys::TEXTOID, &raw mut count);
+            pg_sys::deconstruct_array(
+                self.0, kind, -1, false, TEXT_ALIGN, datums_out, nulls_out, count_out,
+            );
+            (0..count as usize)
+                .map(move |at| (!*nulls.add(at)).then(|| Rc::read(*datums.add(at), Type::Text)))
+        }
+    }
+}
+
+/// Datums and NULL flags, as the server takes a row.
+pub(super) struct Columns {
+    pub datums: [Datum; Self::MOST],
+    pub nulls: [bool; Self::MOST],
+}
+
+impl Columns {
+    pub const MOST: usize = 40;
+
+    pub fn empty() -> Self {
+        Self {
+            datums: [Datum::from(0); Self::MOST],
+            nulls: [true; Self::MOST],
+        }
+    }
+
+    /// Panics unless the values have these types.
+    pub fn of(values: &[Value], types: &[Type]) -> Self {
+        assert!(values.len() == types.len() && values.len() <= Self::MOST);
+        let mut columns = Self::empty();
+        for (at, value) in values.iter().enumerate() {
+            if let Some(kind) = value.kind() {
+                assert_eq!(kind, types[at]);
+                let datum = value.to_datum();
+                columns.nulls[at] = datum.is_none();
+                columns.datums[at] = datum.unwrap_or(Datum::from(0));
+            }
+        }
+        columns
+    }
+}

@@ -1,0 +1,49 @@
+//! The table of which role has which level.
+
+use beehive_rules::{Role, RowId};
+
+use super::tokens;
+use crate::pg::catalog::Relation;
+use crate::pg::role;
+use crate::pg::scan::{Row, View};
+use crate::pg::table::{Access, Table};
+use crate::pg::value::{Type, Value};
+
+static TABLE: Relation = Relation::new(c"grants", &[Type::Int8, Type::Role, Type::Int2]);
+
+pub struct Grant {
+    id: RowId,
+    pub role: Role,
+    pub level: i16,
+}
+
+fn read(table: &Table) -> Vec<Grant> {
+    let decode = |row: &Row| Grant {
+        id: row.id,
+        role: row.get(1).unwrap_or(0),
+        level: row.get(2).unwrap_or(0),
+    };
+    table.scan(0, u32::MAX, View::Committed, decode).collect()
+}
+
+pub fn all() -> Vec<Grant> {
+    read(&Table::open(&TABLE, Access::Read))
+}
+
+/// Gives the role this level in place of any other, or none. Grants to dropped roles go too.
+pub fn set(role: Role, level: Option<i16>) {
+    let table = Table::open(&TABLE, Access::WriteAlone);
+    for grant in read(&table) {
+        if grant.role == role || role::name_of(grant.role).is_none() {
+            table.delete(grant.id);
+        }
+    }
+    if let Some(level) = level {
+        table.insert(&[
+            tokens::row_id().into(),
+            Value::Role(role),
+            Value::Int2(level),
+        ]);
+    }
+    table.announce_change();
+}

@@ -1,0 +1,237 @@
+//! One lock's rows, under its mutex.
+
+use std::cell::{Cell, OnceCell};
+
+use beehive_rules::describe::Phrasing;
+use beehive_rules::{Change, Clock, Entry, Holder, Lane, Lock, Micros, Notes, Token, Waiter};
+
+use super::entries::{self, Remarks};
+use super::{Store, tokens};
+use crate::board;
+use crate::pg::mutex::{Mutex, Subject};
+use crate::pg::scan::{Key, Scan, View};
+use crate::pg::value::Value;
+use crate::pg::{backend, process, time};
+
+/// Nearly every lock has no more rows than this, and is read in one search of the index.
+const FIRST_ROWS: usize = 16;
+
+pub struct StoredLock<'a> {
+    pub store: &'a Store,
+    pub name: &'a str,
+    pub key: u64,
+    clock: Clock,
+    first: OnceCell<FirstRows>,
+    waiters: OnceCell<Vec<Waiter>>,
+    /// The greatest token or ticket among the rows that have been read.
+    seen: Cell<Token>,
+    gate: OnceCell<Mutex>,
+    _mutex: Mutex,
+}
+
+struct FirstRows {
+    rows: Vec<Entry>,
+    /// The lanes before this one are here whole.
+    cut_at: Lane,
+}
+
+/// Reads until no transaction in flight has ended meanwhile, which would mix before and after.
+fn consistently(read: impl Fn() -> Vec<Entry>) -> Vec<Entry> {
+    loop {
+        let rows = read();
+        let mut flights = rows.iter().filter_map(|row| row.flight);
+        if flights.all(|flight| process::is_running(flight.xid)) {
+            return rows;
+        }
+        backend::check_for_interrupts();
+    }
+}
+
+impl<'a> StoredLock<'a> {
+    pub(super) fn new(store: &'a Store, name: &'a str, key: u64, mutex: Mutex) -> Self {
+        Self {
+            store,
+            name,
+            key,
+            clock: board::get().clock(),
+            first: OnceCell::new(),
+            waiters: OnceCell::new(),
+            seen: Cell::new(0),
+            gate: OnceCell::new(),
+            _mutex: mutex,
+        }
+    }
+
+    /// Keeps out whoever could end a hold for want of a heartbeat, for as long as the mutex lasts.
+    pub fn begin_heartbeat(&self) {
+        self.gate.get_or_init(|| Mutex::lock(Subject::Heartbeating));
+    }
+
+    fn search(&self, name: &str, lanes: Key) -> Scan<'a, Entry> {
+        let keys = [Key::Equal(0, name.into()), lanes];
+        (self.store.table).search(&entries::BY_NAME, &keys, View::Dirty, entries::entry)
+    }
+
+    fn search_lane(&self, name: &str, lane: Lane) -> Scan<'a, Entry> {
+        self.search(name, Key::Equal(1, Value::Int2(lane as i16)))
+    }
+
+    fn first(&self) -> &FirstRows {
+        self.first.get_or_init(|| {
+            let lanes = || Key::Below(1, Value::Int2(Lane::Heartbeat as i16));
+            let rows = consistently(|| self.search(self.name, lanes()).take(FIRST_ROWS).collect());
+            let greatest = rows.iter().map(|row| row.token.max(row.place)).max();
+            self.seen.set(greatest.unwrap_or(0));
+            let mut holds = rows.iter().filter(|row| row.is_hold() && row.is_settled());
+            if let Some(hold) = holds.find(|hold| hold.lane == Lane::Sole) {
+                self.bookmark(Some(hold.id));
+            }
+            let cut_at = rows
+                .get(FIRST_ROWS - 1)
+                .map_or(Lane::Heartbeat, |row| row.lane);
+            FirstRows { rows, cut_at }
+        })
+    }
+
+    fn bookmark(&self, hold: Option<beehive_rules::RowId>) {
+        if !self.clock.is_standby {
+            let bookmark = hold.map(|id| self.store.table.bookmark(id));
+            board::get().set_bookmark(self.key, bookmark);
+        }
+    }
+
+    /// The node's rows that are filed under this thread, in these lanes.
+    fn rows_of(
+        &self,
+        node: &str,
+        thread: &str,
+        lanes: std::ops::RangeInclusive<Lane>,
+    ) -> Vec<Entry> {
+        let (first, last) = (self.first(), *lanes.end());
+        let matches = |row: &Entry| {
+            !row.is_free
+                && lanes.contains(&row.lane)
+                && *row.holder.node == *node
+                && (last == Lane::Loss || *row.holder.thread == *thread)
+        };
+        if last < first.cut_at {
+            return first
+                .rows
+                .iter()
+                .filter(|row| matches(row))
+                .cloned()
+                .collect();
+        }
+        let keys = [
+            Key::Equal(0, entries::node_key(node, last).into()),
+            Key::Equal(1, entries::holder_key(self.name, thread, last).into()),
+        ];
+        consistently(|| {
+            (self
+                .store
+                .table
+                .search(&entries::BY_NODE, &keys, View::Dirty, entries::named))
+            .filter(|(name, row)| **name == *self.name && matches(row))
+            .map(|(_, row)| row)
+            .collect()
+        })
+    }
+
+    /// Writes one change to the table. `remarks` are the call's.
+    pub fn write(&self, change: &Change, remarks: &Remarks) {
+        let table = &self.store.table;
+        let written = match change {
+            Change::Insert(new) => {
+                let is_claim = new.is_hold() || new.is_request();
+                let notes = if is_claim {
+                    Notes::Fresh
+                } else {
+                    Notes::Cleared
+                };
+                let values = entries::values(self.name, None, new, notes, remarks);
+                Some((table.insert(&values), new))
+            }
+            Change::Update { old, new, notes } => {
+                let values = entries::values(self.name, Some(old), new, *notes, remarks);
+                Some((table.update(old.id, &values), new))
+            }
+            Change::Delete(old) => {
+                table.delete(old.id);
+                None
+            }
+            Change::Void(old) | Change::Discard(old) => {
+                if !old.is_free {
+                    table.raise_flag(old.id);
+                }
+                if matches!(change, Change::Discard(_)) {
+                    table.delete(old.id);
+                }
+                None
+            }
+            Change::Log(..) => None,
+        };
+        if let Some((id, new)) = written.filter(|(_, new)| new.lane == Lane::Sole) {
+            self.bookmark(Some(id).filter(|_| new.is_hold()));
+        }
+    }
+}
+
+impl Lock for StoredLock<'_> {
+    fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    fn sole_hold(&self) -> Option<Entry> {
+        let hold = self.store.sole_hold(self.name, self.key)?;
+        self.seen.set(self.seen.get().max(hold.token));
+        Some(hold)
+    }
+
+    fn lane(&self, lane: Lane) -> impl Iterator<Item = Entry> {
+        let first = self.first();
+        let rest = (lane >= first.cut_at).then(|| self.search_lane(self.name, lane));
+        let is_at_hand = move |row: &&Entry| row.lane == lane && lane < first.cut_at;
+        let at_hand = first.rows.iter().filter(is_at_hand).cloned();
+        at_hand.chain(rest.into_iter().flatten())
+    }
+
+    fn claims_of(&self, holder: &Holder) -> Vec<Entry> {
+        self.rows_of(&holder.node, &holder.thread, Lane::Sole..=Lane::WantsShared)
+    }
+
+    fn losses_of(&self, node: &str) -> Vec<Entry> {
+        self.rows_of(node, "", Lane::Loss..=Lane::Loss)
+    }
+
+    fn heartbeats_of(&self, node: &str) -> Vec<Entry> {
+        (self.gate).get_or_init(|| Mutex::lock(Subject::ReadingHeartbeats));
+        consistently(|| self.search_lane(node, Lane::Heartbeat).collect())
+    }
+
+    fn waiters(&self) -> &[Waiter] {
+        (self.waiters).get_or_init(|| board::get().waiters(self.name, self.key))
+    }
+
+    fn is_connected(&self, keeper: i64) -> bool {
+        board::get().is_connected(keeper)
+    }
+
+    fn is_guarded(&self, token: Token) -> bool {
+        board::get().is_guarded(token)
+    }
+
+    fn fresh_token(&self) -> Token {
+        tokens::fresh(self.clock.now.wall, self.seen.get(), &self.store.ceiling)
+    }
+}
+
+impl Phrasing for StoredLock<'_> {
+    fn moment(&self, wall: Micros) -> String {
+        time::format(wall - wall.rem_euclid(beehive_rules::time::MILLISECOND))
+    }
+
+    fn description(&self, hold: &Entry) -> Option<String> {
+        let description = self.store.details(hold).remarks.description;
+        description.map(|text| text.to_string())
+    }
+}

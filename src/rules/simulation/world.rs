@@ -334,6 +334,9 @@ impl World {
                 );
                 // Past the retention, a heartbeat no longer vouches for a hold.
                 self.beliefs.remove(&holder);
+                if self.connections[who].holder == holder {
+                    self.connections[who].pending = Some(None);
+                }
             }
             self.table.write(xid, plan.changes);
         }

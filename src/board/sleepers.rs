@@ -140,11 +140,11 @@ impl Board {
 
     /// Ends this backend's wait, if it has one.
     pub fn stand_up(&self, may_admit_next: bool) {
-        if self.is_sitting.get()
-            && let Some(key) = self
-                .end_wait(&mut self.segment.write())
-                .filter(|_| may_admit_next)
-        {
+        if !self.is_sitting.get() {
+            return;
+        }
+        let key = self.end_wait(&mut self.segment.write());
+        if let Some(key) = key.filter(|_| may_admit_next) {
             self.wake(&Names::NONE, &Names::NONE.with(key));
         }
     }

@@ -73,7 +73,7 @@ impl<H: Zeroable + Sync, O: Zeroable + Sync, L: Zeroable + Send> Segment<H, O, L
         }
     }
 
-    /// A backend that took the lock twice would hang, so it must not.
+    /// Panics if this backend has the lock already.
     pub fn read(&self) -> Locked<&[L]> {
         // SAFETY: the reference is made after the lock is taken, and cannot outlive it.
         unsafe { Locked::new(self.lock, LWLockMode::LW_SHARED, ()).with(&*self.locked) }
@@ -108,7 +108,10 @@ impl Locked<()> {
     /// `lock` is initialised.
     unsafe fn new(lock: *mut LWLock, mode: LWLockMode::Type, reference: ()) -> Self {
         // SAFETY: as the caller promises.
-        unsafe { pg_sys::LWLockAcquire(lock, mode) };
+        unsafe {
+            assert!(!pg_sys::LWLockHeldByMe(lock), "the board is locked twice");
+            pg_sys::LWLockAcquire(lock, mode);
+        }
         let _held = Held(lock);
         Self { reference, _held }
     }

@@ -63,7 +63,7 @@ pub fn is_plainly_taken(clock: &Clock, hold: &Entry, caller: &Holder) -> bool {
 /// The token of the caller's hold, or none if it has the lock and is refused for that.
 /// A call that has been waiting brings its `ticket`.
 pub fn acquire(lock: &impl Lock, terms: &Terms, ticket: Option<i64>) -> Decision<Option<Token>> {
-    let claims = Claims::of(lock, &terms.holder);
+    let mut claims = Claims::hold_first(lock, &terms.holder);
     let request = claims.request.as_ref();
     let request = request.filter(|request| request.lane == terms.mode.queue_lane());
     let applicant = Applicant {
@@ -89,12 +89,15 @@ pub fn acquire(lock: &impl Lock, terms: &Terms, ticket: Option<i64>) -> Decision
         return decision;
     }
     let way = admit(lock, applicant)?;
+    if claims.hold.is_some() {
+        claims = Claims::of(lock, &terms.holder).in_turn()?;
+    }
     Ok(grant(lock, terms, way, claims.request).map(Some))
 }
 
 /// Renews the caller's hold as [`acquire`] would, but takes no new one.
 pub fn acquire_if_held(lock: &impl Lock, terms: &Terms) -> Decision<Option<Token>> {
-    let hold = Claims::in_turn(lock, &terms.holder)?.hold;
+    let hold = Claims::of(lock, &terms.holder).in_turn()?.hold;
     let hold = hold.filter(|_| lock.clock().quiet_until().is_none());
     let decision = hold.and_then(|hold| again(lock, terms, &hold));
     decision.unwrap_or_else(|| Ok(Plan::answer(None)))

@@ -10,7 +10,7 @@ pub(crate) struct Claims {
     /// Live or expired.
     pub hold: Option<Entry>,
     pub request: Option<Entry>,
-    /// The versions that another transaction is changing. There is then no `hold` or `request`.
+    /// The versions that another transaction is changing. There is then no `hold`.
     pub in_flight: Vec<Entry>,
     /// That transaction is taking the hold away, and has written this notice.
     pub loss: Option<Entry>,
@@ -20,11 +20,9 @@ pub(crate) struct Claims {
 
 impl Claims {
     pub fn of(lock: &impl Lock, caller: &Holder) -> Self {
-        let sole = lock.sole_hold().filter(|hold| hold.holder == *caller);
-        let found = sole.map_or_else(|| lock.claims_of(caller), |hold| vec![hold]);
         let mut claims = Self::default();
-        for claim in found {
-            if claim.is_given_up() || (claim.is_settled() && has_lost_keeper(lock, &claim)) {
+        for claim in lock.claims_of(caller) {
+            if is_nobodys(lock, &claim) {
                 continue;
             }
             if claim.holder.role != caller.role {
@@ -38,7 +36,7 @@ impl Claims {
             }
         }
         if !claims.in_flight.is_empty() {
-            (claims.hold, claims.request) = (None, None);
+            claims.hold = None;
             let is_lost = |token| claims.in_flight.iter().any(|claim| claim.token == token);
             let mut losses = lock.losses_of(&caller.node).into_iter();
             claims.loss = losses.find(|loss| is_lost(loss.token));
@@ -46,13 +44,25 @@ impl Claims {
         claims
     }
 
-    /// The caller's claims, once no other connection of the caller's is changing them.
-    pub fn in_turn(lock: &impl Lock, caller: &Holder) -> Result<Self, Obstacle> {
-        let claims = Self::of(lock, caller);
-        if claims.in_flight.is_empty() || claims.loss.is_some() {
-            Ok(claims)
+    /// As [`Self::of`], but if the caller's hold is at hand it looks no further, and so leaves out
+    /// a request that the caller made while the hold seemed lost.
+    pub fn hold_first(lock: &impl Lock, caller: &Holder) -> Self {
+        let is_own = |hold: &Entry| hold.holder == *caller && !is_nobodys(lock, hold);
+        match lock.sole_hold().filter(is_own) {
+            None => Self::of(lock, caller),
+            hold => Self {
+                hold,
+                ..Self::default()
+            },
+        }
+    }
+
+    /// These claims, once no other connection of the caller's is changing them.
+    pub fn in_turn(self) -> Result<Self, Obstacle> {
+        if self.in_flight.is_empty() || self.loss.is_some() {
+            Ok(self)
         } else {
-            Err(Obstacle::writer(&claims.in_flight, Seat::Turn))
+            Err(Obstacle::writer(&self.in_flight, Seat::Turn))
         }
     }
 
@@ -70,4 +80,8 @@ impl Claims {
             Refusal::NotHeld
         }
     }
+}
+
+fn is_nobodys(lock: &impl Lock, claim: &Entry) -> bool {
+    claim.is_given_up() || (claim.is_settled() && has_lost_keeper(lock, claim))
 }

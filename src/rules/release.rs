@@ -9,28 +9,29 @@ use crate::lock::Lock;
 
 /// Gives up one level of the caller's hold, or else its request.
 pub fn unlock(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<()> {
-    let mut claims = Claims::in_turn(lock, caller)?;
-    let request = claims.request.take();
-    let claim = match request.filter(|_| token == TokenCheck::Unchecked) {
-        Some(request) if claims.hold.is_none() => request,
-        _ => claims.into_hold(token)?,
-    };
-    if claim.levels > 1 {
-        let mut new = claim.clone();
-        new.levels -= 1;
-        let changes = vec![Change::amend(claim, new)];
-        return Ok(Plan::new((), changes, Flush::AsConfigured));
+    let mut claims = Claims::of(lock, caller).in_turn()?;
+    let mut own = Vec::from_iter(claims.request.take());
+    if claims.hold.is_some() || own.is_empty() || token != TokenCheck::Unchecked {
+        let hold = claims.into_hold(token)?;
+        if hold.levels > 1 {
+            let mut new = hold.clone();
+            new.levels -= 1;
+            let changes = vec![Change::amend(hold, new)];
+            return Ok(Plan::new((), changes, Flush::AsConfigured));
+        }
+        own.push(hold);
     }
-    Ok(released((), vacate(lock, vec![claim])?))
+    Ok(released((), vacate(lock, own)?))
 }
 
 /// Gives up all that the caller has of the lock, and answers whether that was anything.
 pub fn release(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<bool> {
-    let mut claims = Claims::in_turn(lock, caller)?;
+    let mut claims = Claims::of(lock, caller).in_turn()?;
     let mut changes = forget_losses(lock, caller, &claims, token);
     let hold = claims.hold.take().filter(|hold| token.admits(hold.token));
-    let request = (claims.request.take()).filter(|_| token == TokenCheck::Unchecked);
-    let own = Vec::from_iter(hold.into_iter().chain(request));
+    let is_meant = hold.is_some() || token == TokenCheck::Unchecked;
+    let request = claims.request.take().filter(|_| is_meant);
+    let own = Vec::from_iter(request.into_iter().chain(hold));
     if !own.is_empty() {
         changes.extend(vacate(lock, own)?);
         Ok(released(true, changes))
@@ -44,7 +45,7 @@ pub fn release(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision
 /// [`release`] for one thread of a node that is leaving: job records stay. Answers whether a hold
 /// was given up.
 pub fn leave(lock: &impl Lock, caller: &Holder) -> Decision<bool> {
-    let claims = Claims::in_turn(lock, caller)?;
+    let claims = Claims::of(lock, caller).in_turn()?;
     let mut changes = forget_losses(lock, caller, &claims, TokenCheck::Unchecked);
     let mut own = Vec::from_iter(claims.request);
     let hold = claims.hold.filter(|hold| !is_record(hold));

@@ -17,7 +17,9 @@ pub fn renew(
 ) -> Decision<Micros> {
     let clock = lock.clock();
     refuse_if_quiet(clock)?;
-    let hold = Claims::in_turn(lock, caller)?.into_hold(token)?;
+    let hold = Claims::hold_first(lock, caller)
+        .in_turn()?
+        .into_hold(token)?;
     if hold.is_finished() {
         let expiry = clock.wall(own_expiry(clock, &hold), hold.stamp);
         return Ok(Plan::answer(expiry));

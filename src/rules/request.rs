@@ -12,7 +12,7 @@ use crate::renew::{renewal, restamped};
 /// Joins the queue, or renews the caller's place in it. A caller with a hold needs no place.
 pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {
     let clock = lock.clock();
-    let claims = Claims::in_turn(lock, &terms.holder)?;
+    let claims = Claims::of(lock, &terms.holder).in_turn()?;
     let mut changes = Vec::new();
     if let Some(hold) = claims.hold {
         if clock.quiet_until().is_some() {
@@ -49,7 +49,7 @@ pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {
 
 /// Turns the caller's request into a hold, which `connection` keeps if the request asked for that.
 pub fn take_up(lock: &impl Lock, caller: &Holder, connection: i64) -> Decision<Option<Token>> {
-    let claims = Claims::in_turn(lock, caller)?;
+    let claims = Claims::of(lock, caller).in_turn()?;
     let Some(claim) = claims.hold.as_ref().or(claims.request.as_ref()) else {
         return Err(claims.refusal().into());
     };

@@ -80,6 +80,12 @@ fn the_committed_rows_never_conflict_and_have_unique_keys() {
                 .committed()
                 .all(|row| keys.insert((row.lane, row.place)))
         );
+        let mut queued = BTreeSet::new();
+        let mut requests = world.table.committed().filter(|row| row.is_request());
+        assert!(
+            requests.all(|request| queued.insert(&request.holder)),
+            "a holder has two requests"
+        );
     };
     simulate(check, |_| ());
 }

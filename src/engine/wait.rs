@@ -49,6 +49,8 @@ pub struct Outcome<T> {
     pub has_slept: bool,
 }
 
+type Parting<'a> = &'a dyn Fn(&StoredLock) -> Plan<()>;
+
 /// One call's wait for one lock.
 struct Wait<'a> {
     name: &'a str,
@@ -97,7 +99,7 @@ impl Session {
         caller: &Holder,
         patience: Patience,
         rule: impl Fn(&StoredLock, Option<i64>) -> Decision<T>,
-        parting: Option<&dyn Fn(&StoredLock) -> Plan<()>>,
+        parting: Option<Parting>,
     ) -> Result<Outcome<T>> {
         let mut wait = Wait {
             name,

@@ -24,15 +24,15 @@ pub struct Report {
 }
 
 impl Report {
-    /// Everything that it points at is in the server's memory.
-    fn to_data(&self, level: u32) -> ErrorData {
+    /// In the server's memory, as is all that it points at.
+    fn to_data(&self, level: u32) -> *mut ErrorData {
         let copy = |text: Option<&String>| -> *mut c_char {
             text.map_or(null_mut(), |text| {
                 palloc_copy(text::to_c(text).as_bytes_with_nul()).cast()
             })
         };
         let digits = self.sqlstate.bytes().rev();
-        ErrorData {
+        palloc_copy(&[ErrorData {
             elevel: level as c_int,
             sqlerrcode: digits.fold(0, |code, digit| code << 6 | c_int::from(digit - b'0')),
             message: copy(Some(&self.message)),
@@ -40,13 +40,13 @@ impl Report {
             hint: copy(self.hint.as_ref()),
             filename: c"beehive".as_ptr(),
             ..ErrorData::default()
-        }
+        }])
     }
 
     /// Raises the error from deep inside. Its text must be ASCII.
     pub(super) fn raise(&self) -> ! {
         // SAFETY: the data is whole, and this is pgrx's guarded binding.
-        unsafe { pg_sys::ThrowErrorData(&mut self.to_data(pg_sys::PGERROR)) };
+        unsafe { pg_sys::ThrowErrorData(self.to_data(pg_sys::PGERROR)) };
         unreachable!("an error does not return")
     }
 }
@@ -57,7 +57,7 @@ pub fn log(message: String) {
         ..Report::default()
     };
     // SAFETY: as in `raise`.
-    unsafe { pg_sys::ThrowErrorData(&mut report.to_data(pg_sys::LOG)) };
+    unsafe { pg_sys::ThrowErrorData(report.to_data(pg_sys::LOG)) };
 }
 
 /// Runs Rust code that the server has called, and raises its error or panic in the server.
@@ -70,8 +70,8 @@ pub(super) unsafe fn boundary<T: Copy>(body: impl FnOnce() -> Result<T, Report>)
         let guarded = || body().map_err(|report| report.to_data(pg_sys::PGERROR));
         match pg_sys::panic::pgrx_extern_c_guard(guarded) {
             Ok(result) => result,
-            Err(mut data) => {
-                ThrowErrorData(&raw mut data);
+            Err(data) => {
+                ThrowErrorData(data);
                 unreachable!("an error does not return")
             }
         }

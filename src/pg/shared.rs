@@ -39,7 +39,7 @@ impl<H: Zeroable + Sync, O: Zeroable + Sync, L: Zeroable + Send> Segment<H, O, L
             let size = locked_at + backends * size_of::<L>();
 
             let setup = &raw mut (*pg_sys::MainLWLockArray.add(ADDIN_SHMEM_INIT_LOCK)).lock;
-            let setup = Locked::new(setup, LWLockMode::LW_EXCLUSIVE, ());
+            let setup = Held::new(setup, LWLockMode::LW_EXCLUSIVE);
             let mut is_found = false;
             let anchor =
                 pg_sys::ShmemInitStruct(name.as_ptr(), size_of::<Anchor>(), &raw mut is_found);
@@ -73,15 +73,21 @@ impl<H: Zeroable + Sync, O: Zeroable + Sync, L: Zeroable + Send> Segment<H, O, L
         }
     }
 
-    /// Panics if this backend has the lock already.
-    pub fn read(&self) -> Locked<&[L]> {
-        // SAFETY: the reference is made after the lock is taken, and cannot outlive it.
-        unsafe { Locked::new(self.lock, LWLockMode::LW_SHARED, ()).with(&*self.locked) }
+    /// This and [`Self::write`] panic if this backend has the lock already.
+    pub fn read(&self) -> Locked<L, false> {
+        self.locked(LWLockMode::LW_SHARED)
     }
 
-    pub fn write(&self) -> Locked<&mut [L]> {
-        // SAFETY: as in `read`, and the lock is exclusive.
-        unsafe { Locked::new(self.lock, LWLockMode::LW_EXCLUSIVE, ()).with(&mut *self.locked) }
+    pub fn write(&self) -> Locked<L, true> {
+        self.locked(LWLockMode::LW_EXCLUSIVE)
+    }
+
+    fn locked<const IS_EXCLUSIVE: bool>(&self, mode: LWLockMode::Type) -> Locked<L, IS_EXCLUSIVE> {
+        Locked {
+            parts: self.locked,
+            // SAFETY: `attach` has initialised the lock.
+            _held: unsafe { Held::new(self.lock, mode) },
+        }
     }
 }
 
@@ -95,30 +101,40 @@ unsafe extern "C-unwind" fn detach(_: *mut pg_sys::dsm_segment, callback: Datum)
     }
 }
 
-/// A reference that lasts as long as a lock is held.
-pub struct Locked<R> {
-    reference: R,
+/// Every backend's locked part, for as long as the lock is held.
+pub struct Locked<L, const IS_EXCLUSIVE: bool> {
+    parts: *mut [L],
     _held: Held,
+}
+
+impl<L, const IS_EXCLUSIVE: bool> Deref for Locked<L, IS_EXCLUSIVE> {
+    type Target = [L];
+
+    fn deref(&self) -> &[L] {
+        // SAFETY: the lock keeps out every writer.
+        unsafe { &*self.parts }
+    }
+}
+
+impl<L> DerefMut for Locked<L, true> {
+    fn deref_mut(&mut self) -> &mut [L] {
+        // SAFETY: the lock keeps out everyone else.
+        unsafe { &mut *self.parts }
+    }
 }
 
 struct Held(*mut LWLock);
 
-impl Locked<()> {
+impl Held {
     /// # Safety
     /// `lock` is initialised.
-    unsafe fn new(lock: *mut LWLock, mode: LWLockMode::Type, reference: ()) -> Self {
+    unsafe fn new(lock: *mut LWLock, mode: LWLockMode::Type) -> Self {
         // SAFETY: as the caller promises.
         unsafe {
             assert!(!pg_sys::LWLockHeldByMe(lock), "the board is locked twice");
             pg_sys::LWLockAcquire(lock, mode);
         }
-        let _held = Held(lock);
-        Self { reference, _held }
-    }
-
-    fn with<R>(self, reference: R) -> Locked<R> {
-        let _held = self._held;
-        Locked { reference, _held }
+        Self(lock)
     }
 }
 
@@ -126,19 +142,5 @@ impl Drop for Held {
     fn drop(&mut self) {
         // SAFETY: this value holds the lock.
         unless_aborting(|| unsafe { pg_sys::LWLockRelease(self.0) });
-    }
-}
-
-impl<R: Deref> Deref for Locked<R> {
-    type Target = R::Target;
-
-    fn deref(&self) -> &R::Target {
-        &self.reference
-    }
-}
-
-impl<R: DerefMut> DerefMut for Locked<R> {
-    fn deref_mut(&mut self) -> &mut R::Target {
-        &mut self.reference
     }
 }

@@ -34,7 +34,7 @@ pub struct Options {
     /// Length of the section `endurance`
     #[arg(long = "minutes", value_name = "MINUTES", default_value = "10", value_parser = minutes)]
     pub endurance: Duration,
-    /// Locks in the sections `million`, `scale` and `churn`, in thousands
+    /// Locks in the sections `scale` and `churn`, in thousands
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(10..=100_000))]
     pub thousands: u32,
     /// Where to write performance.md and performance.svg

@@ -20,7 +20,7 @@ const AWAIT: &str = "SELECT beehive_await('queued', $1, wait => '0')";
 const SHARE: &str =
     "SELECT beehive_acquire('shared', $1, lease => '1 day', shared => true, wait => '0')";
 const PERMIT: &str =
-    "SELECT beehive_acquire('permits', $1, lease => '1 day', permits => 20000, wait => '0')";
+    "SELECT beehive_acquire('shared', $1, lease => '1 day', permits => 20000, wait => '0')";
 const RENEW: &str = "SELECT beehive_renew('shared', $1)";
 
 type Work = fn(&Crowd, &mut Beehive);
@@ -47,14 +47,13 @@ const WORKS: [(&str, Work); 8] = [
     ("shared holders: renew one", |crowd, client| {
         client.sql.call(RENEW, &[&node(crowd.size / 2)]).number();
     }),
-    ("semaphore holders: acquire and unlock", |_, client| {
+    ("shared holders: take a permit and unlock", |_, client| {
         client.sql.call(PERMIT, &[&client.node]).number();
-        client.unlock("permits");
+        client.unlock("shared");
     }),
 ];
 
-/// A database with three locks: a holder with `size` requests behind it, `size` shared holders, and
-/// `size` holders of permits.
+/// A database with two locks: one has a holder and `size` requests, the other `size` shared holders.
 struct Crowd {
     database: Database,
     size: u32,
@@ -75,7 +74,6 @@ impl Crowd {
         for member in (1..=size).map(node) {
             sql.call(REQUEST, &[&member]);
             sql.call(SHARE, &[&member]).number();
-            sql.call(PERMIT, &[&member]).number();
         }
         Self {
             database,
@@ -103,7 +101,7 @@ impl Crowd {
         assert_eq!(conn.int("SELECT count(*) FROM beehive_requests"), size);
         assert_eq!(
             conn.int("SELECT count(*) FROM beehive_held_locks"),
-            2 * size + 1
+            size + 1
         );
     }
 }

@@ -37,9 +37,7 @@ pub enum Section {
     Idle,
     /// Calls on a lock with 1,000 and 10,000 requests or shared holders
     Crowd,
-    /// A million locks in one statement
-    Million,
-    /// Calls on a table of a million locks
+    /// A million locks in one statement, then calls on that table
     Scale,
     /// A million one-off names with a short retention
     Churn,
@@ -61,7 +59,6 @@ impl Section {
             Self::Handover => waiting::handover,
             Self::Idle => waiting::idle,
             Self::Crowd => crowd::run,
-            Self::Million => scale::million,
             Self::Scale => scale::run,
             Self::Churn => churn::run,
             Self::Pgbench => pgbench::run,

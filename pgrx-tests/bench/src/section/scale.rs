@@ -37,42 +37,15 @@ const WORKS: [(&str, Work, Option<Bound>); 7] = [
     ("renew any lock in the table", renewing_any, None),
 ];
 
-pub fn million(options: &Options, report: &mut Report) {
-    let (_server, database) = postgres();
-    let (mut conn, locks) = (database.connect(), options.locks());
-    let seconds = fill(&mut conn, locks).as_secs_f64();
-    let (peak_kb, sizes) = (peak_memory_kb(conn.pid()), Sizes::read(&mut conn));
-    let mut table = Table::new(
-        &format!("{} locks in one statement", grouped(locks)),
-        ["measured"],
-    );
-    for (label, value) in [
-        ("seconds", seconds),
-        ("locks a second", f64::from(locks) / seconds),
-        (
-            "backend's peak memory, shared buffers included, MB",
-            peak_kb / 1024.0,
-        ),
-        ("tables, MB", sizes.tables / 1024.0),
-        ("indexes, MB", sizes.indexes / 1024.0),
-    ] {
-        table.row(label, [figure(value)]);
-    }
-    report.table(table);
-    let holds = conn.int("SELECT count(*) FROM beehive_locks WHERE state IN ('held', 'expired')");
-    report.target(
-        "holds from one statement",
-        holds as f64,
-        AtLeast(locks.into()),
-    );
-}
-
 pub fn run(options: &Options, report: &mut Report) {
     // A server each, so that the large table cannot push the small one out of the buffers.
     let tables = [NODES, options.locks()].map(|locks| {
         let (server, database) = postgres();
         let mut conn = database.connect();
-        fill(&mut conn, locks);
+        let took = fill(&mut conn, locks);
+        if locks > NODES {
+            report_fill(report, &mut conn, locks, took);
+        }
         // Else these would come by themselves, in the middle of some turn.
         conn.run("VACUUM ANALYZE");
         conn.run("CHECKPOINT");
@@ -128,6 +101,25 @@ fn fill(conn: &mut Conn, locks: u32) -> Duration {
             "free locks were refused"
         )
     })
+}
+
+fn report_fill(report: &mut Report, conn: &mut Conn, locks: u32, took: Duration) {
+    let (peak_mb, sizes) = (peak_memory_kb(conn.pid()) / 1024.0, Sizes::read(conn));
+    let title = format!("{} locks in one statement", grouped(locks));
+    let mut table = Table::new(&title, ["measured"]);
+    for (label, value) in [
+        ("seconds", took.as_secs_f64()),
+        ("locks a second", f64::from(locks) / took.as_secs_f64()),
+        ("backend's peak memory, with shared buffers, MB", peak_mb),
+        ("tables, MB", sizes.tables / 1024.0),
+        ("indexes, MB", sizes.indexes / 1024.0),
+    ] {
+        table.row(label, [figure(value)]);
+    }
+    report.table(table);
+    let holds = conn.int("SELECT count(*) FROM beehive_locks WHERE state IN ('held', 'expired')");
+    let share = holds as f64 / f64::from(locks);
+    report.target(&format!("{title}: holds ÷ names"), share, AtLeast(1.0));
 }
 
 fn keep_alive(database: &Database) {

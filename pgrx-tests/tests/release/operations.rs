@@ -31,7 +31,8 @@ fn incident(page: &mut Page, database: &Database) {
     let token = holder.int("SELECT beehive_acquire('billing', 'worker-7')");
     holder.run("SELECT beehive_acquire('invoices', 'worker-7')");
     let waiter = database.connect_as(APP);
-    let waiter = waiter.block("SELECT beehive_acquire('billing', 'worker-8')");
+    let waiter = waiter.spawn("SELECT beehive_acquire('billing', 'worker-8')");
+    holder.wait_until("SELECT EXISTS (SELECT FROM beehive_requests)");
 
     let seen = on_call(&page.under("A lock is stuck"));
     let [description, hold, request] = seen.lines().collect::<Vec<_>>()[..] else {

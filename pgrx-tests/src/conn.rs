@@ -2,11 +2,11 @@
 
 use std::ops::{Deref, DerefMut};
 
-use postgres::error::DbError;
+use postgres::error::{DbError, Severity};
 use postgres::types::FromSqlOwned;
 use postgres::{Client, Config, Error, NoTls, SimpleQueryMessage, SimpleQueryRow};
 
-use crate::eventually;
+use crate::{PATIENCE, eventually};
 
 /// A connection. It dereferences to the driver's [`Client`].
 pub struct Conn {
@@ -46,7 +46,13 @@ impl Conn {
     /// print them, except that a null is `NULL`: `a|t|NULL`.
     pub fn try_rows(&mut self, sql: &str) -> Result<Vec<String>, Error> {
         let mut rows = Vec::new();
-        for message in self.client.simple_query(sql)? {
+        let messages = self.client.simple_query(sql).inspect_err(|error| {
+            // The server reports an error before it rolls back. Another round trip waits for that.
+            if error.as_db_error().and_then(DbError::parsed_severity) == Some(Severity::Error) {
+                let _ = self.client.is_valid(PATIENCE);
+            }
+        });
+        for message in messages? {
             match message {
                 SimpleQueryMessage::RowDescription(_) => rows.clear(),
                 SimpleQueryMessage::Row(row) => rows.push(print(&row)),

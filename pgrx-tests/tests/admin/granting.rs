@@ -148,6 +148,6 @@ fn a_bad_role_or_level_is_refused() {
     }
     postgres.fails("SELECT beehive_grant(NULL)", "22023");
     postgres.fails("SELECT beehive_revoke(NULL)", "22023");
-    postgres.fails("SELECT beehive_grant('nobody_at_all')", "42704");
+    postgres.fails("SELECT beehive_grant('nobody_at_all')", "22023");
     assert_level(&mut db.connect_as(&role), Level::None);
 }

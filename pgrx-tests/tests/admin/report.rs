@@ -60,6 +60,39 @@ fn it_warns_of_a_stalled_transaction_until_that_ends() {
 }
 
 #[test]
+fn it_warns_of_an_old_snapshot_once_that_bloats_the_table() {
+    let server = Server::builder().set("fsync", "off").start();
+    let db = server.create_database("report");
+    let (mut a, mut reader) = (db.node("a"), db.connect());
+    let bloating = warns("old_snapshot");
+    a.takes("x");
+    reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    assert!(!a.is(&bloating));
+    a.run("DO $$ BEGIN FOR n IN 1..1500 LOOP PERFORM beehive_renew('x'); COMMIT; END LOOP; END $$");
+    assert!(a.is(&bloating));
+    reader.run("COMMIT");
+    a.wait_until(&format!("SELECT NOT ({bloating})"));
+}
+
+#[test]
+fn it_counts_the_locks_in_each_state_and_ranks_the_queues() {
+    let db = Database::new();
+    let (mut a, mut b) = (db.node("a"), db.node("b"));
+    a.takes_and_outlives("expired");
+    a.run(
+        "SELECT beehive_create('free'), beehive_try_acquire('x'), beehive_try_acquire('y'),
+                beehive_request('x', 'c'), beehive_request('y', 'c'), beehive_request('y', 'd')",
+    );
+    a.run("BEGIN; SELECT beehive_try_acquire('pending')");
+    b.gives(
+        "SELECT report -> 'locks', report -> 'requests',
+                jsonb_path_query_array(report, '$.longest_queues[*].name')
+         FROM beehive_report() report",
+        r#"{"free": 1, "held": 2, "expired": 1, "pending": 1}|3|["y", "x"]"#,
+    );
+}
+
+#[test]
 fn a_healthy_server_has_no_warning() {
     let server = Server::new();
     let mut conn = server.create_database("report").connect();

@@ -27,8 +27,9 @@ fn each_kind_of_call_has_its_counter() {
 
     a.takes_and_outlives("x");
     b.takes("x");
-    a.fails("SELECT beehive_guard('x')", "55000");
+    b.run("BEGIN; SELECT beehive_guard('x')");
     a.run("SELECT beehive_force_unlock('x')");
+    b.fails("COMMIT", "55000");
     assert_counted(&mut a, "takeovers, guard_failures, forced_unlocks", "1|1|1");
 
     let removed =

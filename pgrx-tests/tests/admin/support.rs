@@ -44,6 +44,7 @@ pub const USES: &[(Level, &str)] = &[
     (Level::Monitor, "TABLE beehive_nodes"),
     (Level::Monitor, "TABLE beehive_events"),
     (Level::Monitor, "TABLE beehive_stats"),
+    (Level::Monitor, "TABLE beehive_grants"),
     (Level::Admin, "SELECT beehive_force_unlock('x')"),
     (Level::User, "SELECT beehive_release_node()"),
     (Level::Admin, "SELECT beehive_cleanup()"),

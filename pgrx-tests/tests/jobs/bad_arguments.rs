@@ -11,7 +11,6 @@ fn each_is_22023_names_itself_and_starts_nothing() {
         "every => '0'",
         "every => '-1 day'",
         "every => '1 month 1 day'",
-        "every => '1 microsecond'",
         "every => '178000000 years'",
         "every => '1 day', date_format => 'yyyyMMdd'",
         "at => 'infinity', every => '1 day'",

@@ -26,6 +26,7 @@ fn the_date_is_appended_with_no_separator() {
         ("yyyyMMddHHmmss", "job20240209170503"),
         ("_yyyy-MM-dd HH:mm", "job_2024-02-09 17:05"),
         ("d.M.yyyy", "job9.2.2024"),
+        ("dd-MMM-yyyy", "job09-Feb-2024"),
         ("yyyyDDD", "job2024040"),
         ("YYYY-'W'ww", "job2024-W06"),
         ("yyyy-MM-dd'T'HH", "job2024-02-09T17"),
@@ -125,7 +126,7 @@ fn any_other_letter_is_refused_by_name() {
 #[test]
 fn malformed_patterns_are_refused() {
     let mut a = Database::new().node("a");
-    for pattern in ["yyyy'open", "'", "yyyyMMMdd", &"y".repeat(300)] {
+    for pattern in ["yyyy'open", "'", &"y".repeat(300)] {
         refused(&mut a, pattern);
     }
 }

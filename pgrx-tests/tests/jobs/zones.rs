@@ -29,6 +29,8 @@ fn the_zone_picks_the_day() {
             ("America/Los_Angeles", "2024-01-01 07:59Z", "job@2023-12-31"),
             ("Europe/Amsterdam", "2024-01-15 22:30Z", "job@2024-01-15"),
             ("Europe/Amsterdam", "2024-07-15 22:30Z", "job@2024-07-16"),
+            // AT TIME ZONE would read this as an abbreviation, with no summer time.
+            ("CET", "2024-07-15 22:30Z", "job@2024-07-16"),
             ("Etc/UTC", "2024-07-15 23:30Z", "job@2024-07-15"),
         ] {
             let arguments = format!("{period}, time_zone => '{zone}'");
@@ -70,10 +72,4 @@ fn what_is_not_an_iana_name_is_refused_with_a_hint() {
             assert_hinted(&a.fails(&sql, "22023"));
         }
     }
-}
-
-#[test]
-fn cet_is_refused_rather_than_read_without_summer_time() {
-    let sql = start("every => '1 day', time_zone => 'CET', at => '2024-07-15 22:30Z'");
-    assert_hinted(&Database::new().node("a").fails(&sql, "22023"));
 }

@@ -66,7 +66,7 @@ fn a_cancelled_statement_has_granted_nothing() {
     assert!(!b.tries("x"));
     b.run(&format!("SELECT pg_cancel_backend({})", call.pid()));
     let _still_connected = call.fails("57014");
-    b.wait_until("SELECT beehive_try_acquire('x')");
+    assert!(b.tries("x"));
 }
 
 #[test]

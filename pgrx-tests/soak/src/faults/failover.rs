@@ -1,8 +1,11 @@
 //! Replacing the primary by a standby.
 
+use std::fs::{self, File};
+use std::io;
 use std::thread::sleep;
+use std::time::Duration;
 
-use beehive_tests::Replication;
+use beehive_tests::{Replication, Server};
 
 use super::Injector;
 use crate::history::Effect;
@@ -46,8 +49,24 @@ impl Injector<'_> {
         self.pause(SHORTEST_LEASE, LONGEST_LEASE);
 
         self.cluster.site.server.stop_immediately();
-        self.world.announce(standby.address());
         standby.server.promote();
+        self.redate_timelines(&standby.server)
+            .expect("pg_wal can be written");
+        self.world.announce(standby.address());
         self.cluster.replace(standby);
+    }
+
+    /// beehive dates a promotion by the timeline's history file. Stepping the real clock would have
+    /// moved that date too, but the kernel knows nothing of the fake one.
+    fn redate_timelines(&self, server: &Server) -> io::Result<()> {
+        let ahead = Duration::from_secs(self.cluster.clock.offset_seconds().unsigned_abs());
+        for entry in fs::read_dir(server.data_dir().join("pg_wal"))? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|end| end == "history") {
+                let file = File::open(path)?;
+                file.set_modified(file.metadata()?.modified()? + ahead)?;
+            }
+        }
+        Ok(())
     }
 }

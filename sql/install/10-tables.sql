@@ -99,8 +99,3 @@ SELECT pg_catalog.pg_extension_config_dump('beehive_private.entries', '');
 SELECT pg_catalog.pg_extension_config_dump('beehive_private.events', '');
 SELECT pg_catalog.pg_extension_config_dump('beehive_private.grants', '');
 SELECT pg_catalog.pg_extension_config_dump('beehive_private.token_ceiling', '');
-
--- So that the database's owner can dump it.
-GRANT USAGE ON SCHEMA beehive_private TO pg_database_owner;
-GRANT SELECT ON ALL TABLES IN SCHEMA beehive_private TO pg_database_owner;
-GRANT SELECT ON SEQUENCE beehive_private.token_ceiling TO pg_database_owner;

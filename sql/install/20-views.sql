@@ -71,6 +71,3 @@ COMMENT ON FUNCTION beehive_private.list_grants IS 'The rows of beehive_grants.'
 
 CREATE VIEW beehive_grants AS SELECT * FROM beehive_private.list_grants();
 COMMENT ON VIEW beehive_grants IS 'The levels given with beehive_grant.';
-
-GRANT SELECT ON beehive_locks, beehive_held_locks, beehive_requests, beehive_jobs, beehive_nodes, beehive_events,
-    beehive_stats, beehive_grants TO PUBLIC;

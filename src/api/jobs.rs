@@ -75,15 +75,16 @@ fn read_period(args: &mut Args) -> Checked<Period> {
     let offset = offset
         .flatten()
         .ok_or_else(|| period::unknown_zone(&zone))?;
-    let at = period::local_time(at, offset)?;
-    match (pattern, every) {
+    let local = period::local_time(at, offset)?;
+    let period = match (pattern, every) {
         (None, None) => Ok(Period::default()),
-        (Some(pattern), None) => period::formatted(&pattern, at),
-        (None, Some(every)) => period::every(every, at),
+        (Some(pattern), None) => period::formatted(&pattern, local),
+        (None, Some(every)) => period::every(every, local),
         (Some(_), Some(_)) => {
             Err(BadArgument::new("date_format and every cannot both be given").hint("Choose one."))
         }
-    }
+    };
+    Ok(period?.seen_ahead(at - time::wall()))
 }
 
 fn job_finish(args: &mut Args) -> Result<bool> {

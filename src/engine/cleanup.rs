@@ -14,23 +14,26 @@ use crate::pg::{backend, time};
 use crate::settings::{DurationSetting, Retention};
 use crate::store::{Named, events};
 
-/// A connection takes a step this often, and after this many new rows. A step reads several times
-/// as many rows as that, so cleanup keeps up with any flow of new names.
-const PERIOD: Micros = SECOND;
-const ROWS_PER_STEP: u32 = 32;
+/// A step reads this much.
 const BLOCKS_PER_STEP: u32 = 4;
 const EVENTS_PER_STEP: usize = 64;
-/// For a call that has added a great many rows.
+/// While steps find something, each writing call takes one, and one more for this many new rows. A
+/// step reads several times as many, so cleanup keeps up with any flow of new names.
+const ROWS_PER_STEP: u32 = 32;
 const MOST_STEPS: u32 = 256;
+/// While they find nothing, a connection takes one this often, and after this many new rows.
+const IDLE_PERIOD: Micros = SECOND;
+const IDLE_ROWS: u32 = 256;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Sweep {
-    next_block: u32,
+    /// None to go on at a random block.
+    next_block: Option<u32>,
     due: Micros,
     inserted: u32,
 }
 
-thread_local!(static SWEEP: Cell<Option<Sweep>> = const { Cell::new(None) });
+thread_local!(static SWEEP: Cell<Sweep> = Cell::default());
 
 fn policy(is_asked_for: bool) -> Option<Policy> {
     let retention = Retention::get();
@@ -42,28 +45,33 @@ fn policy(is_asked_for: bool) -> Option<Policy> {
 
 pub(super) fn step_if_due(session: &Session, inserted: u32) {
     let Some(policy) = policy(false) else { return };
-    // Connections start at random, so that short-lived ones cover the table between them.
-    let mut sweep = SWEEP.get().unwrap_or_else(|| Sweep {
-        next_block: backend::random() as u32,
-        due: 0,
-        inserted: 0,
-    });
+    let mut sweep = SWEEP.get();
     sweep.inserted = sweep.inserted.saturating_add(inserted);
     let now = time::monotonic();
-    if now >= sweep.due || sweep.inserted >= ROWS_PER_STEP {
-        let steps = (sweep.inserted / ROWS_PER_STEP).clamp(1, MOST_STEPS);
-        let blocks = steps * BLOCKS_PER_STEP;
-        let due = candidates(session, policy, sweep.next_block, blocks);
-        let removed =
-            remove(session, policy, due) + remove_events(policy, steps as usize * EVENTS_PER_STEP);
-        sweep = Sweep {
-            next_block: sweep.next_block.wrapping_add(blocks),
-            // Where there was something to remove there is likely to be more.
-            due: if removed > 0 { now } else { now + PERIOD },
-            inserted: 0,
-        };
+    if now < sweep.due && sweep.inserted < IDLE_ROWS {
+        return SWEEP.set(sweep);
     }
-    SWEEP.set(Some(sweep));
+
+    // Short-lived connections cover the table between them, and a table that grows faster than it
+    // is read is sampled all over.
+    let next = sweep.next_block.filter(|_| now >= sweep.due);
+    let mut block = next.unwrap_or_else(|| backend::random() as u32);
+    let mut misses = 0;
+    for _ in 0..(1 + sweep.inserted / ROWS_PER_STEP).min(MOST_STEPS) {
+        let due = candidates(session, policy, block, BLOCKS_PER_STEP);
+        let removed = remove(session, policy, due) + remove_events(policy, EVENTS_PER_STEP);
+        block = block.wrapping_add(BLOCKS_PER_STEP);
+        misses += u32::from(removed == 0);
+        sweep.due = if removed > 0 { now } else { now + IDLE_PERIOD };
+        if removed == 0 {
+            if misses > sweep.inserted / IDLE_ROWS {
+                break;
+            }
+            block = backend::random() as u32;
+        }
+    }
+    (sweep.next_block, sweep.inserted) = (Some(block), 0);
+    SWEEP.set(sweep);
 }
 
 /// Answers how many rows were removed.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use beehive_rules::{Holder, Stop, force, heartbeat, release};
+use beehive_rules::{Holder, Stop, force, heartbeat, loss, release};
 
 use super::Session;
 use super::access::{self, Level};
@@ -25,8 +25,7 @@ pub fn heartbeat(session: &Session, node: &Holder) -> Result<BTreeSet<Rc<str>>> 
             Err(Stop::Blocked(_)) => unreachable!("a heartbeat never waits"),
         }
         let losses = session.store().losses_of(&node.node);
-        let own = losses.filter(|(_, loss)| loss.holder.role == node.role);
-        Ok(own.map(|(name, _)| name).collect())
+        Ok(loss::reported(losses, node.role))
     })
 }
 

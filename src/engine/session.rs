@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use beehive_rules::describe::{self, Quoted};
-use beehive_rules::{Change, Counter, Event, Holder, Lane, Plan, Refusal};
+use beehive_rules::{Change, Counter, Event, Holder, Lane, Lock, Plan, Refusal};
 
 use super::access::{self, Level};
 use super::{cleanup, keeper, transaction};
@@ -165,10 +165,18 @@ impl Drop for Session {
 }
 
 pub(super) fn refused(lock: &StoredLock, caller: &Holder, refusal: Refusal) -> Error {
+    let mut holders = describe::holders(lock, lock);
+    let namesakes = (refusal == Refusal::OtherRole).then(|| lock.claims_of(caller));
+    if let Some(other) = namesakes.iter().flatten().next() {
+        holders += &role::name_of(other.holder.role).map_or_else(
+            || "; that role has been dropped".to_owned(),
+            |role| format!("; that role is {}", Quoted(&role)),
+        );
+    }
     Error::Refused {
         name: lock.name.into(),
         caller: caller.clone(),
         refusal,
-        holders: describe::holders(lock, lock),
+        holders,
     }
 }

@@ -9,6 +9,7 @@ pub mod backend;
 pub mod catalog;
 pub mod function;
 pub mod hooks;
+mod index;
 pub mod mutex;
 pub mod process;
 pub mod report;

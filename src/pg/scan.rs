@@ -133,17 +133,16 @@ impl Table {
     /// The rows that match, in the order of `index`.
     pub fn search<T>(
         &self,
-        index: &Relation,
+        index: &'static Relation,
         keys: &[Key],
         view: View,
         decode: fn(&Row) -> T,
     ) -> Scan<'_, T> {
         let mut keys = Vec::from_iter(keys.iter().map(|key| scan_key(key, index.types)));
-        let (index, count) = (index.open(pg_sys::AccessShareLock), keys.len() as c_int);
+        let (index, count) = (self.searchable(index), keys.len() as c_int);
         // SAFETY: the index is checked to be this table's, and the keys to have its types. They
         // are copied, and their values last as long as the memory context that the scan is in.
         self.begin(view, decode, |snapshot| unsafe {
-            assert_eq!((*(*index).rd_index).indrelid, (*self.relation).rd_id);
             #[cfg(not(feature = "pg18"))]
             let scan = pg_sys::index_beginscan(self.relation, index, snapshot, count, 0);
             #[cfg(feature = "pg18")]
@@ -298,11 +297,7 @@ impl<T> Drop for Scan<'_, T> {
             pg_sys::ExecDropSingleTupleTableSlot(self.slot);
             match self.source {
                 Source::Heap(scan) => pg_sys::heap_endscan(scan),
-                Source::Index(scan) => {
-                    let index = (*scan).indexRelation;
-                    pg_sys::index_endscan(scan);
-                    pg_sys::index_close(index, pg_sys::AccessShareLock as c_int);
-                }
+                Source::Index(scan) => pg_sys::index_endscan(scan),
             }
             if (*self.snapshot).snapshot_type == SnapshotType::SNAPSHOT_MVCC {
                 pg_sys::UnregisterSnapshot(self.snapshot);

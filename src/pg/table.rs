@@ -1,12 +1,13 @@
 //! Writing to a table and its indexes directly, with no planner, trigger or privilege check.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::c_int;
 
 use beehive_rules::RowId;
-use pgrx::pg_sys::{self, HeapTuple, ItemPointerData};
+use pgrx::pg_sys::{self, HeapTuple};
 
 use super::catalog::Relation;
+use super::index::{Maintained, Searched};
 use super::scan::{Pinned, address_of, pointer_to};
 use super::unless_aborting;
 use super::value::{Columns, Type, Value};
@@ -25,6 +26,8 @@ pub struct Table {
     pub(super) known: &'static Relation,
     mode: u32,
     is_written: Cell<bool>,
+    searched: RefCell<Vec<Searched>>,
+    maintained: OnceCell<Vec<Maintained>>,
 }
 
 impl Table {
@@ -39,6 +42,8 @@ impl Table {
             known,
             mode,
             is_written: Cell::new(false),
+            searched: RefCell::default(),
+            maintained: OnceCell::new(),
         }
     }
 
@@ -142,13 +147,12 @@ impl Table {
         Columns::of(values, self.known.types)
     }
 
-    /// Enters a tuple in every index, also in one that is being built. Keys are unique by
-    /// construction, and checking that could wait for another transaction.
+    /// Enters a tuple in every index, unless it is a HOT update's.
     ///
     /// # Safety
     /// `tuple` has just been stored in this table.
     unsafe fn index(&self, tuple: HeapTuple, is_update: bool) -> RowId {
-        // SAFETY: as the caller promises. The list holds OIDs, and its length says how many.
+        // SAFETY: as the caller promises.
         unsafe {
             let id = RowId {
                 address: address_of((*tuple).t_self),
@@ -160,49 +164,23 @@ impl Table {
             let mut row = Columns::empty();
             let (datums, nulls) = (row.datums.as_mut_ptr(), row.nulls.as_mut_ptr());
             pg_sys::heap_deform_tuple(tuple, (*self.relation).rd_att, datums, nulls);
-            if let Some(list) = pg_sys::RelationGetIndexList(self.relation).as_ref() {
-                for cell in std::slice::from_raw_parts(list.elements, list.length as usize) {
-                    self.enter(cell.oid_value, &row, (*tuple).t_self, is_update);
-                }
+            for index in self.maintained.get_or_init(|| Maintained::all_of(self)) {
+                index.enter(self, &row, (*tuple).t_self, is_update);
             }
             id
         }
     }
 
-    fn enter(&self, oid: pg_sys::Oid, row: &Columns, mut at: ItemPointerData, is_update: bool) {
-        let mode = pg_sys::RowExclusiveLock as pg_sys::LOCKMODE;
-        // SAFETY: the index is one of this table's, and its keys are checked to be plain columns.
-        unsafe {
-            let index = pg_sys::index_open(oid, mode);
-            let info = pg_sys::BuildIndexInfo(index);
-            let is_plain = (*info).ii_Expressions.is_null() && (*info).ii_Predicate.is_null();
-            if !is_plain || (*(*index).rd_rel).relam != pg_sys::BTREE_AM_OID {
-                self.known
-                    .fail("42P16", "has an index that beehive cannot maintain");
-            }
-            let mut key = Columns::empty();
-            let numbers = (*info).ii_IndexAttrNumbers;
-            for (place, number) in numbers[..(*info).ii_NumIndexAttrs as usize]
-                .iter()
-                .enumerate()
-            {
-                let column = *number as usize - 1;
-                (key.datums[place], key.nulls[place]) = (row.datums[column], row.nulls[column]);
-            }
-            if (*info).ii_ReadyForInserts {
-                pg_sys::index_insert(
-                    index,
-                    key.datums.as_mut_ptr(),
-                    key.nulls.as_mut_ptr(),
-                    &raw mut at,
-                    self.relation,
-                    pg_sys::IndexUniqueCheck::UNIQUE_CHECK_NO,
-                    is_update,
-                    info,
-                );
-            }
-            pg_sys::index_close(index, pg_sys::NoLock as pg_sys::LOCKMODE);
+    /// One of the table's indexes, which stays open for as long as the table does.
+    pub(super) fn searchable(&self, index: &'static Relation) -> pg_sys::Relation {
+        let is_it = |open: &&Searched| std::ptr::eq(open.known, index);
+        if let Some(open) = self.searched.borrow().iter().find(is_it) {
+            return open.relation;
         }
+        let opened = Searched::open(self, index);
+        let relation = opened.relation;
+        self.searched.borrow_mut().push(opened);
+        relation
     }
 }
 
@@ -218,6 +196,7 @@ fn see_own_write(id: RowId) {
 
 impl Drop for Table {
     fn drop(&mut self) {
+        drop((self.searched.take(), self.maintained.take()));
         let released = if self.is_written.get() {
             pg_sys::NoLock
         } else {

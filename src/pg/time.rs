@@ -32,17 +32,16 @@ pub fn server_started() -> Micros {
     unsafe { pg_sys::PgStartTime }
 }
 
-/// When this primary's timeline began, which is when its history file was written.
+/// When this primary's timeline began, which is when its history file was written. Without that
+/// file it may have been just now.
 pub fn promoted() -> Option<Micros> {
     // SAFETY: it reads shared state that is fixed once recovery has ended.
     let timeline = unsafe { pg_sys::GetWALInsertionTimeLine() };
-    let file = std::fs::metadata(format!("pg_wal/{timeline:08X}.history")).ok()?;
-    let written = file
-        .modified()
-        .ok()?
-        .duration_since(std::time::UNIX_EPOCH)
-        .ok()?;
-    Some(written.as_micros() as Micros - UNIX_TO_2000)
+    let file = std::fs::metadata(format!("pg_wal/{timeline:08X}.history"));
+    let written = file.and_then(|file| file.modified()).ok();
+    let since_1970 = written.and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
+    let written = since_1970.map(|time| time.as_micros() as Micros - UNIX_TO_2000);
+    (timeline > 1).then(|| written.unwrap_or_else(wall))
 }
 
 /// As the connection shows a `timestamptz`, but always in ISO style.

@@ -9,6 +9,7 @@ use crate::durability::Flush;
 use crate::entry::{Entry, Holder, Job, Lane, Mode, Token};
 use crate::expiry::{Standing, keeper, own_expiry, standing};
 use crate::lock::Lock;
+use crate::loss;
 use crate::renew::{renewal, restamped};
 use crate::time::{Clock, Micros};
 
@@ -78,7 +79,7 @@ pub fn acquire(lock: &impl Lock, terms: &Terms, ticket: Option<i64>) -> Decision
     if !claims.in_flight.is_empty() {
         // A job refuses its own holder too, so there is no turn to wait for.
         let is_job = terms.job.is_some() || claims.in_flight.iter().any(|own| own.job.is_some());
-        let seat = if is_job || claims.loss.is_some() {
+        let seat = if is_job || claims.is_being_taken {
             applicant.seat()
         } else {
             Seat::Turn
@@ -171,7 +172,7 @@ fn grant(lock: &impl Lock, terms: &Terms, way: Way, request: Option<Entry>) -> P
             continue;
         }
         if hold.holder != terms.holder {
-            changes.push(Change::Insert(hold.loss_notice(now)));
+            changes.push(Change::Insert(loss::notice(&hold, now)));
             changes.push(Change::Log(Event::Takeover, hold.clone()));
         }
         spare_rows.push(hold);

@@ -4,6 +4,7 @@ use crate::decision::{Obstacle, Refusal, Seat, Stop};
 use crate::entry::{Entry, Holder, TokenCheck};
 use crate::expiry::has_lost_keeper;
 use crate::lock::Lock;
+use crate::loss;
 
 #[derive(Debug, Default)]
 pub(crate) struct Claims {
@@ -12,8 +13,8 @@ pub(crate) struct Claims {
     pub request: Option<Entry>,
     /// The versions that another transaction is changing. There is then no `hold`.
     pub in_flight: Vec<Entry>,
-    /// That transaction is taking the hold away, and has written this notice.
-    pub loss: Option<Entry>,
+    /// That transaction is another holder's, and is taking the hold away.
+    pub is_being_taken: bool,
     /// Another role has a claim under the same node and thread.
     pub has_namesake: bool,
 }
@@ -37,9 +38,8 @@ impl Claims {
         }
         if !claims.in_flight.is_empty() {
             claims.hold = None;
-            let is_lost = |token| claims.in_flight.iter().any(|claim| claim.token == token);
-            let mut losses = lock.losses_of(&caller.node).into_iter();
-            claims.loss = losses.find(|loss| is_lost(loss.token));
+            let is_noticed = |claim| loss::is_noticed(lock, claim);
+            claims.is_being_taken = claims.in_flight.iter().any(is_noticed);
         }
         claims
     }
@@ -59,7 +59,7 @@ impl Claims {
 
     /// These claims, once no other connection of the caller's is changing them.
     pub fn in_turn(self) -> Result<Self, Obstacle> {
-        if self.in_flight.is_empty() || self.loss.is_some() {
+        if self.in_flight.is_empty() || self.is_being_taken {
             Ok(self)
         } else {
             Err(Obstacle::writer(&self.in_flight, Seat::Turn))

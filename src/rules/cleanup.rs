@@ -5,6 +5,7 @@ use crate::durability::Flush;
 use crate::entry::{Entry, Lane};
 use crate::expiry::{Standing, keeper, own_expiry, standing, term};
 use crate::lock::Lock;
+use crate::loss;
 use crate::time::{Clock, Micros};
 
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +69,7 @@ pub fn remove(
     let mut changes = Vec::new();
     let is_lost = row.is_hold() && !row.has_fixed_end() && keeper(clock, &row).is_none();
     if is_lost && heartbeats().next().is_some() {
-        changes.push(Change::Insert(row.loss_notice(clock.now)));
+        changes.push(Change::Insert(loss::notice(&row, clock.now)));
     }
     changes.push(Change::Discard(row));
     Plan::new(true, changes, Flush::Optional)

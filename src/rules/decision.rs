@@ -54,9 +54,8 @@ pub enum Change {
         notes: Notes,
     },
     Delete(Entry),
-    /// Marks a row free for everyone at once. No rollback undoes it.
-    Void(Entry),
-    /// Voids a row that has no more claim, and deletes it. Nobody then waits for the deletion.
+    /// Deletes a row that has no more claim, after marking it free for everyone at once. Nobody
+    /// then waits for the deletion, and no rollback brings the claim back.
     Discard(Entry),
     /// Records that this hold was taken from its holder.
     Log(Event, Entry),
@@ -95,7 +94,7 @@ impl Change {
             Self::Update { old, new, .. } => {
                 !(blocks(new) && (new.lane == Lane::Sole || new.lane == old.lane))
             }
-            Self::Delete(_) | Self::Void(_) | Self::Discard(_) => true,
+            Self::Delete(_) | Self::Discard(_) => true,
             Self::Log(..) => false,
         }
     }

@@ -34,7 +34,10 @@ pub(crate) fn of_heartbeat(clock: &Clock, old: &Entry) -> Flush {
 }
 
 fn is_younger(clock: &Clock, entry: &Entry, age: Micros) -> bool {
-    clock.is_this_run(entry.stamp) && clock.now.steady - entry.stamp.steady < age
+    // The next run goes by the wall clock of the stamp that is on disk.
+    clock.is_this_run(entry.stamp)
+        && !clock.now.stepped_since(entry.stamp.skew())
+        && clock.now.steady - entry.stamp.steady < age
 }
 
 fn skipped_if(is_safe: bool) -> Flush {
@@ -108,6 +111,9 @@ mod tests {
         assert_eq!(same(hold(6 * MINUTE, SECOND, 1)), Flush::Required);
         let longer = of_renewal(&clock, &hold(SECOND, 0, 1), &hold(MINUTE, 0, 1));
         assert_eq!(longer, Flush::Required);
+        let mut before_step = hold(MINUTE, SECOND, 1);
+        before_step.stamp.wall -= HOUR;
+        assert_eq!(same(before_step), Flush::Required);
     }
 
     #[test]

@@ -74,7 +74,7 @@ pub enum Lane {
     WantsSole = 2,
     WantsPermit = 3,
     WantsShared = 4,
-    /// Notices of lost holds, which heartbeats report.
+    /// Notices of lost holds, which heartbeats report, and their waivers.
     Loss = 5,
     /// A node's heartbeat, filed under the node's id in place of a lock's name.
     Heartbeat = 6,
@@ -190,19 +190,6 @@ impl Entry {
     pub fn has_fixed_end(&self) -> bool {
         let job = self.job.as_ref();
         job.is_some_and(|job| !job.is_leased) || self.is_finished() || self.is_given_up()
-    }
-
-    /// The notice that tells this hold's node of its loss.
-    pub(crate) fn loss_notice(&self, now: Stamp) -> Self {
-        Self {
-            lane: Lane::Loss,
-            place: self.token,
-            holder: self.holder.clone(),
-            token: self.token,
-            stamp: now,
-            since: now.wall,
-            ..Self::default()
-        }
     }
 }
 

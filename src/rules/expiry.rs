@@ -2,6 +2,7 @@
 
 use crate::entry::{Entry, Xid};
 use crate::lock::Lock;
+use crate::loss;
 use crate::time::{Clock, Micros, NEVER, Stamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +94,11 @@ pub fn term(lock: &impl Lock, claim: &Entry) -> Term {
     if claim.has_fixed_end() {
         return term;
     }
-    for beat in lock.heartbeats_of(&claim.holder.node) {
+    let beats = lock.heartbeats_of(&claim.holder.node);
+    if !beats.is_empty() && claim.is_hold() && loss::is_waived(lock, claim) {
+        return term;
+    }
+    for beat in beats {
         if beat.is_free || beat.holder.role != claim.holder.role {
             continue;
         }

@@ -5,6 +5,7 @@ use crate::durability::Flush;
 use crate::entry::{Entry, Holder, Lane, TokenCheck};
 use crate::expiry::has_lost_keeper;
 use crate::lock::Lock;
+use crate::loss;
 use crate::release::{is_record, vacate};
 
 /// Ends the holds that match, and answers how many.
@@ -33,7 +34,7 @@ fn end(lock: &impl Lock, mut claims: Vec<Entry>) -> Decision<i64> {
     let mut changes = Vec::new();
     let mut ended = 0;
     for hold in claims.iter().filter(|claim| claim.is_hold()) {
-        changes.push(Change::Insert(hold.loss_notice(lock.clock().now)));
+        changes.push(Change::Insert(loss::notice(hold, lock.clock().now)));
         changes.push(Change::Log(Event::ForceUnlock, hold.clone()));
         ended += 1;
     }

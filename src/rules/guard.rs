@@ -13,7 +13,7 @@ pub fn guard(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<T
     let claims = Claims::hold_first(lock, caller);
     match lasting_hold(lock, &claims) {
         Some(hold) if token.admits(hold.token) => Ok(Plan::answer(hold.token)),
-        _ if claims.in_flight.is_empty() || claims.loss.is_some() => Err(claims.refusal().into()),
+        _ if claims.in_flight.is_empty() || claims.is_being_taken => Err(claims.refusal().into()),
         _ => Err(Obstacle::writer(&claims.in_flight, Seat::Turn).into()),
     }
 }
@@ -45,5 +45,5 @@ fn lasting_hold<'a>(lock: &impl Lock, claims: &'a Claims) -> Option<&'a Entry> {
 fn committed_hold<'a>(lock: &impl Lock, claims: &'a Claims) -> Option<&'a Entry> {
     let mut versions = claims.hold.iter().chain(&claims.in_flight);
     let hold = versions.find(|version| version.is_hold() && !version.is_pending());
-    hold.filter(|hold| claims.loss.is_none() && !has_lost_keeper(lock, hold))
+    hold.filter(|hold| !claims.is_being_taken && !has_lost_keeper(lock, hold))
 }

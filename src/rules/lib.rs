@@ -17,6 +17,7 @@ pub mod heartbeat;
 pub mod job;
 pub mod limits;
 pub mod listing;
+pub mod loss;
 pub mod period;
 pub mod release;
 pub mod renew;

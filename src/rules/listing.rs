@@ -6,6 +6,7 @@ use crate::decision::{Decision, Obstacle, Plan, Seat};
 use crate::entry::{Entry, Holder, Lane, Mode, Token};
 use crate::expiry::{Standing, has_lost_keeper, standing, term};
 use crate::lock::{Lock, Pid};
+use crate::loss;
 use crate::time::{Micros, NEVER};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,14 +68,10 @@ fn is_best_version(lock: &impl Lock, hold: &Entry) -> bool {
 fn show(lock: &impl Lock, entry: Entry) -> Hold {
     let clock = lock.clock();
     let term = term(lock, &entry);
-    let is_being_taken = || {
-        let losses = lock.losses_of(&entry.holder.node);
-        losses.iter().any(|loss| loss.token == entry.token)
-    };
     let is_undecided = term.prolonged_by.is_some() || !entry.is_settled();
     let state = if entry.is_pending() {
         State::Pending
-    } else if term.until > clock.now.steady || (is_undecided && !is_being_taken()) {
+    } else if term.until > clock.now.steady || (is_undecided && !loss::is_noticed(lock, &entry)) {
         State::Held
     } else {
         State::Expired

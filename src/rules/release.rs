@@ -6,6 +6,7 @@ use crate::durability::Flush;
 use crate::entry::{Entry, Holder, Lane, TokenCheck};
 use crate::expiry::keeper;
 use crate::lock::Lock;
+use crate::loss;
 
 /// Gives up one level of the caller's hold, or else its request.
 pub fn unlock(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<()> {
@@ -27,7 +28,7 @@ pub fn unlock(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<
 /// Gives up all that the caller has of the lock, and answers whether that was anything.
 pub fn release(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<bool> {
     let mut claims = Claims::of(lock, caller).in_turn()?;
-    let mut changes = forget_losses(lock, caller, &claims, token);
+    let mut changes = loss::forget(lock, caller, token);
     let hold = claims.hold.take().filter(|hold| token.admits(hold.token));
     let is_meant = hold.is_some() || token == TokenCheck::Unchecked;
     let request = claims.request.take().filter(|_| is_meant);
@@ -46,7 +47,7 @@ pub fn release(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision
 /// was given up.
 pub fn leave(lock: &impl Lock, caller: &Holder) -> Decision<bool> {
     let claims = Claims::of(lock, caller).in_turn()?;
-    let mut changes = forget_losses(lock, caller, &claims, TokenCheck::Unchecked);
+    let mut changes = loss::forget(lock, caller, TokenCheck::Unchecked);
     let mut own = Vec::from_iter(claims.request);
     let hold = claims.hold.filter(|hold| !is_record(hold));
     let is_freed = hold.is_some();
@@ -105,37 +106,6 @@ pub fn create(lock: &impl Lock) -> Decision<bool> {
 
 pub(crate) fn released<T>(answer: T, changes: Vec<Change>) -> Plan<T> {
     Plan::new(answer, changes, Flush::AsConfigured).counted(Counter::Releases)
-}
-
-/// Clears the caller's notices: those of every thread if it names none, as a heartbeat names none.
-fn forget_losses(
-    lock: &impl Lock,
-    caller: &Holder,
-    claims: &Claims,
-    token: TokenCheck,
-) -> Vec<Change> {
-    let mut changes = Vec::new();
-    for loss in lock.losses_of(&caller.node) {
-        let is_addressed = loss.holder.role == caller.role
-            && (caller.thread.is_empty() || caller.thread == loss.holder.thread);
-        if !is_addressed || !token.admits(loss.token) {
-            continue;
-        }
-        if loss.is_settled() {
-            changes.push(Change::Delete(loss));
-        } else if loss.is_pending() {
-            // The taker has yet to commit, and is not waited for. Should it roll back, the hold
-            // must not return to a node that has let go of it and whose heartbeats would keep it.
-            let mut lost = if loss.holder == *caller {
-                claims.in_flight.clone()
-            } else {
-                lock.claims_of(&loss.holder)
-            };
-            lost.retain(|claim| claim.token == loss.token);
-            changes.extend(lost.into_iter().chain([loss]).map(Change::Void));
-        }
-    }
-    changes
 }
 
 pub(crate) fn refuse_if_guarded(lock: &impl Lock, claim: &Entry) -> Result<(), Obstacle> {

@@ -140,7 +140,7 @@ impl<'a> StoredLock<'a> {
     /// Writes one change to the table. `remarks` are the call's.
     pub fn write(&self, change: &Change, remarks: &Remarks) {
         let table = &self.store.table;
-        let written = match change {
+        match change {
             Change::Insert(new) => {
                 let is_claim = new.is_hold() || new.is_request();
                 let notes = if is_claim {
@@ -149,29 +149,23 @@ impl<'a> StoredLock<'a> {
                     Notes::Cleared
                 };
                 let values = entries::values(self.name, None, new, notes, remarks);
-                Some((table.insert(&values), new))
+                table.insert(&values);
             }
             Change::Update { old, new, notes } => {
                 let values = entries::values(self.name, Some(old), new, *notes, remarks);
-                Some((table.update(old.id, &values), new))
+                let id = table.update(old.id, &values);
+                if new.lane == Lane::Sole {
+                    self.bookmark(Some(id).filter(|_| new.is_hold()));
+                }
             }
-            Change::Delete(old) => {
-                table.delete(old.id);
-                None
-            }
-            Change::Void(old) | Change::Discard(old) => {
+            Change::Delete(old) => table.delete(old.id),
+            Change::Discard(old) => {
                 if !old.is_free {
                     table.raise_flag(old.id);
                 }
-                if matches!(change, Change::Discard(_)) {
-                    table.delete(old.id);
-                }
-                None
+                table.delete(old.id);
             }
-            Change::Log(..) => None,
-        };
-        if let Some((id, new)) = written.filter(|(_, new)| new.lane == Lane::Sole) {
-            self.bookmark(Some(id).filter(|_| new.is_hold()));
+            Change::Log(..) => {}
         }
     }
 }

@@ -6,7 +6,7 @@ mod pattern;
 use chrono::{DateTime, Datelike, FixedOffset};
 
 use crate::describe::Quoted;
-use crate::limits::{BadArgument, Checked};
+use crate::limits::{BadArgument, Checked, LONGEST_DURATION};
 use crate::time::{Micros, UNIX_TO_2000};
 
 pub use every::every;
@@ -20,6 +20,16 @@ pub struct Period {
     pub longest: Micros,
     /// A permanent record lasts that long even if its retention was given as less.
     pub is_binding: bool,
+}
+
+impl Period {
+    /// The period of a moment that is still this far off, which a record has to outlast too.
+    pub fn seen_ahead(mut self, lead: Micros) -> Self {
+        if self.longest > 0 {
+            self.longest = (self.longest + lead.max(0)).min(LONGEST_DURATION);
+        }
+        self
+    }
 }
 
 /// The moment `at` as it is read in a zone that is `offset` seconds ahead of UTC.

@@ -46,7 +46,7 @@ impl Table {
 
     pub fn write(&mut self, xid: Xid, changes: Vec<Change>) {
         for change in changes {
-            if let Change::Void(old) | Change::Discard(old) = &change {
+            if let Change::Discard(old) = &change {
                 self.find(old).entry.is_free = true;
             }
             if let Change::Update { old, .. } | Change::Delete(old) | Change::Discard(old) = &change

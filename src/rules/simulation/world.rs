@@ -11,7 +11,7 @@ use crate::time::{NEVER, SECOND};
 use crate::{
     Counter, Decision, Holder, Lane, Lock, Micros, Mode, Seat, Stop, Token, TokenCheck, Waiter, Xid,
 };
-use crate::{guard, heartbeat, release, renew, request};
+use crate::{guard, heartbeat, loss, release, renew, request};
 
 /// What a holder has been told, and has not given up.
 #[derive(Clone, Copy, Debug)]
@@ -294,7 +294,8 @@ impl World {
         );
         self.update(who, |lock| heartbeat::heartbeat(lock, &holder));
         let losses = self.table.seen_by(xid).losses_of(&holder.node);
-        if losses.iter().any(|loss| loss.holder == holder) {
+        let named = losses.into_iter().map(|row| ("lock".into(), row));
+        if !loss::reported(named, holder.role).is_empty() {
             self.tally.losses += usize::from(self.beliefs.remove(&holder).is_some());
         } else {
             self.connections[who].heartbeat = Some(self.now());

@@ -160,6 +160,18 @@ fn a_circle_through_an_ordinary_lock_whichever_wait_comes_first() {
 }
 
 #[test]
+fn a_circle_through_a_row_lock_and_an_uncommitted_change_to_a_live_hold() {
+    for change in ["SELECT beehive_unlock('x')", "SELECT beehive_renew('x')"] {
+        let db = Database::new();
+        db.node("a")
+            .run("CREATE TABLE t AS SELECT 1 AS n; SELECT beehive_acquire('x')");
+        let a = party(&db, "a", &format!("BEGIN; {change}"));
+        let b = party(&db, "b", "BEGIN; UPDATE t SET n = 2");
+        close_circle(&db, [(a, "UPDATE t SET n = 3"), (b, &take("x"))]);
+    }
+}
+
+#[test]
 fn a_circle_of_a_committed_hold_an_uncommitted_grant_and_a_row_lock() {
     let db = Database::new();
     db.connect().run("CREATE TABLE t AS SELECT 1 AS n");

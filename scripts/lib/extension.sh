@@ -7,8 +7,9 @@ built() { echo "$target/beehive-pg$major"; }
 # Runs a cargo command against the chosen PostgreSQL's headers.
 with_headers() (
     export PGRX_PG_CONFIG_PATH=$pg_config
-    cc -E -include xlocale.h -x c /dev/null &>/dev/null ||
+    if is_conda && ! cc -E -include xlocale.h -x c /dev/null &>/dev/null; then
         export C_INCLUDE_PATH=$PWD/scripts/include${C_INCLUDE_PATH:+:$C_INCLUDE_PATH}
+    fi
     "$@"
 )
 
@@ -43,7 +44,7 @@ copy_postgres() {
     local bindir
     bindir=$("$pg_config" --bindir)
     bin=$1$bindir
-    if [[ -d ${bindir%/bin}/conda-meta ]] && has micromamba; then
+    if is_conda && has micromamba; then
         # conda writes an environment's path into its programs, so only conda can copy one.
         micromamba create --yes --quiet --clone "${bindir%/bin}" --prefix "${bin%/bin}" </dev/null >&2
     else

@@ -11,6 +11,8 @@ has_server() { [[ -x $("$1" --bindir 2>/dev/null)/postgres ]]; }
 
 has_headers() { [[ -e $("$1" --includedir-server)/postgres.h ]]; }
 
+is_conda() { [[ -d $("$pg_config" --bindir)/../conda-meta ]]; }
+
 apt_offers() {
     has apt-get || return
     update_package_lists

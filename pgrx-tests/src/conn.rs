@@ -6,7 +6,7 @@ use postgres::error::{DbError, Severity};
 use postgres::types::FromSqlOwned;
 use postgres::{Client, Config, Error, NoTls, SimpleQueryMessage, SimpleQueryRow};
 
-use crate::{PATIENCE, eventually};
+use crate::eventually;
 
 /// A connection. It dereferences to the driver's [`Client`].
 pub struct Conn {
@@ -49,7 +49,7 @@ impl Conn {
         let messages = self.client.simple_query(sql).inspect_err(|error| {
             // The server reports an error before it rolls back. Another round trip waits for that.
             if error.as_db_error().and_then(DbError::parsed_severity) == Some(Severity::Error) {
-                let _ = self.client.is_valid(PATIENCE);
+                let _ = self.client.check_connection();
             }
         });
         for message in messages? {

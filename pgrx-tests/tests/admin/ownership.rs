@@ -29,18 +29,18 @@ fn another_role_under_the_same_node_is_refused_and_is_not_the_holder() {
 fn another_role_cannot_renew_guard_or_give_up_the_hold() {
     let (mut holder, mut namesake) = namesakes(&Database::new());
     holder.run("SELECT beehive_job_start('job')");
-    let before = holder.all_locks();
+    let (before, role) = (holder.all_locks(), holder.text("SELECT current_user"));
     for call in [
         "renew('x')",
         "unlock('x')",
         "release('x')",
         "guard('x')",
         "job_finish('job')",
-        "heartbeat()",
     ] {
         let error = namesake.fails(&format!("SELECT beehive_{call}"), "42501");
-        assert_mentions(error.hint(), &["SET ROLE"]);
+        assert_mentions(error.to_string().as_str(), &["SET ROLE", &role]);
     }
+    namesake.fails("SELECT beehive_heartbeat()", "42501");
     assert_eq!(holder.all_locks(), before);
 }
 

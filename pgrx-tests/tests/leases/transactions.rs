@@ -2,7 +2,7 @@
 //!
 //! These tests run on one thread, so a call that waited for the open transaction would never end.
 
-use beehive_tests::{Conn, Database, Locks};
+use beehive_tests::{Conn, Database, Locks, eventually};
 
 use crate::rivals;
 
@@ -138,10 +138,11 @@ fn a_renewal_never_succeeds_under_a_takeover_that_commits() {
     let pid = a.pid();
     let renewal = a.spawn("SELECT beehive_renew('x', lease => '1 hour')");
     // It may fail at once or wait for the outcome.
-    db.connect().wait_until(&format!(
-        "SELECT query LIKE '%renew%' AND wait_event IS NOT NULL
-         FROM pg_stat_activity WHERE pid = {pid}"
-    ));
+    let waits = format!("SELECT wait_event_type = 'Extension' FROM pg_stat_get_activity({pid})");
+    let mut observer = db.connect();
+    eventually("the renewal has been tried", || {
+        renewal.is_finished() || observer.text(&waits) == "t"
+    });
     b.run("COMMIT");
     renewal.fails("55000");
     b.sees("x", "state, node", "held|b");

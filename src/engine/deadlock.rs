@@ -77,9 +77,10 @@ impl Search<'_> {
     }
 
     fn blockers(&mut self, name: &str, applicant: Applicant) -> Vec<Blocker<Party>> {
-        let blockers = self
-            .session
-            .with_lock(name, |lock| deadlock::blockers(lock, applicant));
+        let blockers = self.session.with_lock(name, |lock| {
+            lock.see_from_outside();
+            deadlock::blockers(lock, applicant)
+        });
         self.examined += blockers.len();
         blockers
     }
@@ -127,7 +128,7 @@ impl Search<'_> {
         };
         let edges = blockers.into_iter().filter_map(|blocker| {
             Some(Blocker {
-                // A call that has just been granted the lock is not waiting for itself.
+                // What a call's own transaction has written does not hold it up: it can expire.
                 who: self.process_of(&blocker.who).filter(|who| *who != pid)?,
                 quorum: blocker.quorum,
                 is_queued: blocker.is_queued,

@@ -31,7 +31,7 @@ unsafe extern "C-unwind" fn _PG_init() {
     // SAFETY: this is the entry point. The library is never unloaded, so the callbacks stay valid.
     unsafe {
         boundary(|| {
-            pg_sys::panic::register_pg_guard_panic_hook();
+            std::panic::set_hook(Box::new(log_if_a_bug));
             if HOOKS.set(crate::load()).is_ok() {
                 pg_sys::RegisterXactCallback(Some(on_transaction), null_mut());
                 pg_sys::RegisterSubXactCallback(Some(on_subtransaction), null_mut());
@@ -39,6 +39,14 @@ unsafe extern "C-unwind" fn _PG_init() {
             }
             Ok(())
         });
+    }
+}
+
+/// A server error that passes through Rust is a panic too, but has no message. pgrx's own hook
+/// would give it a backtrace wherever `RUST_BACKTRACE` happens to be set.
+fn log_if_a_bug(panic: &std::panic::PanicHookInfo) {
+    if panic.payload().is::<&str>() || panic.payload().is::<String>() {
+        eprintln!("beehive {panic}");
     }
 }
 

@@ -9,6 +9,7 @@ use pgrx::pg_sys::{self, Buffer, HeapTupleData, ItemPointerData, SnapshotData, S
 
 use super::catalog::Relation;
 use super::table::Table;
+use super::transaction::is_own;
 use super::value::{Columns, Read, Type, Value};
 use super::{backend, unless_aborting};
 
@@ -21,6 +22,8 @@ pub enum View {
     Dirty,
     /// Also what has been replaced lately, so that it misses no row.
     Recent,
+    /// The dirty view of another backend, to which this transaction's changes are in flight.
+    Outside,
 }
 
 /// A condition on a key of an index, by the key's position from 0.
@@ -121,6 +124,7 @@ pub struct Scan<'a, T> {
     source: Source,
     snapshot: *mut SnapshotData,
     slot: *mut pg_sys::TupleTableSlot,
+    view: View,
     decode: fn(&Row) -> T,
 }
 
@@ -187,7 +191,7 @@ impl Table {
                 _ if backend::is_standby() => pg_sys::RegisterSnapshot(pg_sys::GetLatestSnapshot()),
                 View::Committed => own(snapshot_of(SnapshotType::SNAPSHOT_SELF)),
                 View::Dirty => own(snapshot_of(SnapshotType::SNAPSHOT_DIRTY)),
-                View::Recent => own(SnapshotData {
+                View::Recent | View::Outside => own(SnapshotData {
                     vistest: pg_sys::GlobalVisTestFor(self.relation),
                     ..snapshot_of(SnapshotType::SNAPSHOT_NON_VACUUMABLE)
                 }),
@@ -197,6 +201,7 @@ impl Table {
                 source: open(snapshot),
                 snapshot,
                 slot: pg_sys::table_slot_create(self.relation, null_mut()),
+                view,
                 decode,
             }
         }
@@ -278,14 +283,34 @@ impl<T> Iterator for Scan<'_, T> {
 
     fn next(&mut self) -> Option<T> {
         let forward = pg_sys::ScanDirection::ForwardScanDirection;
-        // SAFETY: the scan is open. A heap table's slot holds a tuple and pins its page.
-        unsafe {
-            let is_found = match self.source {
-                Source::Index(scan) => pg_sys::index_getnext_slot(scan, forward, self.slot),
-                Source::Heap(scan) => pg_sys::heap_getnextslot(scan, forward, self.slot),
+        loop {
+            // SAFETY: the scan is open. A heap table's slot holds a tuple and pins its page.
+            let (row, remover) = unsafe {
+                let is_found = match self.source {
+                    Source::Index(scan) => pg_sys::index_getnext_slot(scan, forward, self.slot),
+                    Source::Heap(scan) => pg_sys::heap_getnextslot(scan, forward, self.slot),
+                };
+                let slot = is_found.then_some(self.slot.cast::<pg_sys::HeapTupleTableSlot>())?;
+                let tuple = (*slot).tuple;
+                let remover = (*(*tuple).t_data).t_choice.t_heap.t_xmax.into_inner();
+                (Row::new(self.table, tuple, &*self.snapshot), remover)
             };
-            let tuple = (*self.slot.cast::<pg_sys::HeapTupleTableSlot>()).tuple;
-            is_found.then(|| (self.decode)(&Row::new(self.table, tuple, &*self.snapshot)))
+            if self.view != View::Outside {
+                return Some((self.decode)(&row));
+            }
+            let (is_new, is_superseded) = (is_own(row.id.creator), is_own(remover));
+            if is_new || is_superseded {
+                let xid = if is_new { row.id.creator } else { remover };
+                let flight = Some(Flight {
+                    xid,
+                    is_new,
+                    is_superseded,
+                });
+                return Some((self.decode)(&Row { flight, ..row }));
+            }
+            if let Some(visible) = self.table.fetch(row.id, self.decode) {
+                return Some(visible);
+            }
         }
     }
 }

@@ -186,11 +186,9 @@ impl Table {
 
 /// A command cannot change a row that it wrote itself, so this starts the next.
 fn see_own_write(id: RowId) {
-    // SAFETY: our functions are volatile, so they may advance the command counter.
-    unsafe {
-        if pg_sys::TransactionIdIsCurrentTransactionId(id.creator.into()) {
-            pg_sys::CommandCounterIncrement();
-        }
+    if super::transaction::is_own(id.creator) {
+        // SAFETY: our functions are volatile, so they may advance the command counter.
+        unsafe { pg_sys::CommandCounterIncrement() };
     }
 }
 

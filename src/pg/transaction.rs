@@ -13,6 +13,12 @@ pub fn subtransaction() -> SubId {
     unsafe { pg_sys::GetCurrentSubTransactionId() }
 }
 
+/// Whether this is the XID of this transaction, or of a part of it that has not been rolled back.
+pub(super) fn is_own(xid: beehive_rules::Xid) -> bool {
+    // SAFETY: any XID may be asked about.
+    unsafe { pg_sys::TransactionIdIsCurrentTransactionId(xid.into()) }
+}
+
 pub fn is_read_only() -> bool {
     // SAFETY: a plain variable of this backend.
     unsafe { pg_sys::XactReadOnly }

@@ -21,6 +21,7 @@ pub struct StoredLock<'a> {
     pub name: &'a str,
     pub key: u64,
     clock: Clock,
+    view: Cell<View>,
     first: OnceCell<FirstRows>,
     waiters: OnceCell<Vec<Waiter>>,
     /// The greatest token or ticket among the rows that have been read.
@@ -54,6 +55,7 @@ impl<'a> StoredLock<'a> {
             name,
             key,
             clock: board::get().clock(),
+            view: Cell::new(View::Dirty),
             first: OnceCell::new(),
             waiters: OnceCell::new(),
             seen: Cell::new(0),
@@ -67,9 +69,14 @@ impl<'a> StoredLock<'a> {
         self.gate.get_or_init(|| Mutex::lock(Subject::Heartbeating));
     }
 
+    /// Before the first read, makes this transaction's own changes look as they do to others.
+    pub fn see_from_outside(&self) {
+        self.view.set(View::Outside);
+    }
+
     fn search(&self, name: &str, lanes: Key) -> Scan<'a, Entry> {
         let keys = [Key::Equal(0, name.into()), lanes];
-        (self.store.table).search(&entries::BY_NAME, &keys, View::Dirty, entries::entry)
+        (self.store.table).search(&entries::BY_NAME, &keys, self.view.get(), entries::entry)
     }
 
     fn search_lane(&self, name: &str, lane: Lane) -> Scan<'a, Entry> {
@@ -130,7 +137,7 @@ impl<'a> StoredLock<'a> {
             (self
                 .store
                 .table
-                .search(&entries::BY_NODE, &keys, View::Dirty, entries::named))
+                .search(&entries::BY_NODE, &keys, self.view.get(), entries::named))
             .filter(|(name, row)| **name == *self.name && matches(row))
             .map(|(_, row)| row)
             .collect()

@@ -35,6 +35,7 @@ CREATE TABLE beehive_private.entries (
                          CASE WHEN lane OPERATOR(pg_catalog.=) 5 THEN '' ELSE thread END,
                          pg_catalog.hashtextextended(name, 0::bigint))) STORED,
     role             beehive_private.role_id NOT NULL,
+    crowd            integer NOT NULL,
     permits          integer,
     keeper           bigint,
     name             text COLLATE pg_catalog."C" NOT NULL,

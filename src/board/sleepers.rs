@@ -9,6 +9,7 @@ use beehive_rules::{Holder, Micros, Mode, Pid, Role, Waiter, Xid};
 use bytemuck::Zeroable;
 
 use super::{Board, Slot};
+use crate::pg::process::Process;
 use crate::pg::{backend, text};
 
 /// A set of locks by key. It may seem to have more, which costs a waiter one needless look.
@@ -138,15 +139,15 @@ impl Board {
         wait.turn_after = posture.turn_after.unwrap_or(0);
     }
 
-    /// Ends this backend's wait, if it has one.
+    /// Ends this backend's wait, if it has one. The next in the queue learns of it at once if it
+    /// may go on, and otherwise when it next looks up.
     pub fn stand_up(&self, may_admit_next: bool) {
         if !self.is_sitting.get() {
             return;
         }
         let key = self.end_wait(&mut self.segment.write());
-        if let Some(key) = key.filter(|_| may_admit_next) {
-            self.wake(&Names::NONE, &Names::NONE.with(key));
-        }
+        let left = key.into_iter().fold(Names::NONE, Names::with);
+        self.rouse(self.concerned(&Names::NONE, &left), may_admit_next);
     }
 
     /// Ends this backend's wait if all of these waits go on as they were, so that of the members of
@@ -230,6 +231,10 @@ impl Board {
 
     /// Wakes the eager sleepers of the `touched` locks, and the first in each `freed` lock's queue.
     pub fn wake(&self, touched: &Names, freed: &Names) {
+        self.rouse(self.concerned(touched, freed), true);
+    }
+
+    fn concerned(&self, touched: &Names, freed: &Names) -> Vec<(usize, Process)> {
         let mut heads = BTreeMap::new();
         let mut chosen = self.collect(|(index, Slot { process, wait, .. })| {
             if wait.ticket != 0 && freed.has(wait.key) {
@@ -240,22 +245,25 @@ impl Board {
             (wait.is_eager && touched.has(wait.key)).then_some((index, *process))
         });
         chosen.extend(heads.into_values().map(|(_, head)| head));
-        self.rouse(chosen);
+        chosen
     }
 
     /// Wakes the holder's other calls that wait for this lock.
     pub fn wake_holder(&self, key: u64, holder: &Holder) {
         let node = text::encode(&holder.node);
-        self.rouse(self.collect(|(index, Slot { process, wait, .. })| {
+        let own = self.collect(|(index, Slot { process, wait, .. })| {
             let is_its = wait.key == key && wait.node.bytes() == &*node && wait.holder() == *holder;
             (is_its && index != self.slot).then_some((index, *process))
-        }));
+        });
+        self.rouse(own, true);
     }
 
-    fn rouse(&self, chosen: Vec<(usize, crate::pg::process::Process)>) {
+    fn rouse(&self, chosen: Vec<(usize, Process)>, is_urgent: bool) {
         for (index, process) in chosen {
             self.segment.open[index].is_woken.store(true, SeqCst);
-            process.wake();
+            if is_urgent {
+                process.wake();
+            }
         }
     }
 

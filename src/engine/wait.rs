@@ -15,6 +15,8 @@ use crate::store::StoredLock;
 /// The longest sleep. It bounds how long a dead client keeps its place, and is a net under the
 /// wake-ups.
 pub const RECHECK: Micros = 800 * MILLISECOND;
+/// Behind another blocked call nothing can change unannounced, so the lock is read less often.
+const RECHECK_BEHIND: Micros = 5 * RECHECK;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Patience {
@@ -57,6 +59,7 @@ struct Wait<'a> {
     caller: &'a Holder,
     patience: Patience,
     posture: Option<Posture>,
+    recheck: Micros,
     /// When it first slept. These times are monotonic.
     began: Option<Micros>,
     deadlock_check: Micros,
@@ -106,6 +109,7 @@ impl Session {
             caller,
             patience,
             posture: None,
+            recheck: RECHECK,
             began: None,
             deadlock_check: NEVER,
         };
@@ -133,11 +137,9 @@ impl Session {
 
     /// Lets time pass.
     pub fn pause(&mut self, duration: Micros) {
-        let end = time::monotonic() + duration;
-        while let left @ 1.. = end - time::monotonic() {
+        if duration > 0 {
             self.close();
-            backend::sleep(left.min(RECHECK));
-            backend::check_connection();
+            sleep_until(time::monotonic() + duration, || false);
         }
     }
 }
@@ -171,7 +173,10 @@ impl Wait<'_> {
             let timeout = self.check_limits(session, now, obstacle.seat)?;
             let expiry = obstacle.until.saturating_sub(board::get().now().steady);
             let next = deadline.min(timeout).min(self.first_deadlock_check(now)) - now;
-            sleep(session, next.min(expiry).min(next_eviction).min(RECHECK));
+            sleep(
+                session,
+                next.min(expiry).min(next_eviction).min(self.recheck),
+            );
         }
     }
 
@@ -210,6 +215,10 @@ impl Wait<'_> {
             board.sit(self.name, self.caller, posture);
             self.posture = Some(posture);
         }
+        let is_behind = |(_, ticket)| lock.waiters().iter().any(|other| other.ticket < ticket);
+        let is_calm =
+            place.is_some_and(is_behind) && posture.is_some_and(|posture| !posture.is_eager);
+        self.recheck = if is_calm { RECHECK_BEHIND } else { RECHECK };
         let has_moved = moved.is_some();
         Ok(Attempt::Blocked {
             obstacle,
@@ -271,14 +280,21 @@ fn posture(lock: &StoredLock, obstacle: &Obstacle, place: Option<(Mode, i64)>) -
     }
 }
 
+/// Returns only while the client is still there.
+fn sleep_until(end: Micros, is_woken: impl Fn() -> bool) {
+    loop {
+        backend::check_connection();
+        let left = end - time::monotonic();
+        if is_woken() || left <= 0 {
+            return;
+        }
+        backend::sleep(left.min(RECHECK));
+    }
+}
+
 fn sleep(session: &mut Session, duration: Micros) {
     session.close();
-    let sleep = || {
-        if !board::get().take_wake_up() {
-            backend::sleep(duration.max(1));
-        }
-        backend::check_connection();
-    };
+    let sleep = || sleep_until(time::monotonic() + duration, || board::get().take_wake_up());
     if session.commits {
         transaction::between_transactions(sleep);
     } else {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::admission::{Applicant, Way, admit};
+use crate::admission::{Applicant, Way, admit, crowd};
 use crate::claims::Claims;
 use crate::decision::{Change, Counter, Decision, Event, Notes, Obstacle, Plan, Refusal, Seat};
 use crate::durability::Flush;
@@ -144,7 +144,7 @@ fn replace(lock: &impl Lock, terms: &Terms, hold: &Entry) -> Decision<Option<Tok
     if lock.is_guarded(hold.token) {
         return Err(Obstacle::guarded(Seat::Turn).into());
     }
-    let new = new_hold(lock, terms, terms.lease.unwrap_or(hold.lease));
+    let new = new_hold(lock, terms, terms.lease.unwrap_or(hold.lease), crowd(lock));
     let token = new.token;
     let changes = vec![recycle(hold.clone(), new, Notes::Fresh)];
     Ok(Plan::new(Some(token), changes, Flush::Required).counted(Counter::Grants))
@@ -153,7 +153,7 @@ fn replace(lock: &impl Lock, terms: &Terms, hold: &Entry) -> Decision<Option<Tok
 fn grant(lock: &impl Lock, terms: &Terms, way: Way, request: Option<Entry>) -> Plan<Token> {
     let now = lock.clock().now;
     let lease = terms.lease.or(request.as_ref().map(|row| row.lease));
-    let mut new = new_hold(lock, terms, lease.unwrap_or(terms.default_lease));
+    let mut new = new_hold(lock, terms, lease.unwrap_or(terms.default_lease), way.crowd);
     new.job = terms.job.as_ref().map(|job| {
         let earlier = way.taken_over.iter().filter(|hold| !hold.is_finished());
         let attempts = earlier.filter_map(|hold| Some(hold.job.as_ref()?.attempt));
@@ -193,7 +193,7 @@ fn grant(lock: &impl Lock, terms: &Terms, way: Way, request: Option<Entry>) -> P
     Plan::new(token, changes, Flush::Required).counted(Counter::Grants)
 }
 
-fn new_hold(lock: &impl Lock, terms: &Terms, lease: Micros) -> Entry {
+fn new_hold(lock: &impl Lock, terms: &Terms, lease: Micros, crowd: i32) -> Entry {
     let (token, now) = (lock.fresh_token(), lock.clock().now);
     let lane = terms.mode.hold_lane();
     Entry {
@@ -203,6 +203,7 @@ fn new_hold(lock: &impl Lock, terms: &Terms, lease: Micros) -> Entry {
         token,
         levels: 1,
         permits: terms.mode.permits(),
+        crowd: crowd.saturating_add(1),
         lease,
         stamp: now,
         since: now.wall,

@@ -50,10 +50,16 @@ pub(crate) struct Rival {
 
 /// The applicant's rivals, read as they are asked for. The queue comes first, and the newest
 /// shared holds before the older, so that the first is nearly always enough to refuse.
-pub(crate) fn rivals(lock: &impl Lock, applicant: Applicant) -> impl Iterator<Item = Rival> {
-    // A plain shared caller has only to let those go first whom it could starve.
-    let concerns = move |lane: &Lane| {
-        applicant.mode != Mode::Shared || !matches!(lane, Lane::Shared | Lane::WantsShared)
+pub(crate) fn rivals(
+    lock: &impl Lock,
+    applicant: Applicant,
+    with_sharers: bool,
+) -> impl Iterator<Item = Rival> {
+    let concerns = move |lane: &Lane| match lane {
+        Lane::Shared => with_sharers,
+        // A plain shared caller has only to let those go first whom it could starve.
+        Lane::WantsShared => applicant.mode != Mode::Shared,
+        _ => true,
     };
     let is_ahead = move |ticket| applicant.ticket.is_none_or(|own| ticket < own);
 
@@ -77,7 +83,7 @@ pub(crate) fn rivals(lock: &impl Lock, applicant: Applicant) -> impl Iterator<It
         .filter(move |row| row.holder != *applicant.holder && !is_awaited(row.place));
     let holds = (Lane::HOLDS.into_iter().filter(concerns)).flat_map(|lane| lock.lane(lane));
     // A node and thread have one hold at most, whatever the role.
-    let namesakes = (applicant.mode == Mode::Shared).then_some(applicant.holder);
+    let namesakes = (!with_sharers).then_some(applicant.holder);
     let namesakes = (namesakes.into_iter())
         .flat_map(|holder| lock.claims_of(holder))
         .filter(|claim| claim.lane == Lane::Shared);
@@ -98,15 +104,44 @@ pub(crate) struct Way {
     pub discarded: Vec<Entry>,
     /// The markers of the free lock.
     pub markers: Vec<Entry>,
+    /// At most this many shared holds stay.
+    pub crowd: i32,
+    /// How many more could share the lock, beside the rivals that were looked at.
+    room: usize,
+}
+
+/// At most this many shared holds have a row, whichever open transactions commit. Holds are added
+/// only at the front of their lane, so the first committed one has counted all behind it.
+pub(crate) fn crowd(lock: &impl Lock) -> i32 {
+    let mut pending = 0;
+    for row in lock.lane(Lane::Shared) {
+        if !row.is_pending() {
+            return row.crowd.saturating_add(pending);
+        }
+        pending += 1;
+    }
+    pending
 }
 
 pub(crate) fn admit(lock: &impl Lock, applicant: Applicant) -> Result<Way, Obstacle> {
+    if applicant.mode != Mode::Exclusive {
+        // A semaphore's holders are counted only when it may be full.
+        let (way, crowd) = (survey(lock, applicant, false)?, crowd(lock));
+        if applicant.mode == Mode::Shared || way.room > crowd.unsigned_abs() as usize {
+            return Ok(Way { crowd, ..way });
+        }
+    }
+    survey(lock, applicant, true)
+}
+
+fn survey(lock: &impl Lock, applicant: Applicant, with_sharers: bool) -> Result<Way, Obstacle> {
     let mut way = Way::default();
     let mut obstacle = Obstacle::until(NEVER, applicant.seat());
-    let mut limit = usize::MAX;
+    let permits = applicant.mode.permits().unwrap_or(1).unsigned_abs() as usize;
+    let mut limit = permits;
     let (mut sharers, mut lapsed_sharers) = (HashSet::new(), Vec::new());
 
-    for rival in rivals(lock, applicant) {
+    for rival in rivals(lock, applicant, with_sharers) {
         let claim = rival.claim;
         match rival.standing {
             Standing::Gone if !claim.is_settled() => {}
@@ -130,10 +165,10 @@ pub(crate) fn admit(lock: &impl Lock, applicant: Applicant) -> Result<Way, Obsta
     }
 
     // Expired permits are taken only as far as they are needed, the oldest first.
-    let permits = applicant.mode.permits().unwrap_or(1).unsigned_abs() as usize;
-    let spare = permits.saturating_sub(sharers.len() + 1);
-    let needed = lapsed_sharers.into_iter().skip(spare);
-    way.taken_over.extend(needed);
+    let spared = lapsed_sharers.len().min(permits - sharers.len() - 1);
+    way.taken_over
+        .extend(lapsed_sharers.into_iter().skip(spared));
+    (way.crowd, way.room) = ((sharers.len() + spared) as i32, limit - sharers.len());
 
     let mut ended = way.taken_over.iter().chain(&way.discarded);
     if ended.any(|claim| claim.is_hold() && lock.is_guarded(claim.token)) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use crate::admission::{Applicant, rivals};
-use crate::entry::{Holder, Xid};
+use crate::entry::{Holder, Mode, Xid};
 use crate::expiry::Standing;
 use crate::lock::{Lock, Pid};
 
@@ -39,7 +39,7 @@ impl<T> Blocker<T> {
 pub fn blockers(lock: &impl Lock, applicant: Applicant) -> Vec<Blocker<Party>> {
     let mut blockers = Vec::new();
     let mut sharers = BTreeSet::new();
-    for rival in rivals(lock, applicant) {
+    for rival in rivals(lock, applicant, applicant.mode != Mode::Shared) {
         let claim = &rival.claim;
         let who = match (rival.waiter, rival.standing) {
             (Some(pid), _) => Party::Process(pid),

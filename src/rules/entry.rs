@@ -136,6 +136,8 @@ pub struct Entry {
     pub token: Token,
     pub levels: i32,
     pub permits: Option<i32>,
+    /// Of a shared hold: at most this many were there when it was granted, itself included.
+    pub crowd: i32,
     pub lease: Micros,
     /// The last renewal.
     pub stamp: Stamp,

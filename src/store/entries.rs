@@ -31,6 +31,7 @@ columns! {
     NodeKey: Int8,
     HolderKey: Int8,
     Role: Role,
+    Crowd: Int4,
     Permits: Int4,
     Keeper: Int8,
     Name: Text,
@@ -122,6 +123,7 @@ pub fn entry(row: &Row) -> Entry {
         token: get(row, Column::Token),
         levels: get(row, Column::Levels),
         permits: maybe(row, Column::Permits),
+        crowd: get(row, Column::Crowd),
         lease: get(row, Column::Lease),
         stamp: Stamp {
             run: get(row, Column::Run),
@@ -174,6 +176,7 @@ pub fn values<'a>(
     set(Column::RenewedAt, Value::Moment(new.stamp.wall));
     set(Column::Since, Value::Moment(new.since));
     set(Column::Permits, new.permits.into());
+    set(Column::Crowd, new.crowd.into());
     set(Column::Keeper, new.keeper.into());
 
     if old.is_none_or(|old| old.holder != new.holder || old.lane != new.lane) {

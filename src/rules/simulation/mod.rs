@@ -8,8 +8,8 @@ mod world;
 
 use std::collections::BTreeSet;
 
-use crate::Mode;
 use crate::time::SECOND;
+use crate::{Lane, Mode};
 use world::World;
 
 const SEEDS: u64 = 400;
@@ -80,6 +80,10 @@ fn the_committed_rows_never_conflict_and_have_unique_keys() {
                 .committed()
                 .all(|row| keys.insert((row.lane, row.place)))
         );
+        for hold in holds.iter().filter(|hold| hold.lane == Lane::Shared) {
+            let behind = holds.iter().filter(|other| other.place >= hold.place);
+            assert!(behind.count() <= hold.crowd as usize, "{holds:#?}");
+        }
         let mut queued = BTreeSet::new();
         let mut requests = world.table.committed().filter(|row| row.is_request());
         assert!(

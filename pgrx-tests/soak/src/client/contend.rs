@@ -21,7 +21,7 @@ impl Client<'_> {
         if pool == Pool::Period {
             return self.run_permanent_job();
         }
-        if pool == Pool::Rare && self.one_in(50) {
+        if pool == Pool::Rare && self.one_in(10) {
             self.ask(Op::Cleanup, None, "SELECT beehive_cleanup()", |_| {
                 Reply::Done
             });

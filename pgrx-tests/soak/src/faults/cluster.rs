@@ -63,6 +63,7 @@ impl Cluster {
         let clock = FakeClock::new();
         let builder = Server::builder()
             .clock(&clock)
+            .own_initdb(&["--wal-segsize=1"])
             // The faults kill processes, not the kernel: what was written survives without a sync,
             // and what was still in the WAL buffers does not.
             .set("fsync", "off")
@@ -71,7 +72,13 @@ impl Cluster {
             .set("autovacuum_naptime", "1s")
             .set("beehive.retention", &interval(RETENTION));
         let server = overridden(builder, overrides).start();
-        server.connect().run(SCHEMA);
+        let mut admin = server.connect();
+        admin.run(SCHEMA);
+        // Each failover copies the cluster, so it has small WAL files and one database.
+        for template in ["template0", "template1"] {
+            admin.run(&format!("ALTER DATABASE {template} IS_TEMPLATE false"));
+            admin.run(&format!("DROP DATABASE {template}"));
+        }
         Self {
             site: Site::around(server, 0),
             clock,

@@ -12,7 +12,7 @@ use fastrand::Rng;
 pub use cluster::Cluster;
 
 use crate::client::{Client, Route};
-use crate::history::{Effect, Event, Fault, FaultKind};
+use crate::history::{Effect, Event, Fault, FaultKind, Time};
 use crate::limits::{LONGEST_LEASE, RETENTION};
 use crate::world::World;
 
@@ -87,9 +87,23 @@ impl<'w> Injector<'w> {
         stop(&mut self.cluster.site.server);
         let down = self.world.now();
         sleep(length);
-        let up = self.world.now();
-        self.cluster.site.server.start();
+        let up = self.start_again();
         self.effects.push(Effect::Outage { server, down, up });
+    }
+
+    /// Starts the server, and returns the last moment at which it was known not to be open yet.
+    fn start_again(&mut self) -> Time {
+        let mut closed = self.world.now();
+        self.cluster.site.server.launch();
+        let database = self.cluster.site.address().direct;
+        eventually("the server is back", || {
+            let tried = self.world.now();
+            database
+                .try_connect()
+                .inspect_err(|_| closed = tried)
+                .is_ok()
+        });
+        closed
     }
 
     fn restart_loop(&mut self) {

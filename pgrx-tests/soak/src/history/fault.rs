@@ -48,7 +48,7 @@ impl FaultKind {
 /// Something that a fault did which changes what a holder may count on.
 #[derive(Clone, Copy, Debug)]
 pub enum Effect {
-    /// `server` had stopped by `down`, and did not start before `up`.
+    /// `server` had stopped by `down`, and took no connection before `up`.
     Outage { server: u16, down: Time, up: Time },
     /// The standby of `server` was promoted while that still ran, no earlier than `at`.
     Promotion { server: u16, at: Time },

@@ -222,3 +222,15 @@ fn a_transaction_that_took_a_lock_cannot_be_prepared() {
     a.run("BEGIN; SELECT beehive_is_held('x'); PREPARE TRANSACTION 'with a read'");
     a.run("COMMIT PREPARED 'with a read'");
 }
+
+#[test]
+fn a_taker_is_not_evicted_by_the_lease_of_the_hold_that_it_took_over() {
+    let db = Database::new();
+    let (mut a, mut b) = (db.node("a"), db.node("b"));
+    db.node("gone").takes_and_outlives("x");
+    a.run("BEGIN; SELECT beehive_try_acquire('x', lease => '1 hour')");
+    for _ in 0..3 {
+        b.gives("SELECT beehive_try_acquire('x') FROM pg_sleep(0.05)", "f");
+    }
+    a.run("COMMIT");
+}

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicI32, AtomicU64};
 use bytemuck::Zeroable;
 
 use super::Board;
-use crate::pg::scan::Bookmark;
+use crate::pg::pinned::Bookmark;
 
 const COUNT: usize = 8192;
 const ADDRESS: u64 = (1 << 48) - 1;

@@ -10,7 +10,7 @@ use super::{Session, deadlock, evict};
 use crate::board::{self, Posture};
 use crate::error::{Error, Result};
 use crate::pg::{backend, setting, time, transaction};
-use crate::store::StoredLock;
+use crate::store::{self, StoredLock};
 
 /// The longest sleep. It bounds how long a dead client keeps its place, and is a net under the
 /// wake-ups.
@@ -267,7 +267,7 @@ fn posture(lock: &StoredLock, obstacle: &Obstacle, place: Option<(Mode, i64)>) -
         Seat::Queue { mode, ticket } => Posture {
             place: Some((
                 mode,
-                ticket.unwrap_or_else(|| lock.store.ticket(lock.clock().now.wall)),
+                ticket.unwrap_or_else(|| store::ticket(lock.clock().now)),
             )),
             is_eager: writer.is_some(),
             turn_after: None,

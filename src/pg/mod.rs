@@ -11,9 +11,11 @@ pub mod function;
 pub mod hooks;
 mod index;
 pub mod mutex;
+pub mod pinned;
 pub mod process;
 pub mod report;
 pub mod role;
+pub mod row;
 pub mod scan;
 pub mod sequence;
 pub mod setting;
@@ -22,6 +24,7 @@ pub mod table;
 pub mod text;
 pub mod time;
 pub mod transaction;
+mod tuple;
 pub mod value;
 
 /// Runs a destructor's calls into the server, unless an abort is about to do their work.

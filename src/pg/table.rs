@@ -8,9 +8,9 @@ use pgrx::pg_sys::{self, HeapTuple};
 
 use super::catalog::Relation;
 use super::index::{Maintained, Searched};
-use super::scan::{Pinned, address_of, pointer_to};
-use super::unless_aborting;
+use super::pinned::{Bookmark, Pinned, address_of, block_of, pointer_to};
 use super::value::{Columns, Type, Value};
+use super::{tuple, unless_aborting};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -47,47 +47,45 @@ impl Table {
         }
     }
 
-    pub fn insert(&self, values: &[Value]) -> RowId {
-        let mut columns = self.about_to_write(values);
+    pub fn insert(&self, values: &[Value]) {
+        self.about_to_write();
+        let mut columns = Columns::of(values, self.known.types);
         let (datums, nulls) = (columns.datums.as_mut_ptr(), columns.nulls.as_mut_ptr());
         // SAFETY: the columns have the table's types.
         unsafe {
             let tuple = pg_sys::heap_form_tuple((*self.relation).rd_att, datums, nulls);
             pg_sys::simple_heap_insert(self.relation, tuple);
-            self.index(tuple, false)
+            self.index(tuple, false);
         }
     }
 
     /// Replaces a row that nobody else is changing. [`Value::Nothing`] keeps a column.
-    pub fn update(&self, id: RowId, values: &[Value]) -> RowId {
-        let mut columns = self.about_to_write(values);
-        let mut replaced = [false; Columns::MOST];
-        for (is_replaced, value) in replaced.iter_mut().zip(values) {
-            *is_replaced = !matches!(value, Value::Nothing);
-        }
+    pub fn update(&self, id: RowId, values: &[Value]) -> Bookmark {
+        self.about_to_write();
         let mut old = Pinned::at(self, id).expect("a row that was just read is still there");
         see_own_write(id);
-        // SAFETY: the columns have the table's types, and the old tuple's page is pinned.
-        unsafe {
-            let tuple = pg_sys::heap_modify_tuple(
-                &raw mut old.tuple,
-                (*self.relation).rd_att,
-                columns.datums.as_mut_ptr(),
-                columns.nulls.as_mut_ptr(),
-                replaced.as_mut_ptr(),
-            );
+        // SAFETY: the old tuple is this table's, and its page is pinned.
+        let address = unsafe {
+            let tuple = tuple::modified(self, &raw mut old.tuple, values);
             let address = &raw mut old.tuple.t_self;
             #[cfg(feature = "pg15")]
             pg_sys::simple_heap_update(self.relation, address, tuple);
             #[cfg(not(feature = "pg15"))]
             pg_sys::simple_heap_update(self.relation, address, tuple, &mut Default::default());
-            self.index(tuple, true)
+            self.index(tuple, true);
+            address_of((*tuple).t_self)
+        };
+        if block_of(address) == block_of(id.address) {
+            let buffer = old.buffer;
+            Bookmark { address, buffer }
+        } else {
+            self.bookmark(address)
         }
     }
 
     /// Deletes a row that nobody else is changing.
     pub fn delete(&self, id: RowId) {
-        self.is_written.set(true);
+        self.about_to_write();
         see_own_write(id);
         // SAFETY: the server checks the address.
         unsafe { pg_sys::simple_heap_delete(self.relation, &mut pointer_to(id.address)) };
@@ -141,25 +139,20 @@ impl Table {
         }
     }
 
-    fn about_to_write(&self, values: &[Value]) -> Columns {
+    fn about_to_write(&self) {
         assert_ne!(self.mode, pg_sys::AccessShareLock);
         self.is_written.set(true);
-        Columns::of(values, self.known.types)
     }
 
     /// Enters a tuple in every index, unless it is a HOT update's.
     ///
     /// # Safety
     /// `tuple` has just been stored in this table.
-    unsafe fn index(&self, tuple: HeapTuple, is_update: bool) -> RowId {
+    unsafe fn index(&self, tuple: HeapTuple, is_update: bool) {
         // SAFETY: as the caller promises.
         unsafe {
-            let id = RowId {
-                address: address_of((*tuple).t_self),
-                creator: pg_sys::GetCurrentTransactionId().into_inner(),
-            };
             if u32::from((*(*tuple).t_data).t_infomask2) & pg_sys::HEAP_ONLY_TUPLE != 0 {
-                return id;
+                return;
             }
             let mut row = Columns::empty();
             let (datums, nulls) = (row.datums.as_mut_ptr(), row.nulls.as_mut_ptr());
@@ -167,7 +160,6 @@ impl Table {
             for index in self.maintained.get_or_init(|| Maintained::all_of(self)) {
                 index.enter(self, &row, (*tuple).t_self, is_update);
             }
-            id
         }
     }
 

@@ -10,19 +10,18 @@ use crate::loss;
 
 /// Gives up one level of the caller's hold, or else its request.
 pub fn unlock(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<()> {
-    let mut claims = Claims::of(lock, caller).in_turn()?;
-    let mut own = Vec::from_iter(claims.request.take());
-    if claims.hold.is_some() || own.is_empty() || token != TokenCheck::Unchecked {
-        let hold = claims.into_hold(token)?;
-        if hold.levels > 1 {
-            let mut new = hold.clone();
-            new.levels -= 1;
-            let changes = vec![Change::amend(hold, new)];
-            return Ok(Plan::new((), changes, Flush::AsConfigured));
-        }
-        own.push(hold);
+    let mut claims = Claims::hold_first(lock, caller).in_turn()?;
+    let claim = match claims.request.take() {
+        Some(request) if claims.hold.is_none() && token == TokenCheck::Unchecked => request,
+        _ => claims.into_hold(token)?,
+    };
+    if claim.levels > 1 {
+        let mut new = claim.clone();
+        new.levels -= 1;
+        let changes = vec![Change::amend(claim, new)];
+        return Ok(Plan::new((), changes, Flush::AsConfigured));
     }
-    Ok(released((), vacate(lock, own)?))
+    Ok(released((), vacate(lock, vec![claim])?))
 }
 
 /// Gives up all that the caller has of the lock, and answers whether that was anything.

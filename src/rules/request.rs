@@ -64,7 +64,12 @@ pub fn take_up(lock: &impl Lock, caller: &Holder, connection: i64) -> Decision<O
     if let Some(end) = lock.clock().quiet_until().filter(|_| claim.is_hold()) {
         return Err(Obstacle::until(end, Seat::Watch).into());
     }
-    acquire(lock, &terms, None)
+    let mut plan = acquire(lock, &terms, None)?;
+    // The hold seemed lost when the request was made, and serves it now.
+    if let (Some(_), Some(request)) = (claims.hold, claims.request) {
+        plan.changes.push(Change::Delete(request));
+    }
+    Ok(plan)
 }
 
 /// Starts the request's lease anew, after a wait that ended before its turn came.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use beehive_rules::{Entry, Holder, Job, Lane, Notes, Stamp};
 
 use crate::pg::catalog::Relation;
-use crate::pg::scan::Row;
+use crate::pg::row::Row;
 use crate::pg::value::{Blob, Read, Type, Value};
 use crate::pg::{backend, text};
 
@@ -32,11 +32,11 @@ columns! {
     HolderKey: Int8,
     Role: Role,
     Crowd: Int4,
-    Permits: Int4,
-    Keeper: Int8,
     Name: Text,
     Node: Text,
     Thread: Text,
+    Permits: Int4,
+    Keeper: Int8,
     Job: Text,
     JobPermanent: Bool,
     JobLeased: Bool,
@@ -175,9 +175,11 @@ pub fn values<'a>(
     set(Column::Steady, new.stamp.steady.into());
     set(Column::RenewedAt, Value::Moment(new.stamp.wall));
     set(Column::Since, Value::Moment(new.since));
-    set(Column::Permits, new.permits.into());
     set(Column::Crowd, new.crowd.into());
-    set(Column::Keeper, new.keeper.into());
+    if old.is_none_or(|old| (old.permits, old.keeper) != (new.permits, new.keeper)) {
+        set(Column::Permits, new.permits.into());
+        set(Column::Keeper, new.keeper.into());
+    }
 
     if old.is_none_or(|old| old.holder != new.holder || old.lane != new.lane) {
         let Holder { node, thread, role } = &new.holder;

@@ -5,7 +5,8 @@ use beehive_rules::{Role, RowId};
 use super::tokens;
 use crate::pg::catalog::Relation;
 use crate::pg::role;
-use crate::pg::scan::{Row, View};
+use crate::pg::row::Row;
+use crate::pg::scan::View;
 use crate::pg::table::{Access, Table};
 use crate::pg::value::{Type, Value};
 

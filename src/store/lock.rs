@@ -90,21 +90,16 @@ impl<'a> StoredLock<'a> {
             let greatest = rows.iter().map(|row| row.token.max(row.place)).max();
             self.seen.set(greatest.unwrap_or(0));
             let mut holds = rows.iter().filter(|row| row.is_hold() && row.is_settled());
-            if let Some(hold) = holds.find(|hold| hold.lane == Lane::Sole) {
-                self.bookmark(Some(hold.id));
+            let sole = holds.find(|hold| hold.lane == Lane::Sole && !self.clock.is_standby);
+            if let Some(hold) = sole {
+                board::get()
+                    .set_bookmark(self.key, Some(self.store.table.bookmark(hold.id.address)));
             }
             let cut_at = rows
                 .get(FIRST_ROWS - 1)
                 .map_or(Lane::Heartbeat, |row| row.lane);
             FirstRows { rows, cut_at }
         })
-    }
-
-    fn bookmark(&self, hold: Option<beehive_rules::RowId>) {
-        if !self.clock.is_standby {
-            let bookmark = hold.map(|id| self.store.table.bookmark(id));
-            board::get().set_bookmark(self.key, bookmark);
-        }
     }
 
     /// The node's rows that are filed under this thread, in these lanes.
@@ -160,9 +155,9 @@ impl<'a> StoredLock<'a> {
             }
             Change::Update { old, new, notes } => {
                 let values = entries::values(self.name, Some(old), new, *notes, remarks);
-                let id = table.update(old.id, &values);
+                let bookmark = table.update(old.id, &values);
                 if new.lane == Lane::Sole {
-                    self.bookmark(Some(id).filter(|_| new.is_hold()));
+                    board::get().set_bookmark(self.key, new.is_hold().then_some(bookmark));
                 }
             }
             Change::Delete(old) => table.delete(old.id),
@@ -222,7 +217,7 @@ impl Lock for StoredLock<'_> {
     }
 
     fn fresh_token(&self) -> Token {
-        tokens::fresh(self.clock.now.wall, self.seen.get(), &self.store.ceiling)
+        tokens::fresh(self.clock.now, self.seen.get())
     }
 }
 

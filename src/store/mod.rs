@@ -6,11 +6,10 @@ pub mod grants;
 mod lock;
 mod tokens;
 
-use std::cell::Cell;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use beehive_rules::{Entry, Lane, Micros, RowId, Token};
+use beehive_rules::{Entry, Lane, RowId};
 
 use crate::board;
 use crate::pg::mutex::{Mutex, Subject};
@@ -19,12 +18,11 @@ use crate::pg::table::{Access, Table};
 use crate::pg::value::Value;
 pub use entries::{Details, Remarks};
 pub use lock::StoredLock;
+pub use tokens::ticket;
 
 /// The open table of holds, requests, free locks, notices and heartbeats.
 pub struct Store {
     table: Table,
-    /// Tokens up to this are known to be on record.
-    ceiling: Cell<Token>,
 }
 
 /// A row and the name that it is filed under.
@@ -34,7 +32,6 @@ impl Store {
     pub fn open(access: Access) -> Self {
         Self {
             table: Table::open(&entries::TABLE, access),
-            ceiling: Cell::new(0),
         }
     }
 
@@ -140,10 +137,5 @@ impl Store {
 
     pub fn age_of_horizon(&self) -> u32 {
         self.table.age_of_horizon()
-    }
-
-    /// The ticket of a blocked call, which is never stored.
-    pub fn ticket(&self, wall: Micros) -> i64 {
-        tokens::ticket(wall)
     }
 }

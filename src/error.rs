@@ -142,7 +142,9 @@ impl Error {
             Self::BehindTransaction { name, pid } => behind_transaction(&name, pid),
             Self::InTransactionBlock => report(
                 "2D000",
-                format!("cannot CALL beehive_lock{about} inside a transaction block"),
+                format!(
+                    "cannot CALL beehive_lock{about} inside a transaction block or after a guard"
+                ),
                 "Turn on autocommit and send the CALL by itself, or use beehive_acquire.",
             ),
             Self::Prepare => report(

@@ -1,6 +1,7 @@
 //! Several locks in one call.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use beehive_rules::acquire::{self, Terms};
 use beehive_rules::limits::{self, BadArgument};
@@ -13,6 +14,7 @@ use crate::engine::wait::Patience;
 use crate::error::Result;
 use crate::pg::function::export;
 use crate::pg::{backend, transaction};
+use crate::store::StoredLock;
 
 export!(super::serve: acquire_all, acquire_any);
 
@@ -32,6 +34,9 @@ fn acquire_all(args: &mut Args) -> Result<bool> {
     Session::writing(Level::User, |session| {
         session.remarks = remarks;
         let patience = Patience::of(wait);
+        if patience == Patience::Try && is_any_refused(session, &names, &terms)? {
+            return Ok(false);
+        }
         transaction::all_or_nothing(|| {
             let result = take_each(session, &names, &terms, patience);
             session.close();
@@ -40,9 +45,24 @@ fn acquire_all(args: &mut Args) -> Result<bool> {
     })
 }
 
+/// Looks before anything is written, so that a refusal takes over no expired hold on its way.
+fn is_any_refused(session: &mut Session, names: &BTreeSet<Rc<str>>, terms: &Terms) -> Result<bool> {
+    for name in names {
+        let rehearse = |lock: &StoredLock, _| acquire::rehearse(lock, terms);
+        if !session
+            .decide(name, &terms.holder, Patience::Try, rehearse)?
+            .answer
+            .unwrap_or(false)
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 fn take_each(
     session: &mut Session,
-    names: &BTreeSet<std::rc::Rc<str>>,
+    names: &BTreeSet<Rc<str>>,
     terms: &Terms,
     patience: Patience,
 ) -> Result<bool> {

@@ -12,7 +12,7 @@ use crate::engine::access::Level;
 use crate::error::Result;
 use crate::pg::function::{Rows, export};
 use crate::pg::value::Value;
-use crate::pg::{process, role};
+use crate::pg::{backend, process, role};
 use crate::store::{StoredLock, events, grants};
 
 export!(super::serve: status, describe, locks, requests, jobs, heartbeats, events, stats, grants);
@@ -164,7 +164,9 @@ fn heartbeats(args: &mut Args) -> Result<()> {
 }
 
 fn events(args: &mut Args) -> Result<()> {
-    view(args, |_, rows| events::for_each(|values| rows.push(values)))
+    view(args, |_, rows| {
+        events::for_each(|values| backend::with_scratch_memory(|| rows.push(values)))
+    })
 }
 
 fn stats(args: &mut Args) -> Result<()> {

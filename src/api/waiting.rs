@@ -10,9 +10,9 @@ use super::args::Args;
 use super::leases::take;
 use super::views;
 use crate::board;
-use crate::engine::Session;
 use crate::engine::access::Level;
 use crate::engine::wait::Patience;
+use crate::engine::{Session, transaction};
 use crate::error::{Error, Result};
 use crate::pg::function::export;
 
@@ -35,7 +35,8 @@ fn acquire(args: &mut Args) -> Result<Option<Token>> {
 
 fn lock(args: &mut Args) -> Result<Option<Token>> {
     let name = args.name()?;
-    if !args.may_commit() {
+    // A commit would end the guard, and leave the rest of the caller's work unguarded.
+    if !args.may_commit() || transaction::is_guarded() {
         return Err(Error::InTransactionBlock);
     }
     wait_for(args, &name)
@@ -45,7 +46,10 @@ fn wait_for(args: &mut Args, name: &Rc<str>) -> Result<Option<Token>> {
     let ((terms, remarks), wait) = (args.terms()?, args.wait());
     let terms = refine(args, terms)?;
     Session::writing(Level::User, |session| {
-        (session.remarks, session.commits) = (remarks, args.may_commit());
+        session.remarks = remarks;
+        if args.may_commit() {
+            session.begin_committing();
+        }
         Ok(take(session, name, &terms, Patience::of(wait))?.token())
     })
 }

@@ -18,6 +18,7 @@ pub struct Names([u64; 16]);
 
 impl Names {
     pub const NONE: Self = Self([0; 16]);
+    pub const ALL: Self = Self([u64::MAX; 16]);
 
     pub fn with(mut self, key: u64) -> Self {
         self.0[(key / 64 % 16) as usize] |= 1 << (key % 64);

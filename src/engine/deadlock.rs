@@ -18,7 +18,7 @@ const BLOCKERS_PER_PAUSE: usize = 2_000;
 struct Search<'a> {
     session: &'a Session,
     sleepers: HashMap<Pid, &'a Sleeper>,
-    by_holder: HashMap<&'a Holder, Pid>,
+    by_holder: HashMap<&'a Holder, Vec<Pid>>,
     examined: usize,
 }
 
@@ -26,20 +26,22 @@ struct Search<'a> {
 /// `deadlock_timeout` to let pass before the next check.
 pub fn check(session: &Session, name: &str, caller: &Holder) -> Result<i64> {
     let (sleepers, me) = (board::get().sleepers(), Process::current().pid());
-    let in_queue = sleepers
-        .iter()
-        .filter(|sleeper| sleeper.posture.place.is_some());
     let mut search = Search {
         session,
-        sleepers: sleepers
-            .iter()
-            .map(|sleeper| (sleeper.pid, sleeper))
-            .collect(),
-        by_holder: in_queue
-            .map(|sleeper| (&sleeper.holder, sleeper.pid))
-            .collect(),
+        sleepers: HashMap::new(),
+        by_holder: HashMap::new(),
         examined: 0,
     };
+    for sleeper in &sleepers {
+        search.sleepers.insert(sleeper.pid, sleeper);
+        if sleeper.posture.place.is_some() {
+            search
+                .by_holder
+                .entry(&sleeper.holder)
+                .or_default()
+                .push(sleeper.pid);
+        }
+    }
     if search.may_be_stuck(name, caller, me)
         && let Some(circle) = deadlock::circle(&search.graph_from(me), me)
     {
@@ -64,16 +66,18 @@ impl Search<'_> {
             mode: Mode::Exclusive,
             ticket: None,
         };
-        let mut rivals = self.blockers(name, last_of_all);
-        rivals.retain(|rival| !matches!(rival.who, Party::Process(_)));
+        let rivals = self
+            .blockers(name, last_of_all)
+            .into_iter()
+            .flat_map(|rival| rival.who);
+        let with_rows = rivals.filter(|party| !matches!(party, Party::Process(_)));
         let is_blocked =
             |pid| self.sleepers.contains_key(&pid) || !process::blocking(pid).is_empty();
         let takes_turns = |sleeper: &&Sleeper| sleeper.posture.turn_after.is_some();
         self.sleepers.get(&me).is_some_and(takes_turns)
-            || (rivals
-                .iter()
-                .filter_map(|rival| self.process_of(&rival.who)))
-            .any(is_blocked)
+            || with_rows
+                .flat_map(|party| self.processes_of(&party))
+                .any(is_blocked)
     }
 
     fn blockers(&mut self, name: &str, applicant: Applicant) -> Vec<Blocker<Party>> {
@@ -85,11 +89,12 @@ impl Search<'_> {
         blockers
     }
 
-    fn process_of(&self, party: &Party) -> Option<Pid> {
+    fn processes_of(&self, party: &Party) -> Vec<Pid> {
         match party {
-            Party::Process(pid) => Some(*pid),
-            Party::Transaction(xid) => process::running(*xid),
-            Party::Holder(holder) => self.by_holder.get(holder).copied(),
+            Party::Process(pid) => vec![*pid],
+            Party::Transaction(xid) => Vec::from_iter(process::running(*xid)),
+            Party::Keeper(connection) => Vec::from_iter(board::get().pid_of(*connection)),
+            Party::Holder(holder) => self.by_holder.get(holder).cloned().unwrap_or_default(),
         }
     }
 
@@ -98,7 +103,7 @@ impl Search<'_> {
         while let Some(pid) = open.pop() {
             if let std::collections::btree_map::Entry::Vacant(entry) = graph.entry(pid) {
                 let edges = entry.insert(self.edges_from(pid));
-                open.extend(edges.iter().map(|blocker| blocker.who));
+                open.extend(edges.iter().flat_map(|blocker| &blocker.who));
             }
         }
         graph
@@ -126,13 +131,17 @@ impl Search<'_> {
                 )
             }
         };
-        let edges = blockers.into_iter().filter_map(|blocker| {
-            Some(Blocker {
-                // What a call's own transaction has written does not hold it up: it can expire.
-                who: self.process_of(&blocker.who).filter(|who| *who != pid)?,
+        let edges = blockers.into_iter().map(|blocker| {
+            let pids = blocker
+                .who
+                .iter()
+                .flat_map(|party| self.processes_of(party));
+            Blocker {
+                // A connection may wait for what it holds under another name: that can expire.
+                who: pids.filter(|other| *other != pid).collect(),
                 quorum: blocker.quorum,
                 is_queued: blocker.is_queued,
-            })
+            }
         });
         edges.collect()
     }

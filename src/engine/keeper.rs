@@ -43,11 +43,11 @@ fn notice_silence_within(lease: Micros) {
     let seconds = |duration: Micros| (duration / SECOND).clamp(1, i16::MAX.into());
     let (idle, interval) = (seconds(lease / 2), seconds(lease / 6));
     let milliseconds = (lease / MILLISECOND).clamp(1_000, i32::MAX.into());
-    setting::set_default(c"tcp_keepalives_idle", idle);
-    setting::set_default(c"tcp_keepalives_interval", interval);
-    setting::set_default(c"tcp_keepalives_count", 3);
-    setting::set_default(c"tcp_user_timeout", milliseconds);
-    setting::set_default(
+    setting::impose(c"tcp_keepalives_idle", idle);
+    setting::impose(c"tcp_keepalives_interval", interval);
+    setting::impose(c"tcp_keepalives_count", 3);
+    setting::impose(c"tcp_user_timeout", milliseconds);
+    setting::impose(
         c"client_connection_check_interval",
         CLIENT_CHECK / MILLISECOND,
     );

@@ -11,9 +11,6 @@ use super::session::refused;
 use crate::error::{Error, Result};
 use crate::pg::scan::View;
 
-/// How many of a node's rows are looked at to tell whose it is, whatever their number.
-const SAMPLE: usize = 64;
-
 /// Renews the node's holds and requests, and answers with the names that it has lost.
 pub fn heartbeat(session: &Session, node: &Holder) -> Result<BTreeSet<Rc<str>>> {
     refuse_if_another_roles(session, node)?;
@@ -56,7 +53,7 @@ pub fn release(session: &mut Session, node: &Holder, by: &Holder) -> Result<i64>
 
 fn refuse_if_another_roles(session: &Session, node: &Holder) -> Result<()> {
     let rows = session.store().rows_of(&node.node, View::Dirty);
-    if heartbeat::is_another_roles(rows.take(SAMPLE).map(|(_, row)| row), node.role) {
+    if heartbeat::is_another_roles(rows.map(|(_, row)| row), node.role) {
         return Err(Error::AnotherRolesNode(node.node.clone()));
     }
     Ok(())

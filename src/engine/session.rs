@@ -12,7 +12,7 @@ use super::{cleanup, keeper, transaction};
 use crate::board;
 use crate::error::{Error, Result};
 use crate::pg::table::Access;
-use crate::pg::{backend, report, role};
+use crate::pg::{self, backend, report, role};
 use crate::store::{Remarks, Store, StoredLock, events};
 
 pub struct Session {
@@ -21,7 +21,7 @@ pub struct Session {
     /// Why the call forces a lock.
     pub reason: Option<Rc<str>>,
     /// The call is a procedure's, and commits before each sleep.
-    pub commits: bool,
+    pub(super) commits: bool,
     /// The call is a contender, which may have a stalled transaction in its way terminated.
     pub evicts: bool,
     access: Access,
@@ -59,6 +59,14 @@ impl Session {
             cleanup::step_if_due(&session, inserted);
         }
         Ok(result)
+    }
+
+    /// For a procedure. What its caller has written is committed now, and not only if it has to wait.
+    pub fn begin_committing(&mut self) {
+        self.commits = true;
+        if pg::transaction::has_written() {
+            pg::transaction::between_transactions(|| ());
+        }
     }
 
     pub fn store(&self) -> &Store {

@@ -30,6 +30,8 @@ struct State {
     touched: Names,
     /// The locks whose queue may move once this commits.
     freed: Names,
+    /// An uncommitted heartbeat keeps locks that it does not know the names of.
+    has_heartbeat: bool,
     guards: BTreeMap<Token, Guard>,
     has_published_guards: bool,
     skipped_flush: Option<SkippedFlush>,
@@ -37,7 +39,16 @@ struct State {
     flushing_since: Option<Micros>,
 }
 
-#[derive(Clone)]
+impl State {
+    fn concerned_by_rollback(&self) -> Names {
+        if self.has_heartbeat {
+            Names::ALL
+        } else {
+            self.touched
+        }
+    }
+}
+
 struct Guard {
     name: Rc<str>,
     holder: Holder,
@@ -80,6 +91,7 @@ pub(super) fn note_changes<T>(lock: &StoredLock, plan: &Plan<T>) {
         if plan.flush == Flush::Optional && plan.counter != Some(Counter::RowsCleaned) {
             state.renewed.get_or_insert(lock.clock().now.steady);
         }
+        state.has_heartbeat |= plan.counter == Some(Counter::Heartbeats);
         state.touched = state.touched.with(lock.key);
         for change in &plan.changes {
             if change.may_admit_within(RECHECK) {
@@ -103,6 +115,10 @@ pub fn add_guard(name: Rc<str>, holder: Holder, token: Token) {
     with_state(|state| {
         state.guards.entry(token).or_insert(guard);
     });
+}
+
+pub fn is_guarded() -> bool {
+    with_state(|state| !state.guards.is_empty())
 }
 
 pub(super) fn before_commit() -> Result<()> {
@@ -196,28 +212,25 @@ pub(super) fn after_end(is_committed: bool) {
     if let Some(since) = state.flushing_since.filter(|_| is_committed) {
         board.marks().flushed.fetch_max(since, SeqCst);
     }
-    if state.touched != Names::NONE {
-        let freed = if is_committed {
-            &state.freed
-        } else {
-            &state.touched
-        };
-        board.wake(&state.touched, freed);
+    if !is_committed {
+        board.wake(&state.concerned_by_rollback(), &state.touched);
+    } else if state.touched != Names::NONE {
+        board.wake(&state.touched, &state.freed);
     }
 }
 
 pub(super) fn after_rollback_of(sub: SubId) {
-    let touched = STATE.with_borrow_mut(|state| {
+    let names = STATE.with_borrow_mut(|state| {
         let state = state.as_mut()?;
         state.first_write.take_if(|first| *first >= sub);
         state.guards.retain(|_, guard| {
             guard.ended_in.take_if(|ended| *ended >= sub);
             guard.made_in < sub
         });
-        Some(state.touched)
+        Some((state.concerned_by_rollback(), state.touched))
     });
-    if let (Some(touched), Some(board)) = (touched, board::attached()) {
+    if let (Some((concerned, touched)), Some(board)) = (names, board::attached()) {
         board.stand_up(true);
-        board.wake(&touched, &touched);
+        board.wake(&concerned, &touched);
     }
 }

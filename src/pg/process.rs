@@ -128,10 +128,13 @@ pub fn running(xid: Xid) -> Option<Pid> {
 }
 
 /// As `pg_blocking_pids`, which is asked only if the backend waits for one of the server's locks.
+/// Our mutexes do not count: nobody sleeps with one.
 pub fn blocking(pid: Pid) -> Vec<Pid> {
     // SAFETY: the lookup takes any pid. The function takes an integer and returns an array of them.
     unsafe {
-        if wait_event(pg_sys::BackendPidGetProc(pid)) & 0xFF00_0000 != pg_sys::PG_WAIT_LOCK {
+        let event = wait_event(pg_sys::BackendPidGetProc(pid));
+        let for_mutex = pg_sys::PG_WAIT_LOCK | pg_sys::LockTagType::LOCKTAG_USERLOCK;
+        if event & 0xFF00_0000 != pg_sys::PG_WAIT_LOCK || event == for_mutex {
             return Vec::new();
         }
         let argument = Some(Datum::from(pid));

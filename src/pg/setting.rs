@@ -131,15 +131,12 @@ pub(super) fn set_local(name: &CStr, value: &CStr) {
     );
 }
 
-/// Gives this connection another default, which no rollback or `RESET` undoes.
-pub fn set_default(name: &CStr, value: i64) {
+/// Sets it for this connection, and makes that its default, which no `RESET` undoes.
+pub fn impose(name: &CStr, value: i64) {
     let value = text::to_c(&value.to_string());
-    set(
-        name,
-        &value,
-        GucSource::PGC_S_OVERRIDE,
-        GucAction::GUC_ACTION_SET,
-    );
+    for source in [GucSource::PGC_S_OVERRIDE, GucSource::PGC_S_SESSION] {
+        set(name, &value, source, GucAction::GUC_ACTION_SET);
+    }
 }
 
 fn set(name: &CStr, value: &CStr, source: GucSource::Type, action: GucAction::Type) {

@@ -19,6 +19,11 @@ pub(super) fn is_own(xid: beehive_rules::Xid) -> bool {
     unsafe { pg_sys::TransactionIdIsCurrentTransactionId(xid.into()) }
 }
 
+pub fn has_written() -> bool {
+    // SAFETY: it reads this backend's state.
+    unsafe { pg_sys::GetTopTransactionIdIfAny() }.into_inner() != 0
+}
+
 pub fn is_read_only() -> bool {
     // SAFETY: a plain variable of this backend.
     unsafe { pg_sys::XactReadOnly }

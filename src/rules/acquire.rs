@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use crate::admission::{Applicant, Way, admit, crowd};
 use crate::claims::Claims;
-use crate::decision::{Change, Counter, Decision, Event, Notes, Obstacle, Plan, Refusal, Seat};
+use crate::decision::{
+    Change, Counter, Decision, Event, Notes, Obstacle, Plan, Refusal, Seat, Stop,
+};
 use crate::durability::Flush;
 use crate::entry::{Entry, Holder, Job, Lane, Mode, Token};
 use crate::expiry::{Standing, keeper, own_expiry, standing};
@@ -64,7 +66,29 @@ pub fn is_plainly_taken(clock: &Clock, hold: &Entry, caller: &Holder) -> bool {
 /// The token of the caller's hold, or none if it has the lock and is refused for that.
 /// A call that has been waiting brings its `ticket`.
 pub fn acquire(lock: &impl Lock, terms: &Terms, ticket: Option<i64>) -> Decision<Option<Token>> {
-    let mut claims = Claims::hold_first(lock, &terms.holder);
+    Ok(match consider(lock, terms, ticket)? {
+        Opening::Held(plan) => plan,
+        Opening::Clear(way, request) => grant(lock, terms, way, request.map(|row| *row)).map(Some),
+    })
+}
+
+/// Whether [`acquire`] would give the caller the lock. It changes nothing.
+pub fn rehearse(lock: &impl Lock, terms: &Terms) -> Decision<bool> {
+    Ok(Plan::answer(match consider(lock, terms, None)? {
+        Opening::Held(plan) => plan.answer.is_some(),
+        Opening::Clear(..) => true,
+    }))
+}
+
+enum Opening {
+    /// The caller has the lock already.
+    Held(Plan<Option<Token>>),
+    /// Nothing live is in the way. The caller's request, if it has one, is to become the hold.
+    Clear(Way, Option<Box<Entry>>),
+}
+
+fn consider(lock: &impl Lock, terms: &Terms, ticket: Option<i64>) -> Result<Opening, Stop> {
+    let claims = Claims::of(lock, &terms.holder);
     let request = claims.request.as_ref();
     let request = request.filter(|request| request.lane == terms.mode.queue_lane());
     let applicant = Applicant {
@@ -74,7 +98,9 @@ pub fn acquire(lock: &impl Lock, terms: &Terms, ticket: Option<i64>) -> Decision
     };
 
     if let Some(end) = lock.clock().quiet_until() {
-        return Err(Obstacle::until(end, applicant.seat()).into());
+        // The holder does not queue for its own lock.
+        let seat = claims.hold.map_or(applicant.seat(), |_| Seat::Watch);
+        return Err(Obstacle::until(end, seat).into());
     }
     if !claims.in_flight.is_empty() {
         // A job refuses its own holder too, so there is no turn to wait for.
@@ -84,21 +110,20 @@ pub fn acquire(lock: &impl Lock, terms: &Terms, ticket: Option<i64>) -> Decision
         } else {
             Seat::Turn
         };
-        return Err(Obstacle::writer(&claims.in_flight, seat).into());
+        return Err(Obstacle::writer(lock, &claims.in_flight, seat).into());
     }
     if let Some(decision) = (claims.hold.as_ref()).and_then(|hold| again(lock, terms, hold)) {
-        return decision;
+        return decision.map(Opening::Held);
     }
-    let way = admit(lock, applicant)?;
-    if claims.hold.is_some() {
-        claims = Claims::of(lock, &terms.holder).in_turn()?;
-    }
-    Ok(grant(lock, terms, way, claims.request).map(Some))
+    Ok(Opening::Clear(
+        admit(lock, applicant)?,
+        claims.request.map(Box::new),
+    ))
 }
 
 /// Renews the caller's hold as [`acquire`] would, but takes no new one.
 pub fn acquire_if_held(lock: &impl Lock, terms: &Terms) -> Decision<Option<Token>> {
-    let hold = Claims::of(lock, &terms.holder).in_turn()?.hold;
+    let hold = Claims::of(lock, &terms.holder).in_turn(lock)?.hold;
     let hold = hold.filter(|_| lock.clock().quiet_until().is_none());
     let decision = hold.and_then(|hold| again(lock, terms, &hold));
     decision.unwrap_or_else(|| Ok(Plan::answer(None)))

@@ -188,8 +188,7 @@ fn add_to(obstacle: &mut Obstacle, lock: &impl Lock, claim: &Entry, standing: St
             versions.retain(|version| version.holder == claim.holder);
             // Its transaction may have ended since it was read.
             versions.push(claim.clone());
-            let writers = Obstacle::writer(&versions, obstacle.seat).writers;
-            obstacle.writers.extend(writers);
+            obstacle.writers.extend(Writer::changing(lock, &versions));
         }
     }
 }

@@ -11,6 +11,8 @@ pub(crate) struct Claims {
     /// Live or expired.
     pub hold: Option<Entry>,
     pub request: Option<Entry>,
+    /// A hold that has ended with its keeper, but still has its row.
+    pub gone: Option<Entry>,
     /// The versions that another transaction is changing. There is then no `hold`.
     pub in_flight: Vec<Entry>,
     /// That transaction is another holder's, and is taking the hold away.
@@ -21,12 +23,17 @@ pub(crate) struct Claims {
 
 impl Claims {
     pub fn of(lock: &impl Lock, caller: &Holder) -> Self {
+        // A holder never has both a hold and a request.
+        let is_plainly_own = |hold: &Entry| hold.holder == *caller && !hold.is_given_up();
+        let at_hand = lock.sole_hold().filter(is_plainly_own);
         let mut claims = Self::default();
-        for claim in lock.claims_of(caller) {
-            if is_nobodys(lock, &claim) {
+        for claim in at_hand.map_or_else(|| lock.claims_of(caller), |hold| vec![hold]) {
+            if claim.is_given_up() {
                 continue;
             }
-            if claim.holder.role != caller.role {
+            if claim.is_settled() && has_lost_keeper(lock, &claim) {
+                claims.gone = Some(claim);
+            } else if claim.holder.role != caller.role {
                 claims.has_namesake = true;
             } else if !claim.is_settled() {
                 claims.in_flight.push(claim);
@@ -44,25 +51,12 @@ impl Claims {
         claims
     }
 
-    /// As [`Self::of`], but if the caller's hold is at hand it looks no further, and so leaves out
-    /// a request that the caller made while the hold seemed lost.
-    pub fn hold_first(lock: &impl Lock, caller: &Holder) -> Self {
-        let is_own = |hold: &Entry| hold.holder == *caller && !is_nobodys(lock, hold);
-        match lock.sole_hold().filter(is_own) {
-            None => Self::of(lock, caller),
-            hold => Self {
-                hold,
-                ..Self::default()
-            },
-        }
-    }
-
     /// These claims, once no other connection of the caller's is changing them.
-    pub fn in_turn(self) -> Result<Self, Obstacle> {
+    pub fn in_turn(self, lock: &impl Lock) -> Result<Self, Obstacle> {
         if self.in_flight.is_empty() || self.is_being_taken {
             Ok(self)
         } else {
-            Err(Obstacle::writer(&self.in_flight, Seat::Turn))
+            Err(Obstacle::writer(lock, &self.in_flight, Seat::Turn))
         }
     }
 
@@ -80,8 +74,4 @@ impl Claims {
             Refusal::NotHeld
         }
     }
-}
-
-fn is_nobodys(lock: &impl Lock, claim: &Entry) -> bool {
-    claim.is_given_up() || (claim.is_settled() && has_lost_keeper(lock, claim))
 }

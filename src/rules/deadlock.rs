@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use crate::admission::{Applicant, rivals};
 use crate::entry::{Holder, Mode, Xid};
-use crate::expiry::Standing;
+use crate::expiry::{self, Standing};
 use crate::lock::{Lock, Pid};
 
 /// Whom a claim in the way depends on.
@@ -13,12 +13,15 @@ pub enum Party {
     Process(Pid),
     Transaction(Xid),
     Holder(Holder),
+    /// The connection that keeps a hold alive.
+    Keeper(i64),
 }
 
 /// One that a process waits for.
 #[derive(Clone, Debug)]
 pub struct Blocker<T> {
-    pub who: T,
+    /// It is stuck if any of these is.
+    pub who: Vec<T>,
     /// The process is stuck if at least this many such blockers are: 1, or a semaphore's permits.
     pub quorum: usize,
     /// It has nothing yet, and is only ahead in the queue.
@@ -28,7 +31,7 @@ pub struct Blocker<T> {
 impl<T> Blocker<T> {
     pub fn outright(who: T) -> Self {
         Self {
-            who,
+            who: vec![who],
             quorum: 1,
             is_queued: false,
         }
@@ -42,9 +45,16 @@ pub fn blockers(lock: &impl Lock, applicant: Applicant) -> Vec<Blocker<Party>> {
     for rival in rivals(lock, applicant, applicant.mode != Mode::Shared) {
         let claim = &rival.claim;
         let who = match (rival.waiter, rival.standing) {
-            (Some(pid), _) => Party::Process(pid),
-            (_, Standing::Undecided(xid)) => Party::Transaction(xid),
-            (_, Standing::Live(_)) => Party::Holder(claim.holder.clone()),
+            (Some(pid), _) => vec![Party::Process(pid)],
+            (_, Standing::Undecided(xid)) => vec![Party::Transaction(xid)],
+            (_, Standing::Live(_)) => {
+                let keeper = expiry::keeper(lock.clock(), claim).map(Party::Keeper);
+                Vec::from_iter(
+                    [Party::Holder(claim.holder.clone())]
+                        .into_iter()
+                        .chain(keeper),
+                )
+            }
             _ => continue,
         };
         let quorum = match applicant.can_share_with(claim) {
@@ -77,13 +87,13 @@ pub fn circle(graph: &Graph, process: Pid) -> Option<Vec<Pid>> {
     let mut reached_from = HashMap::new();
     let mut frontier = VecDeque::from([process]);
     while let Some(from) = frontier.pop_front() {
-        for blocker in stuck.get(&from)? {
-            if blocker.who == process {
+        for &next in stuck.get(&from)?.iter().flat_map(|blocker| &blocker.who) {
+            if next == process {
                 let back = std::iter::successors(Some(from), |pid| reached_from.get(pid).copied());
                 return Some(Vec::from_iter(back).into_iter().rev().collect());
             }
-            reached_from.entry(blocker.who).or_insert_with(|| {
-                frontier.push_back(blocker.who);
+            reached_from.entry(next).or_insert_with(|| {
+                frontier.push_back(next);
                 from
             });
         }
@@ -97,7 +107,10 @@ fn stuck(graph: &Graph, counts: impl Fn(&Blocker<Pid>) -> bool) -> Graph {
     loop {
         let remaining = BTreeSet::from_iter(graph.keys().copied());
         graph.retain(|_, blockers| {
-            blockers.retain(|blocker| counts(blocker) && remaining.contains(&blocker.who));
+            blockers.retain_mut(|blocker| {
+                blocker.who.retain(|pid| remaining.contains(pid));
+                counts(blocker) && !blocker.who.is_empty()
+            });
             (blockers.iter()).any(|blocker| blocker.quorum <= blockers.len())
         });
         if graph.len() == remaining.len() {
@@ -114,7 +127,7 @@ mod tests {
         let mut graph = Graph::new();
         for &(from, who, quorum, is_queued) in edges {
             graph.entry(from).or_default().push(Blocker {
-                who,
+                who: vec![who],
                 quorum,
                 is_queued,
             });

@@ -2,6 +2,7 @@
 
 use crate::durability::Flush;
 use crate::entry::{Entry, Lane, Mode, Token, Xid};
+use crate::lock::Lock;
 use crate::time::{Micros, NEVER};
 
 pub type Decision<T> = Result<Plan<T>, Stop>;
@@ -218,13 +219,9 @@ impl Obstacle {
     }
 
     /// The transaction that is changing these versions of one claim.
-    pub(crate) fn writer(versions: &[Entry], seat: Seat) -> Self {
-        let in_flight = versions.iter().filter_map(|entry| {
-            let xid = entry.flight?.xid;
-            Some(Writer::of(xid, entry))
-        });
+    pub(crate) fn writer(lock: &impl Lock, versions: &[Entry], seat: Seat) -> Self {
         Self {
-            writers: Vec::from_iter(in_flight.max_by_key(|writer| writer.lease)),
+            writers: Vec::from_iter(Writer::changing(lock, versions)),
             ..Self::until(NEVER, seat)
         }
     }
@@ -250,6 +247,33 @@ pub struct Writer {
 }
 
 impl Writer {
+    /// It has the longest lease among the claim's versions. If it is putting another holder's hold
+    /// in the claim's place, it has that one's.
+    pub(crate) fn changing(lock: &impl Lock, versions: &[Entry]) -> Option<Self> {
+        let longest = |versions: &[Entry]| {
+            let in_flight = versions
+                .iter()
+                .filter_map(|row| Some(Self::of(row.flight?.xid, row)));
+            in_flight.max_by_key(|writer| writer.lease)
+        };
+        let (writer, holder) = (longest(versions)?, &versions.first()?.holder);
+        let newest_shared = lock.lane(Lane::Shared).take_while(Entry::is_pending);
+        let successor = lock.lane(Lane::Sole).chain(newest_shared).find(|hold| {
+            let is_its = hold
+                .flight
+                .is_some_and(|flight| flight.is_new && flight.xid == writer.xid);
+            hold.is_hold() && is_its && hold.holder != *holder
+        });
+        let successor = successor.filter(|_| {
+            !versions
+                .iter()
+                .any(|row| row.is_pending() && !row.is_superseded())
+        });
+        successor
+            .and_then(|hold| longest(&lock.claims_of(&hold.holder)))
+            .or(Some(writer))
+    }
+
     pub(crate) fn of(xid: Xid, claim: &Entry) -> Self {
         Self {
             xid,

@@ -56,8 +56,10 @@ pub fn keeper(clock: &Clock, claim: &Entry) -> Option<i64> {
     claim.keeper.filter(|_| is_kept)
 }
 
+/// Whether the connection that kept this hold has gone, or its holder has waived it.
 pub fn has_lost_keeper(lock: &impl Lock, claim: &Entry) -> bool {
-    keeper(lock.clock(), claim).is_some_and(|keeper| !lock.is_connected(keeper))
+    keeper(lock.clock(), claim)
+        .is_some_and(|keeper| !lock.is_connected(keeper) || loss::is_waived(lock, claim))
 }
 
 /// When the claim ends if its node sends no heartbeat and its keeper, if any, stays.

@@ -28,15 +28,17 @@ pub fn force_out(lock: &impl Lock, holder: &Holder) -> Decision<i64> {
 
 fn end(lock: &impl Lock, mut claims: Vec<Entry>) -> Decision<i64> {
     if claims.iter().any(|claim| !claim.is_settled()) {
-        return Err(Obstacle::writer(&claims, Seat::Turn).into());
+        return Err(Obstacle::writer(lock, &claims, Seat::Turn).into());
     }
     claims.retain(|claim| !has_lost_keeper(lock, claim));
     let mut changes = Vec::new();
     let mut ended = 0;
-    for hold in claims.iter().filter(|claim| claim.is_hold()) {
-        changes.push(Change::Insert(loss::notice(hold, lock.clock().now)));
-        changes.push(Change::Log(Event::ForceUnlock, hold.clone()));
-        ended += 1;
+    for claim in &claims {
+        changes.push(Change::Insert(loss::notice(claim, lock.clock().now)));
+        if claim.is_hold() {
+            changes.push(Change::Log(Event::ForceUnlock, claim.clone()));
+            ended += 1;
+        }
     }
     changes.extend(vacate(lock, claims)?);
     Ok(Plan::new(ended, changes, Flush::Required))

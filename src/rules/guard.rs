@@ -10,24 +10,24 @@ use crate::renew::refuse_if_quiet;
 /// The token of the hold that a transaction may be tied to, expired or not.
 pub fn guard(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<Token> {
     refuse_if_quiet(lock.clock())?;
-    let claims = Claims::hold_first(lock, caller);
+    let claims = Claims::of(lock, caller);
     match lasting_hold(lock, &claims) {
         Some(hold) if token.admits(hold.token) => Ok(Plan::answer(hold.token)),
         _ if claims.in_flight.is_empty() || claims.is_being_taken => Err(claims.refusal().into()),
-        _ => Err(Obstacle::writer(&claims.in_flight, Seat::Turn).into()),
+        _ => Err(Obstacle::writer(lock, &claims.in_flight, Seat::Turn).into()),
     }
 }
 
 /// Whether the guarded hold has not ended, and no other transaction is ending it.
 pub fn still_stands(lock: &impl Lock, caller: &Holder, token: Token) -> bool {
-    let claims = Claims::hold_first(lock, caller);
+    let claims = Claims::of(lock, caller);
     lasting_hold(lock, &claims).is_some_and(|hold| hold.token == token)
 }
 
 /// The token of the caller's hold, if that is committed and live.
 pub fn live_token(lock: &impl Lock, caller: &Holder) -> Option<Token> {
     let clock = lock.clock();
-    let claims = Claims::hold_first(lock, caller);
+    let claims = Claims::of(lock, caller);
     let hold = committed_hold(lock, &claims)?;
     let now = clock.now.steady;
     let is_live = own_expiry(clock, hold) > now || term(lock, hold).until > now;

@@ -35,7 +35,18 @@ pub fn heartbeat(lock: &impl Lock, node: &Holder) -> Decision<()> {
 
 /// Whether these rows of a node show claims of other roles, and none of this one.
 pub fn is_another_roles(rows: impl Iterator<Item = Entry>, role: Role) -> bool {
-    let mut claims = rows.filter(|row| (row.is_hold() || row.is_request()) && !row.has_fixed_end());
-    claims.next().is_some_and(|first| first.holder.role != role)
-        && claims.all(|claim| claim.holder.role != role)
+    /// A node's free markers are not all read for a heartbeat, if they show the node as this role's.
+    const OWN_MARKERS: usize = 64;
+    let (mut has_others, mut own_markers) = (false, 0);
+    for row in rows {
+        let is_claim = (row.is_hold() || row.is_request()) && !row.has_fixed_end();
+        if row.holder.role != role {
+            has_others |= is_claim;
+        } else if is_claim || (own_markers >= OWN_MARKERS && !has_others) {
+            return false;
+        } else {
+            own_markers += 1;
+        }
+    }
+    has_others
 }

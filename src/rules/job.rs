@@ -49,7 +49,7 @@ pub fn terms(holder: Holder, options: Options, period: &Period) -> Terms {
 
 /// Frees the lock, or keeps it as a record. Answers whether it was the caller's.
 pub fn finish(lock: &impl Lock, caller: &Holder) -> Decision<bool> {
-    let claims = Claims::of(lock, caller).in_turn()?;
+    let claims = Claims::of(lock, caller).in_turn(lock)?;
     let hold = match claims.hold {
         Some(hold) if hold.is_finished() => return Ok(Plan::answer(true)),
         Some(hold) => hold,

@@ -13,12 +13,21 @@ use crate::entry::{Entry, Holder, Lane, Role, TokenCheck};
 use crate::lock::Lock;
 use crate::time::Stamp;
 
-pub(crate) fn notice(hold: &Entry, now: Stamp) -> Entry {
+/// A hold's token, or the ticket of a request that an administrator ends.
+fn number(claim: &Entry) -> i64 {
+    if claim.is_request() {
+        claim.place
+    } else {
+        claim.token
+    }
+}
+
+pub(crate) fn notice(claim: &Entry, now: Stamp) -> Entry {
     Entry {
         lane: Lane::Loss,
-        place: hold.token,
-        holder: hold.holder.clone(),
-        token: hold.token,
+        place: number(claim),
+        holder: claim.holder.clone(),
+        token: number(claim),
         stamp: now,
         since: now.wall,
         ..Entry::default()
@@ -37,10 +46,10 @@ fn is_waiver(row: &Entry) -> bool {
     row.place < 0
 }
 
-/// Whether the hold has been, or is being, taken away.
-pub(crate) fn is_noticed(lock: &impl Lock, hold: &Entry) -> bool {
-    let losses = lock.losses_of(&hold.holder.node);
-    (losses.iter()).any(|row| !is_waiver(row) && row.token == hold.token)
+/// Whether the claim has been, or is being, taken away.
+pub(crate) fn is_noticed(lock: &impl Lock, claim: &Entry) -> bool {
+    let losses = lock.losses_of(&claim.holder.node);
+    losses.iter().any(|row| row.place == number(claim))
 }
 
 pub(crate) fn is_waived(lock: &impl Lock, hold: &Entry) -> bool {

@@ -10,9 +10,9 @@ use crate::loss;
 
 /// Gives up one level of the caller's hold, or else its request.
 pub fn unlock(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<()> {
-    let mut claims = Claims::hold_first(lock, caller).in_turn()?;
+    let mut claims = Claims::of(lock, caller).in_turn(lock)?;
     let claim = match claims.request.take() {
-        Some(request) if claims.hold.is_none() && token == TokenCheck::Unchecked => request,
+        Some(request) if token == TokenCheck::Unchecked => request,
         _ => claims.into_hold(token)?,
     };
     if claim.levels > 1 {
@@ -26,14 +26,12 @@ pub fn unlock(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<
 
 /// Gives up all that the caller has of the lock, and answers whether that was anything.
 pub fn release(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<bool> {
-    let mut claims = Claims::of(lock, caller).in_turn()?;
+    let claims = Claims::of(lock, caller).in_turn(lock)?;
     let mut changes = loss::forget(lock, caller, token);
-    let hold = claims.hold.take().filter(|hold| token.admits(hold.token));
-    let is_meant = hold.is_some() || token == TokenCheck::Unchecked;
-    let request = claims.request.take().filter(|_| is_meant);
-    let own = Vec::from_iter(request.into_iter().chain(hold));
-    if !own.is_empty() {
-        changes.extend(vacate(lock, own)?);
+    let hold = claims.hold.filter(|hold| token.admits(hold.token));
+    let request = claims.request.filter(|_| token == TokenCheck::Unchecked);
+    if let Some(claim) = hold.or(request) {
+        changes.extend(vacate(lock, vec![claim])?);
         Ok(released(true, changes))
     } else if claims.has_namesake && changes.is_empty() {
         Err(Refusal::OtherRole.into())
@@ -45,7 +43,7 @@ pub fn release(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision
 /// [`release`] for one thread of a node that is leaving: job records stay. Answers whether a hold
 /// was given up.
 pub fn leave(lock: &impl Lock, caller: &Holder) -> Decision<bool> {
-    let claims = Claims::of(lock, caller).in_turn()?;
+    let claims = Claims::of(lock, caller).in_turn(lock)?;
     let mut changes = loss::forget(lock, caller, TokenCheck::Unchecked);
     let mut own = Vec::from_iter(claims.request);
     let hold = claims.hold.filter(|hold| !is_record(hold));

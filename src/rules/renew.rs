@@ -17,9 +17,7 @@ pub fn renew(
 ) -> Decision<Micros> {
     let clock = lock.clock();
     refuse_if_quiet(clock)?;
-    let hold = Claims::hold_first(lock, caller)
-        .in_turn()?
-        .into_hold(token)?;
+    let hold = Claims::of(lock, caller).in_turn(lock)?.into_hold(token)?;
     if hold.is_finished() {
         let expiry = clock.wall(own_expiry(clock, &hold), hold.stamp);
         return Ok(Plan::answer(expiry));

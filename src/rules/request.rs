@@ -6,14 +6,22 @@ use crate::decision::{Change, Decision, Notes, Obstacle, Plan, Seat};
 use crate::durability::Flush;
 use crate::entry::{Entry, Holder, Token};
 use crate::lock::Lock;
-use crate::release::vacate;
+use crate::release::{refuse_if_guarded, vacate};
 use crate::renew::{renewal, restamped};
 
 /// Joins the queue, or renews the caller's place in it. A caller with a hold needs no place.
 pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {
     let clock = lock.clock();
-    let claims = Claims::of(lock, &terms.holder).in_turn()?;
+    let claims = Claims::of(lock, &terms.holder);
+    // Even a takeover is waited for: were it rolled back, the caller would have hold and request.
+    if !claims.in_flight.is_empty() {
+        return Err(Obstacle::writer(lock, &claims.in_flight, Seat::Turn).into());
+    }
     let mut changes = Vec::new();
+    if let Some(gone) = claims.gone {
+        refuse_if_guarded(lock, &gone)?;
+        changes.push(Change::Discard(gone));
+    }
     if let Some(hold) = claims.hold {
         if clock.quiet_until().is_some() {
             return Ok(Plan::answer(()));
@@ -21,7 +29,7 @@ pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {
         if let Some(decision) = again(lock, terms, &hold) {
             return decision.map(|plan| plan.map(drop));
         }
-        changes = vacate(lock, vec![hold])?;
+        changes.extend(vacate(lock, vec![hold])?);
     }
 
     let old = claims.request;
@@ -49,7 +57,7 @@ pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {
 
 /// Turns the caller's request into a hold, which `connection` keeps if the request asked for that.
 pub fn take_up(lock: &impl Lock, caller: &Holder, connection: i64) -> Decision<Option<Token>> {
-    let claims = Claims::of(lock, caller).in_turn()?;
+    let claims = Claims::of(lock, caller).in_turn(lock)?;
     let Some(claim) = claims.hold.as_ref().or(claims.request.as_ref()) else {
         return Err(claims.refusal().into());
     };
@@ -61,15 +69,7 @@ pub fn take_up(lock: &impl Lock, caller: &Holder, connection: i64) -> Decision<O
             .and(Some(connection)),
         ..Terms::exclusive(caller.clone(), None, claim.lease)
     };
-    if let Some(end) = lock.clock().quiet_until().filter(|_| claim.is_hold()) {
-        return Err(Obstacle::until(end, Seat::Watch).into());
-    }
-    let mut plan = acquire(lock, &terms, None)?;
-    // The hold seemed lost when the request was made, and serves it now.
-    if let (Some(_), Some(request)) = (claims.hold, claims.request) {
-        plan.changes.push(Change::Delete(request));
-    }
-    Ok(plan)
+    acquire(lock, &terms, None)
 }
 
 /// Starts the request's lease anew, after a wait that ended before its turn came.

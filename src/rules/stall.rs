@@ -1,6 +1,8 @@
 //! How long a connection has been waiting for its client.
 
-use crate::time::{Micros, Stamp};
+use crate::time::{MILLISECOND, Micros, Stamp};
+
+const SAME_MOMENT: Micros = 10 * MILLISECOND;
 
 /// What can be seen of a connection that is waiting for its client now.
 #[derive(Clone, Copy, Debug)]
@@ -35,8 +37,12 @@ pub fn stalled_for(now: Stamp, sighting: Sighting, note: Note, watch: &mut Watch
     }
     let watched = now.steady - watch.since;
     let known = match sighting.idle_since {
-        _ if sighting.statement == Some(note.statement) => now.steady - note.steady,
         Some(since) if !now.stepped_since(note.skew) => now.wall - since,
+        // It became idle when it made the note. A fast-path call since would have moved this.
+        Some(since) if (since - note.skew - note.steady).abs() < SAME_MOMENT => {
+            now.steady - note.steady
+        }
+        None if sighting.statement == Some(note.statement) => now.steady - note.steady,
         _ => 0,
     };
     watched.max(known)
@@ -66,6 +72,26 @@ mod tests {
         let stall = |now| stalled_for(now, idle, Note::default(), &mut Watch::default());
         assert_eq!(stall(at(12 * SECOND, 0)), 2 * SECOND);
         assert_eq!(stall(at(12 * SECOND, HOUR)), 0);
+    }
+
+    #[test]
+    fn a_fast_path_call_ends_a_stall_though_it_is_no_statement() {
+        let note = Note {
+            statement: SECOND,
+            steady: SECOND,
+            skew: 0,
+        };
+        let stall = |idle_since, now| {
+            let sighting = Sighting {
+                idle_since: Some(idle_since),
+                statement: Some(SECOND),
+                progress: 1,
+            };
+            stalled_for(now, sighting, note, &mut Watch::default())
+        };
+        assert_eq!(stall(8 * SECOND, at(9 * SECOND, 0)), SECOND);
+        assert_eq!(stall(8 * SECOND, at(9 * SECOND, HOUR)), 0);
+        assert_eq!(stall(SECOND, at(9 * SECOND, HOUR)), 8 * SECOND);
     }
 
     #[test]

@@ -84,11 +84,11 @@ fn the_committed_rows_never_conflict_and_have_unique_keys() {
             let behind = holds.iter().filter(|other| other.place >= hold.place);
             assert!(behind.count() <= hold.crowd as usize, "{holds:#?}");
         }
-        let mut queued = BTreeSet::new();
+        let mut queued = BTreeSet::from_iter(holds.iter().map(|hold| &hold.holder));
         let mut requests = world.table.committed().filter(|row| row.is_request());
         assert!(
             requests.all(|request| queued.insert(&request.holder)),
-            "a holder has two requests"
+            "a holder has a request beside another claim"
         );
     };
     simulate(check, |_| ());

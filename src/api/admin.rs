@@ -7,8 +7,7 @@ use beehive_rules::{Micros, Role, force};
 
 use super::args::{self, Args};
 use crate::engine::access::{self, Level};
-use crate::engine::wait::Patience;
-use crate::engine::{Session, cleanup};
+use crate::engine::{Patience, Session, cleanup};
 use crate::error::{Error, Result};
 use crate::pg::function::export;
 use crate::pg::{process, role};

@@ -10,9 +10,8 @@ use beehive_rules::time::MILLISECOND;
 
 use super::args::{self, Args};
 use super::leases::take;
-use crate::engine::Session;
 use crate::engine::access::Level;
-use crate::engine::wait::Patience;
+use crate::engine::{Patience, Session};
 use crate::error::Result;
 use crate::pg::function::export;
 use crate::pg::time;

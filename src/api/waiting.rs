@@ -11,8 +11,7 @@ use super::leases::take;
 use super::views;
 use crate::board;
 use crate::engine::access::Level;
-use crate::engine::wait::Patience;
-use crate::engine::{Session, transaction};
+use crate::engine::{Patience, Session, transaction};
 use crate::error::{Error, Result};
 use crate::pg::function::export;
 

@@ -7,10 +7,13 @@ mod evict;
 mod keeper;
 pub mod nodes;
 mod session;
+mod sleep;
 pub mod transaction;
-pub mod wait;
+mod wait;
 
 pub use session::Session;
+pub use sleep::Patience;
+pub use wait::Outcome;
 
 use crate::pg::hooks::Hooks;
 

@@ -9,7 +9,7 @@ use beehive_rules::durability::{self, Commit, Flush};
 use beehive_rules::{Counter, Holder, Lock, Micros, Plan, Token, describe, guard};
 
 use super::Session;
-use super::wait::RECHECK;
+use super::sleep::RECHECK;
 use crate::board::{self, Names};
 use crate::error::{Error, Result};
 use crate::pg::hooks;

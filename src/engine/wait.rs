@@ -1,54 +1,32 @@
 //! Deciding again and again until a rule has an answer, and sleeping in between.
 
-use beehive_rules::time::{MILLISECOND, NEVER};
+use beehive_rules::time::NEVER;
 use beehive_rules::{
     Counter, Decision, Holder, Lock, Micros, Mode, Obstacle, Plan, Seat, Stop, Token,
 };
 
 use super::session::refused;
+use super::sleep::{Patience, RECHECK};
 use super::{Session, deadlock, evict};
 use crate::board::{self, Posture};
 use crate::error::{Error, Result};
-use crate::pg::{backend, setting, time, transaction};
+use crate::pg::{setting, time};
 use crate::store::{self, StoredLock};
 
-/// The longest sleep. It bounds how long a dead client keeps its place, and is a net under the
-/// wake-ups.
-pub const RECHECK: Micros = 800 * MILLISECOND;
 /// Behind another blocked call nothing can change unannounced, so the lock is read less often.
 const RECHECK_BEHIND: Micros = 5 * RECHECK;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
-    /// Waits for nothing but its turn with another connection of the same holder.
-    Try,
-    /// On the monotonic clock.
-    Until(Micros),
-}
-
-impl Patience {
-    /// From a `wait` argument.
-    pub fn of(wait: Option<Micros>) -> Self {
-        match wait {
-            None => Self::Until(NEVER),
-            Some(..=0) => Self::Try,
-            Some(wait) => Self::Until(time::monotonic() + wait),
-        }
-    }
-
-    fn deadline(self, seat: Seat) -> Micros {
-        match self {
-            Self::Until(deadline) => deadline,
-            Self::Try if seat == Seat::Turn => NEVER,
-            Self::Try => Micros::MIN,
-        }
-    }
-}
 
 pub struct Outcome<T> {
     /// Or what was in the way when the patience ran out.
     pub answer: Result<T, Obstacle>,
     pub has_slept: bool,
+}
+
+impl Outcome<Option<Token>> {
+    /// None for a refusal of either kind.
+    pub fn token(&self) -> Option<Token> {
+        *self.answer.as_ref().ok()?
+    }
 }
 
 type Parting<'a> = &'a dyn Fn(&StoredLock) -> Plan<()>;
@@ -67,7 +45,9 @@ struct Wait<'a> {
 
 enum Attempt<T> {
     Done(T),
-    Blocked { obstacle: Obstacle, has_moved: bool },
+    /// What ended before the call was on the board has woken nobody, so it has to look again.
+    Moved,
+    Blocked(Obstacle),
 }
 
 impl Session {
@@ -117,9 +97,7 @@ impl Session {
         if let (Ok(Err(_)), Some(parting)) = (&answer, parting) {
             self.with_lock(name, |lock| self.apply(lock, caller, parting(lock)));
         }
-        if wait.posture.is_some() {
-            board::get().stand_up(true);
-        }
+        board::get().stand_up(true);
         let has_slept = wait.began.is_some();
         answer.map(|answer| Outcome { answer, has_slept })
     }
@@ -134,14 +112,6 @@ impl Session {
         let outcome = self.decide(name, caller, Patience::of(None), |lock, _| rule(lock))?;
         Ok(outcome.answer.unwrap_or_default())
     }
-
-    /// Lets time pass.
-    pub fn pause(&mut self, duration: Micros) {
-        if duration > 0 {
-            self.close();
-            sleep_until(time::monotonic() + duration, || false);
-        }
-    }
 }
 
 impl Wait<'_> {
@@ -155,11 +125,8 @@ impl Wait<'_> {
                 session.with_lock(self.name, |lock| self.attempt(session, lock, &rule))?;
             let obstacle = match attempt {
                 Attempt::Done(answer) => return Ok(Ok(answer)),
-                // What ended before the call was on the board has woken nobody.
-                Attempt::Blocked {
-                    has_moved: true, ..
-                } => continue,
-                Attempt::Blocked { obstacle, .. } => obstacle,
+                Attempt::Moved => continue,
+                Attempt::Blocked(obstacle) => obstacle,
             };
             let Some(next_eviction) = evict::stalled(session, self.name, self.caller, &obstacle)
             else {
@@ -173,10 +140,7 @@ impl Wait<'_> {
             let timeout = self.check_limits(session, now, obstacle.seat)?;
             let expiry = obstacle.until.saturating_sub(board::get().now().steady);
             let next = deadline.min(timeout).min(self.first_deadlock_check(now)) - now;
-            sleep(
-                session,
-                next.min(expiry).min(next_eviction).min(self.recheck),
-            );
+            session.sleep(next.min(expiry).min(next_eviction).min(self.recheck));
         }
     }
 
@@ -186,44 +150,49 @@ impl Wait<'_> {
         lock: &StoredLock,
         rule: impl Fn(&StoredLock, Option<i64>) -> Decision<T>,
     ) -> Result<Attempt<T>> {
-        let board = board::get();
-        let place = self.posture.and_then(|posture| posture.place);
         if self.posture.is_some() {
-            board.take_wake_up();
+            board::get().take_wake_up();
         }
-        let obstacle = match rule(lock, place.map(|(_, ticket)| ticket)) {
-            Err(Stop::Refused(refusal)) => return Err(refused(lock, self.caller, refusal)),
-            Err(Stop::Blocked(obstacle)) => obstacle,
-            Ok(plan) => {
-                if !plan.changes.is_empty() {
-                    board.wake_holder(lock.key, self.caller);
-                }
-                let is_sole = place.is_some_and(|(mode, _)| mode == Mode::Exclusive);
-                let bars_next = is_sole && plan.counter == Some(Counter::Grants);
-                let answer = session.apply(lock, self.caller, plan);
-                if self.posture.take().is_some() {
-                    board.stand_up(!bars_next);
-                }
-                return Ok(Attempt::Done(answer));
-            }
-        };
+        match rule(lock, self.place().map(|(_, ticket)| ticket)) {
+            Ok(plan) => Ok(Attempt::Done(self.finish(session, lock, plan))),
+            Err(Stop::Refused(refusal)) => Err(refused(lock, self.caller, refusal)),
+            Err(Stop::Blocked(obstacle)) if self.take_seat(lock, &obstacle) => Ok(Attempt::Moved),
+            Err(Stop::Blocked(obstacle)) => Ok(Attempt::Blocked(obstacle)),
+        }
+    }
 
-        let stays = time::monotonic() < self.patience.deadline(obstacle.seat);
-        let posture = stays.then(|| posture(lock, &obstacle, place));
-        let moved = posture.filter(|posture| self.posture != Some(*posture));
-        if let Some(posture) = moved {
-            board.sit(self.name, self.caller, posture);
-            self.posture = Some(posture);
+    fn place(&self) -> Option<(Mode, i64)> {
+        self.posture?.place
+    }
+
+    /// The call leaves the queue under the same mutex under which it gets its hold.
+    fn finish<T>(&mut self, session: &Session, lock: &StoredLock, plan: Plan<T>) -> T {
+        if !plan.changes.is_empty() {
+            board::get().wake_holder(lock.key, self.caller);
         }
+        let is_sole = self
+            .place()
+            .is_some_and(|(mode, _)| mode == Mode::Exclusive);
+        let bars_next = is_sole && plan.counter == Some(Counter::Grants);
+        let answer = session.apply(lock, self.caller, plan);
+        board::get().stand_up(!bars_next);
+        answer
+    }
+
+    /// Puts the call on the board if it is going to wait. Answers whether that changed anything.
+    fn take_seat(&mut self, lock: &StoredLock, obstacle: &Obstacle) -> bool {
+        if time::monotonic() >= self.patience.deadline(obstacle.seat) {
+            return false;
+        }
+        let posture = posture(lock, obstacle, self.place());
         let is_behind = |(_, ticket)| lock.waiters().iter().any(|other| other.ticket < ticket);
-        let is_calm =
-            place.is_some_and(is_behind) && posture.is_some_and(|posture| !posture.is_eager);
+        let is_calm = !posture.is_eager && posture.place.is_some_and(is_behind);
         self.recheck = if is_calm { RECHECK_BEHIND } else { RECHECK };
-        let has_moved = moved.is_some();
-        Ok(Attempt::Blocked {
-            obstacle,
-            has_moved,
-        })
+        let has_moved = self.posture.replace(posture) != Some(posture);
+        if has_moved {
+            board::get().sit(self.name, self.caller, posture);
+        }
+        has_moved
     }
 
     /// Raises `lock_timeout` or a deadlock. Otherwise answers when the former is due.
@@ -277,34 +246,5 @@ fn posture(lock: &StoredLock, obstacle: &Obstacle, place: Option<(Mode, i64)>) -
             is_eager: true,
             turn_after: writer,
         },
-    }
-}
-
-/// Returns only while the client is still there.
-fn sleep_until(end: Micros, is_woken: impl Fn() -> bool) {
-    loop {
-        backend::check_connection();
-        let left = end - time::monotonic();
-        if is_woken() || left <= 0 {
-            return;
-        }
-        backend::sleep(left.min(RECHECK));
-    }
-}
-
-fn sleep(session: &mut Session, duration: Micros) {
-    session.close();
-    let sleep = || sleep_until(time::monotonic() + duration, || board::get().take_wake_up());
-    if session.commits {
-        transaction::between_transactions(sleep);
-    } else {
-        sleep();
-    }
-}
-
-impl Outcome<Option<Token>> {
-    /// None for a refusal of either kind.
-    pub fn token(&self) -> Option<Token> {
-        *self.answer.as_ref().ok()?
     }
 }

@@ -4,16 +4,14 @@ use std::rc::Rc;
 
 use crate::admission::{Applicant, Way, admit, crowd};
 use crate::claims::Claims;
-use crate::decision::{
-    Change, Counter, Decision, Event, Notes, Obstacle, Plan, Refusal, Seat, Stop,
-};
 use crate::durability::Flush;
-use crate::entry::{Entry, Holder, Job, Lane, Mode, Token};
 use crate::expiry::{Standing, keeper, own_expiry, standing};
-use crate::lock::Lock;
-use crate::loss;
 use crate::renew::{renewal, restamped};
 use crate::time::{Clock, Micros};
+use crate::{
+    Change, Counter, Decision, Entry, Event, Holder, Job, Lane, Lock, Mode, Notes, Obstacle, Plan,
+    Refusal, Seat, Stop, Token, loss,
+};
 
 /// What to do if the caller has the lock already.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,11 +2,9 @@
 
 use std::collections::HashSet;
 
-use crate::decision::{Obstacle, Seat, Writer};
-use crate::entry::{Entry, Holder, Lane, Mode};
 use crate::expiry::{Standing, standing};
-use crate::lock::{Lock, Pid};
 use crate::time::NEVER;
+use crate::{Entry, Holder, Lane, Lock, Mode, Obstacle, Pid, Seat, Writer};
 
 /// A caller that wants a new hold.
 #[derive(Clone, Copy, Debug)]

@@ -1,10 +1,7 @@
 //! What the caller itself has on a lock.
 
-use crate::decision::{Obstacle, Refusal, Seat, Stop};
-use crate::entry::{Entry, Holder, TokenCheck};
 use crate::expiry::has_lost_keeper;
-use crate::lock::Lock;
-use crate::loss;
+use crate::{Entry, Holder, Lock, Obstacle, Refusal, Seat, Stop, TokenCheck, loss};
 
 #[derive(Debug, Default)]
 pub(crate) struct Claims {

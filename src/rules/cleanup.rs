@@ -1,12 +1,9 @@
 //! Which rows have had their time.
 
-use crate::decision::{Change, Plan};
 use crate::durability::Flush;
-use crate::entry::{Entry, Lane};
 use crate::expiry::{Standing, keeper, own_expiry, standing, term};
-use crate::lock::Lock;
-use crate::loss;
 use crate::time::{Clock, Micros};
+use crate::{Change, Entry, Lane, Lock, Plan, loss};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use crate::admission::{Applicant, rivals};
-use crate::entry::{Holder, Mode, Xid};
 use crate::expiry::{self, Standing};
-use crate::lock::{Lock, Pid};
+use crate::{Holder, Lock, Mode, Pid, Xid};
 
 /// Whom a claim in the way depends on.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,10 +2,9 @@
 
 use std::fmt::{self, Display, Write};
 
-use crate::entry::{Entry, Holder};
 use crate::listing::{self, Hold, State};
-use crate::lock::Lock;
 use crate::time::Micros;
+use crate::{Entry, Holder, Lock};
 
 /// How many holders or waiters a line names.
 const NAMED: usize = 3;

@@ -5,7 +5,7 @@
 //! one is at most half of the grace older, a quarter for a heartbeat; the transaction and the last
 //! flush add at most an eighth each.
 
-use crate::entry::Entry;
+use crate::Entry;
 use crate::time::{Clock, Micros};
 
 /// In rising order: a transaction needs the greatest of what its calls need.

@@ -1,9 +1,7 @@
 //! When a hold or a request ends.
 
-use crate::entry::{Entry, Xid};
-use crate::lock::Lock;
-use crate::loss;
 use crate::time::{Clock, Micros, NEVER, Stamp};
+use crate::{Entry, Lock, Xid, loss};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {

@@ -1,12 +1,11 @@
 //! An administrator ending other holders' claims.
 
-use crate::decision::{Change, Decision, Event, Obstacle, Plan, Seat};
 use crate::durability::Flush;
-use crate::entry::{Entry, Holder, Lane, TokenCheck};
 use crate::expiry::has_lost_keeper;
-use crate::lock::Lock;
-use crate::loss;
 use crate::release::{is_record, vacate};
+use crate::{
+    Change, Decision, Entry, Event, Holder, Lane, Lock, Obstacle, Plan, Seat, TokenCheck, loss,
+};
 
 /// Ends the holds that match, and answers how many.
 pub fn force_unlock(lock: &impl Lock, node: Option<&str>, token: TokenCheck) -> Decision<i64> {

@@ -1,11 +1,9 @@
 //! Whether a hold is still the caller's.
 
 use crate::claims::Claims;
-use crate::decision::{Decision, Obstacle, Plan, Seat};
-use crate::entry::{Entry, Holder, Token, TokenCheck};
 use crate::expiry::{has_lost_keeper, own_expiry, term};
-use crate::lock::Lock;
 use crate::renew::refuse_if_quiet;
+use crate::{Decision, Entry, Holder, Lock, Obstacle, Plan, Seat, Token, TokenCheck};
 
 /// The token of the hold that a transaction may be tied to, expired or not.
 pub fn guard(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<Token> {

@@ -1,10 +1,8 @@
 //! One stamp that renews everything a node has.
 
-use crate::decision::{Change, Counter, Decision, Plan};
 use crate::durability::{self, Flush};
-use crate::entry::{Entry, Holder, Lane, Role};
-use crate::lock::Lock;
 use crate::renew::refuse_if_quiet;
+use crate::{Change, Counter, Decision, Entry, Holder, Lane, Lock, Plan, Role};
 
 /// Stamps the node's row. If another transaction has that, this adds one, and so never waits.
 pub fn heartbeat(lock: &impl Lock, node: &Holder) -> Decision<()> {

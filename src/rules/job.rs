@@ -4,13 +4,11 @@ use std::rc::Rc;
 
 use crate::acquire::{IfHeld, Terms};
 use crate::claims::Claims;
-use crate::decision::{Change, Decision, Plan, Refusal};
 use crate::durability::Flush;
-use crate::entry::{Holder, Job};
-use crate::lock::Lock;
 use crate::period::Period;
 use crate::release::{released, vacate};
 use crate::time::{DAY, HOUR, Micros};
+use crate::{Change, Decision, Holder, Job, Lock, Plan, Refusal};
 
 /// The arguments of `beehive_job_start` that shape the hold.
 pub struct Options {

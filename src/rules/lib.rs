@@ -26,15 +26,17 @@ pub mod stall;
 pub mod time;
 
 mod claims;
+mod counter;
 mod decision;
 mod entry;
 mod lock;
+mod obstacle;
 #[cfg(test)]
 mod simulation;
 
-pub use decision::{
-    Change, Counter, Decision, Event, Notes, Obstacle, Plan, Refusal, Seat, Stop, Writer,
-};
+pub use counter::Counter;
+pub use decision::{Change, Decision, Event, Notes, Plan, Refusal, Stop};
 pub use entry::{Entry, Flight, Holder, Job, Lane, Mode, Role, RowId, Token, TokenCheck, Xid};
 pub use lock::{Lock, Pid, Waiter};
+pub use obstacle::{Obstacle, Seat, Writer};
 pub use time::{Clock, Micros, Stamp};

@@ -1,8 +1,8 @@
 //! What arguments may be.
 
+use crate::Mode;
 use crate::acquire::IfHeld;
 use crate::describe::Quoted;
-use crate::entry::Mode;
 use crate::time::{DAY, Micros, YEAR};
 
 /// In a name, a node or a thread.

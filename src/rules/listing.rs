@@ -2,12 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::decision::{Decision, Obstacle, Plan, Seat};
-use crate::entry::{Entry, Holder, Lane, Mode, Token};
 use crate::expiry::{Standing, has_lost_keeper, standing, term};
-use crate::lock::{Lock, Pid};
-use crate::loss;
 use crate::time::{Micros, NEVER};
+use crate::{Decision, Entry, Holder, Lane, Lock, Mode, Obstacle, Pid, Plan, Seat, Token, loss};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {

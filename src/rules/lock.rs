@@ -1,7 +1,7 @@
 //! What a rule may ask about one lock.
 
-use crate::entry::{Entry, Holder, Lane, Mode, Token};
 use crate::time::{Clock, Micros};
+use crate::{Entry, Holder, Lane, Mode, Token};
 
 pub type Pid = i32;
 
@@ -44,6 +44,6 @@ pub trait Lock {
     /// Whether another transaction that is guarded by this token is committing.
     fn is_guarded(&self, token: Token) -> bool;
 
-    /// A number greater than every token and ticket so far.
+    /// A number that has not been used before, and is greater than those that have.
     fn fresh_token(&self) -> Token;
 }

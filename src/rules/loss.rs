@@ -8,10 +8,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
-use crate::decision::Change;
-use crate::entry::{Entry, Holder, Lane, Role, TokenCheck};
-use crate::lock::Lock;
 use crate::time::Stamp;
+use crate::{Change, Entry, Holder, Lane, Lock, Role, TokenCheck};
 
 /// A hold's token, or the ticket of a request that an administrator ends.
 fn number(claim: &Entry) -> i64 {

@@ -1,12 +1,12 @@
 //! Giving up holds and requests, and making free locks.
 
 use crate::claims::Claims;
-use crate::decision::{Change, Counter, Decision, Notes, Obstacle, Plan, Refusal, Seat};
 use crate::durability::Flush;
-use crate::entry::{Entry, Holder, Lane, TokenCheck};
 use crate::expiry::keeper;
-use crate::lock::Lock;
-use crate::loss;
+use crate::{
+    Change, Counter, Decision, Entry, Holder, Lane, Lock, Notes, Obstacle, Plan, Refusal, Seat,
+    TokenCheck, loss,
+};
 
 /// Gives up one level of the caller's hold, or else its request.
 pub fn unlock(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<()> {

@@ -1,12 +1,11 @@
 //! Renewing a hold.
 
 use crate::claims::Claims;
-use crate::decision::{Change, Counter, Decision, Plan, Refusal};
-use crate::durability;
-use crate::entry::{Entry, Holder, TokenCheck};
 use crate::expiry::own_expiry;
-use crate::lock::Lock;
 use crate::time::{Clock, Micros, NEVER};
+use crate::{
+    Change, Counter, Decision, Entry, Holder, Lock, Plan, Refusal, TokenCheck, durability,
+};
 
 /// The new expiry, on the wall clock.
 pub fn renew(

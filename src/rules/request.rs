@@ -2,12 +2,10 @@
 
 use crate::acquire::{Terms, acquire, again};
 use crate::claims::Claims;
-use crate::decision::{Change, Decision, Notes, Obstacle, Plan, Seat};
 use crate::durability::Flush;
-use crate::entry::{Entry, Holder, Token};
-use crate::lock::Lock;
 use crate::release::{refuse_if_guarded, vacate};
 use crate::renew::{renewal, restamped};
+use crate::{Change, Decision, Entry, Holder, Lock, Notes, Obstacle, Plan, Seat, Token};
 
 /// Joins the queue, or renews the caller's place in it. A caller with a hold needs no place.
 pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {

@@ -3,7 +3,10 @@
 use beehive_tests::{Conn, Database, Server, Signal, eventually, signal};
 
 use crate::support::{Inspect, enqueue, process_status};
-use crate::{HEARTBEAT, RENEW, TRY, UNLOCK, acquire, assert_taken_no_sooner, start};
+use crate::{
+    HEARTBEAT, RENEW, TRY, UNLOCK, acquire, assert_free_with_a_token_above, assert_taken_no_sooner,
+    start,
+};
 
 /// A server that does not write its WAL unless a commit asks for it.
 struct Fragile {
@@ -111,13 +114,7 @@ fn an_unlock_survives() {
     let token = a.int(&acquire("30 s"));
     a.run(UNLOCK);
     fragile.crash();
-    assert!(
-        fragile
-            .db
-            .node("b")
-            .int("SELECT beehive_acquire('x', wait => '0')")
-            > token
-    );
+    assert_free_with_a_token_above(&fragile.db, token);
 }
 
 #[test]
@@ -159,13 +156,7 @@ fn tokens_rise_over_grants_that_a_crash_undid() {
     let undone = a
         .int("SELECT max(beehive_acquire('x', if_held => 'replace')) FROM generate_series(1, 100)");
     fragile.crash();
-    assert!(
-        fragile
-            .db
-            .node("b")
-            .int("SELECT beehive_acquire('x', wait => '0')")
-            > undone
-    );
+    assert_free_with_a_token_above(&fragile.db, undone);
 }
 
 #[test]

@@ -3,7 +3,10 @@
 use beehive_tests::{Conn, Database, Replication, Server};
 
 use crate::support::Inspect;
-use crate::{APP, HEARTBEAT, RENEW, TRY, acquire, assert_taken_no_sooner, start};
+use crate::{
+    APP, HEARTBEAT, RENEW, TRY, UNLOCK, acquire, assert_free_with_a_token_above,
+    assert_taken_no_sooner, start,
+};
 
 /// A primary and its standby.
 struct Pair {
@@ -110,11 +113,7 @@ fn tokens_rise_over_grants_that_a_lagging_standby_lost() {
     let (lost, _) = pair.fail_over_losing(
         "SELECT max(beehive_acquire('x', if_held => 'replace')) FROM generate_series(1, 100)",
     );
-    let token = pair
-        .new
-        .node("b")
-        .int("SELECT beehive_acquire('x', wait => '0')");
-    assert!(token > lost.parse().unwrap());
+    assert_free_with_a_token_above(&pair.new, lost.parse().unwrap());
 }
 
 #[test]
@@ -167,6 +166,20 @@ fn during_the_quiet_nothing_is_the_callers_even_after_a_restart() {
     assert_quiet(&mut pair.new.node("a"));
     pair.standby.restart();
     assert_quiet(&mut pair.new.node("a"));
+}
+
+#[test]
+fn a_holder_that_waits_out_the_quiet_behind_a_rival_is_in_no_deadlock() {
+    let mut pair = Pair::start(Replication::Asynchronous, "3 s");
+    let token = pair.old.node("a").text(&acquire("1 hour"));
+    let (_, promoted) = pair.fail_over_losing("SELECT 1");
+    let call = format!("SET deadlock_timeout = '20 ms'; {}", acquire("1 hour"));
+    let b = pair.new.node("b").block(&call);
+    let (mut a, kept) = pair.new.node("a").spawn(&call).finish();
+    assert_eq!(kept, token);
+    assert!(a.is(&format!("SELECT clock_timestamp() >= {promoted} + '3 s'")));
+    a.run(UNLOCK);
+    assert_ne!(b.text(), "NULL");
 }
 
 #[test]

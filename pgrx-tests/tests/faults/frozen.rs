@@ -1,14 +1,16 @@
 //! Nobody keeps a lock by freezing.
 
+use std::fs::File;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::process::Command;
 
-use beehive_tests::{Conn, Database, POSTGRES, Signal, eventually, signal};
+use beehive_tests::{Conn, Database, POSTGRES, Signal, eventually, output_of, signal};
 use bytes::BytesMut;
 use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
 
-use crate::support::{Inspect, Psql, enqueue};
+use crate::support::{Inspect, Psql, enqueue, user};
 use crate::{HEARTBEAT, RENEW, TRY, UNLOCK, acquire};
 
 const EVICTIONS: &str = "SELECT name, node, by_node FROM beehive_events WHERE event = 'eviction'";
@@ -116,10 +118,9 @@ fn a_client_that_stopped_reading_its_results_is_evicted() {
 #[test]
 fn an_ordinary_user_evicts_a_superuser() {
     let db = Database::new();
-    let (mut a, role) = (db.node("a"), db.create_role("user"));
-    a.run(&format!("SELECT beehive_grant('{role}')"));
+    let (mut a, mut b) = (db.node("a"), user(&db, "user", "b"));
     a.run(&format!("BEGIN; {}", acquire("100 ms")));
-    assert!(db.connect_as(&role).int(&acquire("1 min")) > 0);
+    assert!(b.int(&acquire("1 min")) > 0);
 }
 
 #[test]
@@ -157,6 +158,62 @@ fn a_client_that_keeps_sending_statements_is_left_alone() {
     a.run(&format!("{UNLOCK}; COMMIT"));
     b.finish();
     assert_eq!(a.rows(EVICTIONS), [""; 0]);
+}
+
+#[test]
+fn a_client_that_keeps_making_fast_path_calls_is_left_alone() {
+    let (db, dir) = (Database::new(), tempfile::tempdir().unwrap());
+    let path = dir.path().join("pipe");
+    output_of(Command::new("mkfifo").arg(&path));
+    // Opened for reading too, it does not wait for psql.
+    let mut pipe = File::options().read(true).write(true).open(&path).unwrap();
+    let (mut a, mut b) = (Psql::start(&db), db.node("b"));
+    // A connection's first use of a large object sends an ordinary statement.
+    a.run("\\lo_import /dev/null");
+    a.run("BEGIN; SELECT beehive_acquire('x', 'a', lease => '3 s');");
+    a.send(&format!("\\lo_import '{}'", path.display()));
+    let began = b.now();
+    eventually("the import is older than the lease", || {
+        pipe.write_all(b"-").unwrap();
+        let is_old = b.is(&format!("SELECT clock_timestamp() - '{began}' > '4 s'"));
+        assert!(!b.is(TRY));
+        is_old
+    });
+    drop(pipe);
+    a.reply();
+    a.run("COMMIT;");
+    assert_eq!(b.rows(EVICTIONS), [""; 0]);
+}
+
+/// A new database, and the connection of `b`, which has yet to commit its takeover of `a`'s hold.
+fn uncommitted_takeover(lease: &str) -> (Database, Conn) {
+    let db = Database::new();
+    let mut b = db.node("b");
+    db.node("a").run(&acquire("200 ms"));
+    b.wait_for_expiry("x");
+    b.run(&format!("BEGIN; {}", acquire(lease)));
+    (db, b)
+}
+
+#[test]
+fn a_taker_idle_for_longer_than_the_losers_lease_is_left_alone() {
+    let (db, mut b) = uncommitted_takeover("1 hour");
+    let mut c = db.node("c");
+    c.outlast("300 ms");
+    assert!(!c.is(TRY));
+    assert!(!db.node("a").is(TRY));
+    assert_left_alone(&mut b, &mut c);
+}
+
+#[test]
+fn the_eviction_of_a_frozen_taker_names_the_taker() {
+    for node in ["c", "a"] {
+        let (db, mut b) = uncommitted_takeover("100 ms");
+        let mut contender = db.node(node);
+        contender.wait_until(TRY);
+        assert_eq!(contender.text(EVICTIONS), format!("x|b|{node}"));
+        assert!(b.try_rows("COMMIT").is_err());
+    }
 }
 
 #[test]

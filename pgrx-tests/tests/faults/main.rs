@@ -71,3 +71,10 @@ fn assert_taken_no_sooner(db: &Database, earliest: &str) {
         "rival|t"
     );
 }
+
+/// Has `b` take `x` without waiting, and checks that its token is greater than `earlier`.
+#[track_caller]
+fn assert_free_with_a_token_above(db: &Database, earlier: i64) {
+    let token = db.node("b").int("SELECT beehive_acquire('x', wait => '0')");
+    assert!(token > earlier, "{token} after {earlier}");
+}

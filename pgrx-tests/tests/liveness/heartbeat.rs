@@ -1,8 +1,8 @@
 //! What `beehive_heartbeat` keeps alive, and the view `beehive_nodes`.
 
-use beehive_tests::Database;
+use beehive_tests::{Conn, Database};
 
-use crate::support::{Inspect, enqueue};
+use crate::support::{Inspect, enqueue, user};
 use crate::{HEARTBEAT, TRY, UNLOCK, expired_hold_of_a};
 
 #[test]
@@ -76,9 +76,8 @@ fn an_earlier_heartbeat_does_not_change_a_later_lease() {
 fn it_prolongs_a_leased_job_but_no_retention() {
     let mut a = Database::new().node("a");
     a.run("SELECT beehive_job_start('leased', lease => '1 min'), beehive_job_start('retained')");
-    let expiries = |conn: &mut beehive_tests::Conn| {
-        ["leased", "retained"].map(|job| conn.status(job, "expires_at"))
-    };
+    let expiries =
+        |conn: &mut Conn| ["leased", "retained"].map(|job| conn.status(job, "expires_at"));
     let before = expiries(&mut a);
     a.run(HEARTBEAT);
     let after = expiries(&mut a);
@@ -144,12 +143,42 @@ fn the_view_lists_a_node_with_its_holds_even_if_it_has_none() {
 fn another_role_cannot_keep_the_nodes_holds_alive() {
     let db = Database::new();
     let mut a = db.node("a");
-    let role = db.create_role("other");
-    a.run(&format!("SELECT beehive_grant('{role}'); {TRY}"));
+    a.run(TRY);
     let before = a.status("x", "expires_at");
-    db.connect_as(&role)
-        .fails("SELECT beehive_heartbeat('a')", "42501");
+    user(&db, "other", "a").fails(HEARTBEAT, "42501");
     assert_eq!(a.status("x", "expires_at"), before);
+}
+
+/// Connections of two roles that both go by the node `n`.
+fn two_roles_of_one_node() -> [Conn; 2] {
+    let db = Database::new();
+    ["ra", "rb"].map(|stem| user(&db, stem, "n"))
+}
+
+#[test]
+fn it_finds_its_roles_only_hold_among_thousands_of_another_role() {
+    for name in ["a", "z"] {
+        let [mut ra, mut rb] = two_roles_of_one_node();
+        ra.run("SELECT beehive_acquire('m' || n) FROM generate_series(1, 2000) n");
+        rb.run(&format!("SELECT beehive_acquire('{name}')"));
+        let sent = rb.now();
+        assert_eq!(rb.text(HEARTBEAT), "{}");
+        let renewed =
+            format!("SELECT name FROM beehive_locks WHERE expires_at - lease >= '{sent}'");
+        assert_eq!(rb.rows(&renewed), [name]);
+    }
+}
+
+#[test]
+fn it_finds_another_roles_only_hold_among_hundreds_of_free_locks() {
+    let [mut ra, mut rb] = two_roles_of_one_node();
+    for call in ["acquire", "release", "acquire", "release"] {
+        ra.run(&format!(
+            "SELECT beehive_{call}('m' || n) FROM generate_series(1, 200) n"
+        ));
+    }
+    assert!(ra.is(TRY));
+    rb.fails(HEARTBEAT, "42501");
 }
 
 #[test]

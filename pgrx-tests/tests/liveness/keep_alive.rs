@@ -163,3 +163,27 @@ fn a_heartbeat_does_not_bring_back_the_hold_of_a_dead_connection() {
     second.run(crate::HEARTBEAT);
     assert!(db.node("b").is(TRY));
 }
+
+#[test]
+fn it_tightens_tcp_timeouts_that_the_session_has_set_laxer() {
+    let mut a = Database::new().node("a");
+    a.run("SET tcp_keepalives_idle = '2 h'; SET tcp_user_timeout = '2 h'");
+    a.run("SELECT beehive_acquire('x', lease => '10 s', keep_alive => true)");
+    for (name, lease) in [("tcp_keepalives_idle", 10), ("tcp_user_timeout", 10_000)] {
+        let value = a.int(&format!(
+            "SELECT setting FROM pg_settings WHERE name = '{name}'"
+        ));
+        assert!((1..=lease).contains(&value), "{name} is {value}");
+    }
+}
+
+#[test]
+fn a_hold_released_during_a_forced_unlock_that_rolls_back_is_free() {
+    let db = Database::new();
+    let (mut a, mut admin) = (db.node("a"), db.connect());
+    a.run(KEEP);
+    assert_eq!(admin.int("BEGIN; SELECT beehive_force_unlock('x')"), 1);
+    assert!(!a.is("SELECT beehive_release('x')"));
+    admin.run("ROLLBACK");
+    assert!(db.node("b").is(TRY));
+}

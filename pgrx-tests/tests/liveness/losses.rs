@@ -2,7 +2,7 @@
 
 use std::sync::Barrier;
 
-use beehive_tests::Database;
+use beehive_tests::{Conn, Database};
 
 use crate::support::{Inspect, together};
 use crate::{HEARTBEAT, TRY, UNLOCK, expired_hold_of_a};
@@ -76,6 +76,49 @@ fn a_takeover_that_rolled_back_is_no_loss() {
     assert!(b.is(&format!("BEGIN; {TRY}; ROLLBACK")));
     assert_eq!(a.text(HEARTBEAT), "{}");
     assert_eq!(a.status("x", "node"), "a");
+}
+
+/// Connections of `b`, which has yet to commit its takeover of `x`, and of `a`, which has released
+/// `x` meanwhile in a transaction that it ended with `end`.
+fn release_during_a_takeover(end: &str) -> (Conn, Conn) {
+    let (_, mut a, mut b) = expired_hold_of_a("1 ms");
+    assert!(b.is(&format!("BEGIN; {TRY}")));
+    assert!(!a.is(&format!("BEGIN; SELECT beehive_release('x'); {end}")));
+    (a, b)
+}
+
+/// Sends a heartbeat, which must report no loss, and tells whether it renewed a hold of `x`.
+#[track_caller]
+fn heartbeat_renews(conn: &mut Conn) -> bool {
+    let sent = conn.now();
+    assert_eq!(conn.text(HEARTBEAT), "{}");
+    conn.is(&format!(
+        "SELECT EXISTS (SELECT FROM beehive_status('x') WHERE expires_at - lease >= '{sent}')"
+    ))
+}
+
+#[test]
+fn a_release_that_rolled_back_during_a_takeover_clears_no_loss() {
+    let (mut a, mut b) = release_during_a_takeover("ROLLBACK");
+    b.run("COMMIT");
+    assert_eq!(a.text(HEARTBEAT), "{x}");
+}
+
+#[test]
+fn the_hold_stays_if_a_takeover_and_a_release_during_it_both_roll_back() {
+    let (mut a, mut b) = release_during_a_takeover("ROLLBACK");
+    b.run("ROLLBACK");
+    assert!(heartbeat_renews(&mut a));
+    assert_eq!(a.status("x", "node"), "a");
+}
+
+#[test]
+fn a_hold_released_during_a_takeover_that_rolls_back_is_not_kept_until_acquired_again() {
+    let (mut a, mut b) = release_during_a_takeover("COMMIT");
+    b.run("ROLLBACK");
+    assert!(!heartbeat_renews(&mut a));
+    assert!(a.is(TRY));
+    assert!(heartbeat_renews(&mut a));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Circles of waiters: exactly one caller gets 40P01, and the others go on.
 
 use beehive_tests::postgres::error::{DbError, SqlState};
-use beehive_tests::{Conn, Database};
+use beehive_tests::{Conn, Database, assert_mentions};
 
 use crate::support::{Inspect, together};
 
@@ -49,15 +49,6 @@ fn close_circle<const N: usize>(db: &Database, parties: [(Conn, &str); N]) -> Db
     error.as_db_error().unwrap().clone()
 }
 
-#[track_caller]
-fn assert_detail_names(error: &DbError, words: &[&str]) {
-    let detail = error.detail().unwrap_or_default();
-    assert!(
-        words.iter().all(|word| detail.contains(word)),
-        "{words:?} in {detail}"
-    );
-}
-
 #[test]
 fn two_holders_that_wait_for_each_other() {
     for call in [
@@ -75,7 +66,7 @@ fn two_holders_that_wait_for_each_other() {
                 (bert, &call.replace('?', "north")),
             ],
         );
-        assert_detail_names(&error, &["anna", "bert", "north", "south"]);
+        assert_mentions(error.detail(), &["anna", "bert", "north", "south"]);
     }
 }
 
@@ -97,7 +88,10 @@ fn three_holders_one_of_them_in_an_await() {
             (bert, &take("west")),
         ],
     );
-    assert_detail_names(&error, &["anna", "bert", "cleo", "north", "south", "west"]);
+    assert_mentions(
+        error.detail(),
+        &["anna", "bert", "cleo", "north", "south", "west"],
+    );
 }
 
 #[test]
@@ -106,7 +100,7 @@ fn uncommitted_grants() {
     let a = party(&db, "a", &format!("BEGIN; {}", take("north")));
     let b = party(&db, "b", &format!("BEGIN; {}", take("south")));
     let error = close_circle(&db, [(a, &take("south")), (b, &take("north"))]);
-    assert_detail_names(&error, &["north", "south"]);
+    assert_mentions(error.detail(), &["north", "south"]);
 }
 
 #[test]
@@ -154,7 +148,7 @@ fn a_circle_through_an_ordinary_lock_whichever_wait_comes_first() {
             if beehive_first {
                 parties.reverse();
             }
-            assert_detail_names(&close_circle(&db, parties), &["north"]);
+            assert_mentions(close_circle(&db, parties).detail(), &["north"]);
         }
     }
 }
@@ -221,4 +215,29 @@ fn callers_that_close_a_circle_at_the_same_moment_lose_only_one() {
         let failures: Vec<_> = failures.into_iter().flatten().collect();
         assert_eq!(failures, [Some(SqlState::T_R_DEADLOCK_DETECTED)]);
     }
+}
+
+#[test]
+fn a_circle_through_the_connection_that_keeps_a_hold_alive() {
+    let db = Database::new();
+    db.connect().run("CREATE TABLE t AS SELECT 1 AS n");
+    let a = party(
+        &db,
+        "a",
+        "SELECT beehive_acquire('north', keep_alive => true)",
+    );
+    let b = party(&db, "b", "BEGIN; UPDATE t SET n = 2");
+    let error = close_circle(&db, [(a, "UPDATE t SET n = 3"), (b, &take("north"))]);
+    assert_mentions(error.detail(), &["north"]);
+}
+
+#[test]
+fn a_circle_whose_member_also_waits_outside_it_on_another_connection() {
+    let db = Database::new();
+    let mut outsider = party(&db, "outsider", &take("z"));
+    let (a, b) = (party(&db, "a", &take("x")), party(&db, "b", &take("y")));
+    let aside = party(&db, "a", "").block(&take("z"));
+    close_circle(&db, [(a, &take("y")), (b, &take("x"))]);
+    outsider.run("SELECT beehive_unlock('z')");
+    assert_ne!(aside.text(), "NULL");
 }

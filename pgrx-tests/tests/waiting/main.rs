@@ -1,6 +1,7 @@
 //! Blocking calls, queues, shared locks, semaphores and sets of locks.
 
 mod acquire;
+mod churn;
 mod deadlocks;
 mod fairness;
 mod if_held;

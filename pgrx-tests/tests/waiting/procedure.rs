@@ -102,3 +102,37 @@ fn it_does_not_hold_back_vacuum_as_the_function_does() {
     a.run(UNLOCK);
     procedure.finish();
 }
+
+/// A DO block that calls the procedure between these statements.
+fn block_around_the_call(before: &str, after: &str) -> String {
+    format!(
+        "DO $$ DECLARE t bigint; BEGIN {before}; CALL beehive_lock('x', token => t); {after}; END $$"
+    )
+}
+
+#[test]
+fn it_is_refused_after_a_guard_which_its_commit_would_end() {
+    let (db, mut a) = held_by_a();
+    let mut b = db.node("b");
+    b.run("SELECT beehive_acquire('y')");
+    let guarded = block_around_the_call("PERFORM beehive_guard('y')", "NULL");
+    b.fails(&guarded, "2D000");
+    a.run(UNLOCK);
+    b.fails(&guarded, "2D000");
+    assert_eq!(a.holders("x"), "");
+}
+
+#[test]
+fn it_commits_the_earlier_work_of_a_do_block_whether_or_not_it_waits() {
+    let (db, mut a) = held_by_a();
+    a.run("CREATE TABLE work ()");
+    let failing = block_around_the_call("INSERT INTO work DEFAULT VALUES", "RAISE 'too late'");
+    let b = enqueue(&db, "b", &failing);
+    a.run(UNLOCK);
+    let (mut b, _) = b.fails("P0001");
+    assert_eq!(a.int("SELECT count(*) FROM work"), 1);
+
+    b.run("SELECT beehive_release('x')");
+    b.fails(&failing, "P0001");
+    assert_eq!(a.int("SELECT count(*) FROM work"), 2);
+}

@@ -1,8 +1,8 @@
 //! `beehive_request`, `beehive_await` and the view `beehive_requests`.
 
-use beehive_tests::Database;
+use beehive_tests::{Database, Locks};
 
-use crate::support::{Inspect, enqueue};
+use crate::support::{Inspect, enqueue, user};
 use crate::{ACQUIRE, AWAIT, REQUEST, SHARE, TRY, UNLOCK, held_by_a};
 
 #[test]
@@ -230,4 +230,32 @@ fn the_view_lists_requests_and_blocked_callers_in_order() {
         a.int("SELECT position FROM beehive_requests WHERE node = 'c'"),
         1
     );
+}
+
+#[test]
+fn a_request_during_a_takeover_that_rolls_back_leaves_only_the_hold() {
+    let db = Database::new();
+    let (mut a, mut b) = (db.node("a"), db.node("b"));
+    let token = a.takes_and_outlives("x");
+    assert!(b.is(&format!("BEGIN; {TRY}")));
+    let request = a.block(REQUEST);
+    b.run("ROLLBACK");
+    let (mut a, _) = request.finish();
+    assert_eq!(a.status("x", "node, token"), format!("a|{token}"));
+    assert_eq!(a.queue("x"), "");
+    a.run(UNLOCK);
+    assert!(db.node("c").is(TRY));
+}
+
+#[test]
+fn a_try_does_not_wait_for_an_administrator_who_is_ending_its_request() {
+    let (db, mut admin) = held_by_a();
+    let mut b = user(&db, "user", "b");
+    b.run("SELECT beehive_request('x', 'b'), beehive_request('free', 'b')");
+    admin.run("BEGIN; SELECT beehive_release_node('b')");
+    for name in ["x", "free"] {
+        assert!(!b.is(&format!("SELECT beehive_try_acquire('{name}', 'b')")));
+    }
+    admin.run("COMMIT");
+    assert!(b.is("SELECT beehive_try_acquire('free', 'b')"));
 }

@@ -1,6 +1,6 @@
 //! `beehive_acquire_all` and `beehive_acquire_any`.
 
-use beehive_tests::{Conn, Database};
+use beehive_tests::{Conn, Database, Locks};
 
 use crate::support::{Inspect, enqueue, together};
 use crate::{TRY, UNLOCK, held_by_a};
@@ -47,6 +47,18 @@ fn a_refused_set_leaves_the_callers_earlier_holds_and_other_expired_ones() {
     assert!(!b.is("SELECT beehive_acquire_all('{v,w,x}', wait => '20 ms')"));
     assert_eq!(b.int("SELECT beehive_token('w')"), token);
     assert_eq!(a.status("v", "node, state"), "a|expired");
+}
+
+#[test]
+fn a_refused_try_of_a_set_writes_nothing_and_takes_over_nothing() {
+    let db = Database::new();
+    let (mut a, mut b) = (db.node("a"), db.node("b"));
+    let token = a.takes_and_outlives("aa");
+    db.node("c").takes("ab");
+    assert!(!b.is("BEGIN; SELECT beehive_acquire_all('{aa,ab}', wait => '0')"));
+    assert!(b.is("SELECT pg_current_xact_id_if_assigned() IS NULL"));
+    assert_eq!(a.text("SELECT beehive_heartbeat()"), "{}");
+    a.run(&format!("SELECT beehive_renew('aa', token => {token})"));
 }
 
 #[test]

@@ -6,7 +6,7 @@ mod psql;
 use std::sync::Barrier;
 use std::{fs, panic, thread};
 
-use beehive_tests::{Database, Pending, eventually};
+use beehive_tests::{Conn, Database, Pending, eventually};
 
 pub use inspect::Inspect;
 pub use psql::Psql;
@@ -26,6 +26,15 @@ pub fn enqueue(db: &Database, node: &str, sql: &str) -> Pending {
         call.outcome().1
     );
     call
+}
+
+/// Connects as a new role that has the level `user`, with `beehive.node_id` set.
+pub fn user(db: &Database, stem: &str, node: &str) -> Conn {
+    let role = db.create_role(stem);
+    db.connect().run(&format!("SELECT beehive_grant('{role}')"));
+    let mut conn = db.connect_as(&role);
+    conn.run(&format!("SET beehive.node_id = '{node}'"));
+    conn
 }
 
 /// Runs `work(0)` to `work(count - 1)` at once, each on its own thread.

@@ -11,8 +11,8 @@ use super::leases::take;
 use crate::engine::access::Level;
 use crate::engine::{Patience, Session};
 use crate::error::Result;
+use crate::pg::backend;
 use crate::pg::function::export;
-use crate::pg::{backend, transaction};
 use crate::store::StoredLock;
 
 export!(super::serve: acquire_all, acquire_any);
@@ -36,11 +36,7 @@ fn acquire_all(args: &mut Args) -> Result<bool> {
         if patience == Patience::Try && is_any_refused(session, &names, &terms)? {
             return Ok(false);
         }
-        transaction::all_or_nothing(|| {
-            let result = take_each(session, &names, &terms, patience);
-            session.close();
-            result
-        })
+        session.all_or_nothing(|session| take_each(session, &names, &terms, patience))
     })
 }
 

@@ -77,10 +77,21 @@ impl Session {
     }
 
     /// Closes the table, as before a sleep. It opens again when it is needed.
-    pub fn close(&mut self) {
+    pub(super) fn close(&mut self) {
         if self.store.take().is_some() {
             transaction::own_wal_ends();
         }
+    }
+
+    /// Undoes `work` unless it answers true.
+    pub fn all_or_nothing(&mut self, work: impl FnOnce(&mut Self) -> Result<bool>) -> Result<bool> {
+        // The table must be closed by the subtransaction that opened it.
+        self.close();
+        pg::transaction::all_or_nothing(|| {
+            let result = work(self);
+            self.close();
+            result
+        })
     }
 
     /// Runs `work` on the lock, under its mutex.

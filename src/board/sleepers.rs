@@ -12,7 +12,7 @@ use super::{Board, Slot};
 use crate::pg::process::Process;
 use crate::pg::{backend, text};
 
-/// A set of locks by key. It may seem to have more, which costs a waiter one needless look.
+/// A Bloom filter of locks by key. It may seem to have more, which costs a waiter one needless look.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Names([u64; 16]);
 
@@ -21,12 +21,20 @@ impl Names {
     pub const ALL: Self = Self([u64::MAX; 16]);
 
     pub fn with(mut self, key: u64) -> Self {
-        self.0[(key / 64 % 16) as usize] |= 1 << (key % 64);
+        for (word, bit) in Self::bits(key) {
+            self.0[word] |= bit;
+        }
         self
     }
 
     fn has(&self, key: u64) -> bool {
-        self.0[(key / 64 % 16) as usize] & 1 << (key % 64) != 0
+        Self::bits(key).all(|(word, bit)| self.0[word] & bit != 0)
+    }
+
+    /// With one bit a key, a busy lock would soon share it with some waiter's.
+    fn bits(key: u64) -> impl Iterator<Item = (usize, u64)> {
+        let parts = [key, key >> 10, key >> 20].into_iter();
+        parts.map(|part| ((part / 64 % 16) as usize, 1 << (part % 64)))
     }
 }
 

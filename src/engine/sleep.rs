@@ -7,9 +7,13 @@ use super::Session;
 use crate::board;
 use crate::pg::{backend, time, transaction};
 
-/// The longest sleep. It bounds how long a dead client keeps its place, and is a net under the
-/// wake-ups.
-pub const RECHECK: Micros = 800 * MILLISECOND;
+/// How often a sleeping call looks whether its client is still there.
+const CLIENT_CHECK: Micros = 800 * MILLISECOND;
+/// How often it reads its lock unwoken. That is a net under the wake-ups, and is how it learns of
+/// a lease that is longer than this.
+pub const RECHECK: Micros = 2 * CLIENT_CHECK;
+/// The same behind another blocked call, where nothing can change unannounced.
+pub const RECHECK_BEHIND: Micros = 5 * CLIENT_CHECK;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Patience {
@@ -61,12 +65,15 @@ impl Session {
 
 /// Returns only while the client is still there.
 fn sleep_until(end: Micros, is_woken: impl Fn() -> bool) {
+    let mut is_over = is_woken();
     loop {
+        if !is_over {
+            backend::sleep((end - time::monotonic()).min(CLIENT_CHECK));
+        }
         backend::check_connection();
-        let left = end - time::monotonic();
-        if is_woken() || left <= 0 {
+        is_over |= is_woken();
+        if is_over || time::monotonic() >= end {
             return;
         }
-        backend::sleep(left.min(RECHECK));
     }
 }

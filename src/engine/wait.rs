@@ -6,15 +6,12 @@ use beehive_rules::{
 };
 
 use super::session::refused;
-use super::sleep::{Patience, RECHECK};
+use super::sleep::{Patience, RECHECK, RECHECK_BEHIND};
 use super::{Session, deadlock, evict};
 use crate::board::{self, Posture};
 use crate::error::{Error, Result};
 use crate::pg::{setting, time};
 use crate::store::{self, StoredLock};
-
-/// Behind another blocked call nothing can change unannounced, so the lock is read less often.
-const RECHECK_BEHIND: Micros = 5 * RECHECK;
 
 pub struct Outcome<T> {
     /// Or what was in the way when the patience ran out.

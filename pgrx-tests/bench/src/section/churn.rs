@@ -12,7 +12,7 @@ use crate::report::Bound::AtMost;
 use crate::report::{Report, Table};
 use crate::series::{Series, figure, grouped};
 
-const NAMES_A_SECOND: u32 = 25_000;
+const NAMES_A_SECOND: u32 = 8_000;
 const BATCH: u32 = 100;
 const READINGS: u32 = 10;
 

@@ -21,8 +21,8 @@ const BLOCKED: &str = "from the unlock to a blocked caller's reply";
 const UNCONTENDED: &str = "the same two calls and commits, with nobody waiting";
 
 const CALLERS: usize = 80;
-/// Long enough to take in what a waiter does once a second.
-const SHORTEST_WINDOW: Duration = Duration::from_secs(1);
+/// Long enough to take in the slowest of what a waiter does by the clock.
+const SHORTEST_WINDOW: Duration = Duration::from_secs(4);
 
 pub fn handover(options: &Options, report: &mut Report) {
     let (_server, database) = postgres();

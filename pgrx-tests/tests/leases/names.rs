@@ -92,6 +92,10 @@ fn names_whose_hashes_collide_are_different_locks() {
 #[test]
 fn the_arguments_collation_does_not_fold_names() {
     let (mut a, mut b) = rivals();
+    if !a.is("SELECT EXISTS (SELECT FROM pg_collation WHERE collprovider = 'i')") {
+        eprintln!("skipped: this PostgreSQL was built without ICU, so no collation folds case");
+        return;
+    }
     a.run(
         "CREATE COLLATION any_case
          (provider = icu, locale = 'und-u-ks-level1', deterministic = false)",

@@ -92,7 +92,7 @@ fn names_whose_hashes_collide_are_different_locks() {
 #[test]
 fn the_arguments_collation_does_not_fold_names() {
     let (mut a, mut b) = rivals();
-    if !a.is("SELECT EXISTS (SELECT FROM pg_collation WHERE collprovider = 'i')") {
+    if !a.is("SELECT EXISTS (SELECT FROM pg_collation WHERE collname = 'und-x-icu')") {
         eprintln!("skipped: this PostgreSQL was built without ICU, so no collation folds case");
         return;
     }

@@ -38,17 +38,23 @@ impl Board {
     }
 
     /// Terminates the backend if it has been waiting for its client for longer than `lease`,
-    /// and still runs the transaction in question. Only one caller gets true.
-    pub fn evict(&self, pid: Pid, lease: Micros, is_still_open: impl FnOnce() -> bool) -> bool {
+    /// and still runs the transaction in question. Answers that wait, and true to the one caller
+    /// that terminates it.
+    pub fn evict(
+        &self,
+        pid: Pid,
+        lease: Micros,
+        is_still_open: impl FnOnce() -> bool,
+    ) -> (Micros, bool) {
         let evict = |slot: &mut Slot, stall| {
             let is_due = stall > lease && !slot.watch.is_evicted && is_still_open();
             if is_due {
                 slot.watch.is_evicted = true;
                 slot.process.terminate();
             }
-            is_due
+            (stall, is_due)
         };
-        self.inspect(pid, evict).unwrap_or(false)
+        self.inspect(pid, evict).unwrap_or((0, false))
     }
 
     /// The backend cannot leave its slot, and so its pid cannot be reused, while `act` runs.

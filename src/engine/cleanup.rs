@@ -5,7 +5,7 @@ use std::cell::Cell;
 use beehive_rules::cleanup::{self, Policy};
 use beehive_rules::durability::Flush;
 use beehive_rules::time::SECOND;
-use beehive_rules::{Counter, Entry, Lane, Micros};
+use beehive_rules::{Counter, Lane, Micros};
 
 use super::{Session, transaction};
 use crate::board;
@@ -107,15 +107,9 @@ fn remove(session: &Session, policy: Policy, candidates: Vec<Named>) -> usize {
             store.try_lock(name)?
         };
         let row = store.fetch(seen.id)?;
-        let is_claim = |other: &Entry| {
-            (other.is_hold() || other.is_request())
-                && other.holder.role == seen.holder.role
-                && !other.has_fixed_end()
-        };
         let has_claims = || {
-            store
-                .rows_of(name, View::Recent)
-                .any(|(_, other)| is_claim(&other))
+            let mut rows = store.rows_of(name, View::Recent);
+            rows.any(|(_, row)| row.follows_heartbeats() && row.holder.role == seen.holder.role)
         };
         let plan = cleanup::remove(&lock, row, policy, has_claims);
         (plan.answer)

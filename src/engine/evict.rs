@@ -30,11 +30,9 @@ pub fn stalled(
         let Some(pid) = process::running(writer.xid) else {
             continue;
         };
-        let board = board::get();
-        let stall = board.stalled_for(pid).unwrap_or(0);
-        if stall <= writer.lease
-            || !board.evict(pid, writer.lease, || process::is_running(writer.xid))
-        {
+        let is_still_open = || process::is_running(writer.xid);
+        let (stall, is_evicted) = board::get().evict(pid, writer.lease, is_still_open);
+        if !is_evicted {
             soonest = soonest.min((writer.lease - stall).max(SHORTEST_PAUSE));
             continue;
         }
@@ -47,7 +45,7 @@ pub fn stalled(
         transaction::note_write(Flush::AsConfigured);
         session.log(Event::Eviction, name, &writer.node, caller, Some(&reason));
         let deadline = time::monotonic() + EXIT_PATIENCE;
-        while process::is_running(writer.xid) && time::monotonic() < deadline {
+        while is_still_open() && time::monotonic() < deadline {
             backend::sleep(MILLISECOND);
         }
         return None;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use beehive_rules::{Holder, Stop, force, heartbeat, loss, release};
+use beehive_rules::{Holder, force, heartbeat, loss, release};
 
 use super::Session;
 use super::access::{self, Level};
@@ -16,11 +16,8 @@ pub fn heartbeat(session: &Session, node: &Holder) -> Result<BTreeSet<Rc<str>>> 
     refuse_if_another_roles(session, node)?;
     session.with_lock(&node.node, |lock| {
         lock.begin_heartbeat();
-        match heartbeat::heartbeat(lock, node) {
-            Ok(plan) => session.apply(lock, node, plan),
-            Err(Stop::Refused(refusal)) => return Err(refused(lock, node, refusal)),
-            Err(Stop::Blocked(_)) => unreachable!("a heartbeat never waits"),
-        }
+        let plan = heartbeat::heartbeat(lock, node).map_err(|why| refused(lock, node, why))?;
+        session.apply(lock, node, plan);
         let losses = session.store().losses_of(&node.node);
         Ok(loss::reported(losses, node.role))
     })
@@ -34,7 +31,7 @@ pub fn release(session: &mut Session, node: &Holder, by: &Holder) -> Result<i64>
     }
     let store = session.store();
     let rows = store.rows_of(&node.node, View::Recent);
-    let claims = rows.filter(|(_, row)| row.is_hold() || row.is_request());
+    let claims = rows.filter(|(_, row)| row.is_claim());
     let found = claims.chain(store.losses_of(&node.node));
     // In the order of names, as beehive_acquire_all takes them.
     let found = BTreeSet::from_iter(found.map(|(name, row)| (name, row.holder)));

@@ -6,6 +6,7 @@ use crate::admission::{Applicant, Way, admit, crowd};
 use crate::claims::Claims;
 use crate::durability::Flush;
 use crate::expiry::{Standing, keeper, own_expiry, standing};
+use crate::release::refuse_if_guarded;
 use crate::renew::{renewal, restamped};
 use crate::time::{Clock, Micros};
 use crate::{
@@ -164,9 +165,7 @@ fn prolong(clock: &Clock, terms: &Terms, hold: &Entry) -> Decision<Option<Token>
 }
 
 fn replace(lock: &impl Lock, terms: &Terms, hold: &Entry) -> Decision<Option<Token>> {
-    if lock.is_guarded(hold.token) {
-        return Err(Obstacle::guarded(Seat::Turn).into());
-    }
+    refuse_if_guarded(lock, hold)?;
     let new = new_hold(lock, terms, terms.lease.unwrap_or(hold.lease), crowd(lock));
     let token = new.token;
     let changes = vec![recycle(hold.clone(), new, Notes::Fresh)];

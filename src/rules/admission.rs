@@ -79,7 +79,7 @@ pub(crate) fn rivals(
     let requests = (Lane::QUEUE.into_iter().filter(concerns))
         .flat_map(move |lane| lock.lane(lane).take_while(move |row| is_ahead(row.place)))
         .filter(move |row| row.holder != *applicant.holder && !is_awaited(row.place));
-    let holds = (Lane::HOLDS.into_iter().filter(concerns)).flat_map(|lane| lock.lane(lane));
+    let holds = lock.lanes(Lane::HOLDS.into_iter().filter(concerns));
     // A node and thread have one hold at most, whatever the role.
     let namesakes = (!with_sharers).then_some(applicant.holder);
     let namesakes = (namesakes.into_iter())

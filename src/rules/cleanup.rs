@@ -16,8 +16,7 @@ pub struct Policy {
 
 /// A quick test, from the row alone. [`remove`] has the last word.
 pub fn may_be_due(clock: &Clock, row: &Entry, policy: Policy) -> bool {
-    let is_claim = row.is_hold() || row.is_request();
-    let ended = if is_claim && keeper(clock, row).is_none() {
+    let ended = if row.is_claim() && keeper(clock, row).is_none() {
         own_expiry(clock, row)
     } else {
         clock.steady(row.stamp)
@@ -39,6 +38,7 @@ pub fn remove(
         let beats = lock.heartbeats_of(&row.holder.node).into_iter();
         beats.filter(|beat| beat.holder.role == row.holder.role && !beat.is_free)
     };
+    let is_awaited = || lock.waiters().iter().any(|call| call.ticket == row.place);
     let is_due = may_be_due(clock, &row, policy)
         && match row.lane {
             _ if row.is_free => true,
@@ -46,13 +46,7 @@ pub fn remove(
             // A notice waits for as long as its node may still come for it.
             Lane::Loss => heartbeats().all(|beat| may_be_due(clock, &beat, policy)),
             _ if row.is_hold() && lock.is_guarded(row.token) => false,
-            _ if lock
-                .waiters()
-                .iter()
-                .any(|waiter| waiter.ticket == row.place) =>
-            {
-                false
-            }
+            _ if is_awaited() => false,
             _ => match standing(lock, &row) {
                 Standing::Gone => true,
                 Standing::Expired => is_past(clock, &row, term(lock, &row).until, policy),

@@ -83,10 +83,18 @@ pub enum Lane {
 impl Lane {
     pub const HOLDS: [Self; 2] = [Self::Sole, Self::Shared];
     pub const QUEUE: [Self; 3] = [Self::WantsSole, Self::WantsPermit, Self::WantsShared];
+    pub const CLAIMS: [Self; 5] = [
+        Self::Sole,
+        Self::Shared,
+        Self::WantsSole,
+        Self::WantsPermit,
+        Self::WantsShared,
+    ];
 
     pub fn from_number(number: i16) -> Option<Self> {
-        let rest = [Self::Loss, Self::Heartbeat];
-        let mut all = Self::HOLDS.into_iter().chain(Self::QUEUE).chain(rest);
+        let mut all = Self::CLAIMS
+            .into_iter()
+            .chain([Self::Loss, Self::Heartbeat]);
         all.find(|lane| *lane as i16 == number)
     }
 }
@@ -155,6 +163,15 @@ impl Entry {
 
     pub fn is_request(&self) -> bool {
         !self.is_free && Lane::QUEUE.contains(&self.lane)
+    }
+
+    pub fn is_claim(&self) -> bool {
+        self.is_hold() || self.is_request()
+    }
+
+    /// A claim that its node's heartbeats renew.
+    pub fn follows_heartbeats(&self) -> bool {
+        self.is_claim() && !self.has_fixed_end()
     }
 
     pub fn mode(&self) -> Mode {

@@ -9,8 +9,7 @@ use crate::{
 
 /// Ends the holds that match, and answers how many.
 pub fn force_unlock(lock: &impl Lock, node: Option<&str>, token: TokenCheck) -> Decision<i64> {
-    let holds = Lane::HOLDS.into_iter().flat_map(|lane| lock.lane(lane));
-    let matching = holds.filter(|hold| {
+    let matching = lock.lanes(Lane::HOLDS).filter(|hold| {
         hold.is_hold()
             && node.is_none_or(|node| *hold.holder.node == *node)
             && token.admits(hold.token)

@@ -2,10 +2,10 @@
 
 use crate::durability::{self, Flush};
 use crate::renew::refuse_if_quiet;
-use crate::{Change, Counter, Decision, Entry, Holder, Lane, Lock, Plan, Role};
+use crate::{Change, Counter, Entry, Holder, Lane, Lock, Plan, Refusal, Role};
 
 /// Stamps the node's row. If another transaction has that, this adds one, and so never waits.
-pub fn heartbeat(lock: &impl Lock, node: &Holder) -> Decision<()> {
+pub fn heartbeat(lock: &impl Lock, node: &Holder) -> Result<Plan<()>, Refusal> {
     let clock = lock.clock();
     refuse_if_quiet(clock)?;
     let mut rows = lock.heartbeats_of(&node.node);
@@ -37,7 +37,7 @@ pub fn is_another_roles(rows: impl Iterator<Item = Entry>, role: Role) -> bool {
     const OWN_MARKERS: usize = 64;
     let (mut has_others, mut own_markers) = (false, 0);
     for row in rows {
-        let is_claim = (row.is_hold() || row.is_request()) && !row.has_fixed_end();
+        let is_claim = row.follows_heartbeats();
         if row.holder.role != role {
             has_others |= is_claim;
         } else if is_claim || (own_markers >= OWN_MARKERS && !has_others) {

@@ -48,8 +48,8 @@ impl Hold {
 /// The holds, each once: the exclusive one, or the shared ones from the newest.
 pub fn holds(lock: &impl Lock) -> impl Iterator<Item = Hold> {
     let mut seen = HashSet::new();
-    let rows = Lane::HOLDS.into_iter().flat_map(|lane| lock.lane(lane));
-    rows.filter(|row| row.is_hold() && !has_lost_keeper(lock, row))
+    lock.lanes(Lane::HOLDS)
+        .filter(|row| row.is_hold() && !has_lost_keeper(lock, row))
         .filter(move |row| is_best_version(lock, row) && seen.insert(row.token))
         .map(|entry| show(lock, entry))
 }
@@ -87,8 +87,7 @@ fn show(lock: &impl Lock, entry: Entry) -> Hold {
 
 /// Whether a lock that has no hold exists all the same.
 pub fn exists(lock: &impl Lock) -> bool {
-    let mut lanes = Lane::HOLDS.into_iter().chain(Lane::QUEUE);
-    lanes.any(|lane| lock.lane(lane).any(|row| !row.is_pending()))
+    lock.lanes(Lane::CLAIMS).any(|row| !row.is_pending())
 }
 
 /// A place in the queue.
@@ -113,7 +112,7 @@ pub fn queue(lock: &impl Lock) -> Vec<Place> {
         };
         places.insert(waiter.ticket, place);
     }
-    for request in Lane::QUEUE.into_iter().flat_map(|lane| lock.lane(lane)) {
+    for request in lock.lanes(Lane::QUEUE) {
         if let Some(awaited) = places.get_mut(&request.place) {
             awaited.since = request.since;
         } else if !matches!(standing(lock, &request), Standing::Expired | Standing::Gone) {

@@ -28,6 +28,11 @@ pub trait Lock {
     /// The rows of one lane, in the order of their places.
     fn lane(&self, lane: Lane) -> impl Iterator<Item = Entry>;
 
+    /// The rows of each of these lanes in turn.
+    fn lanes(&self, lanes: impl IntoIterator<Item = Lane>) -> impl Iterator<Item = Entry> {
+        lanes.into_iter().flat_map(|lane| self.lane(lane))
+    }
+
     /// The holds and requests of this node and thread, under any role.
     fn claims_of(&self, holder: &Holder) -> Vec<Entry>;
 

@@ -45,10 +45,9 @@ pub fn release(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision
 pub fn leave(lock: &impl Lock, caller: &Holder) -> Decision<bool> {
     let claims = Claims::of(lock, caller).in_turn(lock)?;
     let mut changes = loss::forget(lock, caller, TokenCheck::Unchecked);
-    let mut own = Vec::from_iter(claims.request);
     let hold = claims.hold.filter(|hold| !is_record(hold));
     let is_freed = hold.is_some();
-    match hold {
+    match hold.or(claims.request) {
         // It has not finished, so it must be able to run again, as its next attempt.
         Some(hold) if hold.job.as_ref().is_some_and(|job| job.is_permanent) => {
             refuse_if_guarded(lock, &hold)?;
@@ -56,9 +55,8 @@ pub fn leave(lock: &impl Lock, caller: &Holder) -> Decision<bool> {
             (new.lease, new.stamp) = (0, lock.clock().now);
             changes.push(Change::amend(hold, new));
         }
-        hold => own.extend(hold),
+        claim => changes.extend(vacate(lock, Vec::from_iter(claim))?),
     }
-    changes.extend(vacate(lock, own)?);
     for change in &mut changes {
         if let Change::Update { new, .. } = change
             && new.is_free
@@ -91,10 +89,9 @@ pub fn disconnect(lock: &impl Lock, holder: &Holder, connection: i64) -> Decisio
 
 /// Makes a free lock, and answers whether there was none.
 pub fn create(lock: &impl Lock) -> Decision<bool> {
-    let mut lanes = Lane::HOLDS.into_iter().chain(Lane::QUEUE);
     // A row that cleanup is deleting no longer shows that the lock exists.
     let counts = |row: Entry| !(row.is_free && row.is_superseded());
-    if lanes.any(|lane| lock.lane(lane).any(counts)) {
+    if lock.lanes(Lane::CLAIMS).any(counts) {
         return Ok(Plan::answer(false));
     }
     let changes = vec![Change::Insert(marker(lock, lock.fresh_token()))];
@@ -120,10 +117,9 @@ pub(crate) fn vacate(lock: &impl Lock, mut claims: Vec<Entry>) -> Result<Vec<Cha
     let Some(last) = claims.pop() else {
         return Ok(Vec::new());
     };
-    let mut others = Lane::HOLDS.into_iter().flat_map(|lane| lock.lane(lane));
-    let is_needed = last.lane == Lane::Sole
-        || !claims.is_empty()
-        || !others.any(|row| row.is_settled() && row.id != last.id);
+    let is_other = |row: Entry| row.is_settled() && row.id != last.id;
+    let is_needed =
+        last.lane == Lane::Sole || !claims.is_empty() || !lock.lanes(Lane::HOLDS).any(is_other);
     let mut changes = Vec::from_iter(claims.into_iter().map(Change::Delete));
     if !is_needed {
         changes.push(Change::Delete(last));

@@ -144,8 +144,7 @@ impl<'a> StoredLock<'a> {
         let table = &self.store.table;
         match change {
             Change::Insert(new) => {
-                let is_claim = new.is_hold() || new.is_request();
-                let notes = if is_claim {
+                let notes = if new.is_claim() {
                     Notes::Fresh
                 } else {
                     Notes::Cleared

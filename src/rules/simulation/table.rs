@@ -40,8 +40,7 @@ impl Table {
     }
 
     pub fn has_claims(&self) -> bool {
-        let is_claim = |row: &Version| row.entry.is_hold() || row.entry.is_request();
-        self.versions.iter().any(is_claim) || !self.waiters.is_empty()
+        self.versions.iter().any(|row| row.entry.is_claim()) || !self.waiters.is_empty()
     }
 
     pub fn write(&mut self, xid: Xid, changes: Vec<Change>) {
@@ -124,7 +123,7 @@ impl Lock for View<'_> {
     }
 
     fn claims_of(&self, holder: &Holder) -> Vec<Entry> {
-        self.rows(|row| (row.is_hold() || row.is_request()) && row.holder.is_named_like(holder))
+        self.rows(|row| row.is_claim() && row.holder.is_named_like(holder))
     }
 
     fn losses_of(&self, node: &str) -> Vec<Entry> {

@@ -292,7 +292,7 @@ impl World {
             self.connections[who].xid,
             self.connections[who].holder.clone(),
         );
-        self.update(who, |lock| heartbeat::heartbeat(lock, &holder));
+        self.update(who, |lock| Ok(heartbeat::heartbeat(lock, &holder)?));
         let losses = self.table.seen_by(xid).losses_of(&holder.node);
         let named = losses.into_iter().map(|row| ("lock".into(), row));
         if !loss::reported(named, holder.role).is_empty() {

@@ -2,7 +2,7 @@
 
 use postgres::error::DbError;
 
-use crate::{Conn, literal};
+use crate::{Conn, Database, Pending, eventually, literal};
 
 /// Lock calls under the connection's default node.
 pub trait Locks {
@@ -87,4 +87,30 @@ pub fn assert_mentions<'a>(text: impl Into<Option<&'a str>>, words: &[&str]) {
 #[track_caller]
 pub fn assert_hinted(error: &DbError) {
     assert!(error.hint().is_some(), "no hint with: {error}");
+}
+
+/// Connects as `node` and sends a call that must block. Returns once it has a place in a queue.
+#[track_caller]
+pub fn enqueue(db: &Database, node: &str, sql: &str) -> Pending {
+    let call = db.node(node).spawn(sql);
+    let mut observer = db.connect();
+    let listed = format!("SELECT EXISTS (SELECT FROM beehive_requests WHERE node = '{node}')");
+    eventually(&format!("{node} is queued by {sql}"), || {
+        observer.is(&listed) || call.is_finished()
+    });
+    assert!(
+        !call.is_finished(),
+        "{sql}\nshould have blocked, but gave {:?}",
+        call.outcome().1
+    );
+    call
+}
+
+/// Connects as a new role that has the level `user`, with `beehive.node_id` set.
+pub fn user(db: &Database, stem: &str, node: &str) -> Conn {
+    let role = db.create_role(stem);
+    db.connect().run(&format!("SELECT beehive_grant('{role}')"));
+    let mut conn = db.connect_as(&role);
+    conn.run(&format!("SET beehive.node_id = '{node}'"));
+    conn
 }

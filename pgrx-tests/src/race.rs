@@ -16,15 +16,15 @@ impl Database {
     }
 }
 
-/// Runs `act` on every connection at once, with its index, and returns the results in their order.
-pub fn race<T: Send>(conns: &mut [Conn], act: impl Fn(usize, &mut Conn) -> T + Sync) -> Vec<T> {
-    let (start, act) = (&Barrier::new(conns.len()), &act);
+/// Runs `act` on each item at once, with its index, and returns the results in their order.
+pub fn race<I: Send, T: Send>(items: &mut [I], act: impl Fn(usize, &mut I) -> T + Sync) -> Vec<T> {
+    let (start, act) = (&Barrier::new(items.len()), &act);
     thread::scope(|scope| {
         let mut racers = Vec::new();
-        for (index, conn) in conns.iter_mut().enumerate() {
+        for (index, item) in items.iter_mut().enumerate() {
             racers.push(scope.spawn(move || {
                 start.wait();
-                act(index, conn)
+                act(index, item)
             }));
         }
         racers
@@ -32,4 +32,9 @@ pub fn race<T: Send>(conns: &mut [Conn], act: impl Fn(usize, &mut Conn) -> T + S
             .map(|racer| racer.join().unwrap_or_else(|panic| resume_unwind(panic)))
             .collect()
     })
+}
+
+/// Runs `work(0)` to `work(count - 1)` at once.
+pub fn together<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    race(&mut vec![(); count], |index, ()| work(index))
 }

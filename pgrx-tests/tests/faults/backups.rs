@@ -2,10 +2,9 @@
 
 use std::thread;
 
-use beehive_tests::{Conn, Database, POSTGRES, Server, output_of};
+use beehive_tests::{Conn, Database, Inspect, POSTGRES, Server, output_of};
 use tempfile::NamedTempFile;
 
-use crate::support::Inspect;
 use crate::{APP, HEARTBEAT, TRY, UNLOCK, start};
 
 /// Gives the database a hold of another role, a request, a job record, an event and a grant.

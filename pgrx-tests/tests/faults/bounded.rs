@@ -1,8 +1,7 @@
 //! Work and space stay in proportion. Pages and bytes are counted, since times vary.
 
-use beehive_tests::{Conn, Server, eventually};
+use beehive_tests::{Conn, Inspect, Server, eventually, process_status};
 
-use crate::support::{Inspect, process_status};
 use crate::{RENEW, TRY, start};
 
 fn try_all(prefix: &str, count: i64) -> String {

@@ -1,8 +1,7 @@
 //! One clock, whatever the wall clock and the time zone do.
 
-use beehive_tests::{Database, Server};
+use beehive_tests::{Database, Inspect, Server, enqueue};
 
-use crate::support::{Inspect, enqueue};
 use crate::{HEARTBEAT, HOUR, RENEW, TRY, Timed, UNLOCK, acquire};
 
 /// Steps the clock, and checks that the server sees the step.

@@ -1,8 +1,9 @@
 //! SIGKILL of one backend and of the whole server.
 
-use beehive_tests::{Conn, Database, Server, Signal, eventually, signal};
+use beehive_tests::{
+    Conn, Database, Inspect, Server, Signal, enqueue, eventually, process_status, signal,
+};
 
-use crate::support::{Inspect, enqueue, process_status};
 use crate::{
     HEARTBEAT, RENEW, TRY, UNLOCK, acquire, assert_free_with_a_token_above, assert_taken_no_sooner,
     start,

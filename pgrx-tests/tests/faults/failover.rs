@@ -1,8 +1,7 @@
 //! Promotion of a synchronous standby, and of one that lags.
 
-use beehive_tests::{Conn, Database, Replication, Server};
+use beehive_tests::{Conn, Database, Inspect, Replication, Server};
 
-use crate::support::Inspect;
 use crate::{
     APP, HEARTBEAT, RENEW, TRY, UNLOCK, acquire, assert_free_with_a_token_above,
     assert_taken_no_sooner, start,

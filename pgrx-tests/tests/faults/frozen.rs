@@ -5,12 +5,13 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::process::Command;
 
-use beehive_tests::{Conn, Database, POSTGRES, Signal, eventually, output_of, signal};
+use beehive_tests::{
+    Conn, Database, Inspect, POSTGRES, Psql, Signal, enqueue, eventually, output_of, signal, user,
+};
 use bytes::BytesMut;
 use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
 
-use crate::support::{Inspect, Psql, enqueue, user};
 use crate::{HEARTBEAT, RENEW, TRY, UNLOCK, acquire};
 
 const EVICTIONS: &str = "SELECT name, node, by_node FROM beehive_events WHERE event = 'eviction'";

@@ -10,10 +10,8 @@ mod pooler;
 mod publication;
 mod restarts;
 mod standby;
-#[path = "../waiting/support/mod.rs"]
-pub mod support;
 
-use beehive_tests::{Database, FakeClock, Server, ServerBuilder};
+use beehive_tests::{Database, FakeClock, Inspect, Server, ServerBuilder};
 
 const TRY: &str = "SELECT beehive_try_acquire('x')";
 const RENEW: &str = "SELECT beehive_renew('x')";
@@ -66,10 +64,7 @@ fn assert_taken_no_sooner(db: &Database, earliest: &str) {
     let mut rival = db.node("rival");
     rival.run("SELECT beehive_acquire('x', wait => '1 min')");
     let columns = format!("node, acquired_at >= {earliest}");
-    assert_eq!(
-        support::Inspect::status(&mut rival, "x", &columns),
-        "rival|t"
-    );
+    assert_eq!(rival.status("x", &columns), "rival|t");
 }
 
 /// Has `b` take `x` without waiting, and checks that its token is greater than `earlier`.

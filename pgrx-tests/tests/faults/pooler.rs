@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use beehive_tests::{Database, PgBouncer};
+use beehive_tests::{Database, Inspect, PgBouncer, together};
 
 use crate::TRY;
-use crate::support::{Inspect, together};
 
 /// A pooler whose server connections are all open, so that it takes them in turn.
 fn pooler(db: &Database, pool_size: usize) -> PgBouncer {

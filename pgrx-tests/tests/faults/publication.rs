@@ -1,8 +1,7 @@
 //! A publication of all tables, which includes beehive's.
 
-use beehive_tests::Server;
+use beehive_tests::{Inspect, Server};
 
-use crate::support::Inspect;
 use crate::{APP, start};
 
 #[test]

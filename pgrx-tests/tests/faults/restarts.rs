@@ -1,8 +1,7 @@
 //! An outage is not the holder's fault.
 
-use beehive_tests::Server;
+use beehive_tests::{Inspect, Server};
 
-use crate::support::Inspect;
 use crate::{HEARTBEAT, HOUR, MINUTE, RENEW, TRY, Timed, acquire, assert_taken_no_sooner, start};
 
 /// A server on which `a` holds `x` for this lease.

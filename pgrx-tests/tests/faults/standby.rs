@@ -1,8 +1,7 @@
 //! What a standby answers.
 
-use beehive_tests::{Replication, Server};
+use beehive_tests::{Inspect, Replication, Server};
 
-use crate::support::Inspect;
 use crate::{APP, HEARTBEAT, RENEW, TRY, UNLOCK, start};
 
 #[test]

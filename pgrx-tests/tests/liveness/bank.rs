@@ -4,9 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use beehive_tests::{Conn, Database, Signal, eventually, signal};
-
-use crate::support::Psql;
+use beehive_tests::{Conn, Database, Psql, Signal, eventually, signal};
 
 const WORKERS: usize = 3;
 const ACCOUNTS: u32 = 3;

@@ -1,8 +1,7 @@
 //! `beehive_guard`: a transaction commits only if its hold has not ended.
 
-use beehive_tests::{Conn, Database};
+use beehive_tests::{Conn, Database, Inspect};
 
-use crate::support::Inspect;
 use crate::{HEARTBEAT, TRY, UNLOCK, expired_hold_of_a};
 
 pub const GUARD: &str = "SELECT beehive_guard('x')";

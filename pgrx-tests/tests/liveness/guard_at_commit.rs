@@ -2,11 +2,10 @@
 
 use std::sync::Barrier;
 
-use beehive_tests::{Replication, Server};
+use beehive_tests::{Inspect, Replication, Server, enqueue, together};
 
 use crate::TRY;
 use crate::guard::{GUARD, WRITE, WRITES, workplace};
-use crate::support::{Inspect, enqueue, together};
 
 #[test]
 fn a_takeover_during_deferred_triggers_fails_the_commit() {

@@ -1,8 +1,7 @@
 //! What `beehive_heartbeat` keeps alive, and the view `beehive_nodes`.
 
-use beehive_tests::{Conn, Database};
+use beehive_tests::{Conn, Database, Inspect, enqueue, together, user};
 
-use crate::support::{Inspect, enqueue, user};
 use crate::{HEARTBEAT, TRY, UNLOCK, expired_hold_of_a};
 
 #[test]
@@ -103,7 +102,7 @@ fn it_touches_no_more_pages_for_ten_thousand_holds_than_for_one() {
 #[test]
 fn first_heartbeats_of_one_node_on_many_connections_list_it_once() {
     let db = Database::new();
-    crate::support::together(4, |_| {
+    together(4, |_| {
         let mut conn = db.connect();
         for node in 0..100 {
             assert_eq!(

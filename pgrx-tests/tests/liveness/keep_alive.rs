@@ -1,8 +1,7 @@
 //! Holds that last as long as their connection.
 
-use beehive_tests::{Conn, Database};
+use beehive_tests::{Conn, Database, Inspect, Psql, enqueue};
 
-use crate::support::{Inspect, Psql, enqueue};
 use crate::{TRY, UNLOCK};
 
 const KEEP: &str = "SELECT beehive_acquire('x', 'a', lease => '1 hour', keep_alive => true);";

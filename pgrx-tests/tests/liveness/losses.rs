@@ -2,9 +2,8 @@
 
 use std::sync::Barrier;
 
-use beehive_tests::{Conn, Database};
+use beehive_tests::{Conn, Database, Inspect, together};
 
-use crate::support::{Inspect, together};
 use crate::{HEARTBEAT, TRY, UNLOCK, expired_hold_of_a};
 
 #[test]

@@ -7,13 +7,9 @@ mod heartbeat;
 mod keep_alive;
 mod losses;
 mod namespaces;
-#[path = "../waiting/support/mod.rs"]
-pub mod support;
 mod vanishing;
 
-use beehive_tests::{Conn, Database};
-
-use support::Inspect;
+use beehive_tests::{Conn, Database, Inspect};
 
 const HEARTBEAT: &str = "SELECT beehive_heartbeat()";
 const TRY: &str = "SELECT beehive_try_acquire('x')";

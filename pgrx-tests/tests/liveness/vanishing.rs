@@ -3,11 +3,10 @@
 use std::fs;
 use std::process::Command;
 
-use beehive_tests::{Conn, eventually_some, output_of};
+use beehive_tests::{Conn, Inspect, enqueue, eventually_some, output_of};
 
 use crate::TRY;
 use crate::namespaces::{isolated, tool};
-use crate::support::{Inspect, enqueue};
 
 const KEEP: &str = "SELECT beehive_acquire('x', lease => '2 s', keep_alive => true)";
 const ACQUIRE: &str = "SELECT beehive_acquire('x') IS NOT NULL";

@@ -1,9 +1,8 @@
 //! Learning of a loss, and keeping a stale holder from writing.
 
-use beehive_tests::Database;
+use beehive_tests::{Database, Inspect, Psql, together};
 
 use crate::page;
-use crate::support::{Inspect, Psql, together};
 
 const BALANCE: &str = "SELECT balance FROM accounts";
 

@@ -2,11 +2,10 @@
 
 use std::fs;
 
-use beehive_tests::{Database, FakeClock, Server};
+use beehive_tests::{Database, FakeClock, Server, together};
 use tempfile::TempDir;
 
 use crate::page;
-use crate::support::together;
 
 const HOUR: i64 = 3600;
 

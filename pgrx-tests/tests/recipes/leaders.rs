@@ -1,9 +1,8 @@
 //! One at a time: a leader, and migrations.
 
-use beehive_tests::Database;
+use beehive_tests::{Database, Inspect, Psql, together};
 
 use crate::page;
-use crate::support::{Inspect, Psql, together};
 
 fn candidate(db: &Database, node: &str) -> Psql {
     Psql::node(db, node).with("address", &format!("{node}:8080"))

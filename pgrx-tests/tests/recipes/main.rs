@@ -6,5 +6,3 @@ mod leaders;
 mod mistakes;
 mod page;
 mod sharing;
-#[path = "../waiting/support/mod.rs"]
-pub mod support;

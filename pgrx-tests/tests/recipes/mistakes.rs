@@ -1,8 +1,6 @@
 //! What the page warns of does happen.
 
-use beehive_tests::Database;
-
-use crate::support::Inspect;
+use beehive_tests::{Database, Inspect};
 
 #[test]
 fn a_try_in_a_where_clause_takes_more_than_the_limit() {

@@ -1,9 +1,8 @@
 //! Several at a time: shards, exports and a hierarchy.
 
-use beehive_tests::Database;
+use beehive_tests::{Database, Inspect, Psql};
 
 use crate::page;
-use crate::support::{Inspect, Psql};
 
 #[test]
 fn workers_share_the_shards_and_inherit_those_of_a_dead_one() {

@@ -1,8 +1,7 @@
 //! `beehive_acquire` and its `wait`.
 
-use beehive_tests::Database;
+use beehive_tests::{Database, Inspect, enqueue};
 
-use crate::support::{Inspect, enqueue};
 use crate::{ACQUIRE, TRY, UNLOCK, held_by_a};
 
 #[test]

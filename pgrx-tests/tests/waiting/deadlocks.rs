@@ -1,9 +1,7 @@
 //! Circles of waiters: exactly one caller gets 40P01, and the others go on.
 
 use beehive_tests::postgres::error::{DbError, SqlState};
-use beehive_tests::{Conn, Database, assert_mentions};
-
-use crate::support::{Inspect, together};
+use beehive_tests::{Conn, Database, Inspect, assert_mentions, together};
 
 /// A connection of `node` that looks for deadlocks often, and has run `sql`.
 pub fn party(db: &Database, node: &str, sql: &str) -> Conn {

@@ -1,8 +1,7 @@
 //! One queue a lock, whichever call joined it.
 
-use beehive_tests::Database;
+use beehive_tests::{Database, Inspect, enqueue};
 
-use crate::support::{Inspect, enqueue};
 use crate::{ACQUIRE, AWAIT, REQUEST, SHARE, TRY, UNLOCK, held_by_a};
 
 #[test]

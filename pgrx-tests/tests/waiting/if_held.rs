@@ -1,7 +1,7 @@
 //! Asking for a lock that the caller has already.
 
-use crate::support::{Inspect, enqueue};
 use crate::{ACQUIRE, TRY, UNLOCK, held_by_a};
+use beehive_tests::{Inspect, enqueue};
 
 const REENTER: &str = "SELECT beehive_acquire('x', if_held => 'reenter')";
 const REPLACE: &str = "SELECT beehive_acquire('x', if_held => 'replace')";

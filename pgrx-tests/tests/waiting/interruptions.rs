@@ -1,8 +1,7 @@
 //! Waits that end early grant nothing and leave nothing behind.
 
-use beehive_tests::{Conn, Database};
+use beehive_tests::{Conn, Database, Inspect, Psql, enqueue};
 
-use crate::support::{Inspect, Psql, enqueue};
 use crate::{ACQUIRE, TRY, UNLOCK, held_by_a};
 
 const BLOCKING_CALLS: [&str; 4] = [

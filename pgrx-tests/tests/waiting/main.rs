@@ -12,7 +12,6 @@ mod procedure;
 mod races;
 mod requests;
 mod sets;
-pub mod support;
 mod wake_ups;
 mod watch;
 

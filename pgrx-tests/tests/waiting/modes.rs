@@ -1,8 +1,7 @@
 //! Shared locks and semaphores.
 
-use beehive_tests::{Conn, Database};
+use beehive_tests::{Conn, Database, Inspect, enqueue};
 
-use crate::support::{Inspect, enqueue};
 use crate::{ACQUIRE, SHARE, TRY, UNLOCK, held_by_a};
 
 const TRY_SHARE: &str = "SELECT beehive_acquire('x', shared => true, wait => '0') IS NOT NULL";

@@ -1,9 +1,8 @@
 //! Waits that look like circles, but can end.
 
-use beehive_tests::{Conn, Database, Pending};
+use beehive_tests::{Conn, Database, Inspect, Pending, together};
 
 use crate::deadlocks::{party, take};
-use crate::support::Inspect;
 
 /// Lets many searches for a deadlock pass, has `runner` run `sql`, and expects each waiter in turn
 /// to be served.
@@ -88,7 +87,7 @@ fn an_uncommitted_grant_whose_transaction_waits_for_a_running_one() {
 #[test]
 fn callers_that_take_locks_in_one_order() {
     let db = Database::new();
-    crate::support::together(5, |worker| {
+    together(5, |worker| {
         let mut conn = party(
             &db,
             &format!("worker {worker}"),

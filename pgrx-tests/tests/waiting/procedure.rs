@@ -1,8 +1,7 @@
 //! `CALL beehive_lock`, which waits without a snapshot.
 
-use beehive_tests::{Conn, Database, eventually};
+use beehive_tests::{Conn, Database, Inspect, enqueue, eventually};
 
-use crate::support::{Inspect, enqueue};
 use crate::{ACQUIRE, UNLOCK, held_by_a};
 
 const LOCK: &str = "CALL beehive_lock('x')";

@@ -2,10 +2,9 @@
 
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
-use beehive_tests::Database;
 use beehive_tests::postgres::error::SqlState;
+use beehive_tests::{Database, Inspect, enqueue, together};
 
-use crate::support::{Inspect, enqueue, together};
 use crate::{ACQUIRE, UNLOCK, held_by_a};
 
 const WORKERS: usize = 8;

@@ -1,8 +1,7 @@
 //! `beehive_request`, `beehive_await` and the view `beehive_requests`.
 
-use beehive_tests::{Database, Locks};
+use beehive_tests::{Database, Inspect, Locks, enqueue, user};
 
-use crate::support::{Inspect, enqueue, user};
 use crate::{ACQUIRE, AWAIT, REQUEST, SHARE, TRY, UNLOCK, held_by_a};
 
 #[test]

@@ -1,8 +1,7 @@
 //! `beehive_acquire_all` and `beehive_acquire_any`.
 
-use beehive_tests::{Conn, Database, Locks};
+use beehive_tests::{Conn, Database, Inspect, Locks, enqueue, together};
 
-use crate::support::{Inspect, enqueue, together};
 use crate::{TRY, UNLOCK, held_by_a};
 
 fn held_names(conn: &mut Conn, node: &str) -> Vec<String> {

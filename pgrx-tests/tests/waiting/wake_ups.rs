@@ -2,9 +2,8 @@
 
 use std::time::Instant;
 
-use beehive_tests::Database;
+use beehive_tests::{Database, Inspect, enqueue, process_status};
 
-use crate::support::{Inspect, enqueue, process_status};
 use crate::{ACQUIRE, TRY, UNLOCK, held_by_a};
 
 #[test]

@@ -1,8 +1,7 @@
 //! `beehive_watch`.
 
-use beehive_tests::{Conn, Database, Pending};
+use beehive_tests::{Conn, Database, Inspect, Pending, enqueue};
 
-use crate::support::{Inspect, enqueue};
 use crate::{ACQUIRE, SHARE, TRY, UNLOCK, held_by_a};
 
 /// Blocks until the lock changes from what `conn` sees now, and then gives its live holders.

@@ -5,7 +5,7 @@ use std::process::{Child, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::thread;
 
-use beehive_tests::{Database, PATIENCE, literal};
+use crate::{Database, PATIENCE, literal};
 
 const END_OF_REPLY: &str = "end-of-reply";
 

@@ -1,6 +1,6 @@
 //! Looking at locks and backends through a connection.
 
-use beehive_tests::{Conn, literal};
+use crate::{Conn, literal};
 
 /// Questions that many tests ask.
 pub trait Inspect {
@@ -107,4 +107,19 @@ impl Inspect for Conn {
     fn outlast(&mut self, interval: &str) {
         self.run(&format!("SELECT pg_sleep_for('{interval}')"));
     }
+}
+
+/// The first word of a field of `/proc/<pid>/status`.
+pub fn process_status(pid: i32, field: &str) -> String {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).expect("the process lives");
+    status
+        .lines()
+        .find_map(|line| {
+            line.strip_prefix(field)?
+                .strip_prefix(':')?
+                .split_whitespace()
+                .next()
+        })
+        .unwrap_or_else(|| panic!("no {field} in {status}"))
+        .to_owned()
 }

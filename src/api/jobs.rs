@@ -9,7 +9,6 @@ use beehive_rules::period::{self, Period};
 use beehive_rules::time::MILLISECOND;
 
 use super::args::{self, Args};
-use super::leases::take;
 use crate::engine::access::Level;
 use crate::engine::{Patience, Session};
 use crate::error::Result;
@@ -50,7 +49,8 @@ fn job_start(args: &mut Args) -> Result<Option<String>> {
             } else {
                 retry_delay.max(MILLISECOND)
             });
-            if take(session, &name, &terms, Patience::of(wait))?
+            if session
+                .take(&name, &terms, Patience::of(wait))?
                 .token()
                 .is_some()
             {

@@ -1,13 +1,11 @@
 //! Trying, renewing and unlocking.
 
-use beehive_rules::acquire::{self, Terms};
 use beehive_rules::limits::BadArgument;
-use beehive_rules::{Counter, Holder, Token, guard, release, renew};
+use beehive_rules::{Holder, Token, guard, release, renew};
 
 use super::args::{self, Args};
-use crate::board;
 use crate::engine::access::Level;
-use crate::engine::{Outcome, Patience, Session, nodes};
+use crate::engine::{Patience, Session, nodes};
 use crate::error::Result;
 use crate::pg::function::export;
 use crate::pg::value::Value;
@@ -28,34 +26,12 @@ fn node_id(_: &mut Args) -> Result<String> {
     }
 }
 
-/// Asks for a hold on these terms. Every call that takes a lock comes through here.
-pub fn take(
-    session: &mut Session,
-    name: &str,
-    terms: &Terms,
-    patience: Patience,
-) -> Result<Outcome<Option<Token>>> {
-    // The commonest refusal needs no mutex, so a crowd of contenders cannot delay the holder.
-    if patience == Patience::Try {
-        let board = board::get();
-        let clock = board.clock();
-        let hold = session.store().sole_hold(name, board::key_of(name));
-        if hold.is_some_and(|hold| acquire::is_plainly_taken(&clock, &hold, &terms.holder)) {
-            board.count(Counter::Refusals);
-            let (answer, has_slept) = (Ok(None), false);
-            return Ok(Outcome { answer, has_slept });
-        }
-    }
-    session.decide(name, &terms.holder, patience, |lock, ticket| {
-        acquire::acquire(lock, terms, ticket)
-    })
-}
-
 fn try_acquire(args: &mut Args) -> Result<bool> {
     let (name, (terms, remarks)) = (args.name()?, args.terms()?);
     Session::writing(Level::User, |session| {
         session.remarks = remarks;
-        Ok(take(session, &name, &terms, Patience::Try)?
+        Ok(session
+            .take(&name, &terms, Patience::Try)?
             .token()
             .is_some())
     })

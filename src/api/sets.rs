@@ -7,7 +7,6 @@ use beehive_rules::acquire::{self, Terms};
 use beehive_rules::limits::{self, BadArgument};
 
 use super::args::{self, Args};
-use super::leases::take;
 use crate::engine::access::Level;
 use crate::engine::{Patience, Session};
 use crate::error::Result;
@@ -63,7 +62,7 @@ fn take_each(
 ) -> Result<bool> {
     let mut before_last_sleep = 0;
     for (position, name) in names.iter().enumerate() {
-        let outcome = take(session, name, terms, patience)?;
+        let outcome = session.take(name, terms, patience)?;
         if outcome.token().is_none() {
             return Ok(false);
         }
@@ -73,7 +72,7 @@ fn take_each(
     }
     // Their leases start now, and not before the wait.
     for name in names.iter().take(before_last_sleep) {
-        take(session, name, terms, patience)?;
+        session.take(name, terms, patience)?;
     }
     Ok(true)
 }
@@ -99,7 +98,7 @@ fn acquire_any(args: &mut Args) -> Result<()> {
         }
         for name in &names {
             if held.len() < most && !held.contains_key(name) {
-                let token = take(session, name, &terms, Patience::Try)?.token();
+                let token = session.take(name, &terms, Patience::Try)?.token();
                 held.extend(token.map(|token| (name, token)));
             }
         }

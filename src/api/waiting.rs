@@ -7,7 +7,6 @@ use beehive_rules::limits::{self, Checked};
 use beehive_rules::{Holder, Token, listing, request};
 
 use super::args::Args;
-use super::leases::take;
 use super::views;
 use crate::board;
 use crate::engine::access::Level;
@@ -49,7 +48,7 @@ fn wait_for(args: &mut Args, name: &Rc<str>) -> Result<Option<Token>> {
         if args.may_commit() {
             session.begin_committing();
         }
-        Ok(take(session, name, &terms, Patience::of(wait))?.token())
+        Ok(session.take(name, &terms, Patience::of(wait))?.token())
     })
 }
 

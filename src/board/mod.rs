@@ -18,6 +18,7 @@ use bytemuck::Zeroable;
 use crate::pg::process::Process;
 use crate::pg::shared::Segment;
 use crate::pg::{backend, text, time};
+pub use bookmarks::Bookmark;
 pub use sleepers::{Names, Posture, Sleeper};
 
 /// A connection's id has its slot in these low bits.

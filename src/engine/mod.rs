@@ -8,12 +8,12 @@ mod keeper;
 pub mod nodes;
 mod session;
 mod sleep;
+mod take;
 pub mod transaction;
 mod wait;
 
 pub use session::Session;
 pub use sleep::Patience;
-pub use wait::Outcome;
 
 use crate::pg::hooks::Hooks;
 

@@ -7,8 +7,8 @@ use beehive_rules::Micros;
 use beehive_rules::time::MILLISECOND;
 use pgrx::pg_sys;
 
-use super::text;
 use super::value::{Blob, Read, Type};
+use super::{infallible, text};
 
 unsafe extern "C-unwind" {
     fn pq_check_connection() -> bool;
@@ -20,11 +20,8 @@ pub fn database() -> u32 {
 }
 
 pub fn is_standby() -> bool {
-    unsafe extern "C" {
-        // It cannot fail, so it needs no guard.
-        safe fn RecoveryInProgress() -> bool;
-    }
-    RecoveryInProgress()
+    // SAFETY: it reads the server's state.
+    unsafe { infallible::RecoveryInProgress() }
 }
 
 pub fn client_address() -> Option<Blob> {
@@ -108,7 +105,7 @@ pub fn with_scratch_memory<T>(work: impl FnOnce() -> T) -> T {
         let outer = pg_sys::MemoryContextSwitchTo(scratch);
         let result = work();
         pg_sys::MemoryContextSwitchTo(outer);
-        pg_sys::MemoryContextDelete(scratch);
+        infallible::MemoryContextDelete(scratch);
         result
     }
 }

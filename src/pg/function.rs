@@ -7,8 +7,10 @@ use std::ffi::c_int;
 
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo};
 
+use super::columns::Columns;
+use super::infallible;
 use super::report::{self, Report};
-use super::value::{Columns, Read, Type, Value};
+use super::value::{Read, Type, Value};
 
 /// Exports each function `name` as the C symbol `beehive_name`, to be run by `$serve`.
 macro_rules! export {
@@ -66,8 +68,7 @@ fn as_record(result: &Value) -> Datum {
     unsafe {
         let shape = pg_sys::CreateTemplateTupleDesc(1);
         pg_sys::TupleDescInitEntry(shape, 1, c"token".as_ptr(), pg_sys::INT8OID, -1, 0);
-        let (datums, nulls) = (columns.datums.as_mut_ptr(), columns.nulls.as_mut_ptr());
-        let tuple = pg_sys::heap_form_tuple(pg_sys::BlessTupleDesc(shape), datums, nulls);
+        let tuple = columns.to_tuple(pg_sys::BlessTupleDesc(shape));
         pg_sys::HeapTupleHeaderGetDatum((*tuple).t_data)
     }
 }
@@ -90,12 +91,8 @@ impl Call {
 
     /// The size of the next argument, a `text` or a `jsonb`, without unpacking it.
     pub fn size_of_next(&self) -> usize {
-        unsafe extern "C" {
-            // It cannot fail, so it needs no guard.
-            fn toast_raw_datum_size(datum: Datum) -> usize;
-        }
         // SAFETY: the declaration makes the argument a varlena.
-        let size = |datum| unsafe { toast_raw_datum_size(datum) } - pg_sys::VARHDRSZ;
+        let size = |datum| unsafe { infallible::toast_raw_datum_size(datum) } - pg_sys::VARHDRSZ;
         self.peek().map_or(0, size)
     }
 

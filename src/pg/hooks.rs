@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pgrx::pg_sys::{self, Datum, SubXactEvent, XactEvent};
 
-use super::catalog;
 use super::report::{Report, boundary};
 use super::transaction::SubId;
+use super::{catalog, infallible};
 
 pub struct Hooks {
     /// It may still read and write, and fail the transaction.
@@ -104,7 +104,10 @@ pub fn call_after_message() {
     // SAFETY: the callback is static, and in the context's list at most once.
     unsafe {
         if !pg_sys::MessageContext.is_null() && !IS_ARMED.swap(true, Relaxed) {
-            pg_sys::MemoryContextRegisterResetCallback(pg_sys::MessageContext, &raw mut CALLBACK);
+            infallible::MemoryContextRegisterResetCallback(
+                pg_sys::MessageContext,
+                &raw mut CALLBACK,
+            );
         }
     }
 }

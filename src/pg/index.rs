@@ -5,9 +5,9 @@ use std::ffi::c_int;
 use pgrx::pg_sys::{self, ItemPointerData};
 
 use super::catalog::Relation;
+use super::columns::Columns;
 use super::table::Table;
 use super::unless_aborting;
-use super::value::Columns;
 
 /// One of our own indexes, open for searching.
 pub struct Searched {
@@ -78,16 +78,17 @@ impl Maintained {
 
     /// Keys are unique by construction, and checking that could wait for another transaction.
     pub fn enter(&self, table: &Table, row: &Columns, mut at: ItemPointerData, is_update: bool) {
-        let mut key = Columns::empty();
+        const MOST: usize = pg_sys::INDEX_MAX_KEYS as usize;
+        let (mut datums, mut nulls) = ([pg_sys::Datum::from(0); MOST], [true; MOST]);
         for (place, column) in self.columns.iter().enumerate() {
-            (key.datums[place], key.nulls[place]) = (row.datums[*column], row.nulls[*column]);
+            (datums[place], nulls[place]) = (row.datums[*column], row.nulls[*column]);
         }
         // SAFETY: the key has the index's columns. A B-tree does not look at the last argument.
         unsafe {
             pg_sys::index_insert(
                 self.relation,
-                key.datums.as_mut_ptr(),
-                key.nulls.as_mut_ptr(),
+                datums.as_mut_ptr(),
+                nulls.as_mut_ptr(),
                 &raw mut at,
                 table.relation,
                 pg_sys::IndexUniqueCheck::UNIQUE_CHECK_NO,

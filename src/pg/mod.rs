@@ -7,9 +7,11 @@
 
 pub mod backend;
 pub mod catalog;
+pub mod columns;
 pub mod function;
 pub mod hooks;
 mod index;
+mod infallible;
 pub mod mutex;
 pub mod pinned;
 pub mod process;
@@ -24,7 +26,6 @@ pub mod table;
 pub mod text;
 pub mod time;
 pub mod transaction;
-mod tuple;
 pub mod value;
 
 /// Runs a destructor's calls into the server, unless an abort is about to do their work.

@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, LOCKMODE, LOCKTAG};
 
-use super::unless_aborting;
+use super::{infallible, unless_aborting};
 
 /// In the order in which they may be taken.
 #[derive(Clone, Copy)]
@@ -60,7 +60,7 @@ impl Drop for Mutex {
     fn drop(&mut self) {
         // SAFETY: it was acquired in this mode, by the current subtransaction.
         unless_aborting(|| unsafe {
-            pg_sys::LockRelease(&raw const self.tag, self.mode, false);
+            infallible::LockRelease(&raw const self.tag, self.mode, false);
         });
     }
 }

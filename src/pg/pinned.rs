@@ -7,11 +7,17 @@ use pgrx::pg_sys::{self, Buffer, HeapTupleData, ItemPointerData, SnapshotType};
 
 use super::row::{Row, snapshot_of};
 use super::table::Table;
-use super::unless_aborting;
+use super::{infallible, unless_aborting};
 
-pub(super) fn address_of(pointer: ItemPointerData) -> u64 {
-    let (block, offset) = pgrx::itemptr::item_pointer_get_both(pointer);
-    u64::from(block) << 16 | u64::from(offset)
+/// # Safety
+/// `tuple` is valid, and is or has been in a table.
+pub(super) unsafe fn id_of(tuple: &HeapTupleData) -> RowId {
+    let (block, offset) = pgrx::itemptr::item_pointer_get_both(tuple.t_self);
+    RowId {
+        address: u64::from(block) << 16 | u64::from(offset),
+        // SAFETY: as the caller promises.
+        creator: unsafe { (*tuple.t_data).t_choice.t_heap.t_xmin }.into_inner(),
+    }
 }
 
 pub(super) fn pointer_to(address: u64) -> ItemPointerData {
@@ -45,40 +51,44 @@ impl Table {
     }
 
     /// For [`Self::recall`] of a row that has been read or written since the table was opened.
-    pub fn bookmark(&self, address: u64) -> Bookmark {
-        // SAFETY: the relation is open, and its lock has kept the block from being cut off.
-        let buffer = unsafe {
-            let buffer = pg_sys::ReadBuffer(self.relation, block_of(address));
-            pg_sys::ReleaseBuffer(buffer);
-            buffer
-        };
-        Bookmark { address, buffer }
+    pub fn locate(&self, id: RowId) -> Location {
+        let buffer = self.pin(id);
+        // SAFETY: it has just been pinned.
+        unsafe { infallible::ReleaseBuffer(buffer) };
+        Location { id, buffer }
     }
 
-    /// Whatever row a dirty view sees at the bookmark, which may be stale or garbage.
-    pub fn recall<T>(&self, bookmark: Bookmark, decode: fn(&Row) -> T) -> Option<T> {
-        let (block, fork) = (block_of(bookmark.address), pg_sys::ForkNumber::MAIN_FORKNUM);
+    /// As [`Self::fetch`], if the row is still there. The location may be stale or garbage.
+    pub fn recall<T>(&self, Location { id, buffer }: Location, decode: fn(&Row) -> T) -> Option<T> {
+        let (block, fork) = (block_of(id.address), pg_sys::ForkNumber::MAIN_FORKNUM);
         // SAFETY: the buffer's number is in range, and it is pinned only if it has this block.
         unsafe {
             #[cfg(feature = "pg15")]
             let file = (*self.relation).rd_node;
             #[cfg(not(feature = "pg15"))]
             let file = (*self.relation).rd_locator;
-            if !(1..=pg_sys::NBuffers).contains(&bookmark.buffer)
-                || !pg_sys::ReadRecentBuffer(file, fork, block, bookmark.buffer)
+            if !(1..=pg_sys::NBuffers).contains(&buffer)
+                || !pg_sys::ReadRecentBuffer(file, fork, block, buffer)
             {
                 return None;
             }
-            pg_sys::heap_page_prune_opt(self.relation, bookmark.buffer);
+            pg_sys::heap_page_prune_opt(self.relation, buffer);
         }
-        Pinned::on(self, bookmark.buffer, bookmark.address)?.read(self, decode)
+        Pinned::on(self, buffer, id)?.read(self, decode)
+    }
+
+    /// `id` must have been read or written since the table was opened.
+    fn pin(&self, id: RowId) -> Buffer {
+        // SAFETY: the relation is open, and its lock has kept the block from being cut off.
+        unsafe { pg_sys::ReadBuffer(self.relation, block_of(id.address)) }
     }
 }
 
+/// A version of a row, and the buffer that its page was in.
 #[derive(Clone, Copy)]
-pub struct Bookmark {
-    /// 48 bits.
-    pub address: u64,
+pub struct Location {
+    /// The address has 48 bits.
+    pub id: RowId,
     pub buffer: Buffer,
 }
 
@@ -91,21 +101,17 @@ pub(super) struct Pinned {
 impl Pinned {
     /// `id` must have been read or written since the table was opened.
     pub fn at(table: &Table, id: RowId) -> Option<Self> {
-        // SAFETY: the relation is open, and its lock has kept the block from being cut off.
-        let buffer = unsafe { pg_sys::ReadBuffer(table.relation, block_of(id.address)) };
-        // SAFETY: the tuple is pinned.
-        let creator = |row: &Self| unsafe { (*row.tuple.t_data).t_choice.t_heap.t_xmin };
-        Self::on(table, buffer, id.address).filter(|row| creator(row).into_inner() == id.creator)
+        Self::on(table, table.pin(id), id)
     }
 
-    /// Takes over the pin on `buffer`, which has the block of `address`.
-    fn on(table: &Table, buffer: Buffer, address: u64) -> Option<Self> {
+    /// Takes over the pin on `buffer`, which has the row's block.
+    fn on(table: &Table, buffer: Buffer, id: RowId) -> Option<Self> {
         let tuple = HeapTupleData {
-            t_self: pointer_to(address),
+            t_self: pointer_to(id.address),
             ..HeapTupleData::default()
         };
         let mut row = Self { tuple, buffer };
-        let offset = address as u16;
+        let offset = id.address as u16;
         // SAFETY: the page is locked while its line pointer is read, and that is checked.
         row.locked(|tuple| unsafe {
             let page = pg_sys::BufferGetPage(buffer);
@@ -119,7 +125,8 @@ impl Pinned {
                 tuple.t_tableOid = (*table.relation).rd_id;
             })
         })?;
-        Some(row)
+        // SAFETY: the tuple is pinned.
+        (unsafe { id_of(&row.tuple) } == id).then_some(row)
     }
 
     fn read<T>(mut self, table: &Table, decode: fn(&Row) -> T) -> Option<T> {
@@ -134,9 +141,9 @@ impl Pinned {
     fn locked<T>(&mut self, look: impl FnOnce(&mut HeapTupleData) -> T) -> T {
         // SAFETY: the buffer is pinned, and not locked by this backend.
         unsafe {
-            pg_sys::LockBuffer(self.buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
+            infallible::LockBuffer(self.buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
             let result = look(&mut self.tuple);
-            pg_sys::LockBuffer(self.buffer, pg_sys::BUFFER_LOCK_UNLOCK as c_int);
+            infallible::LockBuffer(self.buffer, pg_sys::BUFFER_LOCK_UNLOCK as c_int);
             result
         }
     }
@@ -145,6 +152,6 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: this value owns one pin.
-        unless_aborting(|| unsafe { pg_sys::ReleaseBuffer(self.buffer) });
+        unless_aborting(|| unsafe { infallible::ReleaseBuffer(self.buffer) });
     }
 }

@@ -1,22 +1,19 @@
 //! One version of a row, taken apart.
 
-use std::marker::PhantomData;
-
 use beehive_rules::{Flight, RowId};
 use pgrx::pg_sys::{self, HeapTupleData, SnapshotData, SnapshotType};
 
-use super::pinned::address_of;
+use super::columns::Columns;
+use super::pinned::id_of;
 use super::table::Table;
-use super::value::{Columns, Read, Type};
+use super::value::{Read, Type};
 
 /// A version of a row, whose page is pinned.
 pub struct Row<'a> {
     pub id: RowId,
     /// Set only in a dirty view.
     pub flight: Option<Flight>,
-    columns: Columns,
-    types: &'static [Type],
-    pin: PhantomData<&'a ()>,
+    columns: Columns<'a>,
 }
 
 impl Row<'_> {
@@ -27,20 +24,12 @@ impl Row<'_> {
         tuple: *mut HeapTupleData,
         snapshot: &SnapshotData,
     ) -> Self {
-        let mut columns = Columns::empty();
-        let (datums, nulls) = (columns.datums.as_mut_ptr(), columns.nulls.as_mut_ptr());
-        // SAFETY: as the caller promises. The table has fewer columns than `Columns::MOST`.
+        // SAFETY: as the caller promises.
         unsafe {
-            pg_sys::heap_deform_tuple(tuple, (*table.relation).rd_att, datums, nulls);
             Self {
-                id: RowId {
-                    address: address_of((*tuple).t_self),
-                    creator: (*(*tuple).t_data).t_choice.t_heap.t_xmin.into_inner(),
-                },
+                id: id_of(&*tuple),
                 flight: flight(&*tuple, snapshot),
-                columns,
-                types: table.known.types,
-                pin: PhantomData,
+                columns: Columns::in_tuple(table, tuple),
             }
         }
     }
@@ -50,7 +39,7 @@ impl Row<'_> {
     }
 
     pub fn get<T: Read>(&self, column: usize) -> Option<T> {
-        let kind = self.types[column];
+        let kind = self.columns.types[column];
         assert!(T::FROM.contains(&kind));
         let datum = Some(self.columns.datums[column]).filter(|_| !self.columns.nulls[column])?;
         // SAFETY: the type has been checked. Only a varlena's first byte is looked at.

@@ -7,10 +7,11 @@ use beehive_rules::RowId;
 use pgrx::pg_sys::{self, HeapTuple};
 
 use super::catalog::Relation;
+use super::columns::Columns;
 use super::index::{Maintained, Searched};
-use super::pinned::{Bookmark, Pinned, address_of, block_of, pointer_to};
-use super::value::{Columns, Type, Value};
-use super::{tuple, unless_aborting};
+use super::pinned::{Location, Pinned, block_of, id_of, pointer_to};
+use super::value::Type;
+use super::{infallible, unless_aborting};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -47,39 +48,41 @@ impl Table {
         }
     }
 
-    pub fn insert(&self, values: &[Value]) {
+    /// Adds a row, whose columns are NULL unless `fill` sets them.
+    pub fn insert(&self, fill: impl FnOnce(&mut Columns)) -> RowId {
         self.about_to_write();
-        let mut columns = Columns::of(values, self.known.types);
-        let (datums, nulls) = (columns.datums.as_mut_ptr(), columns.nulls.as_mut_ptr());
+        let mut columns = Columns::nulls(self.known.types);
+        fill(&mut columns);
         // SAFETY: the columns have the table's types.
         unsafe {
-            let tuple = pg_sys::heap_form_tuple((*self.relation).rd_att, datums, nulls);
+            let tuple = columns.to_tuple((*self.relation).rd_att);
             pg_sys::simple_heap_insert(self.relation, tuple);
-            self.index(tuple, false);
+            self.index(tuple, &columns, false)
         }
     }
 
-    /// Replaces a row that nobody else is changing. [`Value::Nothing`] keeps a column.
-    pub fn update(&self, id: RowId, values: &[Value]) -> Bookmark {
+    /// Replaces a row that nobody else is changing. Its columns stay unless `change` sets them.
+    pub fn update(&self, id: RowId, change: impl FnOnce(&mut Columns)) -> Location {
         self.about_to_write();
         let mut old = Pinned::at(self, id).expect("a row that was just read is still there");
         see_own_write(id);
-        // SAFETY: the old tuple is this table's, and its page is pinned.
-        let address = unsafe {
-            let tuple = tuple::modified(self, &raw mut old.tuple, values);
+        // SAFETY: the old tuple is this table's, and its page stays pinned.
+        let new = unsafe {
+            let mut columns = Columns::in_tuple(self, &raw mut old.tuple);
+            change(&mut columns);
+            let tuple = columns.to_tuple((*self.relation).rd_att);
             let address = &raw mut old.tuple.t_self;
             #[cfg(feature = "pg15")]
             pg_sys::simple_heap_update(self.relation, address, tuple);
             #[cfg(not(feature = "pg15"))]
             pg_sys::simple_heap_update(self.relation, address, tuple, &mut Default::default());
-            self.index(tuple, true);
-            address_of((*tuple).t_self)
+            self.index(tuple, &columns, true)
         };
-        if block_of(address) == block_of(id.address) {
+        if block_of(new.address) == block_of(id.address) {
             let buffer = old.buffer;
-            Bookmark { address, buffer }
+            Location { id: new, buffer }
         } else {
-            self.bookmark(address)
+            self.locate(new)
         }
     }
 
@@ -147,19 +150,16 @@ impl Table {
     /// Enters a tuple in every index, unless it is a HOT update's.
     ///
     /// # Safety
-    /// `tuple` has just been stored in this table.
-    unsafe fn index(&self, tuple: HeapTuple, is_update: bool) {
+    /// `tuple` has these columns, and has just been stored in this table.
+    unsafe fn index(&self, tuple: HeapTuple, columns: &Columns, is_update: bool) -> RowId {
         // SAFETY: as the caller promises.
         unsafe {
-            if u32::from((*(*tuple).t_data).t_infomask2) & pg_sys::HEAP_ONLY_TUPLE != 0 {
-                return;
+            if u32::from((*(*tuple).t_data).t_infomask2) & pg_sys::HEAP_ONLY_TUPLE == 0 {
+                for index in self.maintained.get_or_init(|| Maintained::all_of(self)) {
+                    index.enter(self, columns, (*tuple).t_self, is_update);
+                }
             }
-            let mut row = Columns::empty();
-            let (datums, nulls) = (row.datums.as_mut_ptr(), row.nulls.as_mut_ptr());
-            pg_sys::heap_deform_tuple(tuple, (*self.relation).rd_att, datums, nulls);
-            for index in self.maintained.get_or_init(|| Maintained::all_of(self)) {
-                index.enter(self, &row, (*tuple).t_self, is_update);
-            }
+            id_of(&*tuple)
         }
     }
 
@@ -193,6 +193,6 @@ impl Drop for Table {
             self.mode
         };
         // SAFETY: it was opened in this mode, and no scan outlives it.
-        unless_aborting(|| unsafe { pg_sys::relation_close(self.relation, released as c_int) });
+        unless_aborting(|| unsafe { infallible::relation_close(self.relation, released as c_int) });
     }
 }

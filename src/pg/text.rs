@@ -8,14 +8,12 @@ use std::ffi::{CStr, CString, c_char, c_int};
 
 use pgrx::pg_sys;
 
-unsafe extern "C" {
-    // These cannot fail, so they need no guard.
-    safe fn GetDatabaseEncoding() -> c_int;
-    fn hash_bytes_extended(bytes: *const u8, length: c_int, seed: u64) -> u64;
-}
+use super::infallible;
 
 fn is_utf8() -> bool {
-    GetDatabaseEncoding() == pg_sys::pg_enc::PG_UTF8 as c_int
+    // SAFETY: it reads this backend's state.
+    let encoding = unsafe { infallible::GetDatabaseEncoding() };
+    encoding == pg_sys::pg_enc::PG_UTF8 as c_int
 }
 
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
@@ -60,7 +58,9 @@ pub fn characters(text: &str) -> usize {
 pub fn hash(text: &str, seed: i64) -> i64 {
     let bytes = encode(text);
     // SAFETY: the pointer and the length are those of one slice.
-    unsafe { hash_bytes_extended(bytes.as_ptr(), bytes.len() as c_int, seed as u64) as i64 }
+    unsafe {
+        infallible::hash_bytes_extended(bytes.as_ptr(), bytes.len() as c_int, seed as u64) as i64
+    }
 }
 
 /// As SQL's `quote_literal`.

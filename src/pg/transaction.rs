@@ -5,18 +5,20 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use pgrx::pg_sys::{self, SyncCommitLevel};
 
+use super::infallible;
+
 /// They rise in the order in which they begin, so aborting one undoes it and every greater one.
 pub type SubId = pg_sys::SubTransactionId;
 
 pub fn subtransaction() -> SubId {
     // SAFETY: it reads this backend's state.
-    unsafe { pg_sys::GetCurrentSubTransactionId() }
+    unsafe { infallible::GetCurrentSubTransactionId() }
 }
 
 /// Whether this is the XID of this transaction, or of a part of it that has not been rolled back.
 pub(super) fn is_own(xid: beehive_rules::Xid) -> bool {
     // SAFETY: any XID may be asked about.
-    unsafe { pg_sys::TransactionIdIsCurrentTransactionId(xid.into()) }
+    unsafe { infallible::TransactionIdIsCurrentTransactionId(xid.into()) }
 }
 
 pub fn has_written() -> bool {

@@ -60,7 +60,7 @@ pub struct Blob {
 #[derive(Clone, Debug)]
 pub enum Value<'a> {
     Null,
-    /// A function's `void`. In an update, the column's old value.
+    /// A function's `void`.
     Nothing,
     Bool(bool),
     Int2(i16),
@@ -88,6 +88,7 @@ macro_rules! value_from {
 value_from! {
     () => |()| Value::Nothing,
     bool => Value::Bool,
+    i16 => Value::Int2,
     i32 => Value::Int4,
     i64 => Value::Int8,
     &'a str => |text| Value::Text(Cow::Borrowed(text)),
@@ -102,6 +103,7 @@ impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
 }
 
 impl Value<'_> {
+    #[inline(always)]
     pub(super) fn kind(&self) -> Option<Type> {
         Some(match self {
             Self::Null | Self::Nothing => return None,
@@ -120,6 +122,7 @@ impl Value<'_> {
     }
 
     /// In the current memory context. None is NULL.
+    #[inline(always)]
     pub(super) fn to_datum(&self) -> Option<Datum> {
         Some(match self {
             Self::Null => return None,
@@ -129,28 +132,10 @@ impl Value<'_> {
             Self::Int4(value) => Datum::from(*value),
             Self::Int8(value) | Self::Moment(value) => Datum::from(*value),
             Self::Role(role) => Datum::from(*role),
-            Self::Duration(length) => Datum::from(palloc_copy(&[pg_sys::Interval {
-                time: length % DAY,
-                day: (length / DAY) as i32,
-                month: 0,
-            }])),
+            Self::Duration(length) => interval_datum(*length),
             Self::Text(text) => text_datum(text),
-            Self::Texts(texts) => {
-                let mut datums = Vec::from_iter(texts.iter().map(|text| text_datum(text)));
-                let (first, count) = (datums.as_mut_ptr(), datums.len() as c_int);
-                // SAFETY: `count` text datums, described as text is.
-                Datum::from(unsafe {
-                    pg_sys::construct_array(first, count, pg_sys::TEXTOID, -1, false, TEXT_ALIGN)
-                })
-            }
-            Self::Json(json) => {
-                let json = text::to_c(json);
-                let argument = Some(Datum::from(json.as_ptr()));
-                // SAFETY: jsonb_in takes one C string.
-                return unsafe {
-                    pgrx::direct_function_call_as_datum(pg_sys::jsonb_in, &[argument])
-                };
-            }
+            Self::Texts(texts) => array_datum(texts),
+            Self::Json(json) => return jsonb_datum(json),
             Self::Blob(blob) => Datum::from(palloc_copy(&blob.bytes)),
         })
     }
@@ -158,21 +143,53 @@ impl Value<'_> {
 
 const TEXT_ALIGN: c_char = pg_sys::TYPALIGN_INT as c_char;
 
+#[inline(never)]
+fn palloc(size: usize) -> *mut u8 {
+    // SAFETY: it returns that many bytes, aligned for any C type, or raises an error.
+    unsafe { pg_sys::palloc(size).cast() }
+}
+
 pub(super) fn palloc_copy<T: Copy>(items: &[T]) -> *mut T {
-    // SAFETY: palloc returns that many bytes, aligned for any C type, or raises an error.
-    unsafe {
-        let copy = pg_sys::palloc(size_of_val(items)).cast::<T>();
-        copy.copy_from_nonoverlapping(items.as_ptr(), items.len());
-        copy
-    }
+    let copy = palloc(size_of_val(items)).cast::<T>();
+    // SAFETY: there is room for them.
+    unsafe { copy.copy_from_nonoverlapping(items.as_ptr(), items.len()) };
+    copy
 }
 
 fn text_datum(text: &str) -> Datum {
     let bytes = text::encode(text);
-    // SAFETY: the pointer and the length are those of one slice.
+    let size = pg_sys::VARHDRSZ + bytes.len();
+    let varlena = palloc(size);
+    // SAFETY: there is room for the header and the bytes. palloc refuses what a header cannot count.
+    unsafe {
+        pgrx::set_varsize_4b(varlena.cast(), size as i32);
+        (varlena.add(pg_sys::VARHDRSZ)).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+    }
+    Datum::from(varlena)
+}
+
+fn interval_datum(length: Micros) -> Datum {
+    Datum::from(palloc_copy(&[pg_sys::Interval {
+        time: length % DAY,
+        day: (length / DAY) as i32,
+        month: 0,
+    }]))
+}
+
+fn array_datum(texts: &[String]) -> Datum {
+    let mut datums = Vec::from_iter(texts.iter().map(|text| text_datum(text)));
+    let (first, count) = (datums.as_mut_ptr(), datums.len() as c_int);
+    // SAFETY: `count` text datums, described as text is.
     Datum::from(unsafe {
-        pg_sys::cstring_to_text_with_len(bytes.as_ptr().cast(), bytes.len() as c_int)
+        pg_sys::construct_array(first, count, pg_sys::TEXTOID, -1, false, TEXT_ALIGN)
     })
+}
+
+fn jsonb_datum(json: &str) -> Option<Datum> {
+    let json = text::to_c(json);
+    let argument = Some(Datum::from(json.as_ptr()));
+    // SAFETY: jsonb_in takes one C string.
+    unsafe { pgrx::direct_function_call_as_datum(pg_sys::jsonb_in, &[argument]) }
 }
 
 /// What a datum can be read as.
@@ -284,37 +301,5 @@ impl Texts {
             (0..count as usize)
                 .map(move |at| (!*nulls.add(at)).then(|| Rc::read(*datums.add(at), Type::Text)))
         }
-    }
-}
-
-/// Datums and NULL flags, as the server takes a row.
-pub(super) struct Columns {
-    pub datums: [Datum; Self::MOST],
-    pub nulls: [bool; Self::MOST],
-}
-
-impl Columns {
-    pub const MOST: usize = 40;
-
-    pub fn empty() -> Self {
-        Self {
-            datums: [Datum::from(0); Self::MOST],
-            nulls: [true; Self::MOST],
-        }
-    }
-
-    /// Panics unless the values have these types.
-    pub fn of(values: &[Value], types: &[Type]) -> Self {
-        assert!(values.len() == types.len() && values.len() <= Self::MOST);
-        let mut columns = Self::empty();
-        for (at, value) in values.iter().enumerate() {
-            if let Some(kind) = value.kind() {
-                assert_eq!(kind, types[at]);
-                let datum = value.to_datum();
-                columns.nulls[at] = datum.is_none();
-                columns.datums[at] = datum.unwrap_or(Datum::from(0));
-            }
-        }
-        columns
     }
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use beehive_rules::{Entry, Holder, Job, Lane, Notes, Stamp};
 
 use crate::pg::catalog::Relation;
+use crate::pg::columns::Columns;
 use crate::pg::row::Row;
 use crate::pg::value::{Blob, Read, Type, Value};
 use crate::pg::{backend, text};
@@ -93,6 +94,11 @@ fn get<T: Read + Default>(row: &Row, column: Column) -> T {
     maybe(row, column).unwrap_or_default()
 }
 
+#[inline(always)]
+fn set<'a>(columns: &mut Columns, column: Column, value: impl Into<Value<'a>>) {
+    columns.set(column as usize, value);
+}
+
 pub fn entry(row: &Row) -> Entry {
     let since = get(row, Column::Since);
     let job = |name| Job {
@@ -156,72 +162,91 @@ pub fn details(row: &Row) -> Details {
     }
 }
 
-/// The values that make `new` of `old`, or of nothing.
-pub fn values<'a>(
-    name: &'a str,
-    old: Option<&Entry>,
-    new: &'a Entry,
+/// Sets the columns that make `new` of `old`, or of nothing.
+pub fn fill(
+    columns: &mut Columns,
+    name: &str,
+    (old, new): (Option<&Entry>, &Entry),
     notes: Notes,
-    remarks: &'a Remarks,
-) -> [Value<'a>; TYPES.len()] {
-    let mut values = [const { Value::Nothing }; TYPES.len()];
-    let mut set = |column: Column, value| values[column as usize] = value;
-    set(Column::Free, new.is_free.into());
-    set(Column::Levels, new.levels.into());
-    set(Column::Place, new.place.into());
-    set(Column::Token, new.token.into());
-    set(Column::Lease, new.lease.into());
-    set(Column::Run, new.stamp.run.into());
-    set(Column::Steady, new.stamp.steady.into());
-    set(Column::RenewedAt, Value::Moment(new.stamp.wall));
-    set(Column::Since, Value::Moment(new.since));
-    set(Column::Crowd, new.crowd.into());
-    if old.is_none_or(|old| (old.permits, old.keeper) != (new.permits, new.keeper)) {
-        set(Column::Permits, new.permits.into());
-        set(Column::Keeper, new.keeper.into());
+    remarks: &Remarks,
+) {
+    set(columns, Column::Free, new.is_free);
+    set(columns, Column::Levels, new.levels);
+    set(columns, Column::Place, new.place);
+    set(columns, Column::Token, new.token);
+    set(columns, Column::Lease, new.lease);
+    set(columns, Column::Run, new.stamp.run);
+    set(columns, Column::Steady, new.stamp.steady);
+    set(columns, Column::RenewedAt, Value::Moment(new.stamp.wall));
+    set(columns, Column::Since, Value::Moment(new.since));
+    set(columns, Column::Crowd, new.crowd);
+    set(columns, Column::Permits, new.permits);
+    set(columns, Column::Keeper, new.keeper);
+
+    let is_moved = old.is_none_or(|old| old.holder != new.holder || old.lane != new.lane);
+    if is_moved {
+        fill_keys(columns, name, new);
+    }
+    if new.job.as_ref() != old.and_then(|old| old.job.as_ref()) {
+        fill_job(columns, new.job.as_deref());
     }
 
-    if old.is_none_or(|old| old.holder != new.holder || old.lane != new.lane) {
-        let Holder { node, thread, role } = &new.holder;
-        set(Column::Lane, Value::Int2(new.lane as i16));
-        set(Column::Name, name.into());
-        set(Column::Node, (**node).into());
-        set(Column::Thread, (**thread).into());
-        set(Column::Role, Value::Role(*role));
-        set(Column::NodeKey, node_key(node, new.lane).into());
-        set(Column::HolderKey, holder_key(name, thread, new.lane).into());
+    // A marker that keeps its holder keeps these too, so that the WAL has less to record.
+    if new.is_claim() && (notes == Notes::Fresh || old.is_some_and(|old| old.token != new.token)) {
+        set(columns, Column::ClientAddr, backend::client_address());
+        set(
+            columns,
+            Column::ApplicationName,
+            backend::application_name(),
+        );
+    } else if is_moved && !new.is_claim() {
+        set(columns, Column::ClientAddr, Value::Null);
+        set(columns, Column::ApplicationName, Value::Null);
     }
 
-    let job = new.job.as_deref();
-    if job != old.and_then(|old| old.job.as_deref()) {
-        set(Column::Job, job.map(|job| &*job.name).into());
-        set(Column::JobPermanent, job.map(|job| job.is_permanent).into());
-        set(Column::JobLeased, job.map(|job| job.is_leased).into());
-        set(Column::JobAttempt, job.map(|job| job.attempt).into());
-        set(Column::JobRun, job.map(|job| job.started.run).into());
-        set(Column::JobSteady, job.map(|job| job.started.steady).into());
-        set(Column::JobRetention, job.map(|job| job.retention).into());
-        set(Column::JobKeptFor, job.map(|job| job.kept_for).into());
-        let finished_at = job.and_then(|job| job.finished_at);
-        set(Column::JobFinishedAt, finished_at.map(Value::Moment).into());
+    let given = (notes != Notes::Cleared).then_some(remarks);
+    let description = given.and_then(|given| given.description.as_deref());
+    if description.is_some() || notes != Notes::Kept {
+        set(columns, Column::Description, description);
     }
+    let metadata = given.and_then(|given| given.metadata.clone());
+    if metadata.is_some() || notes != Notes::Kept {
+        set(columns, Column::Metadata, metadata);
+    }
+}
 
-    let is_cleared = notes == Notes::Cleared;
-    if notes != Notes::Kept || old.is_some_and(|old| old.token != new.token) {
-        let address = (!is_cleared).then(backend::client_address).flatten();
-        let application = (!is_cleared).then(backend::application_name).flatten();
-        set(Column::ClientAddr, address.into());
-        set(Column::ApplicationName, application.into());
-    }
-    let remark = |given: Value<'a>| match given {
-        _ if is_cleared => Value::Null,
-        Value::Null if notes == Notes::Kept => Value::Nothing,
-        given => given,
-    };
+fn fill_keys(columns: &mut Columns, name: &str, new: &Entry) {
+    let Holder { node, thread, role } = &new.holder;
+    set(columns, Column::Lane, new.lane as i16);
+    set(columns, Column::Name, name);
+    set(columns, Column::Node, &**node);
+    set(columns, Column::Thread, &**thread);
+    set(columns, Column::Role, Value::Role(*role));
+    set(columns, Column::NodeKey, node_key(node, new.lane));
     set(
-        Column::Description,
-        remark(remarks.description.as_deref().into()),
+        columns,
+        Column::HolderKey,
+        holder_key(name, thread, new.lane),
     );
-    set(Column::Metadata, remark(remarks.metadata.clone().into()));
-    values
+}
+
+fn fill_job(columns: &mut Columns, job: Option<&Job>) {
+    let finished_at = job.and_then(|job| job.finished_at).map(Value::Moment);
+    set(columns, Column::Job, job.map(|job| &*job.name));
+    set(
+        columns,
+        Column::JobPermanent,
+        job.map(|job| job.is_permanent),
+    );
+    set(columns, Column::JobLeased, job.map(|job| job.is_leased));
+    set(columns, Column::JobAttempt, job.map(|job| job.attempt));
+    set(columns, Column::JobRun, job.map(|job| job.started.run));
+    set(
+        columns,
+        Column::JobSteady,
+        job.map(|job| job.started.steady),
+    );
+    set(columns, Column::JobRetention, job.map(|job| job.retention));
+    set(columns, Column::JobKeptFor, job.map(|job| job.kept_for));
+    set(columns, Column::JobFinishedAt, finished_at);
 }

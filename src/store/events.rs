@@ -22,7 +22,8 @@ static TABLE: Relation = Relation::new(
 static BY_ID: Relation = Relation::new(c"events_pkey", &[Int8]);
 
 pub fn record(event: Event, name: &str, loser: &str, by: &Holder, reason: Option<&str>) {
-    Table::open(&TABLE, Access::Write).insert(&[
+    let table = Table::open(&TABLE, Access::Write);
+    let values = [
         tokens::row_id().into(),
         Value::Moment(time::wall()),
         event.word().into(),
@@ -31,7 +32,8 @@ pub fn record(event: Event, name: &str, loser: &str, by: &Holder, reason: Option
         (*by.node).into(),
         role::name_of(by.role).into(),
         reason.into(),
-    ]);
+    ];
+    table.insert(|columns| columns.set_all(&values));
 }
 
 /// Calls `visit` with each row of `beehive_events`, from the oldest.

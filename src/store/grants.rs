@@ -40,11 +40,8 @@ pub fn set(role: Role, level: Option<i16>) {
         }
     }
     if let Some(level) = level {
-        table.insert(&[
-            tokens::row_id().into(),
-            Value::Role(role),
-            Value::Int2(level),
-        ]);
+        let values = [tokens::row_id().into(), Value::Role(role), level.into()];
+        table.insert(|columns| columns.set_all(&values));
     }
     table.announce_change();
 }

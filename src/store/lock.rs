@@ -3,12 +3,15 @@
 use std::cell::{Cell, OnceCell};
 
 use beehive_rules::describe::Phrasing;
-use beehive_rules::{Change, Clock, Entry, Holder, Lane, Lock, Micros, Notes, Token, Waiter};
+use beehive_rules::{
+    Change, Clock, Entry, Holder, Lane, Lock, Micros, Notes, RowId, Token, Waiter,
+};
 
 use super::entries::{self, Remarks};
 use super::{Store, tokens};
-use crate::board;
+use crate::board::{self, Bookmark};
 use crate::pg::mutex::{Mutex, Subject};
+use crate::pg::pinned::Location;
 use crate::pg::scan::{Key, Scan, View};
 use crate::pg::value::Value;
 use crate::pg::{backend, process, time};
@@ -22,18 +25,15 @@ pub struct StoredLock<'a> {
     pub key: u64,
     clock: Clock,
     view: Cell<View>,
-    first: OnceCell<FirstRows>,
+    /// The bookmarked row, and whether the lock has no other.
+    recalled: OnceCell<Option<(Entry, bool)>>,
+    searched: OnceCell<Vec<Entry>>,
+    has_inserted: Cell<bool>,
     waiters: OnceCell<Vec<Waiter>>,
     /// The greatest token or ticket among the rows that have been read.
     seen: Cell<Token>,
     gate: OnceCell<Mutex>,
     _mutex: Mutex,
-}
-
-struct FirstRows {
-    rows: Vec<Entry>,
-    /// The lanes before this one are here whole.
-    cut_at: Lane,
 }
 
 /// Reads until no transaction in flight has ended meanwhile, which would mix before and after.
@@ -56,7 +56,9 @@ impl<'a> StoredLock<'a> {
             key,
             clock: board::get().clock(),
             view: Cell::new(View::Dirty),
-            first: OnceCell::new(),
+            recalled: OnceCell::new(),
+            searched: OnceCell::new(),
+            has_inserted: Cell::new(false),
             waiters: OnceCell::new(),
             seen: Cell::new(0),
             gate: OnceCell::new(),
@@ -83,23 +85,64 @@ impl<'a> StoredLock<'a> {
         self.search(name, Key::Equal(1, Value::Int2(lane as i16)))
     }
 
-    fn first(&self) -> &FirstRows {
-        self.first.get_or_init(|| {
-            let lanes = || Key::Below(1, Value::Int2(Lane::Heartbeat as i16));
-            let rows = consistently(|| self.search(self.name, lanes()).take(FIRST_ROWS).collect());
-            let greatest = rows.iter().map(|row| row.token.max(row.place)).max();
-            self.seen.set(greatest.unwrap_or(0));
-            let mut holds = rows.iter().filter(|row| row.is_hold() && row.is_settled());
-            let sole = holds.find(|hold| hold.lane == Lane::Sole && !self.clock.is_standby);
-            if let Some(hold) = sole {
-                board::get()
-                    .set_bookmark(self.key, Some(self.store.table.bookmark(hold.id.address)));
+    fn recalled(&self) -> Option<&(Entry, bool)> {
+        let recall = || {
+            let bookmark = board::get().bookmark(self.key)?;
+            let row = self.store.recall(self.name, bookmark)?;
+            self.see(&row);
+            Some((row, bookmark.is_lone))
+        };
+        self.recalled.get_or_init(recall).as_ref()
+    }
+
+    fn see(&self, row: &Entry) {
+        self.seen.set(self.seen.get().max(row.token).max(row.place));
+    }
+
+    /// The lock's first rows, and the lane before which they are all here.
+    fn first(&self) -> (&[Entry], Lane) {
+        if self.view.get() == View::Dirty
+            && let Some((row, true)) = self.recalled()
+        {
+            return (std::slice::from_ref(row), Lane::Heartbeat);
+        }
+        let rows = self.searched.get_or_init(|| self.search_first());
+        let last = rows.get(FIRST_ROWS - 1);
+        (rows, last.map_or(Lane::Heartbeat, |row| row.lane))
+    }
+
+    fn search_first(&self) -> Vec<Entry> {
+        let lanes = || Key::Below(1, Value::Int2(Lane::Heartbeat as i16));
+        let rows = consistently(|| self.search(self.name, lanes()).take(FIRST_ROWS).collect());
+        rows.iter().for_each(|row| self.see(row));
+        let is_sole = |row: &&Entry| row.lane == Lane::Sole && row.is_hold() && row.is_settled();
+        if let Some(hold) = rows.iter().find(is_sole).filter(|_| !self.clock.is_standby) {
+            self.bookmark(hold, self.store.table.locate(hold.id), false);
+        }
+        rows
+    }
+
+    fn bookmark(&self, row: &Entry, location: Location, is_lone: bool) {
+        let is_hold = row.is_hold();
+        board::get().set_bookmark(
+            self.key,
+            Bookmark {
+                location,
+                is_hold,
+                is_lone,
+            },
+        );
+    }
+
+    /// Whether the lock is known to have no row but this one, or with none, no row at all.
+    fn has_only(&self, row: Option<RowId>) -> bool {
+        let is_it = |other: &Entry| Some(other.id) == row;
+        !self.has_inserted.get()
+            && match (self.searched.get(), self.recalled.get()) {
+                (Some(rows), _) => rows.iter().all(is_it),
+                (None, Some(Some((other, is_lone)))) => *is_lone && is_it(other),
+                (None, _) => false,
             }
-            let cut_at = rows
-                .get(FIRST_ROWS - 1)
-                .map_or(Lane::Heartbeat, |row| row.lane);
-            FirstRows { rows, cut_at }
-        })
     }
 
     /// The node's rows that are filed under this thread, in these lanes.
@@ -109,20 +152,15 @@ impl<'a> StoredLock<'a> {
         thread: &str,
         lanes: std::ops::RangeInclusive<Lane>,
     ) -> Vec<Entry> {
-        let (first, last) = (self.first(), *lanes.end());
+        let ((first, cut_at), last) = (self.first(), *lanes.end());
         let matches = |row: &Entry| {
             !row.is_free
                 && lanes.contains(&row.lane)
                 && *row.holder.node == *node
                 && (last == Lane::Loss || *row.holder.thread == *thread)
         };
-        if last < first.cut_at {
-            return first
-                .rows
-                .iter()
-                .filter(|row| matches(row))
-                .cloned()
-                .collect();
+        if last < cut_at {
+            return first.iter().filter(|row| matches(row)).cloned().collect();
         }
         let keys = [
             Key::Equal(0, entries::node_key(node, last).into()),
@@ -144,19 +182,27 @@ impl<'a> StoredLock<'a> {
         let table = &self.store.table;
         match change {
             Change::Insert(new) => {
+                let is_lone = self.has_only(None);
+                self.has_inserted.set(true);
+                board::get().note_company(self.key);
                 let notes = if new.is_claim() {
                     Notes::Fresh
                 } else {
                     Notes::Cleared
                 };
-                let values = entries::values(self.name, None, new, notes, remarks);
-                table.insert(&values);
+                let id = table.insert(|columns| {
+                    entries::fill(columns, self.name, (None, new), notes, remarks);
+                });
+                if new.lane == Lane::Sole {
+                    self.bookmark(new, table.locate(id), is_lone);
+                }
             }
             Change::Update { old, new, notes } => {
-                let values = entries::values(self.name, Some(old), new, *notes, remarks);
-                let bookmark = table.update(old.id, &values);
+                let location = table.update(old.id, |columns| {
+                    entries::fill(columns, self.name, (Some(old), new), *notes, remarks);
+                });
                 if new.lane == Lane::Sole {
-                    board::get().set_bookmark(self.key, new.is_hold().then_some(bookmark));
+                    self.bookmark(new, location, self.has_only(Some(old.id)));
                 }
             }
             Change::Delete(old) => table.delete(old.id),
@@ -177,16 +223,15 @@ impl Lock for StoredLock<'_> {
     }
 
     fn sole_hold(&self) -> Option<Entry> {
-        let hold = self.store.sole_hold(self.name, self.key)?;
-        self.seen.set(self.seen.get().max(hold.token));
-        Some(hold)
+        let (row, _) = self.recalled()?;
+        row.is_hold().then(|| row.clone())
     }
 
     fn lane(&self, lane: Lane) -> impl Iterator<Item = Entry> {
-        let first = self.first();
-        let rest = (lane >= first.cut_at).then(|| self.search_lane(self.name, lane));
-        let is_at_hand = move |row: &&Entry| row.lane == lane && lane < first.cut_at;
-        let at_hand = first.rows.iter().filter(is_at_hand).cloned();
+        let (first, cut_at) = self.first();
+        let rest = (lane >= cut_at).then(|| self.search_lane(self.name, lane));
+        let is_at_hand = move |row: &&Entry| row.lane == lane && lane < cut_at;
+        let at_hand = first.iter().filter(is_at_hand).cloned();
         at_hand.chain(rest.into_iter().flatten())
     }
 

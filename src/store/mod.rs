@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use beehive_rules::{Entry, Lane, RowId};
 
-use crate::board;
+use crate::board::{self, Bookmark};
 use crate::pg::mutex::{Mutex, Subject};
 use crate::pg::scan::{Key, View};
 use crate::pg::table::{Access, Table};
@@ -56,12 +56,16 @@ impl Store {
     }
 
     /// The lock's exclusive hold, if it is settled and where it was last seen. This needs no mutex.
-    pub fn sole_hold(&self, name: &str, key: u64) -> Option<Entry> {
-        let (found, hold) = self
-            .table
-            .recall(board::get().bookmark(key)?, entries::named)?;
-        let is_sole = hold.lane == Lane::Sole && hold.is_hold() && hold.is_settled();
-        (is_sole && *found == *name).then_some(hold)
+    pub fn sole_hold(&self, name: &str) -> Option<Entry> {
+        let bookmark = board::get().bookmark(board::key_of(name));
+        let row = self.recall(name, bookmark.filter(|bookmark| bookmark.is_hold)?);
+        row.filter(Entry::is_hold)
+    }
+
+    /// The bookmarked row, if it is settled, and this lock's exclusive hold or marker.
+    fn recall(&self, name: &str, bookmark: Bookmark) -> Option<Entry> {
+        let (found, row) = self.table.recall(bookmark.location, entries::named)?;
+        (row.lane == Lane::Sole && row.is_settled() && *found == *name).then_some(row)
     }
 
     /// The next few names after this one that have, or lately had, a row in one of the lanes.

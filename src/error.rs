@@ -71,6 +71,7 @@ fn with_detail(detail: String, report: Report) -> Report {
 
 impl Error {
     /// `subject` is the lock that the call names, for errors that do not know it.
+    #[cold]
     pub fn report(self, subject: Option<&str>) -> Report {
         let about = subject.map_or(String::new(), |name| format!(" for lock {}", Quoted(name)));
         let state_of = |name: &str, holders: &str| format!("Lock {} {holders}.", Quoted(name));

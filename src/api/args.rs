@@ -158,7 +158,9 @@ pub fn exclusive(caller: Holder, lease: Option<Micros>, remarks: &Remarks) -> Te
 }
 
 pub fn within(what: &str, given: Rc<str>, limit: usize) -> Checked<Rc<str>> {
-    limits::at_most(what, text::characters(&given), limit, "characters")?;
+    if given.len() > limit {
+        limits::at_most(what, text::characters(&given), limit, "characters")?;
+    }
     Ok(given)
 }
 

@@ -4,7 +4,7 @@ use beehive_rules::guard;
 
 use super::args::Args;
 use crate::engine::access::Level;
-use crate::engine::{Session, nodes, transaction};
+use crate::engine::{Session, guards, nodes};
 use crate::error::Result;
 use crate::pg::function::export;
 use crate::pg::value::Value;
@@ -24,6 +24,6 @@ fn guard(args: &mut Args) -> Result<()> {
     let token = Session::writing(Level::User, |session| {
         session.in_turn(&name, &caller, |lock| guard::guard(lock, &caller, token))
     })?;
-    transaction::add_guard(name, caller, token);
+    guards::add(name, caller, token);
     Ok(())
 }

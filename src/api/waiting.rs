@@ -10,7 +10,7 @@ use super::args::Args;
 use super::views;
 use crate::board;
 use crate::engine::access::Level;
-use crate::engine::{Patience, Session, transaction};
+use crate::engine::{Patience, Session, guards};
 use crate::error::{Error, Result};
 use crate::pg::function::export;
 
@@ -34,7 +34,7 @@ fn acquire(args: &mut Args) -> Result<Option<Token>> {
 fn lock(args: &mut Args) -> Result<Option<Token>> {
     let name = args.name()?;
     // A commit would end the guard, and leave the rest of the caller's work unguarded.
-    if !args.may_commit() || transaction::is_guarded() {
+    if !args.may_commit() || guards::exist() {
         return Err(Error::InTransactionBlock);
     }
     wait_for(args, &name)

@@ -8,7 +8,7 @@ mod guards;
 mod sleepers;
 mod stalls;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
 
@@ -73,7 +73,7 @@ pub struct Board {
     /// An id that no other connection of this run has.
     pub connection: i64,
     /// The locks that this connection may be keeping alive.
-    kept: Cell<Names>,
+    kept: RefCell<Names>,
     is_sitting: Cell<bool>,
 }
 
@@ -81,11 +81,14 @@ thread_local!(static BOARD: Cell<Option<&'static Board>> = const { Cell::new(Non
 
 /// For use inside a transaction.
 pub fn get() -> &'static Board {
-    attached().unwrap_or_else(|| {
-        let board = &*Box::leak(Box::new(Board::attach()));
-        BOARD.set(Some(board));
-        board
-    })
+    attached().unwrap_or_else(attach)
+}
+
+#[cold]
+fn attach() -> &'static Board {
+    let board = &*Box::leak(Box::new(Board::new()));
+    BOARD.set(Some(board));
+    board
 }
 
 pub fn attached() -> Option<&'static Board> {
@@ -98,7 +101,7 @@ pub fn key_of(name: &str) -> u64 {
 }
 
 impl Board {
-    fn attach() -> Self {
+    fn new() -> Self {
         // The number is that of the layout. Two layouts in one run would not see each other.
         let segment = Segment::<Header, OpenSlot, Slot>::attach(c"beehive board 1", detach);
         let header = segment.header;
@@ -123,7 +126,7 @@ impl Board {
             segment,
             slot,
             connection,
-            kept: Cell::default(),
+            kept: RefCell::default(),
             is_sitting: Cell::new(false),
         }
     }
@@ -156,7 +159,7 @@ impl Board {
 
     /// Has this lock's waiters woken when the connection ends.
     pub fn keep(&self, key: u64) {
-        self.kept.set(self.kept.get().with(key));
+        self.kept.borrow_mut().add(key);
     }
 
     pub fn count(&self, counter: Counter) {
@@ -180,6 +183,6 @@ fn detach() {
         slots[board.slot].process = Process::zeroed();
         board.segment.open[board.slot].connection.store(0, SeqCst);
     }
-    let kept = board.kept.get();
+    let kept = board.kept.take();
     board.wake(&kept, &kept);
 }

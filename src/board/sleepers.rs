@@ -17,14 +17,13 @@ use crate::pg::{backend, text};
 pub struct Names([u64; 16]);
 
 impl Names {
-    pub const NONE: Self = Self([0; 16]);
+    const NONE: Self = Self([0; 16]);
     pub const ALL: Self = Self([u64::MAX; 16]);
 
-    pub fn with(mut self, key: u64) -> Self {
+    pub fn add(&mut self, key: u64) {
         for (word, bit) in Self::bits(key) {
             self.0[word] |= bit;
         }
-        self
     }
 
     fn has(&self, key: u64) -> bool {
@@ -151,12 +150,10 @@ impl Board {
     /// Ends this backend's wait, if it has one. The next in the queue learns of it at once if it
     /// may go on, and otherwise when it next looks up.
     pub fn stand_up(&self, may_admit_next: bool) {
-        if !self.is_sitting.get() {
-            return;
+        if self.is_sitting.get() {
+            let left = self.end_wait(&mut self.segment.write());
+            self.rouse(self.concerned(&Names::NONE, &left), may_admit_next);
         }
-        let key = self.end_wait(&mut self.segment.write());
-        let left = key.into_iter().fold(Names::NONE, Names::with);
-        self.rouse(self.concerned(&Names::NONE, &left), may_admit_next);
     }
 
     /// Ends this backend's wait if all of these waits go on as they were, so that of the members of
@@ -171,22 +168,21 @@ impl Board {
         if !others.iter().all(is_unchanged) {
             return false;
         }
-        let key = self.end_wait(&mut slots);
+        let left = self.end_wait(&mut slots);
         drop(slots);
-        self.wake(
-            &Names::NONE,
-            &key.into_iter().fold(Names::NONE, Names::with),
-        );
+        self.wake(&Names::NONE, &left);
         true
     }
 
-    fn end_wait(&self, slots: &mut [Slot]) -> Option<u64> {
+    /// Answers with the lock that it waited for.
+    fn end_wait(&self, slots: &mut [Slot]) -> Names {
         self.is_sitting.set(false);
-        let wait = &mut slots[self.slot].wait;
-        std::mem::take(&mut wait.is_waiting).then(|| {
+        let (wait, mut left) = (&mut slots[self.slot].wait, Names::NONE);
+        if std::mem::take(&mut wait.is_waiting) {
             self.header().sleepers.fetch_sub(1, SeqCst);
-            wait.key
-        })
+            left.add(wait.key);
+        }
+        left
     }
 
     /// In the whole server.
@@ -195,9 +191,6 @@ impl Board {
     }
 
     fn collect<T>(&self, pick: impl FnMut((usize, &Slot)) -> Option<T>) -> Vec<T> {
-        if self.sleeper_count() == 0 {
-            return Vec::new();
-        }
         let slots = self.segment.read();
         let used = slots[..self.slots_used()].iter().enumerate();
         used.filter(|(_, slot)| slot.wait.is_waiting)
@@ -207,6 +200,9 @@ impl Board {
 
     /// The calls in this lock's queue.
     pub fn waiters(&self, name: &str, key: u64) -> Vec<Waiter> {
+        if self.sleeper_count() == 0 {
+            return Vec::new();
+        }
         let name = text::encode(name);
         self.collect(|(_, Slot { process, wait, .. })| {
             let is_for_lock = wait.key == key && wait.is_here() && wait.name.bytes() == &*name;
@@ -240,7 +236,9 @@ impl Board {
 
     /// Wakes the eager sleepers of the `touched` locks, and the first in each `freed` lock's queue.
     pub fn wake(&self, touched: &Names, freed: &Names) {
-        self.rouse(self.concerned(touched, freed), true);
+        if self.sleeper_count() > 0 && (*touched != Names::NONE || *freed != Names::NONE) {
+            self.rouse(self.concerned(touched, freed), true);
+        }
     }
 
     fn concerned(&self, touched: &Names, freed: &Names) -> Vec<(usize, Process)> {
@@ -259,6 +257,9 @@ impl Board {
 
     /// Wakes the holder's other calls that wait for this lock.
     pub fn wake_holder(&self, key: u64, holder: &Holder) {
+        if self.sleeper_count() == 0 {
+            return;
+        }
         let node = text::encode(&holder.node);
         let own = self.collect(|(index, Slot { process, wait, .. })| {
             let is_its = wait.key == key && wait.node.bytes() == &*node && wait.holder() == *holder;

@@ -4,12 +4,13 @@ pub mod access;
 pub mod cleanup;
 mod deadlock;
 mod evict;
+pub mod guards;
 mod keeper;
 pub mod nodes;
 mod session;
 mod sleep;
 mod take;
-pub mod transaction;
+mod transaction;
 mod wait;
 
 pub use session::Session;

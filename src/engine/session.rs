@@ -148,6 +148,7 @@ impl Session {
         plan.answer
     }
 
+    #[cold]
     pub(super) fn log(
         &self,
         event: Event,
@@ -183,6 +184,7 @@ impl Drop for Session {
     }
 }
 
+#[cold]
 pub(super) fn refused(lock: &StoredLock, caller: &Holder, refusal: Refusal) -> Error {
     let mut holders = describe::holders(lock, lock);
     let namesakes = (refusal == Refusal::OtherRole).then(|| lock.claims_of(caller));

@@ -1,19 +1,16 @@
 //! What the caller's transaction owes when it ends: guards to check, a flush, waiters to wake.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use beehive_rules::durability::{self, Commit, Flush};
-use beehive_rules::{Counter, Holder, Lock, Micros, Plan, Token, describe, guard};
+use beehive_rules::{Change, Counter, Lock, Micros, Plan};
 
-use super::Session;
+use super::guards;
 use super::sleep::RECHECK;
 use crate::board::{self, Names};
 use crate::error::{Error, Result};
 use crate::pg::hooks;
-use crate::pg::table::Access;
 use crate::pg::transaction::{self, SkippedFlush, SubId};
 use crate::store::StoredLock;
 
@@ -32,29 +29,26 @@ struct State {
     freed: Names,
     /// An uncommitted heartbeat keeps locks that it does not know the names of.
     has_heartbeat: bool,
-    guards: BTreeMap<Token, Guard>,
-    has_published_guards: bool,
     skipped_flush: Option<SkippedFlush>,
     /// The steady time before a commit that will be flushed.
     flushing_since: Option<Micros>,
 }
 
 impl State {
-    fn concerned_by_rollback(&self) -> Names {
-        if self.has_heartbeat {
-            Names::ALL
-        } else {
-            self.touched
+    fn touch(&mut self, key: u64, is_freed: bool) {
+        self.touched.add(key);
+        if is_freed {
+            self.freed.add(key);
         }
     }
-}
 
-struct Guard {
-    name: Rc<str>,
-    holder: Holder,
-    made_in: SubId,
-    /// This transaction has ended the hold itself, so nobody else can have.
-    ended_in: Option<SubId>,
+    fn concerned_by_rollback(&self) -> &Names {
+        if self.has_heartbeat {
+            &Names::ALL
+        } else {
+            &self.touched
+        }
+    }
 }
 
 thread_local! {
@@ -64,6 +58,10 @@ thread_local! {
 
 fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> T {
     STATE.with_borrow_mut(|state| work(state.get_or_insert_default()))
+}
+
+fn has_written() -> bool {
+    STATE.with_borrow(|state| state.as_ref().is_some_and(|it| it.first_write.is_some()))
 }
 
 pub(super) fn own_wal_begins() {
@@ -86,97 +84,39 @@ pub(super) fn note_write(flush: Flush) {
 
 pub(super) fn note_changes<T>(lock: &StoredLock, plan: &Plan<T>) {
     note_write(plan.flush);
-    let sub = transaction::subtransaction();
+    if guards::exist() {
+        guards::note(&plan.changes);
+    }
+    let may_admit = |change: &Change| change.may_admit_within(RECHECK);
     with_state(|state| {
         if plan.flush == Flush::Optional && plan.counter != Some(Counter::RowsCleaned) {
             state.renewed.get_or_insert(lock.clock().now.steady);
         }
         state.has_heartbeat |= plan.counter == Some(Counter::Heartbeats);
-        state.touched = state.touched.with(lock.key);
-        for change in &plan.changes {
-            if change.may_admit_within(RECHECK) {
-                state.freed = state.freed.with(lock.key);
-            }
-            if let Some(guard) = change.ends().and_then(|token| state.guards.get_mut(&token)) {
-                guard.ended_in.get_or_insert(sub);
-            }
-        }
+        state.touch(lock.key, plan.changes.iter().any(may_admit));
     });
-}
-
-/// Ties the transaction to a hold.
-pub fn add_guard(name: Rc<str>, holder: Holder, token: Token) {
-    let guard = Guard {
-        name,
-        holder,
-        made_in: transaction::subtransaction(),
-        ended_in: None,
-    };
-    with_state(|state| {
-        state.guards.entry(token).or_insert(guard);
-    });
-}
-
-pub fn is_guarded() -> bool {
-    with_state(|state| !state.guards.is_empty())
 }
 
 pub(super) fn before_commit() -> Result<()> {
-    if STATE.with_borrow(Option::is_some) {
-        check_guards()?;
+    if guards::exist() {
+        guards::check(|key| with_state(|state| state.touch(key, true)))?;
+    }
+    if has_written() {
         choose_flush();
     }
     Ok(())
 }
 
-/// Whoever ends a hold looks for its token on the board, under the lock's mutex. So a hold that
-/// stands after its token has been published goes on standing until the commit can be seen.
-fn check_guards() -> Result<()> {
-    let mut guards = with_state(|state| std::mem::take(&mut state.guards));
-    guards.retain(|_, guard| guard.ended_in.is_none());
-    if guards.is_empty() {
-        return Ok(());
-    }
-    with_state(|state| state.has_published_guards = true);
-    board::get().publish_guards(&Vec::from_iter(guards.keys().copied()));
-    for key in guards.values().map(|guard| board::key_of(&guard.name)) {
-        with_state(|state| {
-            (state.touched, state.freed) = (state.touched.with(key), state.freed.with(key));
-        });
-    }
-
-    let session = Session::new(Access::Read);
-    guards
-        .into_iter()
-        .try_for_each(|(token, Guard { name, holder, .. })| {
-            session.with_lock(&name, |lock| {
-                if guard::still_stands(lock, &holder, token) {
-                    return Ok(());
-                }
-                board::get().count(Counter::GuardFailures);
-                Err(Error::GuardFailed {
-                    name: name.clone(),
-                    caller: holder,
-                    holders: transaction::with_snapshot(|| describe::holders(lock, lock)),
-                })
-            })
-        })
-}
-
 fn choose_flush() {
     own_wal_begins();
     let board = board::get();
-    let Some(commit) = with_state(|state| {
-        state.first_write.map(|_| Commit {
-            flush: state.flush,
-            renewed: state.renewed,
-            flushed: board.marks().flushed.load(SeqCst),
-            has_other_writes: state.has_other_writes,
-            has_synchronous_standby: transaction::has_synchronous_standby(),
-        })
-    }) else {
-        return;
-    };
+    let commit = with_state(|state| Commit {
+        flush: state.flush,
+        renewed: state.renewed,
+        flushed: board.marks().flushed.load(SeqCst),
+        has_other_writes: state.has_other_writes,
+        has_synchronous_standby: transaction::has_synchronous_standby(),
+    });
     let clock = board.clock();
     match durability::at_commit(&clock, &commit) {
         Flush::Optional => with_state(|state| state.skipped_flush = Some(SkippedFlush::begin())),
@@ -190,14 +130,16 @@ fn choose_flush() {
 
 /// A prepared transaction has no backend to evict, to hold off a takeover, or to wake a waiter.
 pub(super) fn before_prepare() -> Result<()> {
-    let is_involved = |state: &State| state.first_write.is_some() || !state.guards.is_empty();
-    if STATE.with_borrow(|state| state.as_ref().is_some_and(is_involved)) {
+    if has_written() || guards::exist() {
         return Err(Error::Prepare);
     }
     Ok(())
 }
 
 pub(super) fn after_end(is_committed: bool) {
+    if guards::exist() {
+        guards::withdraw();
+    }
     let (state, Some(board)) = (STATE.take(), board::attached()) else {
         return;
     };
@@ -205,29 +147,22 @@ pub(super) fn after_end(is_committed: bool) {
     if !is_committed {
         board.stand_up(true);
     }
-    let Some(state) = state else { return };
-    if state.has_published_guards {
-        board.withdraw_guards();
+    let Some(state) = &state else { return };
+    if !is_committed {
+        return board.wake(state.concerned_by_rollback(), &state.touched);
     }
-    if let Some(since) = state.flushing_since.filter(|_| is_committed) {
+    if let Some(since) = state.flushing_since {
         board.marks().flushed.fetch_max(since, SeqCst);
     }
-    if !is_committed {
-        board.wake(&state.concerned_by_rollback(), &state.touched);
-    } else if state.touched != Names::NONE {
-        board.wake(&state.touched, &state.freed);
-    }
+    board.wake(&state.touched, &state.freed);
 }
 
 pub(super) fn after_rollback_of(sub: SubId) {
+    guards::after_rollback_of(sub);
     let names = STATE.with_borrow_mut(|state| {
         let state = state.as_mut()?;
         state.first_write.take_if(|first| *first >= sub);
-        state.guards.retain(|_, guard| {
-            guard.ended_in.take_if(|ended| *ended >= sub);
-            guard.made_in < sub
-        });
-        Some((state.concerned_by_rollback(), state.touched))
+        Some((*state.concerned_by_rollback(), state.touched))
     });
     if let (Some((concerned, touched)), Some(board)) = (names, board::attached()) {
         board.stand_up(true);

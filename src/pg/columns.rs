@@ -56,10 +56,21 @@ impl<'a> Columns<'a> {
 
     #[inline(always)]
     fn put(&mut self, column: usize, value: &Value) {
-        let datum = value.kind().and_then(|kind| {
-            assert!(kind == self.types[column]);
-            value.to_datum()
-        });
+        let kind = value.kind();
+        self.store(
+            column,
+            kind,
+            if kind.is_some() {
+                value.to_datum()
+            } else {
+                None
+            },
+        );
+    }
+
+    #[inline(never)]
+    fn store(&mut self, column: usize, kind: Option<Type>, datum: Option<Datum>) {
+        assert!(kind.is_none_or(|kind| kind == self.types[column]));
         self.nulls[column] = datum.is_none();
         self.datums[column] = datum.unwrap_or(Datum::from(0));
     }

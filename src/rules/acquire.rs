@@ -65,18 +65,37 @@ pub fn is_plainly_taken(clock: &Clock, hold: &Entry, caller: &Holder) -> bool {
 /// The token of the caller's hold, or none if it has the lock and is refused for that.
 /// A call that has been waiting brings its `ticket`.
 pub fn acquire(lock: &impl Lock, terms: &Terms, ticket: Option<i64>) -> Decision<Option<Token>> {
+    if terms.job.is_none()
+        && let Some(marker) = vacancy(lock)
+    {
+        let new = new_hold(lock, terms, terms.lease.unwrap_or(terms.default_lease), 0);
+        return Ok(granted(new.token, vec![put_in(marker, new)]));
+    }
     Ok(match consider(lock, terms, ticket)? {
         Opening::Held(plan) => plan,
-        Opening::Clear(way, request) => grant(lock, terms, way, request.map(|row| *row)).map(Some),
+        Opening::Clear(way, request) => grant(lock, terms, way, request.map(|row| *row)),
     })
 }
 
 /// Whether [`acquire`] would give the caller the lock. It changes nothing.
 pub fn rehearse(lock: &impl Lock, terms: &Terms) -> Decision<bool> {
+    if vacancy(lock).is_some() {
+        return Ok(Plan::answer(true));
+    }
     Ok(Plan::answer(match consider(lock, terms, None)? {
         Opening::Held(plan) => plan.answer.is_some(),
         Opening::Clear(..) => true,
     }))
+}
+
+/// The commonest case, that nobody has, wants or has lost the lock: its marker, unless it is new.
+fn vacancy(lock: &impl Lock) -> Option<Option<Entry>> {
+    let marker = match lock.all_rows()?.as_ref() {
+        [] => None,
+        [row] if row.is_free && row.lane == Lane::Sole && row.is_settled() => Some(row.clone()),
+        _ => return None,
+    };
+    (lock.waiters().is_empty() && lock.clock().quiet_until().is_none()).then_some(marker)
 }
 
 enum Opening {
@@ -167,12 +186,10 @@ fn prolong(clock: &Clock, terms: &Terms, hold: &Entry) -> Decision<Option<Token>
 fn replace(lock: &impl Lock, terms: &Terms, hold: &Entry) -> Decision<Option<Token>> {
     refuse_if_guarded(lock, hold)?;
     let new = new_hold(lock, terms, terms.lease.unwrap_or(hold.lease), crowd(lock));
-    let token = new.token;
-    let changes = vec![recycle(hold.clone(), new, Notes::Fresh)];
-    Ok(Plan::new(Some(token), changes, Flush::Required).counted(Counter::Grants))
+    Ok(granted(new.token, vec![put_in(Some(hold.clone()), new)]))
 }
 
-fn grant(lock: &impl Lock, terms: &Terms, way: Way, request: Option<Entry>) -> Plan<Token> {
+fn grant(lock: &impl Lock, terms: &Terms, way: Way, request: Option<Entry>) -> Plan<Option<Token>> {
     let now = lock.clock().now;
     let lease = terms.lease.or(request.as_ref().map(|row| row.lease));
     let mut new = new_hold(lock, terms, lease.unwrap_or(terms.default_lease), way.crowd);
@@ -206,13 +223,14 @@ fn grant(lock: &impl Lock, terms: &Terms, way: Way, request: Option<Entry>) -> P
     let token = new.token;
     changes.push(match request {
         Some(request) => recycle(request, new, Notes::Kept),
-        None => match spare_rows.pop() {
-            Some(row) => recycle(row, new, Notes::Fresh),
-            None => Change::Insert(new),
-        },
+        None => put_in(spare_rows.pop(), new),
     });
     changes.extend(spare_rows.into_iter().map(Change::Delete));
-    Plan::new(token, changes, Flush::Required).counted(Counter::Grants)
+    granted(token, changes)
+}
+
+fn granted(token: Token, changes: Vec<Change>) -> Plan<Option<Token>> {
+    Plan::new(Some(token), changes, Flush::Required).counted(Counter::Grants)
 }
 
 fn new_hold(lock: &impl Lock, terms: &Terms, lease: Micros, crowd: i32) -> Entry {
@@ -231,6 +249,13 @@ fn new_hold(lock: &impl Lock, terms: &Terms, lease: Micros, crowd: i32) -> Entry
         since: now.wall,
         keeper: terms.keeper,
         ..Entry::default()
+    }
+}
+
+fn put_in(spare_row: Option<Entry>, new: Entry) -> Change {
+    match spare_row {
+        Some(row) => recycle(row, new, Notes::Fresh),
+        None => Change::Insert(new),
     }
 }
 

@@ -18,13 +18,59 @@ pub(crate) struct Claims {
     pub has_namesake: bool,
 }
 
+/// The caller's exclusive hold, if that is at hand. A holder never has a request as well.
+fn plain_hold(lock: &impl Lock, caller: &Holder) -> Option<Entry> {
+    (lock.sole_hold()).filter(|hold| {
+        hold.holder == *caller && !hold.is_given_up() && !has_lost_keeper(lock, hold)
+    })
+}
+
+/// The hold, which must be the caller's, once no other connection of the caller's is changing it.
+pub(crate) fn own_hold(
+    lock: &impl Lock,
+    caller: &Holder,
+    token: TokenCheck,
+) -> Result<Entry, Stop> {
+    own(lock, caller, token, |claims| claims.hold.take())
+}
+
+/// The same, or else the caller's request, which no token matches.
+pub(crate) fn own_claim(
+    lock: &impl Lock,
+    caller: &Holder,
+    token: TokenCheck,
+) -> Result<Entry, Stop> {
+    own(lock, caller, token, |claims| {
+        let request = claims.request.take_if(|_| token == TokenCheck::Unchecked);
+        request.or(claims.hold.take())
+    })
+}
+
+fn own(
+    lock: &impl Lock,
+    caller: &Holder,
+    token: TokenCheck,
+    pick: impl FnOnce(&mut Claims) -> Option<Entry>,
+) -> Result<Entry, Stop> {
+    let is_meant = |claim: &Entry| token.admits(claim.token);
+    if let Some(hold) = plain_hold(lock, caller) {
+        return Some(hold).filter(is_meant).ok_or(Refusal::NotHeld.into());
+    }
+    let mut claims = Claims::of(lock, caller).in_turn(lock)?;
+    let claim = pick(&mut claims).filter(is_meant);
+    claim.ok_or_else(|| claims.refusal().into())
+}
+
 impl Claims {
     pub fn of(lock: &impl Lock, caller: &Holder) -> Self {
-        // A holder never has both a hold and a request.
-        let is_plainly_own = |hold: &Entry| hold.holder == *caller && !hold.is_given_up();
-        let at_hand = lock.sole_hold().filter(is_plainly_own);
-        let mut claims = Self::default();
-        for claim in at_hand.map_or_else(|| lock.claims_of(caller), |hold| vec![hold]) {
+        let mut claims = Self {
+            hold: plain_hold(lock, caller),
+            ..Self::default()
+        };
+        if claims.hold.is_some() {
+            return claims;
+        }
+        for claim in lock.claims_of(caller) {
             if claim.is_given_up() {
                 continue;
             }
@@ -55,12 +101,6 @@ impl Claims {
         } else {
             Err(Obstacle::writer(lock, &self.in_flight, Seat::Turn))
         }
-    }
-
-    /// The hold, which must be the caller's.
-    pub fn into_hold(mut self, token: TokenCheck) -> Result<Entry, Stop> {
-        let hold = self.hold.take().filter(|hold| token.admits(hold.token));
-        hold.ok_or_else(|| self.refusal().into())
     }
 
     /// Why the caller has nothing.

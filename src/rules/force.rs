@@ -2,7 +2,7 @@
 
 use crate::durability::Flush;
 use crate::expiry::has_lost_keeper;
-use crate::release::{is_record, vacate};
+use crate::release::{into_marker, is_record, refuse_if_guarded, vacate};
 use crate::{
     Change, Decision, Entry, Event, Holder, Lane, Lock, Obstacle, Plan, Seat, TokenCheck, loss,
 };
@@ -38,6 +38,16 @@ fn end(lock: &impl Lock, mut claims: Vec<Entry>) -> Decision<i64> {
             ended += 1;
         }
     }
-    changes.extend(vacate(lock, claims)?);
+    changes.extend(vacate_all(lock, claims)?);
     Ok(Plan::new(ended, changes, Flush::Required))
+}
+
+/// The last of several becomes the lock's marker, since the others may be all its other rows.
+fn vacate_all(lock: &impl Lock, mut claims: Vec<Entry>) -> Result<Vec<Change>, Obstacle> {
+    (claims.iter()).try_for_each(|claim| refuse_if_guarded(lock, claim))?;
+    let last = match claims.pop() {
+        Some(only) if claims.is_empty() => Some(vacate(lock, only)?),
+        last => last.map(|last| into_marker(lock, last)),
+    };
+    Ok(claims.into_iter().map(Change::Delete).chain(last).collect())
 }

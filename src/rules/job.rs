@@ -57,7 +57,7 @@ pub fn finish(lock: &impl Lock, caller: &Holder) -> Decision<bool> {
     let clock = lock.clock();
     let stays = |job: &&Job| clock.steady(job.started) + job.kept_for > clock.now.steady;
     let Some(job) = hold.job.as_deref().filter(stays) else {
-        return Ok(released(true, vacate(lock, vec![hold])?));
+        return Ok(released(true, vec![vacate(lock, hold)?]));
     };
     let mut new = hold.clone();
     new.job = Some(Rc::new(Job {

@@ -21,6 +21,7 @@ pub struct BadArgument {
 pub type Checked<T> = Result<T, BadArgument>;
 
 impl BadArgument {
+    #[cold]
     pub fn new(message: impl Into<String>) -> Self {
         Self {
             message: message.into(),

@@ -25,6 +25,9 @@ pub trait Lock {
     /// A settled exclusive hold, if one is at hand. There is then no other hold.
     fn sole_hold(&self) -> Option<Entry>;
 
+    /// All of the lock's rows, if they are at hand.
+    fn all_rows(&self) -> Option<impl AsRef<[Entry]>>;
+
     /// The rows of one lane, in the order of their places.
     fn lane(&self, lane: Lane) -> impl Iterator<Item = Entry>;
 

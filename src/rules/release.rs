@@ -1,6 +1,6 @@
 //! Giving up holds and requests, and making free locks.
 
-use crate::claims::Claims;
+use crate::claims::{Claims, own_claim};
 use crate::durability::Flush;
 use crate::expiry::keeper;
 use crate::{
@@ -10,18 +10,14 @@ use crate::{
 
 /// Gives up one level of the caller's hold, or else its request.
 pub fn unlock(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<()> {
-    let mut claims = Claims::of(lock, caller).in_turn(lock)?;
-    let claim = match claims.request.take() {
-        Some(request) if token == TokenCheck::Unchecked => request,
-        _ => claims.into_hold(token)?,
-    };
+    let claim = own_claim(lock, caller, token)?;
     if claim.levels > 1 {
         let mut new = claim.clone();
         new.levels -= 1;
         let changes = vec![Change::amend(claim, new)];
         return Ok(Plan::new((), changes, Flush::AsConfigured));
     }
-    Ok(released((), vacate(lock, vec![claim])?))
+    Ok(released((), vec![vacate(lock, claim)?]))
 }
 
 /// Gives up all that the caller has of the lock, and answers whether that was anything.
@@ -31,7 +27,7 @@ pub fn release(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision
     let hold = claims.hold.filter(|hold| token.admits(hold.token));
     let request = claims.request.filter(|_| token == TokenCheck::Unchecked);
     if let Some(claim) = hold.or(request) {
-        changes.extend(vacate(lock, vec![claim])?);
+        changes.push(vacate(lock, claim)?);
         Ok(released(true, changes))
     } else if claims.has_namesake && changes.is_empty() {
         Err(Refusal::OtherRole.into())
@@ -55,7 +51,8 @@ pub fn leave(lock: &impl Lock, caller: &Holder) -> Decision<bool> {
             (new.lease, new.stamp) = (0, lock.clock().now);
             changes.push(Change::amend(hold, new));
         }
-        claim => changes.extend(vacate(lock, Vec::from_iter(claim))?),
+        Some(claim) => changes.push(vacate(lock, claim)?),
+        None => {}
     }
     for change in &mut changes {
         if let Change::Update { new, .. } = change
@@ -82,7 +79,7 @@ pub fn is_record(hold: &Entry) -> bool {
 pub fn disconnect(lock: &impl Lock, holder: &Holder, connection: i64) -> Decision<()> {
     let hold = Claims::of(lock, holder).hold;
     match hold.filter(|hold| keeper(lock.clock(), hold) == Some(connection)) {
-        Some(hold) => Ok(released((), vacate(lock, vec![hold])?)),
+        Some(hold) => Ok(released((), vec![vacate(lock, hold)?])),
         None => Ok(Plan::answer(())),
     }
 }
@@ -109,33 +106,29 @@ pub(crate) fn refuse_if_guarded(lock: &impl Lock, claim: &Entry) -> Result<(), O
     Ok(())
 }
 
-/// Removes settled claims. One of their rows becomes the lock's marker if it could be the last.
-pub(crate) fn vacate(lock: &impl Lock, mut claims: Vec<Entry>) -> Result<Vec<Change>, Obstacle> {
-    for claim in &claims {
-        refuse_if_guarded(lock, claim)?;
+/// Removes a settled claim. Its row becomes the lock's marker if it could be the last.
+pub(crate) fn vacate(lock: &impl Lock, claim: Entry) -> Result<Change, Obstacle> {
+    refuse_if_guarded(lock, &claim)?;
+    if claim.lane != Lane::Sole && has_other_row(lock, &claim) {
+        return Ok(Change::Delete(claim));
     }
-    let Some(last) = claims.pop() else {
-        return Ok(Vec::new());
-    };
-    let is_other = |row: Entry| row.is_settled() && row.id != last.id;
-    let is_needed =
-        last.lane == Lane::Sole || !claims.is_empty() || !lock.lanes(Lane::HOLDS).any(is_other);
-    let mut changes = Vec::from_iter(claims.into_iter().map(Change::Delete));
-    if !is_needed {
-        changes.push(Change::Delete(last));
-        return Ok(changes);
-    }
+    Ok(into_marker(lock, claim))
+}
 
-    let mut new = marker(lock, last.place);
-    new.token = last.token;
+fn has_other_row(lock: &impl Lock, claim: &Entry) -> bool {
+    (lock.lanes(Lane::HOLDS)).any(|row| row.is_settled() && row.id != claim.id)
+}
+
+pub(crate) fn into_marker(lock: &impl Lock, old: Entry) -> Change {
+    let mut new = marker(lock, old.place);
+    new.token = old.token;
     // The same holder taking the lock again then changes no index. A name that has been used only
     // once probably never is again, and would be a burden on each search for the node's rows.
-    if last.lane == Lane::Sole && last.place != last.token {
-        new.holder = last.holder.clone();
+    if old.lane == Lane::Sole && old.place != old.token {
+        new.holder = old.holder.clone();
     }
-    let (old, notes) = (last, Notes::Cleared);
-    changes.push(Change::Update { old, new, notes });
-    Ok(changes)
+    let notes = Notes::Cleared;
+    Change::Update { old, new, notes }
 }
 
 fn marker(lock: &impl Lock, place: i64) -> Entry {

@@ -1,6 +1,6 @@
 //! Renewing a hold.
 
-use crate::claims::Claims;
+use crate::claims::own_hold;
 use crate::expiry::own_expiry;
 use crate::time::{Clock, Micros, NEVER};
 use crate::{
@@ -16,7 +16,7 @@ pub fn renew(
 ) -> Decision<Micros> {
     let clock = lock.clock();
     refuse_if_quiet(clock)?;
-    let hold = Claims::of(lock, caller).in_turn(lock)?.into_hold(token)?;
+    let hold = own_hold(lock, caller, token)?;
     if hold.is_finished() {
         let expiry = clock.wall(own_expiry(clock, &hold), hold.stamp);
         return Ok(Plan::answer(expiry));

@@ -27,7 +27,7 @@ pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {
         if let Some(decision) = again(lock, terms, &hold) {
             return decision.map(|plan| plan.map(drop));
         }
-        changes.extend(vacate(lock, vec![hold])?);
+        changes.push(vacate(lock, hold)?);
     }
 
     let old = claims.request;

@@ -227,6 +227,15 @@ impl Lock for StoredLock<'_> {
         row.is_hold().then(|| row.clone())
     }
 
+    fn all_rows(&self) -> Option<impl AsRef<[Entry]>> {
+        // Whoever only renews a hold is to be spared the search.
+        if matches!(self.recalled(), Some((row, false)) if row.is_hold()) {
+            return None;
+        }
+        let (first, cut_at) = self.first();
+        (cut_at == Lane::Heartbeat).then_some(first)
+    }
+
     fn lane(&self, lane: Lane) -> impl Iterator<Item = Entry> {
         let (first, cut_at) = self.first();
         let rest = (lane >= cut_at).then(|| self.search_lane(self.name, lane));

@@ -28,6 +28,7 @@ fn simulate(check: impl Fn(&World), mut finish: impl FnMut(&mut World)) {
     for seed in (0..SEEDS).map(Seed) {
         let mut world = World::new(seed.0);
         for _ in 0..STEPS {
+            world.table.has_shortcuts = world.rng.bool();
             world.step();
             check(&world);
         }
@@ -92,6 +93,20 @@ fn the_committed_rows_never_conflict_and_have_unique_keys() {
         );
     };
     simulate(check, |_| ());
+}
+
+#[test]
+fn the_shortcuts_write_what_the_long_way_does() {
+    for seed in 0..SEEDS {
+        let [mut short, mut long] = [seed; 2].map(World::new);
+        short.table.has_shortcuts = true;
+        for _ in 0..STEPS {
+            short.step();
+            long.step();
+            let is_same = short.table.committed().eq(long.table.committed());
+            assert!(is_same, "seed {seed}");
+        }
+    }
 }
 
 #[test]

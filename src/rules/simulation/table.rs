@@ -19,8 +19,8 @@ pub struct Table {
     /// Tokens whose guarded transactions are committing.
     pub guarded: Vec<Token>,
     pub connections: Vec<i64>,
-    /// Whether a settled exclusive hold is found without a search.
-    pub has_bookmark: bool,
+    /// Whether the rules are offered their shortcuts.
+    pub has_shortcuts: bool,
     last_number: Cell<i64>,
 }
 
@@ -115,7 +115,12 @@ impl Lock for View<'_> {
 
     fn sole_hold(&self) -> Option<Entry> {
         let holds = self.rows(|row| row.lane == Lane::Sole && row.is_hold());
-        (holds.into_iter()).find(|hold| hold.is_settled() && self.table.has_bookmark)
+        (holds.into_iter()).find(|hold| hold.is_settled() && self.table.has_shortcuts)
+    }
+
+    fn all_rows(&self) -> Option<impl AsRef<[Entry]>> {
+        let rows = || self.rows(|row| row.lane != Lane::Heartbeat);
+        self.table.has_shortcuts.then(rows)
     }
 
     fn lane(&self, lane: Lane) -> impl Iterator<Item = Entry> {

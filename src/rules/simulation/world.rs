@@ -97,7 +97,6 @@ impl World {
     /// One random step of one connection.
     pub fn step(&mut self) {
         let who = self.rng.usize(..self.connections.len());
-        self.table.has_bookmark = self.rng.bool();
         self.pass(1);
         if self.connections[who].committing.is_some() {
             return self.end(who, true);

@@ -1,0 +1,107 @@
+//! The holds that the caller's transaction is tied to, and their check before it commits.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use beehive_rules::{Change, Counter, Holder, Token, describe, guard};
+
+use super::Session;
+use crate::board;
+use crate::error::{Error, Result};
+use crate::pg::table::Access;
+use crate::pg::transaction::{self, SubId};
+
+struct Guard {
+    name: Rc<str>,
+    holder: Holder,
+    made_in: SubId,
+    /// This transaction has ended the hold itself, so nobody else can have.
+    ended_in: Option<SubId>,
+}
+
+thread_local! {
+    // An error may end the backend without unwinding, so no borrow spans a call that can raise one.
+    static GUARDS: RefCell<BTreeMap<Token, Guard>> = const { RefCell::new(BTreeMap::new()) };
+}
+
+pub fn add(name: Rc<str>, holder: Holder, token: Token) {
+    let guard = Guard {
+        name,
+        holder,
+        made_in: transaction::subtransaction(),
+        ended_in: None,
+    };
+    GUARDS.with_borrow_mut(|guards| {
+        guards.entry(token).or_insert(guard);
+    });
+}
+
+pub fn exist() -> bool {
+    GUARDS.with_borrow(|guards| !guards.is_empty())
+}
+
+/// Notes which of the guarded holds this transaction's own changes end.
+#[cold]
+pub(super) fn note(changes: &[Change]) {
+    let sub = transaction::subtransaction();
+    GUARDS.with_borrow_mut(|guards| {
+        for token in changes.iter().filter_map(Change::ends) {
+            if let Some(guard) = guards.get_mut(&token) {
+                guard.ended_in.get_or_insert(sub);
+            }
+        }
+    });
+}
+
+/// Whoever ends a hold looks for its token on the board, under the lock's mutex. So a hold that
+/// stands after its token has been published goes on standing until the commit can be seen.
+///
+/// `holds_up` is told the key of each lock whose waiters that may delay.
+#[cold]
+pub(super) fn check(holds_up: impl Fn(u64)) -> Result<()> {
+    let standing = GUARDS.with_borrow(|guards| {
+        let standing = guards.iter().filter(|(_, guard)| guard.ended_in.is_none());
+        Vec::from_iter(standing.map(|(token, it)| (*token, it.name.clone(), it.holder.clone())))
+    });
+    if standing.is_empty() {
+        return Ok(());
+    }
+    for (_, name, _) in &standing {
+        holds_up(board::key_of(name));
+    }
+    board::get().publish_guards(&Vec::from_iter(standing.iter().map(|(token, ..)| *token)));
+
+    let session = Session::new(Access::Read);
+    standing.into_iter().try_for_each(|(token, name, caller)| {
+        session.with_lock(&name, |lock| {
+            if guard::still_stands(lock, &caller, token) {
+                return Ok(());
+            }
+            board::get().count(Counter::GuardFailures);
+            Err(Error::GuardFailed {
+                name: name.clone(),
+                caller,
+                holders: transaction::with_snapshot(|| describe::holders(lock, lock)),
+            })
+        })
+    })
+}
+
+/// The transaction has ended.
+#[cold]
+pub(super) fn withdraw() {
+    GUARDS.take();
+    if let Some(board) = board::attached() {
+        board.withdraw_guards();
+    }
+}
+
+pub(super) fn after_rollback_of(sub: SubId) {
+    GUARDS.with_borrow_mut(|guards| {
+        guards.retain(|_, guard| {
+            guard.ended_in.take_if(|ended| *ended >= sub);
+            guard.made_in < sub
+        });
+    });
+}

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nix::time::ClockId;
 
 /// Lets caches fill, plans settle and the last contestant's writes drain.
-const WARM_UP: Duration = Duration::from_millis(100);
+pub const WARM_UP: Duration = Duration::from_millis(100);
 
 /// One client's operation. It checks its result, and returns how long the part of interest took.
 pub type Worker<'a> = Box<dyn FnMut() -> Duration + Send + 'a>;
@@ -34,6 +34,21 @@ pub struct Sample {
     pub client_cpu_us: f64,
     /// Every operation, those of the warm-up too.
     pub operations: u64,
+}
+
+impl Sample {
+    /// Of slices that are equally long.
+    pub fn mean(slices: &[Self]) -> Self {
+        let mean =
+            |figure: fn(&Self) -> f64| slices.iter().map(figure).sum::<f64>() / slices.len() as f64;
+        Self {
+            rate: mean(|slice| slice.rate),
+            median_us: mean(|slice| slice.median_us),
+            p99_us: mean(|slice| slice.p99_us),
+            client_cpu_us: mean(|slice| slice.client_cpu_us),
+            operations: slices.iter().map(|slice| slice.operations).sum(),
+        }
+    }
 }
 
 #[derive(Default)]

@@ -24,6 +24,7 @@ use crate::client::Sql;
 use crate::turn::{Worker, worker};
 
 pub const SELECT_1: &str = "SELECT 1";
+pub const EMPTY_WRITE: &str = "empty write";
 pub const ADVISORY: &str = "advisory lock";
 pub const BEEHIVE: &str = "beehive";
 pub const TABLE: &str = "hand-written table";
@@ -65,6 +66,23 @@ pub fn fresh(stem: &str) -> String {
 pub fn selecting_1(database: &Database, calls: usize) -> Worker<'static> {
     let mut sql = Sql::connect(database);
     worker(move || (0..calls).for_each(|_| assert_eq!(sql.call(SELECT_1, &[]).number(), 1)))
+}
+
+/// The limit for anything that writes: transactions that each put an empty message in the WAL.
+pub fn writing_nothing(database: &Database, calls: usize, is_flushed: bool) -> Worker<'static> {
+    let (mut sql, mut last) = (Sql::connect(database), 0);
+    if !is_flushed {
+        sql.call("SET synchronous_commit = off", &[]);
+    }
+    worker(move || {
+        for _ in 0..calls {
+            let position = sql
+                .call("SELECT pg_logical_emit_message(true, '', '')", &[])
+                .number();
+            assert!(position > last, "nothing was written");
+            last = position;
+        }
+    })
 }
 
 /// Takes a lock of its own, and renews it again and again.

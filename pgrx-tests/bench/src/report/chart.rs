@@ -1,6 +1,6 @@
 //! Bar charts in SVG: a bar for the median, and a whisker from the slowest round to the fastest.
 
-use crate::contestant::{ADVISORY, BEEHIVE, SELECT_1};
+use crate::contestant::{ADVISORY, BEEHIVE, EMPTY_WRITE, SELECT_1};
 use crate::series::{Series, figure};
 
 const PANEL_WIDTH: usize = 440;
@@ -40,7 +40,7 @@ pub fn svg(panels: &[Panel]) -> String {
         r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12">
 <rect width="{width}" height="{height}" fill="white"/>
 {}
-<text x="{MARGIN}" y="{top}" fill="dimgray">Longer is faster. Bars are medians, and whiskers span the rounds. Grey bars keep nothing across a restart.</text>
+<text x="{MARGIN}" y="{top}" fill="dimgray">Longer is faster. Bars are medians, and whiskers span the rounds. Grey bars keep no lock across a restart.</text>
 </svg>
 "#,
         elements.join("\n")
@@ -77,7 +77,7 @@ fn draw(panel: &Panel) -> Vec<String> {
 
 fn colour(name: &str) -> &'static str {
     match name {
-        SELECT_1 | ADVISORY => REFERENCE,
+        SELECT_1 | EMPTY_WRITE | ADVISORY => REFERENCE,
         _ if name.starts_with(BEEHIVE) => OURS,
         _ => RIVAL,
     }

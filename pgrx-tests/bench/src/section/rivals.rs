@@ -1,16 +1,16 @@
 //! The same work, done by beehive and by each alternative.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::postgres;
 use crate::contestant::*;
 use crate::options::Options;
-use crate::race::{Entry, race};
+use crate::race::{Entry, close_race, race};
 use crate::report::Bound::{AtLeast, AtMost, Over};
 use crate::report::{Report, Table};
-use crate::turn::{self, Worker, worker};
+use crate::turn::{Worker, worker};
 
 const QUEUERS: u32 = 8;
 
@@ -19,12 +19,13 @@ pub fn renew(options: &Options, report: &mut Report) {
     LeaseTable::create(&database);
     let entries = [
         Entry::each(SELECT_1, |_| selecting_1(&database, 1)),
+        Entry::each(EMPTY_WRITE, |_| writing_nothing(&database, 1, false)),
         Entry::each(BEEHIVE, |_| renewing(Beehive::connect(&database))),
         Entry::each(TABLE, |_| renewing(LeaseTable::connect(&database))),
         Entry::each(REDIS, |_| renewing(Redis::connect(&redis))),
         Entry::each(ETCD, |_| renewing(Etcd::connect(&etcd))),
     ];
-    let results = race(options, &options.clients, &entries);
+    let results = close_race(options, &entries);
     report.rates("Renewals a second", &results);
     report.ratio("renew", &results, [BEEHIVE, TABLE], AtLeast(2.5));
     if options.clients.contains(&1) {
@@ -44,7 +45,7 @@ pub fn refuse(options: &Options, report: &mut Report) {
         refused(REDIS, || Redis::connect(&redis)),
         refused(ETCD, || Etcd::connect(&etcd)),
     ];
-    let results = race(options, &options.clients, &entries);
+    let results = close_race(options, &entries);
     report.rates("Refused tries a second", &results);
     report.ratio("refused try", &results, [BEEHIVE, TABLE], AtLeast(1.0));
     report.ratio("refused try", &results, [BEEHIVE, SELECT_1], AtLeast(0.75));
@@ -58,6 +59,7 @@ pub fn cycle(options: &Options, report: &mut Report) {
         Entry::each(ADVISORY, |_| {
             cycling(Advisory::connect(&database), fresh("lock"))
         }),
+        Entry::each(EMPTY_WRITE, |_| writing_nothing(&database, 2, true)),
         Entry::each(BEEHIVE, |_| {
             cycling(Beehive::connect(&database), fresh("lock"))
         }),
@@ -67,7 +69,7 @@ pub fn cycle(options: &Options, report: &mut Report) {
         Entry::each(REDIS, |_| cycling(Redis::connect(&redis), fresh("lock"))),
         Entry::each(ETCD, |_| cycling(Etcd::connect(&etcd), fresh("lock"))),
     ];
-    let results = race(options, &options.clients, &entries);
+    let results = close_race(options, &entries);
     report.rates("Acquire-and-unlock cycles a second", &results);
     for (rival, bound) in [(TABLE, AtLeast(1.1)), (REDIS, Over(1.0)), (ETCD, Over(1.0))] {
         report.ratio("acquire and unlock", &results, [BEEHIVE, rival], bound);
@@ -103,14 +105,16 @@ pub fn queue(options: &Options, report: &mut Report) {
 
 /// Every client tries for the same lock, which one more client holds.
 fn refused<'a, L: Locks + 'a>(label: &str, connect: impl Fn() -> L + 'a) -> Entry<'a> {
-    Entry::custom(label, move |clients, length| {
-        let (mut holder, name) = (connect(), &fresh("lock"));
-        assert!(holder.try_lock(name), "the free lock {name} was refused");
-        let contender = |mut client: L| worker(move || client.be_refused(name));
-        let mut workers: Vec<_> = (0..clients).map(|_| contender(connect())).collect();
-        let sample = turn::run(&mut workers, length);
-        holder.unlock(name);
-        sample
+    Entry::team(label, move |clients| {
+        let (mut holder, name) = (connect(), fresh("lock"));
+        holder.take(&name);
+        // The holder stays connected for as long as a contender does.
+        let held = Arc::new((name, Mutex::new(holder)));
+        let contender = |_| {
+            let (mut client, held) = (connect(), held.clone());
+            worker(move || client.be_refused(&held.as_ref().0))
+        };
+        (0..clients).map(contender).collect()
     })
 }
 

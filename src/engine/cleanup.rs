@@ -43,35 +43,37 @@ fn policy(is_asked_for: bool) -> Option<Policy> {
     })
 }
 
+/// For the end of a call that has written, and has added this many rows.
 pub(super) fn step_if_due(session: &Session, inserted: u32) {
     let Some(policy) = policy(false) else { return };
-    let mut sweep = SWEEP.get();
+    let (mut sweep, now) = (SWEEP.get(), time::monotonic());
     sweep.inserted = sweep.inserted.saturating_add(inserted);
-    let now = time::monotonic();
-    if now < sweep.due && sweep.inserted < IDLE_ROWS {
-        return SWEEP.set(sweep);
+    if now >= sweep.due || sweep.inserted >= IDLE_ROWS {
+        sweep = take_steps(session, policy, sweep, now);
     }
+    SWEEP.set(sweep);
+}
 
-    // Short-lived connections cover the table between them, and a table that grows faster than it
-    // is read is sampled all over.
-    let next = sweep.next_block.filter(|_| now >= sweep.due);
-    let mut block = next.unwrap_or_else(|| backend::random() as u32);
-    let mut misses = 0;
+/// A step that finds something is followed by the next blocks, and any other by random ones. So
+/// short-lived connections cover the table between them, and a fast-growing one is sampled all over.
+fn take_steps(session: &Session, policy: Policy, sweep: Sweep, now: Micros) -> Sweep {
+    let mut next_block = sweep.next_block;
+    let mut spare_misses = sweep.inserted / IDLE_ROWS;
     for _ in 0..(1 + sweep.inserted / ROWS_PER_STEP).min(MOST_STEPS) {
+        let block = next_block.unwrap_or_else(|| backend::random() as u32);
         let due = candidates(session, policy, block, BLOCKS_PER_STEP);
         let removed = remove(session, policy, due) + remove_events(policy, EVENTS_PER_STEP);
-        block = block.wrapping_add(BLOCKS_PER_STEP);
-        misses += u32::from(removed == 0);
-        sweep.due = if removed > 0 { now } else { now + IDLE_PERIOD };
-        if removed == 0 {
-            if misses > sweep.inserted / IDLE_ROWS {
-                break;
-            }
-            block = backend::random() as u32;
+        next_block = (removed > 0).then_some(block.wrapping_add(BLOCKS_PER_STEP));
+        match spare_misses.checked_sub((removed == 0).into()) {
+            Some(left) => spare_misses = left,
+            None => break,
         }
     }
-    (sweep.next_block, sweep.inserted) = (Some(block), 0);
-    SWEEP.set(sweep);
+    Sweep {
+        next_block,
+        due: next_block.map_or(now + IDLE_PERIOD, |_| now),
+        inserted: 0,
+    }
 }
 
 /// Answers how many rows were removed.

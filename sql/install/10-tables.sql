@@ -74,6 +74,12 @@ ALTER TABLE beehive_private.entries
 ALTER TABLE beehive_private.entries ADD CONSTRAINT entries_pkey PRIMARY KEY (name, lane, place);
 CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key);
 
+-- The library fires no trigger. This one tells it of the rows that a restore or a subscription adds.
+CREATE FUNCTION beehive_private.note_row() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_note_row';
+COMMENT ON FUNCTION beehive_private.note_row IS 'Makes the next call read all the rows of the new row''s lock.';
+CREATE TRIGGER note_row AFTER INSERT ON beehive_private.entries FOR EACH ROW EXECUTE FUNCTION beehive_private.note_row();
+ALTER TABLE beehive_private.entries ENABLE ALWAYS TRIGGER note_row;
+
 CREATE TABLE beehive_private.events (
     id      bigint CONSTRAINT events_pkey PRIMARY KEY,
     at      timestamptz NOT NULL,

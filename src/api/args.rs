@@ -41,6 +41,10 @@ impl<'a> Args<'a> {
         self.call.rows()
     }
 
+    pub fn name_in_trigger_row(&self) -> Option<String> {
+        self.call.of_trigger_row(c"name")
+    }
+
     pub fn optional<T: Read>(&mut self) -> Option<T> {
         self.call.take()
     }

@@ -7,6 +7,7 @@ mod leases;
 mod liveness;
 mod report;
 mod sets;
+mod trigger;
 mod views;
 mod waiting;
 

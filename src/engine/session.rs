@@ -61,6 +61,11 @@ impl Session {
         Ok(result)
     }
 
+    /// Something other than a call has added a row to this lock.
+    pub fn note_row(name: &str) {
+        Self::new(Access::Read).with_lock(name, |lock| lock.note_company());
+    }
+
     /// For a procedure. What its caller has written is committed now, and not only if it has to wait.
     pub fn begin_committing(&mut self) {
         self.commits = true;

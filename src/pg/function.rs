@@ -3,14 +3,14 @@
 //! As with any function in C, the declarations in `sql/install` must give the arguments and the
 //! result the types that the Rust side reads and returns.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo};
 
 use super::columns::Columns;
-use super::infallible;
 use super::report::{self, Report};
 use super::value::{Read, Type, Value};
+use super::{infallible, text};
 
 /// Exports each function `name` as the C symbol `beehive_name`, to be run by `$serve`.
 macro_rules! export {
@@ -94,6 +94,21 @@ impl Call {
         // SAFETY: the declaration makes the argument a varlena.
         let size = |datum| unsafe { infallible::toast_raw_datum_size(datum) } - pg_sys::VARHDRSZ;
         self.peek().map_or(0, size)
+    }
+
+    /// A column of the row that has fired a trigger, as text. None in any other call.
+    pub fn of_trigger_row(&self, column: &CStr) -> Option<String> {
+        // SAFETY: the context is null or a node, and its tag says which. A row trigger has a row
+        // of its table, and a column that the table lacks gives null.
+        unsafe {
+            let context = (*self.info).context;
+            let data = pgrx::is_a(context, pg_sys::NodeTag::T_TriggerData)
+                .then(|| &*context.cast::<pg_sys::TriggerData>())
+                .filter(|data| !data.tg_trigtuple.is_null())?;
+            let shape = (*data.tg_relation).rd_att;
+            let number = pg_sys::SPI_fnumber(shape, column.as_ptr());
+            text::from_c(pg_sys::SPI_getvalue(data.tg_trigtuple, shape, number))
+        }
     }
 
     fn procedure(&self) -> Option<&pg_sys::CallContext> {

@@ -17,6 +17,7 @@ mod refusals;
 mod releasing;
 mod renewing;
 mod retries;
+mod reuse;
 mod same_holder;
 mod savepoints;
 mod signatures;

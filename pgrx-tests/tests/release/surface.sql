@@ -36,6 +36,9 @@ WITH members AS (
     SELECT kind || ' ' || name, 1000, '    ' || pg_get_indexdef(indexrelid)
     FROM relations r JOIN pg_index ON indrelid = r.oid
   UNION ALL
+    SELECT kind || ' ' || name, 1001, format('    %s, enabled %s', pg_get_triggerdef(t.oid), tgenabled)
+    FROM relations r JOIN pg_trigger t ON tgrelid = r.oid
+  UNION ALL
     SELECT 'setting ' || name, 0, format('setting %s %s = %L set by %s', name, vartype, boot_val, context)
     FROM pg_settings WHERE name LIKE 'beehive.%'
 )

@@ -1,14 +1,13 @@
-//! One lock's rows, under its mutex.
+//! Reading one lock's rows, under its mutex.
+
+mod write;
 
 use std::cell::{Cell, OnceCell};
 
 use beehive_rules::describe::Phrasing;
-use beehive_rules::{
-    Change, Clock, Entry, Holder, Lane, Lock, Micros, Notes, RowId, Token, Waiter,
-};
+use beehive_rules::{Clock, Entry, Holder, Lane, Lock, Micros, Token, Waiter};
 
-use super::entries::{self, Remarks};
-use super::{Store, tokens};
+use super::{Store, entries, tokens};
 use crate::board::{self, Bookmark};
 use crate::pg::mutex::{Mutex, Subject};
 use crate::pg::pinned::Location;
@@ -134,17 +133,6 @@ impl<'a> StoredLock<'a> {
         );
     }
 
-    /// Whether the lock is known to have no row but this one, or with none, no row at all.
-    fn has_only(&self, row: Option<RowId>) -> bool {
-        let is_it = |other: &Entry| Some(other.id) == row;
-        !self.has_inserted.get()
-            && match (self.searched.get(), self.recalled.get()) {
-                (Some(rows), _) => rows.iter().all(is_it),
-                (None, Some(Some((other, is_lone)))) => *is_lone && is_it(other),
-                (None, _) => false,
-            }
-    }
-
     /// The node's rows that are filed under this thread, in these lanes.
     fn rows_of(
         &self,
@@ -175,45 +163,6 @@ impl<'a> StoredLock<'a> {
             .map(|(_, row)| row)
             .collect()
         })
-    }
-
-    /// Writes one change to the table. `remarks` are the call's.
-    pub fn write(&self, change: &Change, remarks: &Remarks) {
-        let table = &self.store.table;
-        match change {
-            Change::Insert(new) => {
-                let is_lone = self.has_only(None);
-                self.has_inserted.set(true);
-                board::get().note_company(self.key);
-                let notes = if new.is_claim() {
-                    Notes::Fresh
-                } else {
-                    Notes::Cleared
-                };
-                let id = table.insert(|columns| {
-                    entries::fill(columns, self.name, (None, new), notes, remarks);
-                });
-                if new.lane == Lane::Sole {
-                    self.bookmark(new, table.locate(id), is_lone);
-                }
-            }
-            Change::Update { old, new, notes } => {
-                let location = table.update(old.id, |columns| {
-                    entries::fill(columns, self.name, (Some(old), new), *notes, remarks);
-                });
-                if new.lane == Lane::Sole {
-                    self.bookmark(new, location, self.has_only(Some(old.id)));
-                }
-            }
-            Change::Delete(old) => table.delete(old.id),
-            Change::Discard(old) => {
-                if !old.is_free {
-                    table.raise_flag(old.id);
-                }
-                table.delete(old.id);
-            }
-            Change::Log(..) => {}
-        }
     }
 }
 

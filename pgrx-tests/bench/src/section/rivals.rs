@@ -107,7 +107,7 @@ pub fn queue(options: &Options, report: &mut Report) {
 fn refused<'a, L: Locks + 'a>(label: &str, connect: impl Fn() -> L + 'a) -> Entry<'a> {
     Entry::team(label, move |clients| {
         let (mut holder, name) = (connect(), fresh("lock"));
-        holder.take(&name);
+        assert!(holder.try_lock(&name), "the free lock {name} was refused");
         // The holder stays connected for as long as a contender does.
         let held = Arc::new((name, Mutex::new(holder)));
         let contender = |_| {

@@ -17,18 +17,19 @@ CREATE TYPE beehive_private.role_id (
 );
 COMMENT ON TYPE beehive_private.role_id IS 'A role: stored as its OID, dumped as its name.';
 
--- Durations and steady times are in microseconds.
+-- Durations and steady times are in microseconds. The columns that change most stand together, since the WAL
+-- records a row from its first changed byte to its last.
 CREATE TABLE beehive_private.entries (
     free             boolean NOT NULL,
     lane             smallint NOT NULL,
     levels           integer NOT NULL,
-    place            bigint NOT NULL,
     token            bigint NOT NULL,
     lease            bigint NOT NULL,
-    run              bigint NOT NULL,
     steady           bigint NOT NULL,
     renewed_at       timestamptz NOT NULL,
     since            timestamptz NOT NULL,
+    place            bigint NOT NULL,
+    run              bigint NOT NULL,
     node_key         bigint GENERATED ALWAYS AS (pg_catalog.hashtextextended(
                          node, CASE WHEN lane OPERATOR(pg_catalog.=) 5 THEN 1 ELSE 0 END::bigint)) STORED,
     holder_key       bigint GENERATED ALWAYS AS (pg_catalog.hashtextextended(

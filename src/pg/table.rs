@@ -125,6 +125,17 @@ impl Table {
         }
     }
 
+    /// Whether the table has triggers, and they fire for every writer other than this library.
+    pub fn always_fires_triggers(&self) -> bool {
+        // SAFETY: the relation is open. Its list is null, or has as many triggers as it says.
+        let triggers = unsafe {
+            let list = (*self.relation).trigdesc.as_ref();
+            list.map(|list| std::slice::from_raw_parts(list.triggers, list.numtriggers as usize))
+        };
+        let is_on = |it: &pg_sys::Trigger| it.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ALWAYS;
+        triggers.is_some_and(|triggers| triggers.iter().all(is_on))
+    }
+
     pub fn blocks(&self) -> u32 {
         // SAFETY: the relation is open.
         unsafe {

@@ -236,14 +236,18 @@ fn granted(token: Token, changes: Vec<Change>) -> Plan<Option<Token>> {
 fn new_hold(lock: &impl Lock, terms: &Terms, lease: Micros, crowd: i32) -> Entry {
     let (token, now) = (lock.fresh_token(), lock.clock().now);
     let lane = terms.mode.hold_lane();
+    let (place, crowd) = match lane {
+        Lane::Sole => (token, 0),
+        _ => (-token, crowd.saturating_add(1)),
+    };
     Entry {
         lane,
-        place: if lane == Lane::Sole { token } else { -token },
+        place,
         holder: terms.holder.clone(),
         token,
         levels: 1,
         permits: terms.mode.permits(),
-        crowd: crowd.saturating_add(1),
+        crowd,
         lease,
         stamp: now,
         since: now.wall,

@@ -78,19 +78,28 @@ fn a_new_hold_clears_the_notice_beside_the_row() {
 
 #[test]
 fn a_hold_that_a_restore_or_a_subscription_adds_is_seen() {
-    for role in ["origin", "replica"] {
+    let triggers = |verb| format!("ALTER TABLE beehive_private.entries {verb} TRIGGER ALL");
+    for (before, after) in [
+        (String::new(), String::new()),
+        (
+            "SET session_replication_role = replica".into(),
+            String::new(),
+        ),
+        (triggers("DISABLE"), triggers("ENABLE")),
+    ] {
         let (mut a, mut b) = after_use(&Database::new());
         b.takes("y");
         b.run(&format!(
-            "SET session_replication_role = {role};
+            "{before};
              INSERT INTO beehive_private.entries (
                  name, free, lane, levels, place, token, lease, run, steady, renewed_at, since,
                  role, crowd, node, thread)
              SELECT 'x', free, lane, levels, place, token, lease, run, steady, renewed_at, since,
                  role, crowd, node, thread
-             FROM beehive_private.entries WHERE name = 'y'"
+             FROM beehive_private.entries WHERE name = 'y';
+             {after}"
         ));
-        assert!(!a.tries("x"), "as {role}");
+        assert!(!a.tries("x"), "{before}");
         assert_eq!(a.holders("x"), "b");
     }
 }

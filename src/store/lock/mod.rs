@@ -89,7 +89,9 @@ impl<'a> StoredLock<'a> {
             let bookmark = board::get().bookmark(self.key)?;
             let row = self.store.recall(self.name, bookmark)?;
             self.see(&row);
-            Some((row, bookmark.is_lone))
+            // `pg_restore --disable-triggers` adds rows unannounced, and leaves a sign of that.
+            let is_lone = bookmark.is_lone && self.store.table.always_fires_triggers();
+            Some((row, is_lone))
         };
         self.recalled.get_or_init(recall).as_ref()
     }

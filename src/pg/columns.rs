@@ -79,7 +79,7 @@ impl<'a> Columns<'a> {
     ///
     /// # Safety
     /// `shape` has these columns' types.
-    pub(super) unsafe fn to_tuple(&mut self, shape: TupleDesc) -> HeapTuple {
+    pub(super) unsafe fn form_tuple(&mut self, shape: TupleDesc) -> HeapTuple {
         // SAFETY: as the caller promises.
         unsafe { pg_sys::heap_form_tuple(shape, self.datums.as_mut_ptr(), self.nulls.as_mut_ptr()) }
     }

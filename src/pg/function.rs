@@ -68,7 +68,7 @@ fn as_record(result: &Value) -> Datum {
     unsafe {
         let shape = pg_sys::CreateTemplateTupleDesc(1);
         pg_sys::TupleDescInitEntry(shape, 1, c"token".as_ptr(), pg_sys::INT8OID, -1, 0);
-        let tuple = columns.to_tuple(pg_sys::BlessTupleDesc(shape));
+        let tuple = columns.form_tuple(pg_sys::BlessTupleDesc(shape));
         pg_sys::HeapTupleHeaderGetDatum((*tuple).t_data)
     }
 }

@@ -55,7 +55,7 @@ impl Table {
         fill(&mut columns);
         // SAFETY: the columns have the table's types.
         unsafe {
-            let tuple = columns.to_tuple((*self.relation).rd_att);
+            let tuple = columns.form_tuple((*self.relation).rd_att);
             pg_sys::simple_heap_insert(self.relation, tuple);
             self.index(tuple, &columns, false)
         }
@@ -70,7 +70,7 @@ impl Table {
         let new = unsafe {
             let mut columns = Columns::in_tuple(self, &raw mut old.tuple);
             change(&mut columns);
-            let tuple = columns.to_tuple((*self.relation).rd_att);
+            let tuple = columns.form_tuple((*self.relation).rd_att);
             let address = &raw mut old.tuple.t_self;
             #[cfg(feature = "pg15")]
             pg_sys::simple_heap_update(self.relation, address, tuple);

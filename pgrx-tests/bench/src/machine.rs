@@ -19,7 +19,7 @@ pub fn describe(options: &Options) -> String {
         arguments => format!("make bench ARGS='{arguments}'"),
     };
     format!(
-        "Measured by `{command}`: {} × {} s for each contestant.\n{}, {} cores; a flush to disk takes {} ms.\n{}.",
+        "Measured by `{command}`: at least {} × {} s for each contestant.\n{}, {} cores; a flush to disk takes {} ms.\n{}.",
         options.rounds,
         options.turn.as_secs_f64(),
         processor(),

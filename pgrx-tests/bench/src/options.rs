@@ -22,7 +22,7 @@ pub struct Options {
         hide_possible_values = true
     )]
     skip: Vec<Section>,
-    /// Turns that each contestant gets
+    /// Turns that each contestant gets; three times as many in renew, refuse and cycle
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     pub rounds: u32,
     /// Length of a turn, at most 10 so that no lease runs out during one

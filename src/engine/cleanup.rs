@@ -27,8 +27,8 @@ const IDLE_ROWS: u32 = 256;
 
 #[derive(Clone, Copy, Default)]
 struct Sweep {
-    /// None to go on at a random block.
-    next_block: Option<u32>,
+    /// The block after those in which a step last found something.
+    frontier: Option<u32>,
     due: Micros,
     inserted: u32,
 }
@@ -54,24 +54,27 @@ pub(super) fn step_if_due(session: &Session, inserted: u32) {
     SWEEP.set(sweep);
 }
 
-/// A step that finds something is followed by the next blocks, and any other by random ones. So
-/// short-lived connections cover the table between them, and a fast-growing one is sampled all over.
+/// Rows fall due in about the order of their blocks, so steps go on from the last find. After a miss
+/// they go to a random block, so that short-lived connections cover the table between them.
 fn take_steps(session: &Session, policy: Policy, sweep: Sweep, now: Micros) -> Sweep {
-    let mut next_block = sweep.next_block;
-    let mut spare_misses = sweep.inserted / IDLE_ROWS;
-    for _ in 0..(1 + sweep.inserted / ROWS_PER_STEP).min(MOST_STEPS) {
-        let block = next_block.unwrap_or_else(|| backend::random() as u32);
+    let blocks = session.store().blocks().max(1);
+    let (mut frontier, mut next) = (sweep.frontier, sweep.frontier);
+    let least = 1 + u32::from(frontier.is_some());
+    let mut misses = 0;
+    for _ in 0..(least + sweep.inserted / ROWS_PER_STEP).min(MOST_STEPS) {
+        let block = next.unwrap_or_else(|| backend::random() as u32 % blocks);
         let due = candidates(session, policy, block, BLOCKS_PER_STEP);
         let removed = remove(session, policy, due) + remove_events(policy, EVENTS_PER_STEP);
-        next_block = (removed > 0).then_some(block.wrapping_add(BLOCKS_PER_STEP));
-        match spare_misses.checked_sub((removed == 0).into()) {
-            Some(left) => spare_misses = left,
-            None => break,
+        next = (removed > 0).then_some(block.saturating_add(BLOCKS_PER_STEP).min(blocks - 1));
+        frontier = next.or(frontier);
+        misses += u32::from(removed == 0);
+        if misses == least + sweep.inserted / IDLE_ROWS {
+            break;
         }
     }
     Sweep {
-        next_block,
-        due: next_block.map_or(now + IDLE_PERIOD, |_| now),
+        frontier,
+        due: next.map_or(now + IDLE_PERIOD, |_| now),
         inserted: 0,
     }
 }

@@ -44,7 +44,8 @@ impl<'a> Entry<'a> {
         })
     }
 
-    fn new(name: &str, connect: impl Fn(u32) -> Team<'a> + 'a) -> Self {
+    /// Clients whose set-up lasts for a round, with something to do around each stretch of work.
+    pub fn new(name: &str, connect: impl Fn(u32) -> Team<'a> + 'a) -> Self {
         Self {
             name: name.to_owned(),
             connect: Box::new(connect),

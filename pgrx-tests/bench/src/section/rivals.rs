@@ -1,7 +1,7 @@
 //! The same work, done by beehive and by each alternative.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::postgres;
@@ -10,7 +10,7 @@ use crate::options::Options;
 use crate::race::{Entry, close_race, race};
 use crate::report::Bound::{AtLeast, AtMost, Over};
 use crate::report::{Report, Table};
-use crate::turn::{Worker, worker};
+use crate::turn::{self, Worker, worker};
 
 const QUEUERS: u32 = 8;
 
@@ -105,16 +105,19 @@ pub fn queue(options: &Options, report: &mut Report) {
 
 /// Every client tries for the same lock, which one more client holds.
 fn refused<'a, L: Locks + 'a>(label: &str, connect: impl Fn() -> L + 'a) -> Entry<'a> {
-    Entry::team(label, move |clients| {
+    Entry::new(label, move |clients| {
         let (mut holder, name) = (connect(), fresh("lock"));
-        assert!(holder.try_lock(&name), "the free lock {name} was refused");
-        // The holder stays connected for as long as a contender does.
-        let held = Arc::new((name, Mutex::new(holder)));
         let contender = |_| {
-            let (mut client, held) = (connect(), held.clone());
-            worker(move || client.be_refused(&held.as_ref().0))
+            let (mut client, name) = (connect(), name.clone());
+            worker(move || client.be_refused(&name))
         };
-        (0..clients).map(contender).collect()
+        let mut workers: Vec<_> = (0..clients).map(contender).collect();
+        Box::new(move |length| {
+            assert!(holder.try_lock(&name), "the free lock {name} was refused");
+            let sample = turn::run(&mut workers, length);
+            holder.unlock(&name);
+            sample
+        })
     })
 }
 

@@ -31,14 +31,21 @@ impl Board {
         }
     }
 
+    /// In any backend.
+    fn has_guards(&self) -> bool {
+        self.header().guarded_commits.load(SeqCst) > 0
+    }
+
     pub fn withdraw_guards(&self) {
-        if std::mem::take(&mut self.segment.write()[self.slot].guards.count) > 0 {
+        if self.has_guards()
+            && std::mem::take(&mut self.segment.write()[self.slot].guards.count) > 0
+        {
             self.header().guarded_commits.fetch_sub(1, SeqCst);
         }
     }
 
     pub fn is_guarded(&self, token: Token) -> bool {
-        self.header().guarded_commits.load(SeqCst) > 0
+        self.has_guards()
             && self.segment.read()[..self.slots_used()].iter().any(|slot| {
                 let mut ranges = slot.guards.ranges[..slot.guards.count].iter();
                 ranges.any(|(first, last)| (*first..=*last).contains(&token))

@@ -191,6 +191,9 @@ impl Board {
     }
 
     fn collect<T>(&self, pick: impl FnMut((usize, &Slot)) -> Option<T>) -> Vec<T> {
+        if self.sleeper_count() == 0 {
+            return Vec::new();
+        }
         let slots = self.segment.read();
         let used = slots[..self.slots_used()].iter().enumerate();
         used.filter(|(_, slot)| slot.wait.is_waiting)
@@ -200,9 +203,6 @@ impl Board {
 
     /// The calls in this lock's queue.
     pub fn waiters(&self, name: &str, key: u64) -> Vec<Waiter> {
-        if self.sleeper_count() == 0 {
-            return Vec::new();
-        }
         let name = text::encode(name);
         self.collect(|(_, Slot { process, wait, .. })| {
             let is_for_lock = wait.key == key && wait.is_here() && wait.name.bytes() == &*name;
@@ -257,9 +257,6 @@ impl Board {
 
     /// Wakes the holder's other calls that wait for this lock.
     pub fn wake_holder(&self, key: u64, holder: &Holder) {
-        if self.sleeper_count() == 0 {
-            return;
-        }
         let node = text::encode(&holder.node);
         let own = self.collect(|(index, Slot { process, wait, .. })| {
             let is_its = wait.key == key && wait.node.bytes() == &*node && wait.holder() == *holder;

@@ -60,7 +60,7 @@ fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> T {
     STATE.with_borrow_mut(|state| work(state.get_or_insert_default()))
 }
 
-fn has_written() -> bool {
+fn has_own_writes() -> bool {
     STATE.with_borrow(|state| state.as_ref().is_some_and(|it| it.first_write.is_some()))
 }
 
@@ -101,7 +101,7 @@ pub(super) fn before_commit() -> Result<()> {
     if guards::exist() {
         guards::check(|key| with_state(|state| state.touch(key, true)))?;
     }
-    if has_written() {
+    if has_own_writes() {
         choose_flush();
     }
     Ok(())
@@ -130,7 +130,7 @@ fn choose_flush() {
 
 /// A prepared transaction has no backend to evict, to hold off a takeover, or to wake a waiter.
 pub(super) fn before_prepare() -> Result<()> {
-    if has_written() || guards::exist() {
+    if has_own_writes() || guards::exist() {
         return Err(Error::Prepare);
     }
     Ok(())

@@ -57,15 +57,7 @@ impl<'a> Columns<'a> {
     #[inline(always)]
     fn put(&mut self, column: usize, value: &Value) {
         let kind = value.kind();
-        self.store(
-            column,
-            kind,
-            if kind.is_some() {
-                value.to_datum()
-            } else {
-                None
-            },
-        );
+        self.store(column, kind, kind.and(value.to_datum()));
     }
 
     #[inline(never)]

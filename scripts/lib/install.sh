@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs the beehive beside this script into the PostgreSQL that PG_CONFIG names, under DESTDIR if that is set.
+# Earlier versions' libraries stay, since each database uses its own until ALTER EXTENSION beehive UPDATE.
 set -eu
 
 here=$(dirname "$0")
@@ -13,11 +14,34 @@ case $found in
     ;;
 esac
 
+# Usage: put MODE FILE DIRECTORY. Renames the copy into place, so that a running server never reads half a file.
+# A file that is there already keeps its inode, by which the server knows a library that it has loaded.
+put() {
+    name=${2##*/}
+    if cmp -s "$2" "$3/$name"; then return; fi
+    install -m "$1" "$2" "$3/.$name.new"
+    mv -f "$3/.$name.new" "$3/$name"
+}
+
 lib=${DESTDIR:-}$("$pg_config" --pkglibdir)
 extension=${DESTDIR:-}$("$pg_config" --sharedir)/extension
 umask 022
 mkdir -p "$lib" "$extension"
-# install makes a new file where cp would overwrite the library under running connections.
-install -m 755 "$here"/lib/* "$lib"
-install -m 644 "$here"/extension/* "$extension"
-echo "Installed beehive in $lib and $extension. Now run CREATE EXTENSION beehive."
+
+library=$(basename "$here"/lib/beehive*)
+put 755 "$here/lib/$library" "$lib"
+# The control file announces the version, so it comes last.
+for file in "$here"/extension/*.sql "$here"/extension/*.control; do put 644 "$file" "$extension"; done
+echo "Installed beehive in $lib and $extension."
+echo "Now run CREATE EXTENSION beehive, or ALTER EXTENSION beehive UPDATE in each database that has it."
+
+# The name without a version is for LOAD 'beehive' and preloading. Version 0.1.0 has no other name.
+link=$lib/beehive.${library##*.}
+if [ "$lib/$library" = "$link" ]; then
+    :
+elif [ -f "$link" ] && [ ! -L "$link" ]; then
+    echo "Kept $link, the library of beehive 0.1.0. Once every database is updated, replace it:"
+    echo "    ln -sf $library '$link'"
+else
+    ln -sf "$library" "$link"
+fi

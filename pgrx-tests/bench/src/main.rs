@@ -40,7 +40,7 @@ fn run(options: &Options) -> std::io::Result<()> {
     for (index, section) in sections.iter().enumerate() {
         let (number, seconds) = (index + 1, started.elapsed().as_secs());
         eprintln!("\n[{number}/{}, {seconds} s] {section}", sections.len());
-        section.run(options, &mut report);
+        section::run(*section, options, &mut report);
         // An interrupted run keeps the sections that it finished.
         report.save(&options.out)?;
     }

@@ -1,12 +1,54 @@
 //! The command line.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum, value_parser};
 
-use crate::section::Section;
+/// A part of the benchmark that can be run by itself.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Section {
+    /// Renewing a lease, beside the rivals
+    Renew,
+    /// Trying for a held lock, beside the rivals
+    Refuse,
+    /// Acquiring and unlocking, beside the rivals
+    Cycle,
+    /// 8 clients queueing on one lock, beside etcd
+    Queue,
+    /// The heartbeat of a node with 10,000 holds
+    Heartbeat,
+    /// 1,000 names in one call
+    Bulk,
+    /// The time from an unlock to the waiter's reply
+    Handover,
+    /// The processor time of 80 blocked callers
+    Idle,
+    /// Calls on a lock with 1,000 and 10,000 requests or shared holders
+    Crowd,
+    /// A million locks in one statement, then calls on that table
+    Scale,
+    /// A million one-off names with a short retention
+    Churn,
+    /// This program's PostgreSQL client, beside pgbench
+    Pgbench,
+    /// Ten minutes of renewals
+    Endurance,
+}
+
+impl fmt::Display for Section {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let value = self.to_possible_value().ok_or(fmt::Error)?;
+        write!(
+            out,
+            "{}: {}",
+            value.get_name(),
+            value.get_help().ok_or(fmt::Error)?
+        )
+    }
+}
 
 /// Measures beehive beside hand-written SQL, Redis and etcd.
 #[derive(Parser)]

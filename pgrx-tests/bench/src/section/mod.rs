@@ -9,75 +9,29 @@ mod rivals;
 mod scale;
 mod waiting;
 
-use std::fmt;
-
 use beehive_tests::{Conn, Database, Server};
-use clap::ValueEnum;
 
-use crate::options::Options;
+use crate::options::{Options, Section};
 use crate::report::Report;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Section {
-    /// Renewing a lease, beside the rivals
-    Renew,
-    /// Trying for a held lock, beside the rivals
-    Refuse,
-    /// Acquiring and unlocking, beside the rivals
-    Cycle,
-    /// 8 clients queueing on one lock, beside etcd
-    Queue,
-    /// The heartbeat of a node with 10,000 holds
-    Heartbeat,
-    /// 1,000 names in one call
-    Bulk,
-    /// The time from an unlock to the waiter's reply
-    Handover,
-    /// The processor time of 80 blocked callers
-    Idle,
-    /// Calls on a lock with 1,000 and 10,000 requests or shared holders
-    Crowd,
-    /// A million locks in one statement, then calls on that table
-    Scale,
-    /// A million one-off names with a short retention
-    Churn,
-    /// This program's PostgreSQL client, beside pgbench
-    Pgbench,
-    /// Ten minutes of renewals
-    Endurance,
-}
-
-impl Section {
-    pub fn run(self, options: &Options, report: &mut Report) {
-        let run = match self {
-            Self::Renew => rivals::renew,
-            Self::Refuse => rivals::refuse,
-            Self::Cycle => rivals::cycle,
-            Self::Queue => rivals::queue,
-            Self::Heartbeat => batches::heartbeat,
-            Self::Bulk => batches::bulk,
-            Self::Handover => waiting::handover,
-            Self::Idle => waiting::idle,
-            Self::Crowd => crowd::run,
-            Self::Scale => scale::run,
-            Self::Churn => churn::run,
-            Self::Pgbench => pgbench::run,
-            Self::Endurance => endurance::run,
-        };
-        run(options, report);
-    }
-}
-
-impl fmt::Display for Section {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let value = self.to_possible_value().ok_or(fmt::Error)?;
-        write!(
-            out,
-            "{}: {}",
-            value.get_name(),
-            value.get_help().ok_or(fmt::Error)?
-        )
-    }
+/// Runs one section, and adds its figures to the report.
+pub fn run(section: Section, options: &Options, report: &mut Report) {
+    let run = match section {
+        Section::Renew => rivals::renew,
+        Section::Refuse => rivals::refuse,
+        Section::Cycle => rivals::cycle,
+        Section::Queue => rivals::queue,
+        Section::Heartbeat => batches::heartbeat,
+        Section::Bulk => batches::bulk,
+        Section::Handover => waiting::handover,
+        Section::Idle => waiting::idle,
+        Section::Crowd => crowd::run,
+        Section::Scale => scale::run,
+        Section::Churn => churn::run,
+        Section::Pgbench => pgbench::run,
+        Section::Endurance => endurance::run,
+    };
+    run(options, report);
 }
 
 /// A server with default settings, and a database on it that has beehive.

@@ -1,11 +1,131 @@
-//! Every call on the page `docs/coming-from.md` is one that the server accepts.
+//! The calls on the page `docs/coming-from.md` do what the methods that they stand for do.
 
-use beehive_tests::Database;
+use beehive_tests::{Conn, Database, Inspect, Locks};
 
 const PAGE: &str = include_str!("../../../docs/coming-from.md");
 
+/// The statement for the code in the page's first table row that is about `member`.
+#[track_caller]
+fn sql(member: &str) -> String {
+    let row = PAGE.lines().find_map(|line| {
+        let (first, rest) = line.strip_prefix("| ")?.split_once(" | ")?;
+        (first.replace('`', "") == member).then_some(rest)
+    });
+    let code = row.and_then(|row| row.split('`').nth(1));
+    let code = code.unwrap_or_else(|| panic!("the page has no code for {member}"));
+    if code.starts_with("SELECT ") {
+        code.to_owned()
+    } else if code.starts_with("beehive_") {
+        format!("SELECT {code}")
+    } else {
+        format!("SELECT beehive_job_start('x', {code})")
+    }
+}
+
+/// The nodes `a` and `b`, in a database of their own.
+fn rivals() -> (Conn, Conn) {
+    let db = Database::new();
+    (db.node("a"), db.node("b"))
+}
+
 #[test]
-fn every_call_and_argument_on_the_page_runs() {
+fn the_calls_for_cluster_lock_dao() {
+    let (mut a, mut b) = rivals();
+    let [status, held] = ["getClusterLockStatusByName", "getAllHeldClusterLocks"]
+        .map(|member| sql(member).replace('*', "state, node"));
+    a.gives(&status, "");
+    a.gives(&sql("insertEmptyClusterLock"), "t");
+    a.gives(&status, "free|NULL");
+    a.gives(&held, "");
+
+    a.gives(&sql("tryAcquireLock"), "t");
+    b.gives(&sql("tryAcquireLock"), "f");
+    b.gives(&held, "held|a");
+    let expiry = a.text(&sql("renewLease"));
+    a.sees("x", "expires_at", &expiry);
+    b.fails(&sql("renewLease"), "55000");
+    b.fails(&sql("unlock"), "55000");
+    a.run(&sql("unlock"));
+
+    b.run("SET beehive.default_lease = '1 hour'");
+    b.gives(&sql("the expiry period"), "t");
+    b.sees("x", "lease", "00:05:00");
+    b.gives(&sql("releaseLocksHeldByNode"), "1");
+}
+
+#[test]
+fn the_calls_for_cluster_lock_service() {
+    let (mut a, mut b) = rivals();
+    let token = a.text(&sql("lock"));
+    a.gives(&sql("try"), &token);
+    a.gives(&sql("try with a timeout"), &token);
+    a.sees("x", "thread, hold_count", "17|3");
+    b.gives(&sql("try"), "NULL");
+    a.gives(&sql("try").replace("17", "18"), "NULL");
+    for _ in 0..3 {
+        a.gives(&sql("held by this thread?"), "t");
+        a.run("SELECT beehive_unlock('x', thread => '17')");
+    }
+    a.gives(&sql("held by this thread?"), "f");
+}
+
+#[test]
+fn the_calls_for_entity_lock() {
+    let (mut a, mut b) = rivals();
+    a.run(&sql("requestLock()"));
+    b.run(&sql("requestLock()"));
+    a.gives(&sql("isLocked()"), "f");
+    let token = a.int(&sql("await()"));
+    a.gives(&sql("isLocked()"), "t");
+    assert!(b.text(&sql("toString()")).contains("compacting"));
+    a.gives(&sql("the heartbeat thread"), "{}");
+    a.gives(&sql("unlock()"), "t");
+    a.gives(&sql("unlock()"), "f");
+    assert!(b.int(&sql("await(timeout, unit)")) > token);
+    a.run("SELECT beehive_force_unlock('x')");
+    b.gives(&sql("the heartbeat thread"), "{x}");
+}
+
+#[test]
+fn the_calls_and_options_for_locker() {
+    let (mut a, mut b) = rivals();
+    a.gives(&sql("acquire()"), "x");
+    b.gives(&sql("acquire()"), "NULL");
+    b.gives(&sql("release(id)"), "f");
+    a.gives(&sql("release(id)"), "t");
+
+    b.gives(&sql("retention, retentionTimeUnit"), "x");
+    b.gives(
+        "SELECT extract(epoch FROM expires_at - started_at)::int / 86400 FROM beehive_jobs",
+        "14",
+    );
+    b.gives(&sql("release(id)"), "t");
+
+    a.gives(&sql("type P"), "x");
+    a.gives(&sql("release(id)"), "t");
+    b.gives(&sql("type P"), "NULL");
+
+    let dated = sql("dateFormatSuffix").replace(')', ", at => '2030-02-03 12:00 UTC')");
+    a.gives(&dated, "x20300203");
+}
+
+#[test]
+fn the_calls_for_dispatch_lease_manager() {
+    let mut conn = Database::new().connect();
+    let [campaign, resign] = ["tryAcquireOrRenew()", "release()"].map(sql);
+    let as_follower = |sql: &str| sql.replace("node-1", "node-2");
+    for _ in 0..2 {
+        conn.gives(&campaign, "t");
+        conn.gives(&as_follower(&campaign), "f");
+        conn.gives(&as_follower(&resign), "f");
+    }
+    conn.gives(&resign, "t");
+    conn.gives(&as_follower(&campaign), "t");
+    assert_eq!(conn.holders("dispatcher"), "node-2");
+}
+
+#[test]
+fn every_call_and_argument_on_the_page_is_accepted() {
     let mut conn = Database::new().node("a");
     let mut checked = 0;
     for code in PAGE.split('`').skip(1).step_by(2) {

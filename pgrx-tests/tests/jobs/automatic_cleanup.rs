@@ -1,6 +1,6 @@
 //! Old rows go away by themselves, unnoticed by the callers that remove them.
 
-use beehive_tests::{Conn, Database, ISOLATION_LEVELS, Locks, assert_mentions, eventually, race};
+use beehive_tests::{Conn, Database, ISOLATION_LEVELS, Locks, Server, eventually, race};
 
 /// A database whose rows are old as soon as they are free, with this many free ones named `old-N`.
 fn with_old_rows(count: u32) -> Database {
@@ -114,9 +114,40 @@ fn under_load_it_fails_no_caller_removes_no_live_hold_and_lets_no_token_fall() {
 }
 
 #[test]
-fn the_table_leaves_room_for_renewals_and_is_vacuumed_early() {
-    let options = Database::new()
-        .connect()
-        .text("SELECT reloptions FROM pg_class WHERE oid = 'beehive_private.entries'::regclass");
-    assert_mentions(options.as_str(), &["fillfactor", "autovacuum_vacuum"]);
+fn full_pages_leave_room_for_a_holds_new_version_so_that_no_index_changes() {
+    let mut a = Database::new().node("a");
+    a.run("SELECT beehive_try_acquire(n::text) FROM generate_series(1, 2000) n");
+    a.run("BEGIN; SELECT beehive_renew(n::text, lease => '1 hour') FROM generate_series(1, 2000, 10) n");
+    a.gives(
+        "SELECT n_tup_upd, n_tup_hot_upd FROM pg_stat_xact_all_tables
+         WHERE relid = 'beehive_private.entries'::regclass",
+        "200|200",
+    );
+}
+
+#[test]
+fn autovacuum_comes_at_half_the_dead_rows_that_it_would_wait_for_by_default() {
+    const STATISTICS: &str =
+        "FROM pg_stat_all_tables WHERE relid = 'beehive_private.entries'::regclass";
+    let server = Server::builder()
+        .set("fsync", "off")
+        .set("autovacuum", "off")
+        .set("autovacuum_naptime", "1 s")
+        .start();
+    let db = server.create_database("app");
+    let mut admin = db.connect();
+    // A backend reports its counts as it exits, at the latest.
+    db.connect().run(
+        "SELECT beehive_try_acquire(n::text) FROM generate_series(1, 18000) n;
+         SELECT beehive_create(n::text) FROM generate_series(18001, 20000) n",
+    );
+    admin.wait_until(&format!("SELECT n_tup_ins = 20000 {STATISTICS}"));
+    admin.run("VACUUM ANALYZE");
+    db.connect().gives(
+        "SET beehive.retention = '1 ms'; SELECT beehive_cleanup()",
+        "2000",
+    );
+    server.configure("autovacuum", "on");
+    server.reload();
+    admin.wait_until(&format!("SELECT autovacuum_count > 0 {STATISTICS}"));
 }

@@ -2,7 +2,7 @@
 //!
 //! Only the cleaning connection has a short retention, so that no other cleans up by itself.
 
-use beehive_tests::{Conn, Database, Locks};
+use beehive_tests::{Conn, Database, FakeClock, Locks, Server};
 
 use crate::support::Jobs;
 
@@ -105,16 +105,23 @@ fn old_requests_nodes_notices_and_events_go_too() {
     b.gives("SELECT count(*) FROM beehive_private.entries", "0");
 }
 
+/// Tokens follow the wall clock, which would hide a fault here if it were not set back.
 #[test]
-fn tokens_do_not_fall() {
-    let db = Database::new();
+fn tokens_do_not_fall_although_the_clock_does() {
+    let clock = FakeClock::new();
+    let mut server = Server::builder().set("fsync", "off").clock(&clock).start();
+    let db = server.create_database("app");
     let mut last = 0;
-    for _ in 0..3 {
+    for is_restarted in [false, true, false] {
         let mut conn = db.connect();
         let token = conn.takes_and_outlives("x");
-        assert!(token > last);
+        assert!(token > last, "{token} after {last}");
         last = token;
         assert_eq!(clean(&mut conn), 1);
+        clock.step(-3600);
+        if is_restarted {
+            server.restart();
+        }
     }
 }
 

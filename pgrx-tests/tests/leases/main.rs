@@ -3,6 +3,7 @@
 mod acquiring;
 mod bad_arguments;
 mod clock;
+mod collisions;
 mod encodings;
 mod errors;
 mod expiry;

@@ -75,21 +75,6 @@ fn long_names_that_differ_in_one_character_are_different_locks() {
 }
 
 #[test]
-fn names_whose_hashes_collide_are_different_locks() {
-    let (mut a, mut b) = rivals();
-    let pairs = a.rows(
-        "SELECT min(name), max(name) FROM (SELECT 'lock-' || generate_series(1, 300000)) s (name)
-         GROUP BY hashtext(name) HAVING count(*) > 1",
-    );
-    assert!(!pairs.is_empty());
-    for pair in pairs {
-        let (first, second) = pair.split_once('|').expect("two columns");
-        a.takes(first);
-        assert!(b.tries(second), "{pair}");
-    }
-}
-
-#[test]
 fn the_arguments_collation_does_not_fold_names() {
     let (mut a, mut b) = rivals();
     if !a.is("SELECT EXISTS (SELECT FROM pg_collation WHERE collname = 'und-x-icu')") {

@@ -1,4 +1,4 @@
-//! A lock that has one row is taken again without a search, which must never miss another row.
+//! The server remembers where a much-used lock's row is. That shortcut must never miss another row.
 
 use beehive_tests::{Conn, Database, Inspect, Locks};
 
@@ -13,13 +13,14 @@ fn after_use(db: &Database) -> (Conn, Conn) {
 }
 
 #[test]
-fn the_same_holder_takes_it_again_without_reading_an_index() {
+fn its_holder_renews_it_without_reading_an_index() {
     let (mut a, _) = after_use(&Database::new());
     let searches = "SELECT sum(pg_stat_get_xact_numscans(indexrelid)) FROM pg_index
                     WHERE indrelid = 'beehive_private.entries'::regclass";
+    a.takes("x");
     a.run("BEGIN");
     let before = a.int(searches);
-    a.run("SELECT beehive_try_acquire('x'), beehive_renew('x'), beehive_unlock('x')");
+    a.run("SELECT beehive_renew('x')");
     assert_eq!(a.int(searches), before);
     a.takes("new");
     assert!(a.int(searches) > before);
@@ -102,11 +103,6 @@ fn a_hold_that_a_restore_or_a_subscription_adds_is_seen() {
         assert!(!a.tries("x"), "{before}");
         assert_eq!(a.holders("x"), "b");
     }
-}
-
-#[test]
-fn the_trigger_for_that_cannot_be_called() {
-    (Database::new().connect()).fails("SELECT beehive_private.note_row()", "22023");
 }
 
 #[test]

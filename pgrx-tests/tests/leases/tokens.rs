@@ -1,44 +1,60 @@
 //! Tokens: their range, their order, and the `token` argument.
 
-use beehive_tests::{Database, Locks};
+use beehive_tests::{Conn, Database, FakeClock, Locks, Server};
 
 use crate::rivals;
 
+/// Runs a test with the nodes `a` and `b`, after a grant and a step of the clock back by a day.
+/// Tokens follow the wall clock while they can, so otherwise they would rise whatever a call did.
+fn with_the_clock_behind(test: impl FnOnce(Conn, Conn)) {
+    let clock = FakeClock::new();
+    let server = Server::builder().set("fsync", "off").clock(&clock).start();
+    let db = server.create_database("app");
+    db.node("a")
+        .run("SELECT beehive_acquire('x'), beehive_unlock('x')");
+    clock.step(-86_400);
+    test(db.node("a"), db.node("b"));
+}
+
 #[test]
 fn tokens_fit_a_double_and_rise_however_a_hold_ends() {
-    let (mut a, mut b) = rivals();
-    let mut tokens = vec![0, a.takes("x")];
-    for end in [
-        "beehive_unlock('x')",
-        "beehive_release('x')",
-        "beehive_release_node()",
-        "beehive_force_unlock('x')",
-    ] {
-        a.run(&format!("SELECT {end}"));
-        tokens.push(a.takes("x"));
-    }
-    tokens.push(a.int("SELECT beehive_acquire('x', if_held => 'replace')"));
-    a.run("SELECT beehive_unlock('x')");
-    tokens.extend([a.takes_and_outlives("x"), b.takes("x"), 1 << 53]);
-    assert!(tokens.is_sorted_by(|a, b| a < b), "{tokens:?}");
+    with_the_clock_behind(|mut a, mut b| {
+        let mut tokens = vec![0, a.takes("x")];
+        for end in [
+            "beehive_unlock('x')",
+            "beehive_release('x')",
+            "beehive_release_node()",
+            "beehive_force_unlock('x')",
+        ] {
+            a.run(&format!("SELECT {end}"));
+            tokens.push(a.takes("x"));
+        }
+        tokens.push(a.int("SELECT beehive_acquire('x', if_held => 'replace')"));
+        a.run("SELECT beehive_unlock('x')");
+        tokens.extend([a.takes_and_outlives("x"), b.takes("x"), 1 << 53]);
+        assert!(tokens.is_sorted_by(|a, b| a < b), "{tokens:?}");
+    });
 }
 
 #[test]
 fn tokens_rise_within_one_statement() {
-    Database::new().node("a").gives(
-        "SELECT count(*) FILTER (WHERE token > previous) FROM (
+    with_the_clock_behind(|mut a, _| {
+        a.gives(
+            "SELECT count(*) FILTER (WHERE token > previous) FROM (
              SELECT token, lag(token) OVER (ORDER BY n) AS previous FROM (
                  SELECT n, beehive_acquire('x') AS token, beehive_unlock('x')
                  FROM generate_series(0, 500) n) grants) pairs",
-        "500",
-    );
+            "500",
+        );
+    });
 }
 
 #[test]
 fn the_token_of_a_rolled_back_grant_is_not_given_again() {
-    let (mut a, mut b) = rivals();
-    let undone = a.int("BEGIN; SELECT beehive_acquire('x'); ROLLBACK");
-    assert!(b.takes("x") > undone);
+    with_the_clock_behind(|mut a, mut b| {
+        let undone = a.int("BEGIN; SELECT beehive_acquire('x'); ROLLBACK");
+        assert!(b.takes("x") > undone);
+    });
 }
 
 #[test]

@@ -2,12 +2,15 @@
 
 use std::time::Instant;
 
-use beehive_tests::{Database, Inspect, enqueue, process_status};
+use beehive_tests::{Database, Inspect, enqueue, eventually, process_status};
 
 use crate::{ACQUIRE, TRY, UNLOCK, held_by_a};
 
+/// A waiter that nobody wakes gets the lock too, but only at its first recheck, after `RECHECK`.
+/// On a loaded machine a wake-up may take as long, so one attempt that is quicker is the proof.
 #[test]
-fn every_way_of_freeing_a_lock_serves_the_waiter() {
+fn every_way_of_freeing_a_lock_wakes_the_waiter() {
+    const RECHECK: &str = "800 ms";
     for free in [
         UNLOCK,
         "SELECT beehive_release('x')",
@@ -15,10 +18,14 @@ fn every_way_of_freeing_a_lock_serves_the_waiter() {
         "SELECT beehive_force_unlock('x')",
         "SELECT beehive_renew('x', lease => '1 ms')",
     ] {
-        let (db, mut a) = held_by_a();
-        let b = enqueue(&db, "b", ACQUIRE);
-        a.run(free);
-        assert_eq!(b.text(), "t", "{free}");
+        eventually(&format!("the waiter is woken by {free}"), || {
+            let (db, mut a) = held_by_a();
+            let b = enqueue(&db, "b", ACQUIRE);
+            let asked = a.text("SELECT requested_at FROM beehive_requests");
+            a.run(free);
+            assert_eq!(b.text(), "t", "{free}");
+            a.status("x", &format!("acquired_at - '{asked}' < '{RECHECK}'")) == "t"
+        });
     }
 }
 

@@ -6,7 +6,7 @@ SECONDS ?= 60
 # Bash would take this for its own timer.
 unexport SECONDS
 
-.PHONY: all run test test-upgrade test-package soak bench lint install uninstall package stage clean help
+.PHONY: all run test test-assert test-upgrade test-package soak bench lint install uninstall package stage clean help
 .NOTPARALLEL:
 
 all: ## Build the extension
@@ -17,6 +17,9 @@ run: ## Open psql on a private server, or run the SQL on standard input. PORT=n 
 
 test: ## Run the tests. SUITE=leases picks a directory of pgrx-tests/tests, TEST=word picks by name
 	@scripts/test $(if $(SUITE),--test '$(SUITE)') -- $(TEST)
+
+test-assert: ## The same on a PostgreSQL built with assertions, checking the WAL and the tables. Slow
+	@scripts/test-assert $(if $(SUITE),--test '$(SUITE)') -- $(TEST)
 
 test-upgrade: ## Take live holds through pg_upgrade to PostgreSQL 18, or to NEW_PG=n
 	@scripts/test-upgrade $(or $(NEW_PG),18)

@@ -1,18 +1,22 @@
 //! A connection with terse helpers. All of them work through a transaction pooler.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use postgres::error::{DbError, Severity};
 use postgres::types::FromSqlOwned;
 use postgres::{Client, Config, Error, NoTls, SimpleQueryMessage, SimpleQueryRow};
 
 use crate::eventually;
+use crate::self_check::CheckOnDrop;
 
 /// A connection. It dereferences to the driver's [`Client`].
 pub struct Conn {
     client: Client,
     pub(crate) config: Config,
     pid: i32,
+    /// Puts off the check of its database until this connection has closed.
+    pub(crate) check: Option<Arc<CheckOnDrop>>,
 }
 
 /// Quotes text as an SQL string.
@@ -29,6 +33,7 @@ impl Conn {
             client,
             config,
             pid,
+            check: None,
         })
     }
 

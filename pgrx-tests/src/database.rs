@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use postgres::Config;
 
 use crate::program::isolated;
+use crate::self_check::{self, CheckOnDrop};
 use crate::{Conn, PATIENCE, POSTGRES, Server, literal};
 
 /// The server that the tests of one binary share. Its watchdog ends it when the binary does.
@@ -23,13 +24,14 @@ static SHARED: LazyLock<Server> = LazyLock::new(|| {
         .start()
 });
 
-/// The address of a database. It owns nothing, so it can be cloned and sent to threads.
+/// The address of a database. It can be cloned and sent to threads.
 #[derive(Clone, Debug)]
 pub struct Database {
     bin: PathBuf,
     port: u16,
     name: String,
     server_dir: PathBuf,
+    check: Option<Arc<CheckOnDrop>>,
 }
 
 impl Database {
@@ -49,7 +51,9 @@ impl Database {
         SHARED
             .connect()
             .run(&format!("CREATE DATABASE {name} {options}"));
-        SHARED.database(&name)
+        let mut database = SHARED.database(&name);
+        database.check = self_check::is_on().then(|| Arc::new(CheckOnDrop(database.clone())));
+        database
     }
 
     pub(crate) fn at(bin: &Path, port: u16, name: &str, server_dir: &Path) -> Self {
@@ -58,6 +62,7 @@ impl Database {
             port,
             name: name.to_owned(),
             server_dir: server_dir.to_owned(),
+            check: None,
         }
     }
 
@@ -113,7 +118,10 @@ impl Database {
     #[track_caller]
     pub fn connect_as(&self, role: &str) -> Conn {
         match Conn::open(self.config(role)) {
-            Ok(conn) => conn,
+            Ok(mut conn) => {
+                conn.check.clone_from(&self.check);
+                conn
+            }
             Err(error) => panic!("could not connect to {} as {role}: {error:?}", self.name),
         }
     }
@@ -159,12 +167,16 @@ impl Database {
 
     /// The lines that this database's connections have put in the server's log, less their prefix.
     pub fn log(&self) -> Vec<String> {
-        let log = fs::read(self.server_dir.join("log")).expect("the server's log");
         let prefix_end = format!("] {} ", self.name);
-        String::from_utf8_lossy(&log)
+        self.server_log()
             .lines()
             .filter_map(|line| Some(line.split_once(&prefix_end)?.1.to_owned()))
             .collect()
+    }
+
+    pub(crate) fn server_log(&self) -> String {
+        let log = fs::read(self.server_dir.join("log")).expect("the server's log");
+        String::from_utf8_lossy(&log).into_owned()
     }
 }
 

@@ -29,6 +29,7 @@ mod program;
 mod psql;
 mod race;
 mod sandbox;
+mod self_check;
 mod server;
 mod server_builder;
 mod standby;

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use crate::program::{children_of, parent_if_alive};
 use crate::{Conn, Database, POSTGRES, Port, Sandbox, ServerBuilder, Signal};
-use crate::{eventually, literal, signal};
+use crate::{eventually, literal, self_check, signal};
 
 const LOG_LINES_ON_FAILURE: usize = 40;
 
@@ -194,6 +194,9 @@ impl Drop for Server {
         } else if self.killed {
             // Only a new postmaster frees the shared memory that a killed one leaves behind.
             self.start();
+        }
+        if self_check::is_on() && !std::thread::panicking() {
+            self_check::check_server(self);
         }
     }
 }

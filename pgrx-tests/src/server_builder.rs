@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use crate::{FakeClock, POSTGRES, Sandbox, Server, output_of, pg_bin};
+use crate::{FakeClock, POSTGRES, Sandbox, Server, output_of, pg_bin, self_check};
 
 /// A server that is yet to start. Its settings are PostgreSQL's defaults unless changed.
 #[derive(Clone)]
@@ -35,7 +35,9 @@ impl Server {
             env: Vec::new(),
             initdb_args: None,
         };
+        let checked_records = if self_check::is_on() { "all" } else { "" };
         builder
+            .set("wal_consistency_checking", checked_records)
             .set("listen_addresses", "127.0.0.1")
             .set("unix_socket_directories", "")
             .set("timezone", "UTC")

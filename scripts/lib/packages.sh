@@ -8,7 +8,11 @@ is_present() {
     libc6-dev) cc -E -include stdio.h -x c /dev/null &>/dev/null ;;
     libclang-dev) has_libclang ;;
     postgresql-server-dev-*) [[ -e /usr/include/postgresql/${1##*-}/server/postgres.h ]] ;;
+    postgresql-*-repack) [[ -x /usr/lib/postgresql/${1//[!0-9]/}/bin/pg_repack ]] ;;
     postgresql-*) [[ -x /usr/lib/postgresql/${1##*-}/bin/postgres ]] ;;
+    libicu-dev) cc -E -include unicode/ucol.h -x c /dev/null &>/dev/null ;;
+    zlib1g-dev) cc -E -include zlib.h -x c /dev/null &>/dev/null ;;
+    util-linux) has prlimit ;;
     nftables) has nft ;;
     iproute2) has ip ;;
     procps) has ps ;;
@@ -71,7 +75,13 @@ update_package_lists() {
 }
 
 # What the fault tests and the soak put around a server.
-require_faults() { require pgbouncer faketime nftables iproute2 procps; }
+require_faults() { require pgbouncer faketime nftables iproute2 procps util-linux; }
+
+# pg_repack has a library for the server, so it is installed before the server is staged. Only Debian's has a package.
+require_repack() {
+    require_postgres
+    if [[ $pg_config == /usr/lib/postgresql/* ]]; then require "postgresql-$major-repack"; fi
+}
 
 # What the benchmark compares beehive with.
 require_rivals() { require redis-server etcd-server; }

@@ -26,6 +26,7 @@ test-upgrade: ## Take live holds through pg_upgrade to PostgreSQL 18, or to NEW_
 
 test-package: ## Run the README's example from the .deb, the tarball and a fresh clone
 	@scripts/test-package
+	@scripts/test-command-package
 
 soak: ## Check a history of clients under random faults. SEED=n SECONDS=n
 	@scripts/with-postgres faults cargo run --release -p beehive-soak -- --seed $(SEED) --seconds $(SECONDS)

@@ -16,6 +16,7 @@
 //! A test that restarts, kills or reconfigures a server starts its own [`Server`]. Helpers panic
 //! where a test could do nothing else, and say what they were running.
 
+mod client;
 mod clock;
 mod conn;
 mod database;
@@ -25,6 +26,7 @@ mod locks;
 mod pending;
 mod pgbouncer;
 mod port;
+mod process;
 mod program;
 mod psql;
 mod race;
@@ -34,6 +36,7 @@ mod server;
 mod server_builder;
 mod standby;
 
+pub use client::{Ask, Client, ClientKind, beehive_program};
 pub use clock::FakeClock;
 pub use conn::{Conn, literal};
 pub use database::Database;
@@ -45,6 +48,7 @@ pub use pending::Pending;
 pub use pgbouncer::PgBouncer;
 pub use port::Port;
 pub use postgres;
+pub use process::Process;
 pub use program::{find_program, output_of, pg_bin, signal};
 pub use psql::Psql;
 pub use race::{race, together};

@@ -17,6 +17,7 @@ is_present() {
     iproute2) has ip ;;
     procps) has ps ;;
     etcd-server) has etcd ;;
+    libpq-dev) [[ -e /usr/include/postgresql/libpq-fe.h ]] || pkg-config --exists libpq 2>/dev/null ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     default-jdk-headless) has javac ;;
     libpostgresql-jdbc-java) [[ -e ${JDBC_JAR:-/usr/share/java/postgresql.jar} ]] ;;
@@ -88,7 +89,7 @@ require_rivals() { require redis-server etcd-server; }
 
 # The runtimes and drivers of docs/examples. Python's and Node's stay inside the checkout.
 require_clients() {
-    require python3-venv npm default-jdk-headless libpostgresql-jdbc-java
+    require libpq-dev openssl python3-venv npm default-jdk-headless libpostgresql-jdbc-java
     export CLASSPATH=${JDBC_JAR:-/usr/share/java/postgresql.jar}
 
     local venv=$target/venv examples=docs/examples

@@ -4,11 +4,10 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, thread};
 
-use beehive_tests::{Conn, Database, pg_bin};
+use beehive_tests::{Conn, Database, Process, pg_bin};
 
 use crate::link::Link;
 use crate::path;
-use crate::process::Process;
 
 /// The examples keep a quarter of it in hand, which must cover the delays of a loaded machine.
 const LEASE_SECONDS: &str = "12";

@@ -5,7 +5,6 @@ mod link;
 mod operations;
 mod page;
 mod pg_upgrade;
-mod process;
 mod psql;
 mod readme;
 mod surface;

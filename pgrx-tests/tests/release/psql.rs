@@ -2,9 +2,7 @@
 
 use std::thread;
 
-use beehive_tests::{Database, eventually};
-
-use crate::process::Process;
+use beehive_tests::{Database, Process, eventually};
 
 struct Psql(Process);
 

@@ -1,0 +1,36 @@
+//! The `beehive` command: runs a program while a lock is held, and stops it when the lock is not.
+//!
+//! There are three processes. This one talks to the server. Its child, the
+//! [warden](process::warden), starts the user's command and stops it at a deadline that each
+//! renewal moves on. So the command is stopped in time even if this process hangs or is killed.
+
+mod clock;
+mod database;
+mod exit;
+mod hold;
+mod lease;
+mod manual;
+mod options;
+mod process;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use options::{Action, Options};
+
+fn main() -> ExitCode {
+    let outcome = match Options::parse().action {
+        Action::Run(options) => run::run(&options),
+        Action::Completions { shell } => manual::print_completions(shell),
+        Action::Man => manual::print_man_page(),
+        Action::Warden(options) => process::warden::serve(&options),
+    };
+    let code = outcome.unwrap_or_else(|failure| {
+        exit::say(&failure.message);
+        failure.code
+    });
+    process::signals::repeat_typed_interrupt(code);
+    ExitCode::from(code)
+}

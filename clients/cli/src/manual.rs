@@ -1,0 +1,62 @@
+//! The man page and the shells' completions.
+
+use std::io::{self, Write};
+
+use clap::{Command, CommandFactory};
+use clap_complete::Shell;
+use clap_mangen::Man;
+
+use crate::exit::Outcome;
+use crate::options::Options;
+
+pub fn print_completions(shell: Shell) -> Outcome {
+    // The generators would offer the hidden subcommand too.
+    let options = Options::command();
+    let public = options.get_subcommands().filter(|it| !it.is_hide_set());
+    let mut offered =
+        (Command::new("beehive").version(env!("CARGO_PKG_VERSION"))).subcommands(public.cloned());
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut offered, "beehive", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(0)
+}
+
+/// Prints one page, with a section for each subcommand.
+pub fn print_man_page() -> Outcome {
+    let mut options = Options::command().disable_help_subcommand(true);
+    options.build();
+    let (page, out) = (Man::new(options.clone()), &mut io::stdout());
+    page.render_title(out)?;
+    page.render_name_section(out)?;
+    page.render_synopsis_section(out)?;
+    page.render_description_section(out)?;
+    for action in options.get_subcommands().filter(|it| !it.is_hide_set()) {
+        writeln!(out, ".SH \"BEEHIVE {}\"", action.get_name().to_uppercase())?;
+        // The generator's own synopsis leaves out the `--` before the command.
+        let usage = action.clone().render_usage().to_string();
+        let synopsis = usage.trim_start_matches("Usage: ").replace('-', "\\-");
+        writeln!(out, ".B {synopsis}")?;
+
+        let (page, mut text) = (Man::new(action.clone()), Vec::new());
+        page.render_description_section(&mut text)?;
+        page.render_options_section(&mut text)?;
+        let subsections = String::from_utf8_lossy(&text).replace("\n.SH ", "\n.SS ");
+        write!(out, "{subsections}")?;
+        if let Some(codes) = action.get_after_help() {
+            print_exit_codes(&codes.to_string(), out)?;
+        }
+    }
+    Ok(0)
+}
+
+/// An indented line of `text` is a code and its meaning.
+fn print_exit_codes(text: &str, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, ".SS \"EXIT STATUS\"")?;
+    for line in text.lines() {
+        match line.strip_prefix("  ").and_then(|it| it.split_once(' ')) {
+            Some((code, meaning)) => writeln!(out, ".TP\n.B {code}\n{}", meaning.trim())?,
+            None => writeln!(out, "{line}")?,
+        }
+    }
+    Ok(())
+}

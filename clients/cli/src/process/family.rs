@@ -1,0 +1,88 @@
+//! Finding and ending every descendant of this process.
+//!
+//! A process group does not hold them all, since any process can leave its group. On Linux a
+//! "subreaper" becomes the parent of its orphaned descendants, so that none can leave its tree,
+//! and /proc shows that tree. Other systems have neither, and there only children are known.
+
+use std::collections::HashMap;
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use nix::libc;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+/// How soon to look again for processes that were forked while the others were being killed.
+pub const KILL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Makes this process the parent of any descendant whose own parent ends.
+pub fn adopt_orphans() -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_child_subreaper(true)?;
+    Ok(())
+}
+
+/// The descendants of this process, parents before their children.
+pub fn descendants() -> Vec<Pid> {
+    let mut children = HashMap::<Pid, Vec<Pid>>::new();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        if let Some(pid) = entry.file_name().to_str().and_then(|it| it.parse().ok())
+            && let Ok(stat) = fs::read(entry.path().join("stat"))
+            && let Some(parent) = parent_in(&String::from_utf8_lossy(&stat))
+        {
+            children.entry(parent).or_default().push(Pid::from_raw(pid));
+        }
+    }
+    let mut found = children.remove(&Pid::this()).unwrap_or_default();
+    let mut next = 0;
+    while let Some(parent) = found.get(next) {
+        found.extend(children.remove(parent).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+/// Reads `pid (name) state parent …`, in which the name may itself have spaces and parentheses.
+fn parent_in(stat: &str) -> Option<Pid> {
+    let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?;
+    parent.parse().ok().map(Pid::from_raw)
+}
+
+/// Collects the children that have ended, and passes on the exit code that a shell would report for
+/// each. Returns whether any child is left.
+pub fn reap(mut ended: impl FnMut(Pid, u8)) -> bool {
+    loop {
+        let mut status = 0;
+        // nix's `waitpid` would collect a child that a real-time signal ended, and lose its id.
+        // SAFETY: `status` is a place for the call to write to.
+        match unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG) } {
+            ..0 => return false,
+            0 => return true,
+            pid if libc::WIFSIGNALED(status) => {
+                ended(Pid::from_raw(pid), 128 + libc::WTERMSIG(status) as u8);
+            }
+            pid => ended(Pid::from_raw(pid), libc::WEXITSTATUS(status) as u8),
+        }
+    }
+}
+
+/// Kills every descendant, and returns once all have gone.
+pub fn kill_all() {
+    while reap(|_, _| ()) {
+        for pid in descendants() {
+            let _ = kill(pid, Signal::SIGKILL);
+        }
+        thread::sleep(KILL_INTERVAL);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_name_is_not_mistaken_for_the_fields_after_it() {
+        let parent = parent_in("812 (a) S 1 (b) R 77 812 812 0 -1");
+        assert_eq!(parent, Some(Pid::from_raw(77)));
+    }
+}

@@ -1,0 +1,91 @@
+//! What `beehive` and its warden say to each other, over a pair of sockets.
+
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+
+use nix::sys::signal::Signal;
+
+use super::signals::Caught;
+use crate::clock::Moment;
+
+/// A line from `beehive` to the warden.
+#[derive(Clone, Copy)]
+pub enum Order {
+    /// Replaces the deadline, unless the warden has begun to stop the command.
+    StopAt(Moment),
+    StopNow,
+    Forward(Caught),
+}
+
+impl Order {
+    fn line(self) -> String {
+        match self {
+            Self::StopAt(moment) => format!("stop-at {}\n", moment.as_micros()),
+            Self::StopNow => "stop-now\n".into(),
+            Self::Forward(Caught { signal, is_typed }) => format!("forward {signal} {is_typed}\n"),
+        }
+    }
+
+    pub fn parse(line: &str) -> Option<Self> {
+        match Vec::from_iter(line.split(' '))[..] {
+            ["stop-at", micros] => Some(Self::StopAt(Moment::from_micros(micros.parse().ok()?))),
+            ["stop-now"] => Some(Self::StopNow),
+            ["forward", signal, is_typed] => Some(Self::Forward(Caught {
+                signal: signal.parse::<Signal>().ok()?,
+                is_typed: is_typed.parse().ok()?,
+            })),
+            _ => None,
+        }
+    }
+}
+
+/// Sends orders from any thread.
+#[derive(Clone)]
+pub struct Orders(Arc<Mutex<UnixStream>>);
+
+impl Orders {
+    pub fn new(socket: UnixStream) -> Self {
+        Self(Arc::new(Mutex::new(socket)))
+    }
+
+    /// An order to a warden that has ended is dropped.
+    pub fn send(&self, order: Order) {
+        if let Ok(mut socket) = self.0.lock() {
+            let _ = socket.write_all(order.line().as_bytes());
+        }
+    }
+}
+
+/// All that the warden answers, once the command and its descendants have gone.
+pub enum Report {
+    /// The command ended by itself, with this exit code.
+    Ended(u8),
+    /// The deadline came while the command was running.
+    Stopped,
+    /// The exit code, and the reason.
+    NotStarted(u8, String),
+    /// There was no answer.
+    WardenDied,
+}
+
+impl Report {
+    pub fn text(&self) -> String {
+        match self {
+            Self::Ended(code) => format!("ended {code}"),
+            Self::Stopped => "stopped".into(),
+            Self::NotStarted(code, reason) => format!("not-started {code} {reason}"),
+            Self::WardenDied => String::new(),
+        }
+    }
+
+    pub fn parse(text: &str) -> Self {
+        let report = match Vec::from_iter(text.splitn(3, ' '))[..] {
+            ["ended", code] => code.parse().map(Self::Ended),
+            ["stopped"] => Ok(Self::Stopped),
+            ["not-started", code, why] => code.parse().map(|it| Self::NotStarted(it, why.into())),
+            _ => Ok(Self::WardenDied),
+        };
+        report.unwrap_or(Self::WardenDied)
+    }
+}

@@ -1,0 +1,144 @@
+//! Catching signals: they go on to the command while it runs, and end a wait otherwise.
+
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::{io, ptr, thread};
+
+use nix::libc;
+use nix::sys::signal::Signal::{self, *};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+
+use super::orders::{Order, Orders};
+use crate::clock::Moment;
+use crate::exit;
+
+/// The signals that ask a program to end. `beehive cron` ends once its command has.
+const ENDING: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+/// The signals whose meaning is the command's own.
+const OTHERS: [Signal; 3] = [SIGUSR1, SIGUSR2, SIGALRM];
+
+static INTERRUPT_WAS_TYPED: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy)]
+pub struct Caught {
+    pub signal: Signal,
+    /// It came from Ctrl-C or Ctrl-\, so the terminal has sent it to the whole process group.
+    pub is_typed: bool,
+}
+
+/// Calls `handle`, in a thread of its own, for each of the signals above and in `more`.
+///
+/// A signal that this process was started to ignore, as by nohup, is left so. That way the command
+/// inherits the same.
+pub fn catch(more: &[Signal], mut handle: impl FnMut(Caught) + Send + 'static) -> io::Result<()> {
+    let heeded = (ENDING.iter().chain(&OTHERS)).filter(|signal| !is_ignored(**signal));
+    let numbers = heeded.chain(more).map(|signal| *signal as i32);
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(numbers)?;
+    thread::spawn(move || {
+        for info in &mut signals {
+            if let Ok(signal) = Signal::try_from(info.si_signo) {
+                let is_typed = matches!(signal, SIGINT | SIGQUIT) && is_from_kernel(&info);
+                handle(Caught { signal, is_typed });
+            }
+        }
+    });
+    Ok(())
+}
+
+fn is_ignored(signal: Signal) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action the call only fills in the present one, and zeroes are valid too.
+    unsafe {
+        libc::sigaction(signal as i32, ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn is_from_kernel(info: &libc::siginfo_t) -> bool {
+    info.si_code == libc::SI_KERNEL
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_from_kernel(info: &libc::siginfo_t) -> bool {
+    // SAFETY: the sender's id is set for SIGINT and SIGQUIT.
+    unsafe { info.si_pid() == 0 }
+}
+
+/// Ends this process by SIGINT if Ctrl-C is why it is exiting. A shell goes on with its script or
+/// loop after a program that only exits with 130.
+pub fn repeat_typed_interrupt(code: u8) {
+    if code == exit::by_signal(SIGINT) && INTERRUPT_WAS_TYPED.load(Ordering::Relaxed) {
+        let _ = signal_hook::low_level::emulate_default_handler(SIGINT as i32);
+    }
+}
+
+/// The signals of the `beehive` process.
+pub struct Signals(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// The warden of the command that is running.
+    recipient: Option<Orders>,
+    /// The latest signal that asked this process to end.
+    ending: Option<Signal>,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Signals {
+    pub fn listen() -> io::Result<Self> {
+        let shared = Arc::new(Shared::default());
+        let signals = Self(shared.clone());
+        catch(&[], move |caught| {
+            let is_ctrl_c = caught.signal == SIGINT && caught.is_typed;
+            let is_repeated = is_ctrl_c && INTERRUPT_WAS_TYPED.swap(true, Ordering::Relaxed);
+            let mut state = shared.lock();
+            if let Some(orders) = &state.recipient {
+                orders.send(Order::Forward(caught));
+            } else if is_repeated {
+                // A second Ctrl-C does not wait for a server that hangs. The lease cleans up.
+                repeat_typed_interrupt(exit::by_signal(SIGINT));
+            }
+            if ENDING.contains(&caught.signal) {
+                state.ending = Some(caught.signal);
+                shared.changed.notify_all();
+            }
+        })?;
+        Ok(signals)
+    }
+
+    /// Sleeps until `end`, or until a signal asks this process to end, as one may have already.
+    pub fn sleep_until(&self, end: Moment) -> Option<Signal> {
+        let is_quiet = |state: &mut State| state.ending.is_none();
+        let woken = (self.0.changed).wait_timeout_while(self.0.lock(), end.remaining(), is_quiet);
+        woken.unwrap_or_else(PoisonError::into_inner).0.ending
+    }
+
+    /// Forwards signals to a warden while `wait` runs.
+    pub fn forward_during<T>(&self, orders: &Orders, wait: impl FnOnce() -> T) -> T {
+        let mut state = self.0.lock();
+        state.recipient = Some(orders.clone());
+        // A signal may have come after the grant, but too early for the command to get it.
+        if let Some(signal) = state.ending {
+            let is_typed = false;
+            orders.send(Order::Forward(Caught { signal, is_typed }));
+        }
+        drop(state);
+        let result = wait();
+        self.0.lock().recipient = None;
+        result
+    }
+}

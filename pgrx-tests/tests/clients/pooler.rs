@@ -1,0 +1,54 @@
+//! Many waiters, and few server connections.
+
+use beehive_tests::{Client, ClientKind, Database, PgBouncer, eventually};
+
+use crate::{X, assert_nothing_left, chosen_clients, wait_for_queue};
+
+const POOL_SIZE: usize = 5;
+const WAITERS: usize = 50;
+/// More than the pool has connections, so that one blocked call from each would fill it.
+const APPLICATIONS: usize = POOL_SIZE + 1;
+
+/// The clients take turns, since fifty waiters that poll are a load on a small machine.
+#[test]
+fn fifty_waiters_in_a_pool_of_five_starve_no_renewal_and_no_query_and_are_served_in_order() {
+    for kind in chosen_clients() {
+        eprintln!("{kind:?}");
+        serve_a_crowd(kind);
+    }
+}
+
+fn serve_a_crowd(kind: ClientKind) {
+    let database = Database::new();
+    let (pooler, mut admin) = (PgBouncer::start(&database, POOL_SIZE), database.connect());
+    let start = |_| Client::start(kind, pooler.database());
+    let mut clients = Vec::from_iter((0..APPLICATIONS).map(start));
+    clients[0].lock(0, X);
+    let mut token = clients[0].held(0);
+    for id in 1..=WAITERS {
+        clients[id % APPLICATIONS].lock(id, X);
+        wait_for_queue(&mut admin, id);
+    }
+
+    // For a whole lease, so that the hold and each place last only if they are renewed.
+    let mut unrelated = pooler.database().connect();
+    let end = admin.text("SELECT clock_timestamp() + lease FROM beehive_held_locks");
+    eventually("a lease has passed", || {
+        let blocked = admin.int("SELECT count(pid) FROM beehive_requests");
+        assert!(blocked <= 2, "{blocked} calls are blocked");
+        let holds = admin.rows("SELECT token FROM beehive_held_locks");
+        assert_eq!(holds, [token.to_string()]);
+        unrelated.is(&format!("SELECT clock_timestamp() > '{end}'"))
+    });
+
+    for id in 1..=WAITERS {
+        clients[(id - 1) % APPLICATIONS].leave(id - 1);
+        let next = clients[id % APPLICATIONS].held(id);
+        assert!(next > token);
+        token = next;
+        assert_eq!(unrelated.int("SELECT token FROM beehive_held_locks"), token);
+    }
+    clients[WAITERS % APPLICATIONS].leave(WAITERS);
+    assert_eq!(admin.int("SELECT count(*) FROM beehive_events"), 0);
+    assert_nothing_left(&mut admin);
+}

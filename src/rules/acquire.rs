@@ -1,21 +1,17 @@
-//! Taking a lock, or taking it again.
+//! Asking for a lock, whether or not the caller has it already.
 
-use std::rc::Rc;
-
-use crate::admission::{Applicant, Way, admit, crowd};
+use crate::admission::{Admission, Applicant, admit};
 use crate::claims::Claims;
-use crate::durability::Flush;
-use crate::expiry::{Standing, keeper, own_expiry, standing};
-use crate::release::refuse_if_guarded;
+use crate::liveness::{self, Liveness};
 use crate::renew::{renewal, restamped};
 use crate::time::{Clock, Micros};
 use crate::{
-    Change, Counter, Decision, Entry, Event, Holder, Job, Lane, Lock, Mode, Notes, Obstacle, Plan,
-    Refusal, Seat, Stop, Token, loss,
+    Change, ConnectionId, Decision, Entry, Holder, Job, Lock, Mode, Obstacle, Outcome, Plan,
+    Refusal, Renewal, Stop, Ticket, Token, WaitFor, grant, marker, queue,
 };
 
 /// What to do if the caller has the lock already.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum IfHeld {
     Renew,
     Reenter,
@@ -24,18 +20,18 @@ pub enum IfHeld {
 }
 
 /// The hold that a caller asks for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Terms {
     pub holder: Holder,
     pub mode: Mode,
     pub lease: Option<Micros>,
-    /// For when neither the call nor the caller's hold or request has a lease.
+    /// The lease when the call gives none, and the caller has no hold or request to take one from.
     pub default_lease: Micros,
     pub if_held: IfHeld,
     /// The connection that is to keep the hold alive.
-    pub keeper: Option<i64>,
+    pub keeper: Option<ConnectionId>,
     /// The call gives a description or metadata.
-    pub has_notes: bool,
+    pub has_annotations: bool,
     pub job: Option<Job>,
 }
 
@@ -49,63 +45,89 @@ impl Terms {
             default_lease,
             if_held: IfHeld::Renew,
             keeper: None,
-            has_notes: false,
+            has_annotations: false,
             job: None,
         }
     }
-}
 
-/// Whether this one settled exclusive hold is reason enough to refuse a try.
-pub fn is_plainly_taken(clock: &Clock, hold: &Entry, caller: &Holder) -> bool {
-    hold.holder != *caller
-        && keeper(clock, hold).is_none()
-        && own_expiry(clock, hold) > clock.now.steady
-}
-
-/// The token of the caller's hold, or none if it has the lock and is refused for that.
-/// A call that has been waiting brings its `ticket`.
-pub fn acquire(lock: &impl Lock, terms: &Terms, ticket: Option<i64>) -> Decision<Option<Token>> {
-    if terms.job.is_none()
-        && let Some(marker) = vacancy(lock)
-    {
-        let new = new_hold(lock, terms, terms.lease.unwrap_or(terms.default_lease), 0);
-        return Ok(granted(new.token, vec![put_in(marker, new)]));
+    /// The lease of a new hold or request, given the claim that the caller has so far.
+    pub(crate) fn lease_after(&self, claim: Option<&Entry>) -> Micros {
+        (self.lease.or(claim.map(|claim| claim.lease))).unwrap_or(self.default_lease)
     }
+}
+
+/// Whether this settled exclusive hold is reason enough to refuse the caller's try, with no look at
+/// any other row.
+pub fn is_plainly_taken(clock: &Clock, hold: &Entry, caller: &Holder) -> bool {
+    hold.holder != *caller && liveness::is_live_by_row(clock, hold)
+}
+
+/// Answers with the token of the caller's hold, or with none if the caller is refused because it
+/// has the lock already. A call that has been waiting in the queue brings its `ticket`.
+pub fn acquire(lock: &impl Lock, terms: &Terms, ticket: Option<Ticket>) -> Decision<Option<Token>> {
     Ok(match consider(lock, terms, ticket)? {
-        Opening::Held(plan) => plan,
-        Opening::Clear(way, request) => grant(lock, terms, way, request.map(|row| *row)),
+        Verdict::AlreadyHeld(plan) => plan,
+        Verdict::Admitted(admission, request) => {
+            grant::grant(lock, terms, admission, request.map(|row| *row))
+        }
     })
 }
 
-/// Whether [`acquire`] would give the caller the lock. It changes nothing.
+/// Whether [`acquire`] would give the caller the lock. The plan changes nothing.
 pub fn rehearse(lock: &impl Lock, terms: &Terms) -> Decision<bool> {
-    if vacancy(lock).is_some() {
-        return Ok(Plan::answer(true));
-    }
-    Ok(Plan::answer(match consider(lock, terms, None)? {
-        Opening::Held(plan) => plan.answer.is_some(),
-        Opening::Clear(..) => true,
+    Ok(Plan::answer(match consider(lock, terms, None) {
+        Ok(Verdict::AlreadyHeld(plan)) => plan.answer.is_some(),
+        Ok(Verdict::Admitted(..)) | Err(Stop::TooManyRows(_)) => true,
+        Err(stop) => return Err(stop),
     }))
 }
 
-/// The commonest case, that nobody has, wants or has lost the lock: its marker, unless it is new.
-fn vacancy(lock: &impl Lock) -> Option<Option<Entry>> {
-    let marker = match lock.all_rows()?.as_ref() {
-        [] => None,
-        [row] if row.is_free && row.lane == Lane::Sole && row.is_settled() => Some(row.clone()),
-        _ => return None,
-    };
-    (lock.waiters().is_empty() && lock.clock().quiet_until().is_none()).then_some(marker)
+/// Renews the caller's hold as [`acquire`] would, but grants no new one.
+pub fn acquire_if_held(lock: &impl Lock, terms: &Terms) -> Decision<Option<Token>> {
+    let hold = Claims::of(lock, &terms.holder).once_settled(lock)?.hold;
+    let hold = hold.filter(|_| lock.clock().quiet_until().is_none());
+    let decision = hold.and_then(|hold| reacquire(lock, terms, &hold));
+    decision.unwrap_or_else(|| Ok(Plan::answer(None)))
 }
 
-enum Opening {
-    /// The caller has the lock already.
-    Held(Plan<Option<Token>>),
-    /// Nothing live is in the way. The caller's request, if it has one, is to become the hold.
-    Clear(Way, Option<Box<Entry>>),
+/// Ends the expired claims among `rows`, after [`acquire`] has answered [`Stop::TooManyRows`].
+/// `rows` are at most [`crate::BATCH_ROWS`] rows of that lane, read through this `lock`.
+pub fn clear(lock: &impl Lock, terms: &Terms, rows: Vec<Entry>) -> Decision<()> {
+    let request = Claims::of(lock, &terms.holder).request;
+    let lease = terms.lease_after(request.as_ref());
+    let mut changes = Vec::new();
+    for row in rows {
+        let is_own_request = request.as_ref().is_some_and(|own| own.id == row.id);
+        if !row.is_settled() || is_own_request || queue::is_awaited(lock, &row) {
+            continue;
+        }
+        let is_taken_over = match liveness::of(lock, &row) {
+            Liveness::Live(_) | Liveness::Undecided(_) => continue,
+            Liveness::Expired => row.is_hold(),
+            Liveness::Gone => false,
+        };
+        if row.is_hold() && lock.is_guarded(row.token) {
+            let (mode, ticket) = (terms.mode, request.map(|own| own.place));
+            return Err(Obstacle::guarded_commit(WaitFor::Grant { mode, ticket }).into());
+        }
+        if is_taken_over {
+            let spare_row = grant::take_over(lock, &terms.holder, lease, row, &mut changes);
+            changes.extend(spare_row.map(Change::Delete));
+        } else {
+            changes.push(Change::Discard(row));
+        }
+    }
+    marker::keep_lock_in_existence(lock, &mut changes);
+    Ok(Plan::new((), Outcome::Cleared, changes))
 }
 
-fn consider(lock: &impl Lock, terms: &Terms, ticket: Option<i64>) -> Result<Opening, Stop> {
+enum Verdict {
+    AlreadyHeld(Plan<Option<Token>>),
+    /// No live rival conflicts. The caller's request, if it has one, is to become the hold.
+    Admitted(Admission, Option<Box<Entry>>),
+}
+
+fn consider(lock: &impl Lock, terms: &Terms, ticket: Option<Ticket>) -> Result<Verdict, Stop> {
     let claims = Claims::of(lock, &terms.holder);
     let request = claims.request.as_ref();
     let request = request.filter(|request| request.lane == terms.mode.queue_lane());
@@ -116,40 +138,30 @@ fn consider(lock: &impl Lock, terms: &Terms, ticket: Option<i64>) -> Result<Open
     };
 
     if let Some(end) = lock.clock().quiet_until() {
-        // The holder does not queue for its own lock.
-        let seat = claims.hold.map_or(applicant.seat(), |_| Seat::Watch);
-        return Err(Obstacle::until(end, seat).into());
+        // A holder does not queue for its own lock.
+        let wait_for = (claims.hold).map_or(applicant.wait_for_grant(), |_| WaitFor::AnyChange);
+        return Err(Obstacle::until(end, wait_for).into());
     }
-    if !claims.in_flight.is_empty() {
-        // A job refuses its own holder too, so there is no turn to wait for.
-        let is_job = terms.job.is_some() || claims.in_flight.iter().any(|own| own.job.is_some());
-        let seat = if is_job || claims.is_being_taken {
-            applicant.seat()
+    if !claims.unsettled.is_empty() {
+        // A job refuses its own holder too, so the holder's other transaction is just a rival.
+        let is_job = terms.job.is_some() || claims.unsettled.iter().any(|own| own.job.is_some());
+        let wait_for = if is_job || claims.is_being_taken {
+            applicant.wait_for_grant()
         } else {
-            Seat::Turn
+            WaitFor::Transaction
         };
-        return Err(Obstacle::writer(lock, &claims.in_flight, seat).into());
+        return Err(Obstacle::transaction(lock, &claims.unsettled, wait_for).into());
     }
-    if let Some(decision) = (claims.hold.as_ref()).and_then(|hold| again(lock, terms, hold)) {
-        return decision.map(Opening::Held);
+    if let Some(decision) = (claims.hold.as_ref()).and_then(|hold| reacquire(lock, terms, hold)) {
+        return decision.map(Verdict::AlreadyHeld);
     }
-    Ok(Opening::Clear(
-        admit(lock, applicant)?,
-        claims.request.map(Box::new),
-    ))
+    let admission = admit(lock, applicant)?;
+    Ok(Verdict::Admitted(admission, claims.request.map(Box::new)))
 }
 
-/// Renews the caller's hold as [`acquire`] would, but takes no new one.
-pub fn acquire_if_held(lock: &impl Lock, terms: &Terms) -> Decision<Option<Token>> {
-    let hold = Claims::of(lock, &terms.holder).in_turn(lock)?.hold;
-    let hold = hold.filter(|_| lock.clock().quiet_until().is_none());
-    let decision = hold.and_then(|hold| again(lock, terms, &hold));
-    decision.unwrap_or_else(|| Ok(Plan::answer(None)))
-}
-
-/// Asking for a lock that the caller has. None if its hold has expired and will not do, so that it
-/// has to apply like anyone else.
-pub(crate) fn again(
+/// Decides for a caller that has `hold` already. There is no decision if that hold has expired and
+/// cannot be renewed on these terms: the caller then applies like anyone else.
+pub(crate) fn reacquire(
     lock: &impl Lock,
     terms: &Terms,
     hold: &Entry,
@@ -157,116 +169,30 @@ pub(crate) fn again(
     let is_refused = terms.if_held == IfHeld::Refuse || hold.job.is_some();
     let is_other_mode = hold.lane != terms.mode.hold_lane();
     if is_refused || is_other_mode {
-        return match standing(lock, hold) {
-            Standing::Expired => None,
+        return match liveness::of(lock, hold) {
+            Liveness::Expired => None,
             _ if is_other_mode && terms.job.is_none() => Some(Err(Refusal::OtherMode.into())),
-            _ => Some(Ok(Plan::answer(None).counted(Counter::Refusals))),
+            _ => Some(Ok(Plan::new(None, Outcome::Refused, Vec::new()))),
         };
     }
     Some(match terms.if_held {
-        IfHeld::Replace => replace(lock, terms, hold),
-        _ => prolong(lock.clock(), terms, hold),
+        IfHeld::Replace => grant::replace(lock, terms, hold),
+        _ => renew_or_reenter(lock.clock(), terms, hold),
     })
 }
 
-fn prolong(clock: &Clock, terms: &Terms, hold: &Entry) -> Decision<Option<Token>> {
+fn renew_or_reenter(clock: &Clock, terms: &Terms, hold: &Entry) -> Decision<Option<Token>> {
     let mut new = restamped(clock, hold, terms.lease);
     new.keeper = terms.keeper.or(new.keeper);
     new.permits = terms.mode.permits().or(new.permits);
     if terms.if_held == IfHeld::Reenter {
         new.levels = hold.levels.checked_add(1).ok_or(Refusal::TooManyLevels)?;
+        // The code that took the outer level still counts on its own lease.
+        new.lease = new.lease.max(hold.lease);
     }
     let mut plan = renewal(clock, hold.clone(), new).map(|_| Some(hold.token));
-    if terms.has_notes {
-        plan.flush = Flush::Required;
+    if terms.has_annotations {
+        plan.outcome = Outcome::Renewed(Renewal::Rewrite);
     }
     Ok(plan)
-}
-
-fn replace(lock: &impl Lock, terms: &Terms, hold: &Entry) -> Decision<Option<Token>> {
-    refuse_if_guarded(lock, hold)?;
-    let new = new_hold(lock, terms, terms.lease.unwrap_or(hold.lease), crowd(lock));
-    Ok(granted(new.token, vec![put_in(Some(hold.clone()), new)]))
-}
-
-fn grant(lock: &impl Lock, terms: &Terms, way: Way, request: Option<Entry>) -> Plan<Option<Token>> {
-    let now = lock.clock().now;
-    let lease = terms.lease.or(request.as_ref().map(|row| row.lease));
-    let mut new = new_hold(lock, terms, lease.unwrap_or(terms.default_lease), way.crowd);
-    new.job = terms.job.as_ref().map(|job| {
-        let earlier = way.taken_over.iter().filter(|hold| !hold.is_finished());
-        let attempts = earlier.filter_map(|hold| Some(hold.job.as_ref()?.attempt));
-        Rc::new(Job {
-            attempt: attempts.max().unwrap_or(0).saturating_add(1),
-            started: now,
-            ..job.clone()
-        })
-    });
-
-    let mut changes = Vec::from_iter(way.discarded.into_iter().map(Change::Discard));
-    let mut spare_rows = way.markers;
-    for hold in way.taken_over {
-        if hold.is_finished() || hold.is_given_up() {
-            changes.push(Change::Discard(hold));
-            continue;
-        }
-        if hold.holder != terms.holder {
-            changes.push(Change::Insert(loss::notice(&hold, now)));
-            changes.push(Change::Log(Event::Takeover, hold.clone()));
-        }
-        spare_rows.push(hold);
-    }
-    let losses = lock.losses_of(&terms.holder.node).into_iter();
-    let cleared = losses.filter(|loss| loss.holder == terms.holder && loss.is_settled());
-    changes.extend(cleared.map(Change::Delete));
-
-    let token = new.token;
-    changes.push(match request {
-        Some(request) => recycle(request, new, Notes::Kept),
-        None => put_in(spare_rows.pop(), new),
-    });
-    changes.extend(spare_rows.into_iter().map(Change::Delete));
-    granted(token, changes)
-}
-
-fn granted(token: Token, changes: Vec<Change>) -> Plan<Option<Token>> {
-    Plan::new(Some(token), changes, Flush::Required).counted(Counter::Grants)
-}
-
-fn new_hold(lock: &impl Lock, terms: &Terms, lease: Micros, crowd: i32) -> Entry {
-    let (token, now) = (lock.fresh_token(), lock.clock().now);
-    let lane = terms.mode.hold_lane();
-    let (place, crowd) = match lane {
-        Lane::Sole => (token, 0),
-        _ => (-token, crowd.saturating_add(1)),
-    };
-    Entry {
-        lane,
-        place,
-        holder: terms.holder.clone(),
-        token,
-        levels: 1,
-        permits: terms.mode.permits(),
-        crowd,
-        lease,
-        stamp: now,
-        since: now.wall,
-        keeper: terms.keeper,
-        ..Entry::default()
-    }
-}
-
-fn put_in(spare_row: Option<Entry>, new: Entry) -> Change {
-    match spare_row {
-        Some(row) => recycle(row, new, Notes::Fresh),
-        None => Change::Insert(new),
-    }
-}
-
-/// Writes a new hold over a row. Where it can it keeps the row's place, and so its index entry.
-fn recycle(old: Entry, mut new: Entry, notes: Notes) -> Change {
-    if old.lane == Lane::Sole && new.lane == Lane::Sole {
-        new.place = old.place;
-    }
-    Change::Update { old, new, notes }
 }

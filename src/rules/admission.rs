@@ -1,192 +1,274 @@
-//! Who is ahead of a caller, and whether it may have the lock all the same.
+//! Whether a caller may be granted a new hold: who conflicts with it, and what a grant has to end.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
+use std::iter;
 
-use crate::expiry::{Standing, standing};
+use crate::liveness::Liveness;
+use crate::queue::{self, Claimant};
 use crate::time::NEVER;
-use crate::{Entry, Holder, Lane, Lock, Mode, Obstacle, Pid, Seat, Writer};
+use crate::{
+    BATCH_ROWS, BlockingTransaction, Entry, Holder, Kind, Lane, Lock, Mode, Obstacle, Stop, Ticket,
+    WaitFor,
+};
+
+/// After this many shared holds that are not live, the queue is read before the remaining holds.
+const DEAD_SHARERS_BEFORE_QUEUE: usize = 16;
 
 /// A caller that wants a new hold.
 #[derive(Clone, Copy, Debug)]
 pub struct Applicant<'a> {
     pub holder: &'a Holder,
     pub mode: Mode,
-    /// Its place in the queue. Without one, it comes after everyone.
-    pub ticket: Option<i64>,
+    /// Its ticket in the wait queue. Without one, it comes after everyone.
+    pub ticket: Option<Ticket>,
 }
 
 impl Applicant<'_> {
-    pub(crate) fn seat(&self) -> Seat {
-        Seat::Queue {
+    pub(crate) fn wait_for_grant(&self) -> WaitFor {
+        WaitFor::Grant {
             mode: self.mode,
             ticket: self.ticket,
         }
     }
 
-    /// Whether there may be room for both, if `rival` is a live claim.
+    /// Whether a live `rival` only uses up one of the applicant's permits, and does not block it
+    /// outright.
     pub(crate) fn can_share_with(&self, rival: &Entry) -> bool {
         self.mode.permits().is_some()
             && rival.mode() != Mode::Exclusive
             && !(rival.is_hold() && rival.holder.is_named_like(self.holder))
     }
 
-    /// How many may share the lock, given a rival whose place in the queue must keep its worth.
+    /// How many may share the lock. A rival ahead in the queue lowers that to its own permits, or
+    /// later callers with more permits could keep it waiting for ever.
     pub(crate) fn limit_behind(&self, rival: &Entry) -> usize {
         let theirs = rival.permits.filter(|_| rival.is_request());
         let permits = self.mode.permits().into_iter().chain(theirs).min();
         permits.map_or(1, |permits| permits.unsigned_abs() as usize)
     }
+
+    fn permits(&self) -> usize {
+        self.mode.permits().unwrap_or(1).unsigned_abs() as usize
+    }
 }
 
-/// A hold, or a place in the queue, that may be in the applicant's way.
-pub(crate) struct Rival {
-    pub claim: Entry,
-    pub standing: Standing,
-    /// The blocked call that has this place.
-    pub waiter: Option<Pid>,
+/// Which shared holds are read as rivals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sharers {
+    All,
+    /// Only a hold under the applicant's own node and thread, which have one hold at most.
+    Namesake,
 }
 
-/// The applicant's rivals, read as they are asked for. The queue comes first, and the newest
-/// shared holds before the older, so that the first is nearly always enough to refuse.
+/// The applicant's *rivals*: the holds and the earlier members of the queue that may conflict with
+/// it, live or not.
+///
+/// They are read lazily, the likeliest reason for a refusal first: blocked calls, the exclusive
+/// hold, the newest shared holds, requests, and the other shared holds. So a refusal seldom has to
+/// walk over the expired rows that dead clients have left.
 pub(crate) fn rivals(
     lock: &impl Lock,
     applicant: Applicant,
-    with_sharers: bool,
-) -> impl Iterator<Item = Rival> {
-    let concerns = move |lane: &Lane| match lane {
-        Lane::Shared => with_sharers,
-        // A plain shared caller has only to let those go first whom it could starve.
-        Lane::WantsShared => applicant.mode != Mode::Shared,
-        _ => true,
-    };
-    let is_ahead = move |ticket| applicant.ticket.is_none_or(|own| ticket < own);
+    sharers: Sharers,
+) -> impl Iterator<Item = Claimant> {
+    // A plain shared caller need not let another go first: neither can keep the other waiting.
+    let concerns = move |lane: Lane| lane != Lane::SharedQueue || applicant.mode != Mode::Shared;
+    let is_another = move |member: &Claimant| member.claim.holder != *applicant.holder;
+    let rival = |row| Claimant::of_row(lock, row);
 
-    let waiters = (lock.waiters().iter())
-        .filter(move |waiter| is_ahead(waiter.ticket) && waiter.holder != *applicant.holder)
-        .filter(move |waiter| concerns(&waiter.mode.queue_lane()))
-        .map(|waiter| Rival {
-            claim: Entry {
-                lane: waiter.mode.queue_lane(),
-                place: waiter.ticket,
-                holder: waiter.holder.clone(),
-                permits: waiter.mode.permits(),
-                ..Entry::default()
-            },
-            standing: Standing::Live(NEVER),
-            waiter: Some(waiter.pid),
-        });
-    let is_awaited = |ticket| lock.waiters().iter().any(|waiter| waiter.ticket == ticket);
-    let requests = (Lane::QUEUE.into_iter().filter(concerns))
-        .flat_map(move |lane| lock.lane(lane).take_while(move |row| is_ahead(row.place)))
-        .filter(move |row| row.holder != *applicant.holder && !is_awaited(row.place));
-    let holds = lock.lanes(Lane::HOLDS.into_iter().filter(concerns));
-    // A node and thread have one hold at most, whatever the role.
-    let namesakes = (!with_sharers).then_some(applicant.holder);
-    let namesakes = (namesakes.into_iter())
+    let waiters = queue::waiters_ahead(lock, applicant.ticket)
+        .filter(move |waiter| concerns(waiter.claim.lane) && is_another(waiter));
+    let exclusive = lock.lanes([Lane::Exclusive]).map(rival);
+    let mut shared = (lock.lanes((sharers == Sharers::All).then_some(Lane::Shared)))
+        .map(rival)
+        .fuse();
+    let mut requests = (Lane::QUEUE.into_iter().filter(move |lane| concerns(*lane)))
+        .flat_map(move |lane| queue::requests_ahead(lock, lane, applicant.ticket))
+        .filter(is_another)
+        .fuse();
+    let namesake = (sharers == Sharers::Namesake).then_some(applicant.holder);
+    let namesake = (namesake.into_iter())
         .flat_map(|holder| lock.claims_of(holder))
         .filter(|claim| claim.lane == Lane::Shared);
 
-    waiters.chain(requests.chain(holds).chain(namesakes).map(|claim| Rival {
-        standing: standing(lock, &claim),
-        claim,
-        waiter: None,
-    }))
+    let mut dead_sharers = 0;
+    let shared_and_requests = iter::from_fn(move || {
+        if dead_sharers < DEAD_SHARERS_BEFORE_QUEUE
+            && let Some(hold) = shared.next()
+        {
+            dead_sharers += usize::from(!hold.counts_as_live());
+            return Some(hold);
+        }
+        requests.next().or_else(|| shared.next())
+    });
+    (waiters.chain(exclusive).chain(shared_and_requests)).chain(namesake.map(rival))
 }
 
-/// What has to go for the applicant to have its hold.
+/// Leave to grant the applicant a hold, with the rows that the same plan has to end.
 #[derive(Debug, Default)]
-pub(crate) struct Way {
+pub(crate) struct Admission {
     /// Expired holds.
     pub taken_over: Vec<Entry>,
     /// Expired requests, and rows that claim nothing any more.
     pub discarded: Vec<Entry>,
-    /// The markers of the free lock.
+    /// The lock's markers, which a held lock does not need.
     pub markers: Vec<Entry>,
     /// At most this many shared holds stay.
-    pub crowd: i32,
-    /// How many more could share the lock, beside the rivals that were looked at.
-    room: usize,
+    pub max_sharers: i32,
 }
 
-/// At most this many shared holds have a row, whichever open transactions commit. Holds are added
-/// only at the front of their lane, so the first committed one has counted all behind it.
-pub(crate) fn crowd(lock: &impl Lock) -> i32 {
-    let mut pending = 0;
+/// An upper bound on the lock's shared holds, whichever open transactions commit. A new hold always
+/// goes to the front of the lane, so the first committed one has counted all that are behind it.
+pub(crate) fn max_sharers(lock: &impl Lock) -> i32 {
+    let mut uncommitted = 0;
     for row in lock.lane(Lane::Shared) {
-        if !row.is_pending() {
-            return row.crowd.saturating_add(pending);
+        if !row.is_being_inserted() {
+            return row.max_sharers.saturating_add(uncommitted);
         }
-        pending += 1;
+        uncommitted += 1;
     }
-    pending
+    uncommitted
 }
 
-pub(crate) fn admit(lock: &impl Lock, applicant: Applicant) -> Result<Way, Obstacle> {
+pub(crate) fn admit(lock: &impl Lock, applicant: Applicant) -> Result<Admission, Stop> {
     if applicant.mode != Mode::Exclusive {
-        // A semaphore's holders are counted only when it may be full.
-        let (way, crowd) = (survey(lock, applicant, false)?, crowd(lock));
-        if applicant.mode == Mode::Shared || way.room > crowd.unsigned_abs() as usize {
-            return Ok(Way { crowd, ..way });
+        // A semaphore's holders are counted one by one only when it may be full.
+        let mut survey = Survey::of(lock, applicant, Sharers::Namesake)?;
+        let max_sharers = max_sharers(lock);
+        if applicant.mode == Mode::Shared || survey.room() > max_sharers.unsigned_abs() as usize {
+            survey.admission.max_sharers = max_sharers;
+            return survey.conclude(lock, applicant);
         }
     }
-    survey(lock, applicant, true)
+    Survey::of(lock, applicant, Sharers::All)?.conclude(lock, applicant)
 }
 
-fn survey(lock: &impl Lock, applicant: Applicant, with_sharers: bool) -> Result<Way, Obstacle> {
-    let mut way = Way::default();
-    let mut obstacle = Obstacle::until(NEVER, applicant.seat());
-    let permits = applicant.mode.permits().unwrap_or(1).unsigned_abs() as usize;
-    let mut limit = permits;
-    let (mut sharers, mut lapsed_sharers) = (HashSet::new(), Vec::new());
+/// One pass over an applicant's rivals, in bounded memory.
+#[derive(Default)]
+struct Survey {
+    /// Complete only if no more than [`BATCH_ROWS`] rows have to be ended.
+    admission: Admission,
+    /// How many rows have to be ended in each of [`Lane::CLAIMS`].
+    to_end: [usize; Lane::CLAIMS.len()],
+    /// How many may share the lock, the applicant included.
+    limit: usize,
+    /// How many live rivals use up a permit.
+    live_sharers: usize,
+    /// Those of them that may turn up again: as another version, or as both waiter and row.
+    counted: HashSet<Holder>,
+    /// How many expired holds use up a permit, and the oldest of them.
+    expired_sharers: usize,
+    oldest_expired_sharers: VecDeque<Entry>,
+}
 
-    for rival in rivals(lock, applicant, with_sharers) {
-        let claim = rival.claim;
-        match rival.standing {
-            Standing::Gone if !claim.is_settled() => {}
-            Standing::Gone if claim.is_free && claim.lane == Lane::Sole => way.markers.push(claim),
-            Standing::Gone => way.discarded.push(claim),
-            Standing::Expired if !claim.is_hold() => way.discarded.push(claim),
-            Standing::Expired if applicant.can_share_with(&claim) => lapsed_sharers.push(claim),
-            Standing::Expired => way.taken_over.push(claim),
-            Standing::Live(_) | Standing::Undecided(_) => {
-                add_to(&mut obstacle, lock, &claim, rival.standing);
-                if !applicant.can_share_with(&claim) {
+impl Survey {
+    fn of(lock: &impl Lock, applicant: Applicant, sharers: Sharers) -> Result<Self, Obstacle> {
+        let mut obstacle = Obstacle::until(NEVER, applicant.wait_for_grant());
+        let mut survey = Self {
+            limit: applicant.permits(),
+            ..Self::default()
+        };
+        for rival in rivals(lock, applicant, sharers) {
+            if rival.counts_as_live() {
+                add_to(&mut obstacle, lock, &rival);
+                if !survey.has_room_beside(applicant, rival) {
                     return Err(obstacle);
                 }
-                limit = limit.min(applicant.limit_behind(&claim));
-                sharers.insert(claim.holder);
-                if sharers.len() >= limit {
-                    return Err(obstacle);
-                }
+            } else if rival.claim.is_settled() {
+                survey.note_dead(applicant, rival);
             }
         }
+        survey.take_over_permits(applicant);
+        Ok(survey)
     }
 
-    // Expired permits are taken only as far as they are needed, the oldest first.
-    let spared = lapsed_sharers.len().min(permits - sharers.len() - 1);
-    way.taken_over
-        .extend(lapsed_sharers.into_iter().skip(spared));
-    (way.crowd, way.room) = ((sharers.len() + spared) as i32, limit - sharers.len());
-
-    let mut ended = way.taken_over.iter().chain(&way.discarded);
-    if ended.any(|claim| claim.is_hold() && lock.is_guarded(claim.token)) {
-        return Err(Obstacle::guarded(applicant.seat()));
+    fn room(&self) -> usize {
+        self.limit.saturating_sub(self.live_sharers)
     }
-    Ok(way)
+
+    fn has_room_beside(&mut self, applicant: Applicant, rival: Claimant) -> bool {
+        if !applicant.can_share_with(&rival.claim) {
+            return false;
+        }
+        self.limit = self.limit.min(applicant.limit_behind(&rival.claim));
+        if !self.counted.contains(&rival.claim.holder) {
+            self.live_sharers += 1;
+            // Once the set is full, a holder may be counted twice, which errs towards refusing.
+            let may_recur = !rival.claim.is_settled() && self.counted.len() < BATCH_ROWS;
+            if may_recur || rival.pid.is_some() {
+                self.counted.insert(rival.claim.holder);
+            }
+        }
+        self.room() > 0
+    }
+
+    fn note_dead(&mut self, applicant: Applicant, rival: Claimant) {
+        let row = rival.claim;
+        let is_expired_hold = rival.liveness == Liveness::Expired && row.is_hold();
+        if is_expired_hold && applicant.can_share_with(&row) {
+            self.expired_sharers += 1;
+            if self.oldest_expired_sharers.len() == BATCH_ROWS {
+                self.oldest_expired_sharers.pop_front();
+            }
+            return self.oldest_expired_sharers.push_back(row);
+        }
+        self.to_end[row.lane as usize] += 1;
+        if self.is_too_large() {
+            return;
+        }
+        match row.kind {
+            Kind::Marker => self.admission.markers.push(row),
+            _ if is_expired_hold => self.admission.taken_over.push(row),
+            _ => self.admission.discarded.push(row),
+        }
+    }
+
+    /// Expired permits are taken over only as far as the applicant needs, the oldest first.
+    fn take_over_permits(&mut self, applicant: Applicant) {
+        let spare_permits = applicant.permits().saturating_sub(self.live_sharers + 1);
+        let spared = self.expired_sharers.min(spare_permits);
+        let needed = self.expired_sharers - spared;
+        self.to_end[Lane::Shared as usize] += needed;
+        let newer = self.oldest_expired_sharers.len().saturating_sub(needed);
+        (self.admission.taken_over).extend(self.oldest_expired_sharers.drain(newer..));
+        self.admission.max_sharers = (self.live_sharers + spared) as i32;
+    }
+
+    fn is_too_large(&self) -> bool {
+        self.to_end.iter().sum::<usize>() > BATCH_ROWS
+    }
+
+    fn conclude(self, lock: &impl Lock, applicant: Applicant) -> Result<Admission, Stop> {
+        if self.is_too_large() {
+            let fullest = (Lane::CLAIMS.into_iter()).max_by_key(|lane| self.to_end[*lane as usize]);
+            return Err(Stop::TooManyRows(fullest.unwrap_or_default()));
+        }
+        let admission = self.admission;
+        let mut ended = admission.taken_over.iter().chain(&admission.discarded);
+        if ended.any(|claim| claim.is_hold() && lock.is_guarded(claim.token)) {
+            return Err(Obstacle::guarded_commit(applicant.wait_for_grant()).into());
+        }
+        Ok(admission)
+    }
 }
 
-fn add_to(obstacle: &mut Obstacle, lock: &impl Lock, claim: &Entry, standing: Standing) {
-    match standing {
-        Standing::Live(until) => obstacle.until = obstacle.until.min(until),
-        Standing::Undecided(xid) if claim.is_settled() => {
-            obstacle.writers.push(Writer::of(xid, claim));
+/// Records when, or with the end of which transaction, a live rival may go.
+fn add_to(obstacle: &mut Obstacle, lock: &impl Lock, rival: &Claimant) {
+    let claim = &rival.claim;
+    match rival.liveness {
+        Liveness::Live(until) => obstacle.until = obstacle.until.min(until),
+        // The claim has expired, unless its node's uncommitted heartbeat commits.
+        Liveness::Undecided(xid) if claim.is_settled() => {
+            obstacle.add(BlockingTransaction::acting_for(xid, claim));
         }
         _ => {
             let mut versions = lock.claims_of(&claim.holder);
             versions.retain(|version| version.holder == claim.holder);
-            // Its transaction may have ended since it was read.
+            // The transaction may have ended between the two reads.
             versions.push(claim.clone());
-            obstacle.writers.extend(Writer::changing(lock, &versions));
+            if let Some(blocking) = BlockingTransaction::changing(lock, &versions) {
+                obstacle.add(blocking);
+            }
         }
     }
 }

@@ -1,109 +1,102 @@
-//! What the caller itself has on a lock.
+//! The claims that the caller itself has on a lock.
 
-use crate::expiry::has_lost_keeper;
-use crate::{Entry, Holder, Lock, Obstacle, Refusal, Seat, Stop, TokenCheck, loss};
+use crate::liveness::is_lost_to_holder;
+use crate::{Entry, Holder, Lock, Obstacle, Refusal, Stop, TokenCheck, WaitFor, loss};
 
+/// A holder has a hold or a request on a lock, never both.
 #[derive(Debug, Default)]
 pub(crate) struct Claims {
     /// Live or expired.
     pub hold: Option<Entry>,
     pub request: Option<Entry>,
-    /// A hold that has ended with its keeper, but still has its row.
+    /// A hold that has ended but still has its row, as when its keeper has disconnected.
     pub gone: Option<Entry>,
-    /// The versions that another transaction is changing. There is then no `hold`.
-    pub in_flight: Vec<Entry>,
-    /// That transaction is another holder's, and is taking the hold away.
+    /// The versions that another transaction is changing. While there are any, `hold` is none.
+    pub unsettled: Vec<Entry>,
+    /// That transaction is a taker's or an administrator's, and is taking the claim away.
     pub is_being_taken: bool,
     /// Another role has a claim under the same node and thread.
     pub has_namesake: bool,
 }
 
-/// The caller's exclusive hold, if that is at hand. A holder never has a request as well.
-fn plain_hold(lock: &impl Lock, caller: &Holder) -> Option<Entry> {
-    (lock.sole_hold()).filter(|hold| {
-        hold.holder == *caller && !hold.is_given_up() && !has_lost_keeper(lock, hold)
-    })
-}
-
-/// The hold, which must be the caller's, once no other connection of the caller's is changing it.
+/// The caller's hold, once no other connection of the caller's is changing it.
 pub(crate) fn own_hold(
     lock: &impl Lock,
     caller: &Holder,
     token: TokenCheck,
 ) -> Result<Entry, Stop> {
-    own(lock, caller, token, |claims| claims.hold.take())
+    let mut claims = Claims::of(lock, caller).once_settled(lock)?;
+    let hold = claims.hold.take().filter(|hold| token.admits(hold.token));
+    hold.ok_or_else(|| claims.refusal().into())
 }
 
-/// The same, or else the caller's request, which no token matches.
+/// [`own_hold`], or else the caller's request. A call that gives a token never means a request.
 pub(crate) fn own_claim(
     lock: &impl Lock,
     caller: &Holder,
     token: TokenCheck,
 ) -> Result<Entry, Stop> {
-    own(lock, caller, token, |claims| {
-        let request = claims.request.take_if(|_| token == TokenCheck::Unchecked);
-        request.or(claims.hold.take())
-    })
-}
-
-fn own(
-    lock: &impl Lock,
-    caller: &Holder,
-    token: TokenCheck,
-    pick: impl FnOnce(&mut Claims) -> Option<Entry>,
-) -> Result<Entry, Stop> {
-    let is_meant = |claim: &Entry| token.admits(claim.token);
-    if let Some(hold) = plain_hold(lock, caller) {
-        return Some(hold).filter(is_meant).ok_or(Refusal::NotHeld.into());
-    }
-    let mut claims = Claims::of(lock, caller).in_turn(lock)?;
-    let claim = pick(&mut claims).filter(is_meant);
-    claim.ok_or_else(|| claims.refusal().into())
+    let mut claims = Claims::of(lock, caller).once_settled(lock)?;
+    let request = claims.request.take_if(|_| token == TokenCheck::Unchecked);
+    let hold = claims.hold.take().filter(|hold| token.admits(hold.token));
+    request.or(hold).ok_or_else(|| claims.refusal().into())
 }
 
 impl Claims {
     pub fn of(lock: &impl Lock, caller: &Holder) -> Self {
-        let mut claims = Self {
-            hold: plain_hold(lock, caller),
-            ..Self::default()
-        };
+        let mut claims = Self::default();
+        // Nobody has a second claim beside an exclusive hold, so there is no more to look for.
+        let exclusive = lock.settled_exclusive_hold();
+        if let Some(hold) = exclusive.filter(|hold| hold.holder == *caller) {
+            claims.sort_in(lock, caller, hold);
+        }
         if claims.hold.is_some() {
             return claims;
         }
         for claim in lock.claims_of(caller) {
-            if claim.is_given_up() {
-                continue;
-            }
-            if claim.is_settled() && has_lost_keeper(lock, &claim) {
-                claims.gone = Some(claim);
-            } else if claim.holder.role != caller.role {
-                claims.has_namesake = true;
-            } else if !claim.is_settled() {
-                claims.in_flight.push(claim);
-            } else if claim.is_hold() {
-                claims.hold = Some(claim);
-            } else {
-                claims.request = Some(claim);
-            }
+            claims.sort_in(lock, caller, claim);
         }
-        if !claims.in_flight.is_empty() {
+        if !claims.unsettled.is_empty() {
             claims.hold = None;
-            let is_noticed = |claim| loss::is_noticed(lock, claim);
-            claims.is_being_taken = claims.in_flight.iter().any(is_noticed);
+            let has_notice = |claim| loss::notice_of(lock, claim).is_some();
+            claims.is_being_taken = claims.unsettled.iter().any(has_notice);
         }
         claims
     }
 
-    /// These claims, once no other connection of the caller's is changing them.
-    pub fn in_turn(self, lock: &impl Lock) -> Result<Self, Obstacle> {
-        if self.in_flight.is_empty() || self.is_being_taken {
-            Ok(self)
+    fn sort_in(&mut self, lock: &impl Lock, caller: &Holder, claim: Entry) {
+        if claim.is_given_up() {
+            return;
+        }
+        if claim.is_settled() && is_lost_to_holder(lock, &claim) {
+            self.gone = Some(claim);
+        } else if claim.holder.role != caller.role {
+            self.has_namesake = true;
+        } else if !claim.is_settled() {
+            self.unsettled.push(claim);
+        } else if claim.is_hold() {
+            self.hold = Some(claim);
         } else {
-            Err(Obstacle::writer(lock, &self.in_flight, Seat::Turn))
+            self.request = Some(claim);
         }
     }
 
-    /// Why the caller has nothing.
+    /// These claims, once no other connection of the caller's is changing them. A takeover is not
+    /// waited for: the claim counts as lost at once.
+    pub fn once_settled(self, lock: &impl Lock) -> Result<Self, Obstacle> {
+        if self.unsettled.is_empty() || self.is_being_taken {
+            Ok(self)
+        } else {
+            Err(self.obstacle(lock))
+        }
+    }
+
+    /// The transaction that is changing these claims.
+    pub fn obstacle(&self, lock: &impl Lock) -> Obstacle {
+        Obstacle::transaction(lock, &self.unsettled, WaitFor::Transaction)
+    }
+
+    /// The error for a caller that turns out not to have the claim that it means.
     pub fn refusal(&self) -> Refusal {
         if self.has_namesake {
             Refusal::OtherRole

@@ -1,20 +1,20 @@
-//! Which rows have had their time.
+//! Which rows are old enough to be removed.
 
-use crate::durability::Flush;
-use crate::expiry::{Standing, keeper, own_expiry, standing, term};
+use crate::expiry::{Lease, keeper, own_expiry};
+use crate::liveness::{self, Liveness};
 use crate::time::{Clock, Micros};
-use crate::{Change, Entry, Lane, Lock, Plan, loss};
+use crate::{Change, Entry, Kind, Lock, Outcome, Plan, loss, queue};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
     /// `beehive.retention`, above zero.
     pub retention: Micros,
-    /// Somebody asked for this cleanup. Otherwise an abandoned temporary job stays on show for as
-    /// long as any expired hold.
+    /// This is `beehive_cleanup`, which removes an abandoned temporary job after the job's own
+    /// retention. Automatic cleanup leaves it in the views for as long as any expired hold.
     pub is_asked_for: bool,
 }
 
-/// A quick test, from the row alone. [`remove`] has the last word.
+/// Whether the row may be due for removal, judged from the row alone. [`remove`] has the last word.
 pub fn may_be_due(clock: &Clock, row: &Entry, policy: Policy) -> bool {
     let ended = if row.is_claim() && keeper(clock, row).is_none() {
         own_expiry(clock, row)
@@ -24,7 +24,7 @@ pub fn may_be_due(clock: &Clock, row: &Entry, policy: Policy) -> bool {
     row.is_settled() && is_past(clock, row, ended, policy)
 }
 
-/// Removes a row that [`may_be_due`], if it is. Answers whether it did.
+/// Removes the row if it is due, and answers whether it was.
 ///
 /// `has_claims` tells whether the node of a heartbeat has a hold or a request.
 pub fn remove(
@@ -36,41 +36,50 @@ pub fn remove(
     let clock = lock.clock();
     let heartbeats = || {
         let beats = lock.heartbeats_of(&row.holder.node).into_iter();
-        beats.filter(|beat| beat.holder.role == row.holder.role && !beat.is_free)
+        beats.filter(|beat| beat.holder.role == row.holder.role && !beat.is_free())
     };
-    let is_awaited = || lock.waiters().iter().any(|call| call.ticket == row.place);
     let is_due = may_be_due(clock, &row, policy)
-        && match row.lane {
-            _ if row.is_free => true,
-            Lane::Heartbeat => !has_claims(),
-            // A notice waits for as long as its node may still come for it.
-            Lane::Loss => heartbeats().all(|beat| may_be_due(clock, &beat, policy)),
-            _ if row.is_hold() && lock.is_guarded(row.token) => false,
-            _ if is_awaited() => false,
-            _ => match standing(lock, &row) {
-                Standing::Gone => true,
-                Standing::Expired => is_past(clock, &row, term(lock, &row).until, policy),
-                Standing::Live(_) | Standing::Undecided(_) => false,
+        && match row.kind {
+            Kind::Marker | Kind::Discarded => true,
+            Kind::Heartbeat => !has_claims(),
+            // A notice stays for as long as its node sends heartbeats, which report it.
+            Kind::Notice | Kind::Waiver => {
+                heartbeats().all(|beat| may_be_due(clock, &beat, policy))
+            }
+            Kind::Hold if lock.is_guarded(row.token) => false,
+            Kind::Request if queue::is_awaited(lock, &row) => false,
+            Kind::Hold | Kind::Request => match liveness::of(lock, &row) {
+                Liveness::Gone => true,
+                Liveness::Expired => is_past(
+                    clock,
+                    &row,
+                    Lease::with_heartbeats(lock, &row).until,
+                    policy,
+                ),
+                Liveness::Live(_) | Liveness::Undecided(_) => false,
             },
         };
     if !is_due {
         return Plan::answer(false);
     }
 
+    // A node that sends heartbeats would go on believing in the hold unless it is told.
     let mut changes = Vec::new();
     let is_lost = row.is_hold() && !row.has_fixed_end() && keeper(clock, &row).is_none();
     if is_lost && heartbeats().next().is_some() {
-        changes.push(Change::Insert(loss::notice(&row, clock.now)));
+        // A discarded row blocks nobody, so this transaction needs no short allowance.
+        let notice = loss::notice(&row, clock.now, policy.retention);
+        changes.push(Change::Insert(notice));
     }
     changes.push(Change::Discard(row));
-    Plan::new(true, changes, Flush::Optional)
+    Plan::new(true, Outcome::CleanedUp, changes)
 }
 
-/// Whether a row whose claim `ended` then has been kept long enough.
+/// Whether a row whose claim was over at `ended` has been kept long enough.
 fn is_past(clock: &Clock, row: &Entry, ended: Micros, policy: Policy) -> bool {
-    let job = row.job.as_ref().filter(|_| !row.is_free);
+    let job = row.job.as_ref().filter(|_| !row.is_free());
     let due = match job {
-        _ if row.is_free && row.lane != Lane::Sole => return true,
+        _ if row.kind == Kind::Discarded => return true,
         Some(_) if row.is_finished() => ended,
         Some(job) if job.is_permanent || policy.is_asked_for => {
             ended.max(clock.steady(job.started) + job.retention)

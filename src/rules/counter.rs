@@ -1,4 +1,4 @@
-//! What is counted for monitoring.
+//! The statistics that are kept for monitoring.
 
 /// The counters of `beehive_stats`, in the order of its columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

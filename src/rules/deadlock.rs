@@ -1,29 +1,29 @@
-//! Finding a circle of processes that wait for each other.
+//! Finding a deadlock: a circle of processes that wait for each other.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use crate::admission::{Applicant, rivals};
-use crate::expiry::{self, Standing};
-use crate::{Holder, Lock, Mode, Pid, Xid};
+use crate::admission::{Applicant, Sharers, rivals};
+use crate::liveness::Liveness;
+use crate::{ConnectionId, Holder, Lock, Mode, Pid, Xid, expiry};
 
-/// Whom a claim in the way depends on.
+/// Who has to act before a claim that blocks a process can go.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Party {
     Process(Pid),
     Transaction(Xid),
     Holder(Holder),
     /// The connection that keeps a hold alive.
-    Keeper(i64),
+    Keeper(ConnectionId),
 }
 
-/// One that a process waits for.
+/// An edge of the waits-for graph: one claim, or one server lock, that a process waits for.
 #[derive(Clone, Debug)]
 pub struct Blocker<T> {
-    /// It is stuck if any of these is.
+    /// The blocker is stuck if any of these is.
     pub who: Vec<T>,
     /// The process is stuck if at least this many such blockers are: 1, or a semaphore's permits.
     pub quorum: usize,
-    /// It has nothing yet, and is only ahead in the queue.
+    /// The blocker holds nothing yet, and is only ahead in the queue: a soft edge.
     pub is_queued: bool,
 }
 
@@ -37,16 +37,20 @@ impl<T> Blocker<T> {
     }
 }
 
-/// All that is in the applicant's way.
+/// Every live claim that blocks the applicant.
 pub fn blockers(lock: &impl Lock, applicant: Applicant) -> Vec<Blocker<Party>> {
     let mut blockers = Vec::new();
     let mut sharers = BTreeSet::new();
-    for rival in rivals(lock, applicant, applicant.mode != Mode::Shared) {
+    let shared_holds = match applicant.mode {
+        Mode::Shared => Sharers::Namesake,
+        _ => Sharers::All,
+    };
+    for rival in rivals(lock, applicant, shared_holds) {
         let claim = &rival.claim;
-        let who = match (rival.waiter, rival.standing) {
+        let who = match (rival.pid, rival.liveness) {
             (Some(pid), _) => vec![Party::Process(pid)],
-            (_, Standing::Undecided(xid)) => vec![Party::Transaction(xid)],
-            (_, Standing::Live(_)) => {
+            (_, Liveness::Undecided(xid)) => vec![Party::Transaction(xid)],
+            (_, Liveness::Live(_)) => {
                 let keeper = expiry::keeper(lock.clock(), claim).map(Party::Keeper);
                 Vec::from_iter(
                     [Party::Holder(claim.holder.clone())]
@@ -70,12 +74,12 @@ pub fn blockers(lock: &impl Lock, applicant: Applicant) -> Vec<Blocker<Party>> {
     blockers
 }
 
-/// Each blocked process, with those that it waits for.
+/// The waits-for graph: each blocked process, with its blockers.
 pub type Graph = BTreeMap<Pid, Vec<Blocker<Pid>>>;
 
 /// The circle that `process` should break by failing, starting with itself.
 pub fn circle(graph: &Graph, process: Pid) -> Option<Vec<Pid>> {
-    // One that is only queued among the members of a circle would fail in vain.
+    // If holders alone form a circle, failing a process that is only queued among them ends nothing.
     let firmly = stuck(graph, |blocker| !blocker.is_queued);
     let stuck = if firmly.is_empty() {
         stuck(graph, |_| true)

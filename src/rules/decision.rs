@@ -1,137 +1,91 @@
 //! What a rule returns.
 
-use crate::durability::Flush;
-use crate::time::Micros;
-use crate::{Counter, Entry, Lane, Obstacle, Token};
+use crate::time::{Micros, Stamp};
+use crate::{Change, Entry, Lane, Obstacle, Outcome};
+
+/// The most rows that one plan ends, so that neither its memory nor its time under the lock's mutex
+/// grows with the lock. See [`Stop::TooManyRows`].
+pub const BATCH_ROWS: usize = 1_000;
 
 pub type Decision<T> = Result<Plan<T>, Stop>;
 
-/// An answer, true once its changes are written.
-#[derive(Debug)]
+/// An answer for the caller, which is true once the changes have been written.
+#[derive(Clone, Debug)]
 pub struct Plan<T> {
     pub answer: T,
+    pub outcome: Outcome,
     pub changes: Vec<Change>,
-    pub flush: Flush,
-    pub counter: Option<Counter>,
 }
 
 impl<T> Plan<T> {
-    /// An answer that changes nothing.
-    pub fn answer(answer: T) -> Self {
-        Self::new(answer, Vec::new(), Flush::Optional)
-    }
-
-    pub fn new(answer: T, changes: Vec<Change>, flush: Flush) -> Self {
+    pub fn new(answer: T, outcome: Outcome, changes: Vec<Change>) -> Self {
         Self {
             answer,
+            outcome,
             changes,
-            flush,
-            counter: None,
         }
     }
 
-    pub fn counted(mut self, counter: Counter) -> Self {
-        self.counter = Some(counter);
-        self
+    /// An answer that changes nothing.
+    pub fn answer(answer: T) -> Self {
+        Self::new(answer, Outcome::Unchanged, Vec::new())
     }
 
-    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Plan<U> {
-        Plan {
-            answer: change(self.answer),
-            changes: self.changes,
-            flush: self.flush,
-            counter: self.counter,
-        }
-    }
-}
-
-#[derive(Debug)]
-pub enum Change {
-    Insert(Entry),
-    Update {
-        old: Entry,
-        new: Entry,
-        notes: Notes,
-    },
-    Delete(Entry),
-    /// Deletes a row that has no more claim, after marking it free for everyone at once. Nobody
-    /// then waits for the deletion, and no rollback brings the claim back.
-    Discard(Entry),
-    /// Records that this hold was taken from its holder.
-    Log(Event, Entry),
-}
-
-impl Change {
-    /// An update that keeps the row's description and metadata, unless the call gives others.
-    pub(crate) fn amend(old: Entry, new: Entry) -> Self {
-        let notes = Notes::Kept;
-        Self::Update { old, new, notes }
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Plan<U> {
+        Plan::new(convert(self.answer), self.outcome, self.changes)
     }
 
-    /// The row as this leaves it.
-    pub fn written(&self) -> Option<&Entry> {
-        match self {
-            Self::Insert(new) | Self::Update { new, .. } => Some(new),
+    /// For a plain renewal or heartbeat: the row as it is, and the stamp that it is to get.
+    pub fn restamp(&self) -> Option<(&Entry, Stamp)> {
+        match self.changes.as_slice() {
+            [Change::Update { old, new, .. }] if self.outcome.is_plain_renewal() => {
+                Some((old, new.stamp))
+            }
             _ => None,
         }
     }
 
-    /// The token of the hold that this ends.
-    pub fn ends(&self) -> Option<Token> {
-        let old = match self {
-            Self::Update { old, new, .. } if new.is_free || new.token != old.token => old,
-            Self::Delete(old) => old,
-            _ => return None,
-        };
-        old.is_hold().then_some(old.token)
-    }
-
-    /// Whether this may let the queue move on within `period` of its commit.
-    pub fn may_admit_within(&self, period: Micros) -> bool {
-        let blocks = |new: &Entry| !new.is_free && !new.is_finished() && new.lease > period;
-        match self {
-            Self::Insert(new) => new.lane < Lane::Loss && !blocks(new),
-            Self::Update { old, new, .. } => {
-                !(blocks(new) && (new.lane == Lane::Sole || new.lane == old.lane))
+    /// Whether the lock's first waiter must be woken when this plan commits, given that the waiter
+    /// looks again by itself after `recheck`.
+    pub fn wakes_waiters(&self, recheck: Micros) -> bool {
+        match self.outcome {
+            Outcome::Unchanged | Outcome::Refused | Outcome::Heartbeat(_) => false,
+            Outcome::Granted | Outcome::Renewed(_) | Outcome::Enqueued | Outcome::LevelReleased => {
+                (self.changes.iter()).any(|change| may_unblock_within(change, recheck))
             }
-            Self::Delete(_) | Self::Discard(_) => true,
-            Self::Log(..) => false,
+            Outcome::Released
+            | Outcome::Withdrawn
+            | Outcome::Created
+            | Outcome::JobFinished
+            | Outcome::Forced
+            | Outcome::Cleared
+            | Outcome::CleanedUp => true,
         }
     }
 }
 
-/// What an update does to the description and the metadata.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Notes {
-    /// The row's stay, except where the call gives others.
-    Kept,
-    /// Only the call's.
-    Fresh,
-    Cleared,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    Takeover,
-    ForceUnlock,
-    Eviction,
-}
-
-impl Event {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Takeover => "takeover",
-            Self::ForceUnlock => "force_unlock",
-            Self::Eviction => "eviction",
+/// Whether the change removes a claim, makes it weaker, or writes one that expires within `period`.
+fn may_unblock_within(change: &Change, period: Micros) -> bool {
+    let outlasts = |new: &Entry| new.is_claim() && !new.is_finished() && new.lease > period;
+    match change {
+        Change::Insert(new) => new.is_claim() && !outlasts(new),
+        Change::Update { old, new, .. } => {
+            !(outlasts(new) && (new.lane == Lane::Exclusive || new.lane == old.lane))
         }
+        Change::Delete(_) | Change::Discard(_) => true,
+        Change::Log(..) => false,
     }
 }
 
-/// Why there is no answer.
+/// Why a rule has no plan.
 #[derive(Debug)]
 pub enum Stop {
     Blocked(Obstacle),
     Refused(Refusal),
+    /// The plan would end more than [`BATCH_ROWS`] rows, most of them in this lane. The engine
+    /// hands that lane's rows, a batch at a time, to the `clear` function in the rule's module, and
+    /// then asks the rule again.
+    TooManyRows(Lane),
 }
 
 impl From<Obstacle> for Stop {
@@ -146,13 +100,15 @@ impl From<Refusal> for Stop {
     }
 }
 
-/// What waiting will not cure.
+/// An error that the call raises at once, where an [`Obstacle`] would have it wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     NotHeld,
+    /// The claim under the caller's node and thread is another role's.
     OtherRole,
+    /// The caller holds the lock in the other mode.
     OtherMode,
-    /// Nothing is renewed or guarded for this much longer.
+    /// After a promotion, nothing is renewed or guarded for this much longer.
     Quiet(Micros),
     TooManyLevels,
 }

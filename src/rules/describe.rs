@@ -37,7 +37,7 @@ impl Display for Holder {
     }
 }
 
-/// What only the server knows how to say.
+/// The parts of the line that need the server: times in the session's zone, and descriptions.
 pub trait Phrasing {
     fn moment(&self, wall: Micros) -> String;
     fn description(&self, hold: &Entry) -> Option<String>;
@@ -46,19 +46,20 @@ pub trait Phrasing {
 /// Who has the lock, since when, until when, what for, and who waits.
 pub fn describe(lock: &impl Lock, name: &str, phrasing: &impl Phrasing) -> String {
     let mut line = format!("lock {} {}", Quoted(name), holders(lock, phrasing));
-    let queue = listing::queue(lock);
-    if !queue.is_empty() {
-        let named = queue.iter().take(NAMED);
-        let named = Vec::from_iter(named.map(|place| place.holder.to_string()));
-        let more = if queue.len() > NAMED { " and more" } else { "" };
-        line += &format!("; {} waiting: {}{more}", queue.len(), named.join(", "));
+    let mut queue = listing::queue(lock).fuse();
+    let named = queue.by_ref().take(NAMED);
+    let named = Vec::from_iter(named.map(|queued| queued.holder.to_string()));
+    if !named.is_empty() {
+        let length = named.len() + queue.count();
+        let more = if length > NAMED { " and more" } else { "" };
+        line += &format!("; {length} waiting: {}{more}", named.join(", "));
     }
     line
 }
 
 /// The predicate of a sentence about the lock, such as "is free".
 pub fn holders(lock: &impl Lock, phrasing: &impl Phrasing) -> String {
-    let mut holds = listing::holds(lock);
+    let mut holds = listing::holds(lock).fuse();
     let named = holds.by_ref().take(NAMED);
     let mut named = Vec::from_iter(named.map(|hold| one_hold(&hold, phrasing)));
     if holds.next().is_some() {

@@ -1,15 +1,21 @@
 //! Which commits must reach the disk before they are acknowledged.
 //!
-//! A renewal that a crash loses does no harm if the grace after the restart covers it. That needs
-//! the stamp on disk to be less than the grace older than the lost one. The stamp before a skipped
-//! one is at most half of the grace older, a quarter for a heartbeat; the transaction and the last
-//! flush add at most an eighth each.
+//! Most renewals and heartbeats need not. If a crash loses one, the stamp on disk is older than the
+//! one that the holder was told. But after a restart, a hold that expired less than
+//! `beehive.restart_grace` ago gets its lease again, so the loss is harmless as long as the stamp on
+//! disk is less than that grace older than the lost one. Three bounds add up to less than the grace:
+//!
+//! - A renewal skips its flush only if the previous stamp is at most half of the grace old. For a
+//!   heartbeat it is a quarter.
+//! - The transaction commits within an eighth of the grace of its renewal.
+//! - Everything that was committed more than an eighth of the grace ago is known to be on disk.
 
-use crate::Entry;
 use crate::time::{Clock, Micros};
+use crate::{Entry, Renewal};
 
-/// In rising order: a transaction needs the greatest of what its calls need.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// Whether a commit waits for the disk, in rising order: a transaction needs
+/// the greatest of what its calls need.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Flush {
     /// Nothing was written, or only what may be lost.
     #[default]
@@ -20,41 +26,48 @@ pub enum Flush {
     Required,
 }
 
-pub(crate) fn of_renewal(clock: &Clock, old: &Entry, new: &Entry) -> Flush {
-    let only_restamped = old.lease == new.lease
-        && old.levels == new.levels
-        && old.keeper == new.keeper
-        && old.permits == new.permits;
-    let covered = old.lease <= clock.grace / 2 && !old.has_fixed_end();
-    skipped_if(only_restamped && covered && is_younger(clock, old, old.lease))
+/// What kind of renewal turns `old` into `new`.
+pub(crate) fn of_renewal(clock: &Clock, old: &Entry, new: &Entry) -> Renewal {
+    let restamped = Entry {
+        stamp: new.stamp,
+        ..old.clone()
+    };
+    if restamped != *new {
+        return Renewal::Rewrite;
+    }
+    let gets_whole_lease_again = old.lease <= clock.grace / 2 && !old.has_fixed_end();
+    plain(gets_whole_lease_again && is_younger(clock, old, old.lease))
 }
 
-pub(crate) fn of_heartbeat(clock: &Clock, old: &Entry) -> Flush {
-    skipped_if(is_younger(clock, old, clock.grace / 4))
+/// What kind of renewal a heartbeat is that restamps `old`.
+pub(crate) fn of_heartbeat(clock: &Clock, old: &Entry) -> Renewal {
+    plain(is_younger(clock, old, clock.grace / 4))
 }
 
-fn is_younger(clock: &Clock, entry: &Entry, age: Micros) -> bool {
-    // The next run goes by the wall clock of the stamp that is on disk.
-    clock.is_this_run(entry.stamp)
-        && !clock.now.stepped_since(entry.stamp.skew())
-        && clock.now.steady - entry.stamp.steady < age
+fn is_younger(clock: &Clock, row: &Entry, age: Micros) -> bool {
+    // The next run goes by the wall clock of the stamp on disk, which a step since has made wrong.
+    clock.is_this_run(row.stamp)
+        && !clock.now.stepped_since(row.stamp.skew())
+        && clock.now.steady - row.stamp.steady < age
 }
 
-fn skipped_if(is_safe: bool) -> Flush {
-    if is_safe {
-        Flush::Optional
+fn plain(is_covered_by_grace: bool) -> Renewal {
+    if is_covered_by_grace {
+        Renewal::Plain
     } else {
-        Flush::Required
+        Renewal::PlainFlushed
     }
 }
 
-/// A transaction about to commit. Times are steady.
+/// A transaction about to commit. Times are on the steady clock.
 pub struct Commit {
+    /// The greatest [`crate::Outcome::flush`] among the transaction's plans.
     pub flush: Flush,
-    /// When it first made a renewal whose flush is optional.
+    /// When the transaction wrote its first plan that [`crate::Outcome::relies_on_grace`].
     pub renewed: Option<Micros>,
     /// Everything committed before this is on disk.
     pub flushed: Micros,
+    /// The transaction has written more than beehive's rows.
     pub has_other_writes: bool,
     pub has_synchronous_standby: bool,
 }
@@ -105,15 +118,15 @@ mod tests {
             ..Entry::default()
         };
         let same = |old: Entry| of_renewal(&clock, &old, &old);
-        assert_eq!(same(hold(MINUTE, SECOND, 1)), Flush::Optional);
-        assert_eq!(same(hold(MINUTE, MINUTE, 1)), Flush::Required);
-        assert_eq!(same(hold(MINUTE, SECOND, 0)), Flush::Required);
-        assert_eq!(same(hold(6 * MINUTE, SECOND, 1)), Flush::Required);
+        assert_eq!(same(hold(MINUTE, SECOND, 1)), Renewal::Plain);
+        assert_eq!(same(hold(MINUTE, MINUTE, 1)), Renewal::PlainFlushed);
+        assert_eq!(same(hold(MINUTE, SECOND, 0)), Renewal::PlainFlushed);
+        assert_eq!(same(hold(6 * MINUTE, SECOND, 1)), Renewal::PlainFlushed);
         let longer = of_renewal(&clock, &hold(SECOND, 0, 1), &hold(MINUTE, 0, 1));
-        assert_eq!(longer, Flush::Required);
+        assert_eq!(longer, Renewal::Rewrite);
         let mut before_step = hold(MINUTE, SECOND, 1);
         before_step.stamp.wall -= HOUR;
-        assert_eq!(same(before_step), Flush::Required);
+        assert_eq!(same(before_step), Renewal::PlainFlushed);
     }
 
     #[test]

@@ -1,222 +1,171 @@
-//! One row of the lock table, as the rules see it.
+//! One version of one row of the lock table, as the rules see it.
 
 use std::rc::Rc;
 
 use crate::time::{Micros, Stamp};
+use crate::{ConnectionId, Holder, Lane, Mode, RowId, Uncommitted};
 
+/// A fencing token: greater than that of every earlier hold of the lock.
 pub type Token = i64;
-pub type Role = u32;
-pub type Xid = u32;
 
-/// Who has, or asks for, a hold. An empty `thread` is none.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Holder {
-    pub node: Rc<str>,
-    pub thread: Rc<str>,
-    pub role: Role,
-}
-
-impl Holder {
-    /// The same node and thread, whatever the role.
-    pub fn is_named_like(&self, other: &Self) -> bool {
-        self.node == other.node && self.thread == other.thread
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Exclusive,
-    Shared,
-    /// Shared by at most this many.
-    Semaphore(i32),
-}
-
-impl Mode {
-    pub fn permits(self) -> Option<i32> {
-        match self {
-            Self::Semaphore(permits) => Some(permits),
-            _ => None,
-        }
-    }
-
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Exclusive => "exclusive",
-            _ => "shared",
-        }
-    }
-
-    pub(crate) fn hold_lane(self) -> Lane {
-        match self {
-            Self::Exclusive => Lane::Sole,
-            _ => Lane::Shared,
-        }
-    }
-
-    pub(crate) fn queue_lane(self) -> Lane {
-        match self {
-            Self::Exclusive => Lane::WantsSole,
-            Self::Semaphore(_) => Lane::WantsPermit,
-            Self::Shared => Lane::WantsShared,
-        }
-    }
-}
-
-/// A lock's rows are sorted into lanes, so that a rule reads only those that can matter to it.
-/// The numbers are stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
-    /// The exclusive hold, or the marker of a free lock.
-    #[default]
-    Sole = 0,
-    /// Shared holds, newest first.
-    Shared = 1,
-    WantsSole = 2,
-    WantsPermit = 3,
-    WantsShared = 4,
-    /// Notices of lost holds, which heartbeats report, and their waivers.
-    Loss = 5,
-    /// A node's heartbeat, filed under the node's id in place of a lock's name.
-    Heartbeat = 6,
-}
-
-impl Lane {
-    pub const HOLDS: [Self; 2] = [Self::Sole, Self::Shared];
-    pub const QUEUE: [Self; 3] = [Self::WantsSole, Self::WantsPermit, Self::WantsShared];
-    pub const CLAIMS: [Self; 5] = [
-        Self::Sole,
-        Self::Shared,
-        Self::WantsSole,
-        Self::WantsPermit,
-        Self::WantsShared,
-    ];
-
-    pub fn from_number(number: i16) -> Option<Self> {
-        let mut all = Self::CLAIMS
-            .into_iter()
-            .chain([Self::Loss, Self::Heartbeat]);
-        all.find(|lane| *lane as i16 == number)
-    }
-}
-
-/// Storage's handle on one version of a row.
+/// What a row stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct RowId {
-    pub address: u64,
-    pub creator: Xid,
+pub enum Kind {
+    Hold,
+    /// A place in the wait queue that outlives the call that asked for it.
+    Request,
+    /// Claims nothing, and shows that the lock exists.
+    #[default]
+    Marker,
+    /// Tells a node that one of its claims was taken from it. See [`crate::loss`].
+    Notice,
+    /// Cancels a notice that its node could not delete.
+    Waiver,
+    Heartbeat,
+    /// Means nothing any more. See [`crate::Change::Discard`].
+    Discarded,
 }
 
-/// Another transaction, still open, has made this version or is removing it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Flight {
-    pub xid: Xid,
-    /// It made the version.
-    pub is_new: bool,
-    /// It has replaced or deleted the version.
-    pub is_superseded: bool,
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Entry {
+    pub id: RowId,
+    /// Set while another transaction is changing this version.
+    pub uncommitted: Option<Uncommitted>,
+    pub kind: Kind,
+    pub lane: Lane,
+    /// The row's sort key within its lane. For a request, its ticket in the wait queue.
+    pub place: i64,
+    pub holder: Holder,
+    pub token: Token,
+    /// How many unlocks it takes to end the hold: one, plus one for each re-entry.
+    pub levels: i32,
+    pub permits: Option<i32>,
+    /// For a shared hold: the lock had at most this many shared holds after this one was granted.
+    pub max_sharers: i32,
+    /// For a notice: how long the transaction that wrote it may stall before it is evicted.
+    pub lease: Micros,
+    /// When the lease last started: at the grant, or at the latest renewal.
+    pub stamp: Stamp,
+    /// The wall clock at the grant or the request.
+    pub since: Micros,
+    /// The connection that keeps this hold alive. For a request, the connection that asked for
+    /// `keep_alive`; the hold will be kept by the connection that takes the request up.
+    pub keeper: Option<ConnectionId>,
+    pub job: Option<Rc<Job>>,
 }
 
-/// What makes a hold a job.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// What a job's hold has beyond an ordinary one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Job {
     pub name: Rc<str>,
     pub is_permanent: bool,
-    /// While it runs it is an ordinary hold, to be renewed.
+    /// The job was started with a lease, and must be renewed like any hold while it runs.
     pub is_leased: bool,
     pub attempt: i32,
     pub started: Stamp,
     pub retention: Micros,
-    /// How long after its start the lock stays taken once the job has finished.
+    /// For how long after the job's start its lock stays taken, once the job has finished.
     pub kept_for: Micros,
-    pub finished_at: Option<Micros>,
+    pub state: JobState,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Entry {
-    pub id: RowId,
-    pub flight: Option<Flight>,
-    /// The row claims nothing. In [`Lane::Sole`] it shows that the lock exists.
-    pub is_free: bool,
-    pub lane: Lane,
-    /// The order within the lane. For a request, its ticket in the queue.
-    pub place: i64,
-    pub holder: Holder,
-    pub token: Token,
-    pub levels: i32,
-    pub permits: Option<i32>,
-    /// Of a shared hold: at most this many were there when it was granted, itself included.
-    pub crowd: i32,
-    pub lease: Micros,
-    /// The last renewal.
-    pub stamp: Stamp,
-    /// The wall clock at the grant or the request.
-    pub since: Micros,
-    /// The connection that keeps a hold alive. On a request, that one is to.
-    pub keeper: Option<i64>,
-    pub job: Option<Rc<Job>>,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum JobState {
+    /// Neither finished nor given up. Its hold may have expired.
+    #[default]
+    Running,
+    /// `at` is the wall clock.
+    Finished { at: Micros },
+    /// Its node left before it finished. The row is nobody's, and only counts the attempts.
+    GivenUp,
+}
+
+impl Job {
+    pub fn finished_at(&self) -> Option<Micros> {
+        match self.state {
+            JobState::Finished { at } => Some(at),
+            JobState::Running | JobState::GivenUp => None,
+        }
+    }
 }
 
 impl Entry {
     pub fn is_hold(&self) -> bool {
-        !self.is_free && Lane::HOLDS.contains(&self.lane)
+        self.kind == Kind::Hold
     }
 
     pub fn is_request(&self) -> bool {
-        !self.is_free && Lane::QUEUE.contains(&self.lane)
+        self.kind == Kind::Request
     }
 
     pub fn is_claim(&self) -> bool {
         self.is_hold() || self.is_request()
     }
 
-    /// A claim that its node's heartbeats renew.
+    /// The row belongs to nobody. This is the column `free`.
+    pub fn is_free(&self) -> bool {
+        matches!(self.kind, Kind::Marker | Kind::Discarded)
+    }
+
+    /// Whether this is a claim that its node's heartbeats renew.
     pub fn follows_heartbeats(&self) -> bool {
         self.is_claim() && !self.has_fixed_end()
     }
 
+    /// The mode that a claim has or asks for.
     pub fn mode(&self) -> Mode {
         match self.lane {
-            Lane::Sole | Lane::WantsSole => Mode::Exclusive,
+            Lane::Exclusive | Lane::ExclusiveQueue => Mode::Exclusive,
             _ => self.permits.map_or(Mode::Shared, Mode::Semaphore),
         }
     }
 
-    /// No other transaction is changing the row, so this one may.
+    /// A version is *settled* if no other transaction is changing it, so that this one may.
     pub fn is_settled(&self) -> bool {
-        self.flight.is_none()
+        self.uncommitted.is_none()
     }
 
-    /// Another transaction made this version, and has yet to commit.
-    pub fn is_pending(&self) -> bool {
-        self.flight.is_some_and(|flight| flight.is_new)
+    /// Another transaction has inserted this version, and has yet to commit.
+    pub fn is_being_inserted(&self) -> bool {
+        self.uncommitted.is_some_and(Uncommitted::has_inserted)
     }
 
-    pub fn is_superseded(&self) -> bool {
-        self.flight.is_some_and(|flight| flight.is_superseded)
+    /// Another transaction has deleted or updated this version, and has yet to commit.
+    pub fn is_being_deleted(&self) -> bool {
+        self.uncommitted.is_some_and(Uncommitted::has_deleted)
     }
 
+    /// Whether this is the record of a finished job.
     pub fn is_finished(&self) -> bool {
-        let job = self.job.as_ref();
-        job.is_some_and(|job| job.finished_at.is_some())
+        (self.job.as_ref()).is_some_and(|job| job.finished_at().is_some())
     }
 
-    /// A job's record that its node has let go of unfinished. It is nobody's.
+    /// Whether this is the record of a job that its node left unfinished.
     pub fn is_given_up(&self) -> bool {
-        self.job.is_some() && self.lease == 0
+        (self.job.as_ref()).is_some_and(|job| job.state == JobState::GivenUp)
     }
 
-    /// Neither heartbeats nor an outage prolong it.
+    /// Whether this is a job's hold that neither heartbeats nor an outage prolong.
     pub fn has_fixed_end(&self) -> bool {
-        let job = self.job.as_ref();
-        job.is_some_and(|job| !job.is_leased) || self.is_finished() || self.is_given_up()
+        (self.job.as_ref()).is_some_and(|job| !job.is_leased || job.state != JobState::Running)
+    }
+
+    /// This row with its job, if it has one, in another state.
+    pub(crate) fn with_job_state(&self, state: JobState) -> Self {
+        let job = self.job.as_deref().cloned();
+        Self {
+            job: job.map(|job| Rc::new(Job { state, ..job })),
+            ..self.clone()
+        }
     }
 }
 
 /// A call's `token` argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TokenCheck {
+    /// The call gave no token, and means whichever hold the caller has.
     Unchecked,
-    /// NULL is `None`, and matches no hold.
+    /// SQL's NULL is `None`, and matches no hold.
     Is(Option<Token>),
 }
 

@@ -1,66 +1,82 @@
-//! When a hold or a request ends.
+//! When the lease of a hold or a request runs out.
 
 use crate::time::{Clock, Micros, NEVER, Stamp};
-use crate::{Entry, Lock, Xid, loss};
+use crate::{ConnectionId, Entry, Lock, Xid, loss};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    /// Until this moment at least.
-    Live(Micros),
-    /// Counts as live until this transaction ends.
-    Undecided(Xid),
-    /// Anyone may end it. Until then it is still its holder's.
-    Expired,
-    /// Free, or its keeper has disconnected.
-    Gone,
-}
-
-/// A claim's lease as it stands after the node's heartbeats.
+/// A claim's current lease.
 #[derive(Clone, Copy, Debug)]
-pub struct Term {
+pub(crate) struct Lease {
+    /// The renewal or the heartbeat that the lease counts from.
     pub renewed: Stamp,
+    /// On the steady clock.
     pub until: Micros,
-    /// A heartbeat that has yet to commit.
-    pub prolonged_by: Option<Xid>,
+    /// An open transaction whose heartbeat will prolong the lease if it commits.
+    pub uncommitted_heartbeat: Option<Xid>,
 }
 
-pub fn standing(lock: &impl Lock, claim: &Entry) -> Standing {
-    if claim.is_free {
-        return Standing::Gone;
+impl Lease {
+    /// The lease that the claim has if its node sends no heartbeat.
+    pub fn of_row(clock: &Clock, claim: &Entry) -> Self {
+        Self {
+            renewed: claim.stamp,
+            until: own_expiry(clock, claim),
+            uncommitted_heartbeat: None,
+        }
     }
-    if let Some(flight) = claim.flight {
-        return Standing::Undecided(flight.xid);
-    }
-    if has_lost_keeper(lock, claim) {
-        return Standing::Gone;
-    }
-    let clock = lock.clock();
-    let own = own_expiry(clock, claim);
-    if own > clock.now.steady {
-        return Standing::Live(own);
-    }
-    let term = term(lock, claim);
-    if term.until > clock.now.steady {
-        Standing::Live(term.until)
-    } else {
-        let prolonged_by = term.prolonged_by;
-        prolonged_by.map_or(Standing::Expired, Standing::Undecided)
+
+    /// The lease, counted from the later of the claim's own stamp and its node's heartbeat.
+    pub fn with_heartbeats(lock: &impl Lock, claim: &Entry) -> Self {
+        let clock = lock.clock();
+        let mut lease = Self::of_row(clock, claim);
+        if claim.has_fixed_end() {
+            return lease;
+        }
+        let beats = lock.heartbeats_of(&claim.holder.node);
+        if !beats.is_empty() && claim.is_hold() && loss::is_waived(lock, claim) {
+            return lease;
+        }
+        for beat in beats {
+            if beat.is_free() || beat.holder.role != claim.holder.role {
+                continue;
+            }
+            let writer = beat.uncommitted.map(|write| write.xid);
+            lease.uncommitted_heartbeat = writer.or(lease.uncommitted_heartbeat);
+            if beat.is_being_inserted() {
+                continue;
+            }
+            lease.until = (lease.until).max(expiry_by_heartbeat(clock, beat.stamp, claim.lease));
+            if clock.steady(beat.stamp) > clock.steady(lease.renewed) {
+                lease.renewed = beat.stamp;
+            }
+        }
+        lease
     }
 }
 
-/// The connection that keeps this hold in this run of the server, whether or not it still lives.
-pub fn keeper(clock: &Clock, claim: &Entry) -> Option<i64> {
+/// The connection that keeps this hold alive in this run of the server, connected or not.
+pub fn keeper(clock: &Clock, claim: &Entry) -> Option<ConnectionId> {
     let is_kept = claim.is_hold() && clock.is_this_run(claim.stamp);
     claim.keeper.filter(|_| is_kept)
 }
 
-/// Whether the connection that kept this hold has gone, or its holder has waived it.
-pub fn has_lost_keeper(lock: &impl Lock, claim: &Entry) -> bool {
-    keeper(lock.clock(), claim)
-        .is_some_and(|keeper| !lock.is_connected(keeper) || loss::is_waived(lock, claim))
+/// The ordinary hold that a `keep_alive` hold of an earlier run has become, or none for any other
+/// row. Both expire at the same moment: one lease after holders could first renew in this run.
+///
+/// The store writes this over the row. Left as it was, the hold would get a whole new lease in each
+/// run, and never expire on a server that crashes again and again.
+pub fn without_earlier_keeper(clock: &Clock, row: &Entry) -> Option<Entry> {
+    let is_kept = row.is_hold() && row.keeper.is_some();
+    (is_kept && !clock.is_standby && !clock.is_this_run(row.stamp)).then(|| Entry {
+        keeper: None,
+        stamp: Stamp {
+            wall: row.stamp.wall.max(clock.reopened()),
+            ..row.stamp
+        },
+        ..row.clone()
+    })
 }
 
-/// When the claim ends if its node sends no heartbeat and its keeper, if any, stays.
+/// When the claim expires if its node sends no heartbeat, and its keeper, if any, stays connected.
 pub fn own_expiry(clock: &Clock, claim: &Entry) -> Micros {
     let renewed = clock.steady(claim.stamp);
     match &claim.job {
@@ -84,41 +100,12 @@ pub fn own_expiry(clock: &Clock, claim: &Entry) -> Micros {
     }
 }
 
-pub fn term(lock: &impl Lock, claim: &Entry) -> Term {
-    let clock = lock.clock();
-    let mut term = Term {
-        renewed: claim.stamp,
-        until: own_expiry(clock, claim),
-        prolonged_by: None,
-    };
-    if claim.has_fixed_end() {
-        return term;
-    }
-    let beats = lock.heartbeats_of(&claim.holder.node);
-    if !beats.is_empty() && claim.is_hold() && loss::is_waived(lock, claim) {
-        return term;
-    }
-    for beat in beats {
-        if beat.is_free || beat.holder.role != claim.holder.role {
-            continue;
-        }
-        term.prolonged_by = beat.flight.map(|flight| flight.xid).or(term.prolonged_by);
-        if beat.is_pending() {
-            continue;
-        }
-        term.until = (term.until).max(expiry_by_heartbeat(clock, beat.stamp, claim.lease));
-        if clock.steady(beat.stamp) > clock.steady(term.renewed) {
-            term.renewed = beat.stamp;
-        }
-    }
-    term
-}
-
 fn expiry_by_heartbeat(clock: &Clock, beat: Stamp, lease: Micros) -> Micros {
     let expiry = clock.expiry(beat, lease);
     if clock.is_standby || clock.is_this_run(beat) || lease <= clock.grace {
         return expiry;
     }
-    // A crash may have lost heartbeats of half the grace, which does not cover so long a lease.
+    // A crash may have lost the heartbeats of up to half the grace after this one. The grace does
+    // not make up for that when the lease is longer than the grace, so assume the latest.
     expiry.max(clock.opened.min(beat.wall + clock.grace / 2) + lease)
 }

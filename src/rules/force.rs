@@ -1,53 +1,100 @@
 //! An administrator ending other holders' claims.
+//!
+//! `allowance` is how long the administrator's open transaction may stall before it is evicted.
 
-use crate::durability::Flush;
-use crate::expiry::has_lost_keeper;
-use crate::release::{into_marker, is_record, refuse_if_guarded, vacate};
+use crate::liveness::has_lost_keeper;
+use crate::release::{is_job_record, wait_if_guarded};
+use crate::time::Micros;
 use crate::{
-    Change, Decision, Entry, Event, Holder, Lane, Lock, Obstacle, Plan, Seat, TokenCheck, loss,
+    BATCH_ROWS, Change, Decision, Entry, Event, Holder, Lane, Lock, Obstacle, Outcome, Plan, Stop,
+    TokenCheck, WaitFor, loss, marker,
 };
 
-/// Ends the holds that match, and answers how many.
-pub fn force_unlock(lock: &impl Lock, node: Option<&str>, token: TokenCheck) -> Decision<i64> {
-    let matching = lock.lanes(Lane::HOLDS).filter(|hold| {
-        hold.is_hold()
-            && node.is_none_or(|node| *hold.holder.node == *node)
-            && token.admits(hold.token)
-    });
-    end(lock, matching.collect())
+/// Ends the holds that match `node` and `token`, and answers how many they were.
+pub fn force_unlock(
+    lock: &impl Lock,
+    node: Option<&str>,
+    token: TokenCheck,
+    allowance: Micros,
+) -> Decision<i64> {
+    let holds = (lock.lanes(Lane::HOLDS)).filter(|row| matches(row, node, token));
+    Ok(end_all(lock, to_end(lock, holds)?, allowance))
 }
 
-/// Ends what another role's `holder` has of the lock, except a job record. Answers how many holds.
-pub fn force_out(lock: &impl Lock, holder: &Holder) -> Decision<i64> {
-    let mut claims = lock.claims_of(holder);
-    claims.retain(|claim| claim.holder == *holder && !is_record(claim));
-    end(lock, claims)
+/// Ends the claim of `holder`, who is of another role than the administrator, unless it is the
+/// record of a job. Answers how many holds that was.
+pub fn force_out(lock: &impl Lock, holder: &Holder, allowance: Micros) -> Decision<i64> {
+    let claims = lock.claims_of(holder).into_iter();
+    let claims = claims.filter(|claim| claim.holder == *holder && !is_job_record(claim));
+    Ok(end_all(lock, to_end(lock, claims)?, allowance))
 }
 
-fn end(lock: &impl Lock, mut claims: Vec<Entry>) -> Decision<i64> {
-    if claims.iter().any(|claim| !claim.is_settled()) {
-        return Err(Obstacle::writer(lock, &claims, Seat::Turn).into());
+/// Ends the matching holds among `rows`, after [`force_unlock`] has answered
+/// [`Stop::TooManyRows`], and answers how many they were. `rows` are at most [`BATCH_ROWS`] rows of
+/// that lane, read through this `lock`.
+pub fn clear(
+    lock: &impl Lock,
+    node: Option<&str>,
+    token: TokenCheck,
+    allowance: Micros,
+    rows: Vec<Entry>,
+) -> Decision<i64> {
+    let holds = rows.into_iter().filter(|row| matches(row, node, token));
+    let holds = to_end(lock, holds)?;
+    let mut plan = announce(lock, &holds, allowance);
+    plan.changes.extend(holds.into_iter().map(Change::Delete));
+    marker::keep_lock_in_existence(lock, &mut plan.changes);
+    Ok(plan)
+}
+
+fn matches(row: &Entry, node: Option<&str>, token: TokenCheck) -> bool {
+    row.is_hold() && node.is_none_or(|node| *row.holder.node == *node) && token.admits(row.token)
+}
+
+/// Those of the claims that have not ended already, once all of them may be ended.
+fn to_end(lock: &impl Lock, claims: impl Iterator<Item = Entry>) -> Result<Vec<Entry>, Stop> {
+    let mut found = Vec::new();
+    for claim in claims {
+        if !claim.is_settled() {
+            let mut versions = lock.claims_of(&claim.holder);
+            versions.retain(|version| version.holder == claim.holder);
+            // The transaction may have ended between the two reads.
+            versions.push(claim);
+            return Err(Obstacle::transaction(lock, &versions, WaitFor::Transaction).into());
+        }
+        if has_lost_keeper(lock, &claim) {
+            continue;
+        }
+        if found.len() == BATCH_ROWS {
+            return Err(Stop::TooManyRows(claim.lane));
+        }
+        found.push(claim);
     }
-    claims.retain(|claim| !has_lost_keeper(lock, claim));
-    let mut changes = Vec::new();
-    let mut ended = 0;
-    for claim in &claims {
-        changes.push(Change::Insert(loss::notice(claim, lock.clock().now)));
+    (found.iter()).try_for_each(|claim| wait_if_guarded(lock, claim))?;
+    Ok(found)
+}
+
+/// A plan with the notices and the events for these claims, which counts the holds among them.
+fn announce(lock: &impl Lock, claims: &[Entry], allowance: Micros) -> Plan<i64> {
+    let mut plan = Plan::new(0, Outcome::Forced, Vec::new());
+    for claim in claims {
+        let notice = loss::notice(claim, lock.clock().now, allowance);
+        plan.changes.push(Change::Insert(notice));
         if claim.is_hold() {
-            changes.push(Change::Log(Event::ForceUnlock, claim.clone()));
-            ended += 1;
+            (plan.changes).push(Change::Log(Event::ForceUnlock, claim.clone()));
+            plan.answer += 1;
         }
     }
-    changes.extend(vacate_all(lock, claims)?);
-    Ok(Plan::new(ended, changes, Flush::Required))
+    plan
 }
 
-/// The last of several becomes the lock's marker, since the others may be all its other rows.
-fn vacate_all(lock: &impl Lock, mut claims: Vec<Entry>) -> Result<Vec<Change>, Obstacle> {
-    (claims.iter()).try_for_each(|claim| refuse_if_guarded(lock, claim))?;
+fn end_all(lock: &impl Lock, mut claims: Vec<Entry>, allowance: Micros) -> Plan<i64> {
+    let mut plan = announce(lock, &claims, allowance);
+    // The last of several claims becomes a marker, since the others may be all the lock's rows.
     let last = match claims.pop() {
-        Some(only) if claims.is_empty() => Some(vacate(lock, only)?),
-        last => last.map(|last| into_marker(lock, last)),
+        Some(only) if claims.is_empty() => Some(marker::remove_claim(lock, only)),
+        last => last.map(|last| marker::replace_claim(lock, last)),
     };
-    Ok(claims.into_iter().map(Change::Delete).chain(last).collect())
+    (plan.changes).extend(claims.into_iter().map(Change::Delete).chain(last));
+    plan
 }

@@ -1,18 +1,18 @@
 //! Whether a hold is still the caller's.
 
 use crate::claims::Claims;
-use crate::expiry::{has_lost_keeper, own_expiry, term};
+use crate::liveness::{self, Liveness};
 use crate::renew::refuse_if_quiet;
-use crate::{Decision, Entry, Holder, Lock, Obstacle, Plan, Seat, Token, TokenCheck};
+use crate::{Decision, Entry, Holder, Lock, Plan, Token, TokenCheck};
 
-/// The token of the hold that a transaction may be tied to, expired or not.
+/// The token of the caller's hold, for its transaction to be tied to. An expired hold will do: as
+/// long as nobody has ended it, nobody else has had the lock.
 pub fn guard(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<Token> {
     refuse_if_quiet(lock.clock())?;
     let claims = Claims::of(lock, caller);
     match lasting_hold(lock, &claims) {
         Some(hold) if token.admits(hold.token) => Ok(Plan::answer(hold.token)),
-        _ if claims.in_flight.is_empty() || claims.is_being_taken => Err(claims.refusal().into()),
-        _ => Err(Obstacle::writer(lock, &claims.in_flight, Seat::Turn).into()),
+        _ => Err(claims.once_settled(lock)?.refusal().into()),
     }
 }
 
@@ -22,26 +22,25 @@ pub fn still_stands(lock: &impl Lock, caller: &Holder, token: Token) -> bool {
     lasting_hold(lock, &claims).is_some_and(|hold| hold.token == token)
 }
 
-/// The token of the caller's hold, if that is committed and live.
+/// The token of the caller's hold, if that hold is committed and live.
 pub fn live_token(lock: &impl Lock, caller: &Holder) -> Option<Token> {
-    let clock = lock.clock();
     let claims = Claims::of(lock, caller);
     let hold = committed_hold(lock, &claims)?;
-    let now = clock.now.steady;
-    let is_live = own_expiry(clock, hold) > now || term(lock, hold).until > now;
-    (is_live && clock.quiet_until().is_none()).then_some(hold.token)
+    let is_live = matches!(liveness::by_lease(lock, hold), Liveness::Live(_));
+    (is_live && lock.clock().quiet_until().is_none()).then_some(hold.token)
 }
 
-/// The hold, if it will be there whether a transaction in flight commits or not.
+/// The caller's hold, if it will be there whether or not another open transaction commits.
 fn lasting_hold<'a>(lock: &impl Lock, claims: &'a Claims) -> Option<&'a Entry> {
     committed_hold(lock, claims).filter(|hold| {
-        let is_successor = |new: &Entry| new.token == hold.token && !new.is_superseded();
-        hold.is_settled() || claims.in_flight.iter().any(is_successor)
+        let is_next_version = |new: &Entry| new.token == hold.token && !new.is_being_deleted();
+        hold.is_settled() || claims.unsettled.iter().any(is_next_version)
     })
 }
 
+/// The version of the caller's hold that is committed, or is this transaction's own.
 fn committed_hold<'a>(lock: &impl Lock, claims: &'a Claims) -> Option<&'a Entry> {
-    let mut versions = claims.hold.iter().chain(&claims.in_flight);
-    let hold = versions.find(|version| version.is_hold() && !version.is_pending());
-    hold.filter(|hold| !claims.is_being_taken && !has_lost_keeper(lock, hold))
+    let mut versions = claims.hold.iter().chain(&claims.unsettled);
+    let hold = versions.find(|version| version.is_hold() && !version.is_being_inserted());
+    hold.filter(|hold| !claims.is_being_taken && !liveness::has_lost_keeper(lock, hold))
 }

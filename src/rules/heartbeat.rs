@@ -1,19 +1,26 @@
-//! One stamp that renews everything a node has.
+//! Heartbeats: one stamp that renews all of a node's holds and requests.
 
-use crate::durability::{self, Flush};
 use crate::renew::refuse_if_quiet;
-use crate::{Change, Counter, Entry, Holder, Lane, Lock, Plan, Refusal, Role};
+use crate::{
+    Change, Entry, Holder, Kind, Lane, Lock, Outcome, Plan, Refusal, Renewal, Role, durability,
+};
 
-/// Stamps the node's row. If another transaction has that, this adds one, and so never waits.
+/// Stamps the node's heartbeat row. If another transaction is changing that row, this one inserts a
+/// second and so never waits; the next heartbeat deletes the older of the two.
 pub fn heartbeat(lock: &impl Lock, node: &Holder) -> Result<Plan<()>, Refusal> {
     let clock = lock.clock();
     refuse_if_quiet(clock)?;
     let mut rows = lock.heartbeats_of(&node.node);
-    rows.retain(|row| row.holder == *node && row.is_settled() && !row.is_free);
+    rows.retain(|row| row.holder == *node && row.is_settled() && !row.is_free());
     rows.sort_by_key(|row| clock.steady(row.stamp));
 
     let latest = rows.pop();
+    let renewal = match &latest {
+        Some(old) if rows.is_empty() => durability::of_heartbeat(clock, old),
+        _ => Renewal::Rewrite,
+    };
     let new = Entry {
+        kind: Kind::Heartbeat,
         lane: Lane::Heartbeat,
         place: (latest.as_ref()).map_or_else(|| lock.fresh_token(), |old| old.place),
         holder: node.clone(),
@@ -22,25 +29,24 @@ pub fn heartbeat(lock: &impl Lock, node: &Holder) -> Result<Plan<()>, Refusal> {
         ..Entry::default()
     };
     let mut changes = Vec::from_iter(rows.into_iter().map(Change::Delete));
-    let flush =
-        (latest.as_ref()).map_or(Flush::Required, |old| durability::of_heartbeat(clock, old));
     changes.push(match latest {
         Some(old) => Change::amend(old, new),
         None => Change::Insert(new),
     });
-    Ok(Plan::new((), changes, flush).counted(Counter::Heartbeats))
+    Ok(Plan::new((), Outcome::Heartbeat(renewal), changes))
 }
 
-/// Whether these rows of a node show claims of other roles, and none of this one.
+/// Whether these rows of a node include claims of other roles, and none of `role`. A heartbeat
+/// under `role` would then renew nothing, while its caller believes that it renews everything.
 pub fn is_another_roles(rows: impl Iterator<Item = Entry>, role: Role) -> bool {
-    /// A node's free markers are not all read for a heartbeat, if they show the node as this role's.
-    const OWN_MARKERS: usize = 64;
+    /// A node may have many markers. This many of `role`, and no other role's claim, settle it.
+    const ENOUGH_MARKERS: usize = 64;
     let (mut has_others, mut own_markers) = (false, 0);
     for row in rows {
         let is_claim = row.follows_heartbeats();
         if row.holder.role != role {
             has_others |= is_claim;
-        } else if is_claim || (own_markers >= OWN_MARKERS && !has_others) {
+        } else if is_claim || (own_markers >= ENOUGH_MARKERS && !has_others) {
             return false;
         } else {
             own_markers += 1;

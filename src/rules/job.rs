@@ -4,11 +4,9 @@ use std::rc::Rc;
 
 use crate::acquire::{IfHeld, Terms};
 use crate::claims::Claims;
-use crate::durability::Flush;
 use crate::period::Period;
-use crate::release::{released, vacate};
 use crate::time::{DAY, HOUR, Micros};
-use crate::{Change, Decision, Holder, Job, Lock, Plan, Refusal};
+use crate::{Change, Decision, Holder, Job, JobState, Lock, Outcome, Plan, Refusal, release};
 
 /// The arguments of `beehive_job_start` that shape the hold.
 pub struct Options {
@@ -45,26 +43,27 @@ pub fn terms(holder: Holder, options: Options, period: &Period) -> Terms {
     }
 }
 
-/// Frees the lock, or keeps it as a record. Answers whether it was the caller's.
+/// Frees the job's lock, or keeps the hold as the record that the job has run. Answers whether the
+/// hold was the caller's.
 pub fn finish(lock: &impl Lock, caller: &Holder) -> Decision<bool> {
-    let claims = Claims::of(lock, caller).in_turn(lock)?;
+    let claims = Claims::of(lock, caller).once_settled(lock)?;
     let hold = match claims.hold {
-        Some(hold) if hold.is_finished() => return Ok(Plan::answer(true)),
         Some(hold) => hold,
         None if claims.has_namesake => return Err(Refusal::OtherRole.into()),
         None => return Ok(Plan::answer(false)),
     };
     let clock = lock.clock();
-    let stays = |job: &&Job| clock.steady(job.started) + job.kept_for > clock.now.steady;
-    let Some(job) = hold.job.as_deref().filter(stays) else {
-        return Ok(released(true, vec![vacate(lock, hold)?]));
+    let stays = |job: &Job| clock.steady(job.started) + job.kept_for > clock.now.steady;
+    let record = if hold.is_finished() {
+        // The caller is retrying, perhaps because the first commit never reached the synchronous
+        // standby. Writing the record again makes this answer wait for the standby too.
+        hold.clone()
+    } else if hold.job.as_deref().is_some_and(stays) {
+        hold.with_job_state(JobState::Finished { at: clock.now.wall })
+    } else {
+        let changes = vec![release::end(lock, hold)?];
+        return Ok(Plan::new(true, Outcome::Released, changes));
     };
-    let mut new = hold.clone();
-    new.job = Some(Rc::new(Job {
-        finished_at: Some(clock.now.wall),
-        ..job.clone()
-    }));
-    // Were this lost, the job would run again.
-    let changes = vec![Change::amend(hold, new)];
-    Ok(Plan::new(true, changes, Flush::Required))
+    let changes = vec![Change::amend(hold, record)];
+    Ok(Plan::new(true, Outcome::JobFinished, changes))
 }

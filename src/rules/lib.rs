@@ -1,7 +1,9 @@
 //! The rules of beehive, as pure functions that know nothing of PostgreSQL.
 //!
-//! A rule reads one [`Lock`] and returns a [`Decision`]: an answer with the changes to write, what
-//! is in the way, or a refusal. `docs/design.md` gives the invariants that they keep.
+//! A rule reads one [`Lock`], whose rows are [`Entry`] values, and returns a [`Decision`]: a
+//! [`Plan`] with the answer and the changes to write, or the reason why there is none yet. A
+//! *claim* is a hold or a request. `docs/design.md` gives the invariants that the rules keep, and
+//! [`invariants`] checks each plan against them.
 #![forbid(unsafe_code)]
 
 pub mod acquire;
@@ -14,29 +16,49 @@ pub mod expiry;
 pub mod force;
 pub mod guard;
 pub mod heartbeat;
+pub mod invariants;
 pub mod job;
 pub mod limits;
 pub mod listing;
+pub mod liveness;
 pub mod loss;
 pub mod period;
 pub mod release;
 pub mod renew;
 pub mod request;
 pub mod stall;
+pub mod stored;
 pub mod time;
 
+mod blocking;
+mod change;
 mod claims;
 mod counter;
 mod decision;
 mod entry;
+mod grant;
+mod holder;
+mod lane;
 mod lock;
+mod marker;
+mod mode;
 mod obstacle;
+mod outcome;
+mod queue;
 #[cfg(test)]
 mod simulation;
+mod version;
 
+pub use blocking::BlockingTransaction;
+pub use change::{Annotations, Change, Event};
 pub use counter::Counter;
-pub use decision::{Change, Decision, Event, Notes, Plan, Refusal, Stop};
-pub use entry::{Entry, Flight, Holder, Job, Lane, Mode, Role, RowId, Token, TokenCheck, Xid};
-pub use lock::{Lock, Pid, Waiter};
-pub use obstacle::{Obstacle, Seat, Writer};
+pub use decision::{BATCH_ROWS, Decision, Plan, Refusal, Stop};
+pub use entry::{Entry, Job, JobState, Kind, Token, TokenCheck};
+pub use holder::{ConnectionId, Holder, Role};
+pub use lane::Lane;
+pub use lock::{Lock, Pid, Ticket, Waiter};
+pub use mode::Mode;
+pub use obstacle::{Obstacle, WaitFor};
+pub use outcome::{Outcome, Renewal};
 pub use time::{Clock, Micros, Stamp};
+pub use version::{RowId, Uncommitted, Write, Xid};

@@ -1,11 +1,11 @@
-//! What arguments may be.
+//! The values that arguments may have.
 
 use crate::Mode;
 use crate::acquire::IfHeld;
 use crate::describe::Quoted;
 use crate::time::{DAY, Micros, YEAR};
 
-/// In a name, a node or a thread.
+/// The most characters in a name, a node or a thread.
 pub const NAME_CHARACTERS: usize = 255;
 pub const DESCRIPTION_CHARACTERS: usize = 4096;
 pub const METADATA_BYTES: usize = 64 * 1024;

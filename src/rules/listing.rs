@@ -1,10 +1,11 @@
 //! A lock as the views show it.
 
-use std::collections::{BTreeMap, HashSet};
-
-use crate::expiry::{Standing, has_lost_keeper, standing, term};
+use crate::expiry::Lease;
+use crate::liveness::{self, Liveness};
 use crate::time::{Micros, NEVER};
-use crate::{Decision, Entry, Holder, Lane, Lock, Mode, Obstacle, Pid, Plan, Seat, Token, loss};
+use crate::{
+    Decision, Entry, Holder, Lane, Lock, Mode, Obstacle, Pid, Plan, Token, WaitFor, loss, queue,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -28,14 +29,15 @@ impl State {
 pub struct Hold {
     pub entry: Entry,
     pub state: State,
-    /// On the wall clock. A hold that a connection keeps has always a whole lease left.
+    /// On the wall clock. A hold that a connection keeps alive always has a whole lease left.
     pub renewed_at: Micros,
     pub expires_at: Micros,
+    /// `expires_at` on the steady clock.
     until: Micros,
 }
 
 impl Hold {
-    /// The state of the job that this is.
+    /// The state that `beehive_jobs` shows, if the hold is a job's.
     pub fn job_state(&self) -> &'static str {
         match self.state {
             _ if self.entry.is_finished() => "finished",
@@ -47,88 +49,78 @@ impl Hold {
 
 /// The holds, each once: the exclusive one, or the shared ones from the newest.
 pub fn holds(lock: &impl Lock) -> impl Iterator<Item = Hold> {
-    let mut seen = HashSet::new();
+    // The versions of one hold share a place, so only the tokens at that place are remembered.
+    let mut shown: Vec<(i64, Token)> = Vec::new();
     lock.lanes(Lane::HOLDS)
-        .filter(|row| row.is_hold() && !has_lost_keeper(lock, row))
-        .filter(move |row| is_best_version(lock, row) && seen.insert(row.token))
+        .filter(|row| row.is_hold() && !liveness::has_lost_keeper(lock, row))
+        .filter(move |row| {
+            shown.retain(|(place, _)| *place == row.place);
+            let key = (row.place, row.token);
+            let is_shown = !shown.contains(&key) && is_version_to_show(lock, row);
+            shown.extend(is_shown.then_some(key));
+            is_shown
+        })
         .map(|entry| show(lock, entry))
 }
 
-/// The committed version speaks for a hold. Without one, the latest does.
-fn is_best_version(lock: &impl Lock, hold: &Entry) -> bool {
-    let rank = |version: &Entry| (version.is_pending(), version.is_superseded());
-    !hold.is_pending()
+/// A hold is shown by its committed version, or by its latest if it has none.
+fn is_version_to_show(lock: &impl Lock, hold: &Entry) -> bool {
+    let rank = |version: &Entry| (version.is_being_inserted(), version.is_being_deleted());
+    !hold.is_being_inserted()
         || (lock.claims_of(&hold.holder).iter())
             .all(|other| other.token != hold.token || rank(other) >= rank(hold))
 }
 
 fn show(lock: &impl Lock, entry: Entry) -> Hold {
     let clock = lock.clock();
-    let term = term(lock, &entry);
-    let is_undecided = term.prolonged_by.is_some() || !entry.is_settled();
-    let state = if entry.is_pending() {
-        State::Pending
-    } else if term.until > clock.now.steady || (is_undecided && !loss::is_noticed(lock, &entry)) {
-        State::Held
-    } else {
-        State::Expired
+    let lease = Lease::with_heartbeats(lock, &entry);
+    let state = match liveness::of_lease(clock, &lease) {
+        _ if entry.is_being_inserted() => State::Pending,
+        Liveness::Live(_) => State::Held,
+        Liveness::Expired if entry.is_settled() => State::Expired,
+        // An open transaction is renewing the hold or its node, unless it is taking the hold away.
+        _ if loss::notice_of(lock, &entry).is_some() => State::Expired,
+        _ => State::Held,
     };
     Hold {
         state,
-        renewed_at: term.renewed.wall,
-        expires_at: match term.until {
+        renewed_at: lease.renewed.wall,
+        expires_at: match lease.until {
             NEVER => clock.now.wall + entry.lease,
-            until => clock.wall(until, term.renewed),
+            until => clock.wall(until, lease.renewed),
         },
-        until: term.until,
+        until: lease.until,
         entry,
     }
 }
 
 /// Whether a lock that has no hold exists all the same.
 pub fn exists(lock: &impl Lock) -> bool {
-    lock.lanes(Lane::CLAIMS).any(|row| !row.is_pending())
+    lock.lanes(Lane::CLAIMS).any(|row| !row.is_being_inserted())
 }
 
-/// A place in the queue.
+/// A member of the wait queue: a request, a blocked call, or a call that waits on its request.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct Queued {
     pub holder: Holder,
     pub mode: Mode,
+    /// The wall clock when it joined the queue.
     pub since: Micros,
-    /// The blocked call that stands there.
+    /// The process of a blocked call.
     pub pid: Option<Pid>,
 }
 
-/// The live requests and the blocked calls, in their order.
-pub fn queue(lock: &impl Lock) -> Vec<Place> {
-    let mut places = BTreeMap::new();
-    for waiter in lock.waiters() {
-        let place = Place {
-            holder: waiter.holder.clone(),
-            mode: waiter.mode,
-            since: waiter.since,
-            pid: Some(waiter.pid),
-        };
-        places.insert(waiter.ticket, place);
-    }
-    for request in lock.lanes(Lane::QUEUE) {
-        if let Some(awaited) = places.get_mut(&request.place) {
-            awaited.since = request.since;
-        } else if !matches!(standing(lock, &request), Standing::Expired | Standing::Gone) {
-            let place = Place {
-                mode: request.mode(),
-                holder: request.holder,
-                since: request.since,
-                pid: None,
-            };
-            places.insert(request.place, place);
-        }
-    }
-    places.into_values().collect()
+/// The live requests and the blocked calls, in the order in which they are served.
+pub fn queue(lock: &impl Lock) -> impl Iterator<Item = Queued> {
+    queue::in_order(lock).map(|member| Queued {
+        mode: member.claim.mode(),
+        holder: member.claim.holder,
+        since: member.claim.since,
+        pid: member.pid,
+    })
 }
 
-/// Answers once the newest live token is another than `seen`.
+/// Answers once the token of the newest live hold differs from `seen`.
 pub fn watch(lock: &impl Lock, seen: Option<Token>) -> Decision<()> {
     let newest = holds(lock).find(|hold| hold.state == State::Held);
     if newest.as_ref().map(|hold| hold.entry.token) != seen {
@@ -136,5 +128,5 @@ pub fn watch(lock: &impl Lock, seen: Option<Token>) -> Decision<()> {
     }
     let until = newest.map(|hold| hold.until);
     let until = until.filter(|until| *until > lock.clock().now.steady);
-    Err(Obstacle::until(until.unwrap_or(NEVER), Seat::Watch).into())
+    Err(Obstacle::until(until.unwrap_or(NEVER), WaitFor::AnyChange).into())
 }

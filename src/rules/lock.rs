@@ -1,32 +1,31 @@
 //! What a rule may ask about one lock.
 
 use crate::time::{Clock, Micros};
-use crate::{Entry, Holder, Lane, Mode, Token};
+use crate::{ConnectionId, Entry, Holder, Lane, Mode, Token};
 
+/// A backend's process id.
 pub type Pid = i32;
 
-/// A blocked call that stands in a lock's queue. It has no row.
-#[derive(Clone, Debug)]
+/// A position in a lock's wait queue: the lower ticket is served first.
+pub type Ticket = i64;
+
+/// A blocked call in a lock's wait queue. It is in shared memory, and has no row.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Waiter {
     pub pid: Pid,
     pub holder: Holder,
     pub mode: Mode,
-    pub ticket: i64,
-    /// The wall clock when it joined.
+    pub ticket: Ticket,
+    /// The wall clock when the call joined the queue.
     pub since: Micros,
 }
 
-/// One lock, which nobody else is writing to for as long as this value lives.
+/// One lock, whose rows nobody else writes for as long as this value lives.
 ///
-/// Rows come in every version that is committed, this transaction's own, or in flight.
+/// Reads return every version that is committed, that this transaction has written, or that
+/// another open transaction is inserting or deleting.
 pub trait Lock {
     fn clock(&self) -> &Clock;
-
-    /// A settled exclusive hold, if one is at hand. There is then no other hold.
-    fn sole_hold(&self) -> Option<Entry>;
-
-    /// All of the lock's rows, if they are at hand.
-    fn all_rows(&self) -> Option<impl AsRef<[Entry]>>;
 
     /// The rows of one lane, in the order of their places.
     fn lane(&self, lane: Lane) -> impl Iterator<Item = Entry>;
@@ -36,22 +35,33 @@ pub trait Lock {
         lanes.into_iter().flat_map(|lane| self.lane(lane))
     }
 
+    /// The lock's exclusive hold, if no other transaction is changing it. To renew such a hold
+    /// within its lease, the rules read no other row.
+    fn settled_exclusive_hold(&self) -> Option<Entry> {
+        (self.lane(Lane::Exclusive)).find(|row| row.is_hold() && row.is_settled())
+    }
+
     /// The holds and requests of this node and thread, under any role.
     fn claims_of(&self, holder: &Holder) -> Vec<Entry>;
 
-    /// The notices that this node has lost the lock.
-    fn losses_of(&self, node: &str) -> Vec<Entry>;
+    /// This node's notices and waivers for the lock, of every thread and role.
+    fn losses_of(&self, node: &str) -> impl Iterator<Item = Entry>;
 
-    /// The node's heartbeats. No new one begins before this decision's changes are written.
+    /// The node's heartbeats. No new heartbeat of the node begins between this read and the
+    /// writing of the plan, so a takeover cannot miss one that was told of no loss.
     fn heartbeats_of(&self, node: &str) -> Vec<Entry>;
 
     fn waiters(&self) -> &[Waiter];
 
-    fn is_connected(&self, keeper: i64) -> bool;
+    fn is_connected(&self, keeper: ConnectionId) -> bool;
 
     /// Whether another transaction that is guarded by this token is committing.
+    ///
+    /// Once the answer for a token has been false, it must stay false while this value lives:
+    /// [`crate::invariants::check`] asks again. A commit that begins in between is safe, because it
+    /// checks its hold only after this decision has been written.
     fn is_guarded(&self, token: Token) -> bool;
 
-    /// A number that has not been used before, and is greater than those that have.
+    /// A number greater than every token and ticket that was handed out before.
     fn fresh_token(&self) -> Token;
 }

@@ -1,17 +1,17 @@
 //! Telling a node of the holds that were taken from it.
 //!
-//! A taker writes a *notice*, which heartbeats report until the node releases the name. If the
-//! taker has yet to commit, the release cannot delete the notice and does not wait for it. It
-//! writes a *waiver*: the notice is no longer reported, and should the taker roll back, the node's
-//! heartbeats do not keep the hold that it has let go of.
+//! Whoever takes a hold away writes a *notice*, which the node's heartbeats report until the node
+//! releases that lock's name. If the taker has yet to commit, the release cannot delete the notice,
+//! and does not wait. It writes a *waiver* instead: heartbeats no longer report the notice, and
+//! should the taker roll back, they do not keep alive the hold that the node has let go of.
 
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
-use crate::time::Stamp;
-use crate::{Change, Entry, Holder, Lane, Lock, Role, TokenCheck};
+use crate::time::{Micros, Stamp};
+use crate::{BATCH_ROWS, Change, Entry, Holder, Kind, Lane, Lock, Role, Stop, TokenCheck, stored};
 
-/// A hold's token, or the ticket of a request that an administrator ends.
+/// What a notice knows a claim by: a hold's token, or a request's ticket.
 fn number(claim: &Entry) -> i64 {
     if claim.is_request() {
         claim.place
@@ -20,72 +20,85 @@ fn number(claim: &Entry) -> i64 {
     }
 }
 
-pub(crate) fn notice(claim: &Entry, now: Stamp) -> Entry {
+/// The notice for a claim. `allowance` is how long the transaction that writes it may stall.
+pub(crate) fn notice(claim: &Entry, now: Stamp, allowance: Micros) -> Entry {
     Entry {
+        kind: Kind::Notice,
         lane: Lane::Loss,
         place: number(claim),
         holder: claim.holder.clone(),
         token: number(claim),
+        lease: allowance,
         stamp: now,
         since: now.wall,
         ..Entry::default()
     }
 }
 
-/// It has the hold's own stamp, so that it lapses if the hold is renewed after all.
+/// A waiver has the hold's own stamp, so that it lapses if the hold is renewed after all.
 fn waiver(lock: &impl Lock, hold: &Entry) -> Entry {
     Entry {
-        place: -lock.fresh_token(),
-        ..notice(hold, hold.stamp)
+        kind: Kind::Waiver,
+        place: stored::waiver_place(lock.fresh_token()),
+        ..notice(hold, hold.stamp, hold.lease)
     }
 }
 
-fn is_waiver(row: &Entry) -> bool {
-    row.place < 0
+/// The notice which says that the claim has been, or is being, taken away.
+pub(crate) fn notice_of(lock: &impl Lock, claim: &Entry) -> Option<Entry> {
+    (lock.losses_of(&claim.holder.node))
+        .find(|row| row.kind == Kind::Notice && row.token == number(claim))
 }
 
-/// Whether the claim has been, or is being, taken away.
-pub(crate) fn is_noticed(lock: &impl Lock, claim: &Entry) -> bool {
-    let losses = lock.losses_of(&claim.holder.node);
-    losses.iter().any(|row| row.place == number(claim))
-}
-
+/// Whether the holder has released this hold while another transaction was taking it.
 pub(crate) fn is_waived(lock: &impl Lock, hold: &Entry) -> bool {
-    let losses = lock.losses_of(&hold.holder.node);
-    let mut waivers = losses
-        .iter()
-        .filter(|row| is_waiver(row) && !row.is_pending());
-    waivers.any(|waiver| waiver.token == hold.token && waiver.stamp == hold.stamp)
+    // The wall clock of a stamp changes with no renewal in `expiry::without_earlier_keeper`.
+    let renewal = |row: &Entry| (row.token, row.stamp.run, row.stamp.steady);
+    (lock.losses_of(&hold.holder.node)).any(|row| {
+        row.kind == Kind::Waiver && !row.is_being_inserted() && renewal(&row) == renewal(hold)
+    })
 }
 
-/// The names that a heartbeat reports, from all of its node's rows in [`Lane::Loss`].
+/// The names that a heartbeat reports as lost, from all of its node's rows in [`Lane::Loss`].
 pub fn reported(rows: impl Iterator<Item = (Rc<str>, Entry)>, role: Role) -> BTreeSet<Rc<str>> {
-    let own = rows.filter(|(_, row)| row.holder.role == role);
-    let (waivers, notices): (Vec<_>, Vec<_>) = own.partition(|(_, row)| is_waiver(row));
-    let waivers = waivers.into_iter().filter(|(_, row)| !row.is_pending());
-    let waived: HashSet<_> = waivers.map(|(name, row)| (name, row.token)).collect();
-    let notices = notices.into_iter().map(|(name, row)| (name, row.token));
-    let unwaived = notices.filter(|lost| !waived.contains(lost));
+    let (mut lost, mut waived) = (Vec::new(), HashSet::new());
+    for (name, row) in rows.filter(|(_, row)| row.holder.role == role) {
+        match row.kind {
+            Kind::Notice => lost.push((name, row.token)),
+            Kind::Waiver if !row.is_being_inserted() => drop(waived.insert((name, row.token))),
+            _ => {}
+        }
+    }
+    let unwaived = lost.into_iter().filter(|loss| !waived.contains(loss));
     unwaived.map(|(name, _)| name).collect()
 }
 
-/// Clears the caller's notices: those of every thread if it names none, as a heartbeat names none.
-pub(crate) fn forget(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Vec<Change> {
+/// The changes that drop the caller's notices among `rows`. A caller that names no thread drops
+/// those of all its node's threads, because the heartbeat that reported them named none either.
+pub(crate) fn forget(
+    lock: &impl Lock,
+    caller: &Holder,
+    token: TokenCheck,
+    rows: impl Iterator<Item = Entry>,
+) -> Result<Vec<Change>, Stop> {
     let mut changes = Vec::new();
-    for row in lock.losses_of(&caller.node) {
-        let is_addressed = row.holder.role == caller.role
+    for row in rows {
+        let is_addressed = (&row.holder.node, row.holder.role) == (&caller.node, caller.role)
             && (caller.thread.is_empty() || caller.thread == row.holder.thread);
-        if !is_addressed || !token.admits(row.token) {
+        if row.is_free() || !is_addressed || !token.admits(row.token) {
             continue;
         }
         let mut versions = lock.claims_of(&row.holder).into_iter();
-        match versions.find(|hold| hold.token == row.token && !hold.is_pending()) {
+        match versions.find(|hold| hold.token == row.token && !hold.is_being_inserted()) {
             None if row.is_settled() => changes.push(Change::Delete(row)),
-            Some(hold) if !is_waiver(&row) && !is_waived(lock, &hold) => {
+            Some(hold) if row.kind == Kind::Notice && !is_waived(lock, &hold) => {
                 changes.push(Change::Insert(waiver(lock, &hold)));
             }
             _ => {}
         }
+        if changes.len() > BATCH_ROWS {
+            return Err(Stop::TooManyRows(Lane::Loss));
+        }
     }
-    changes
+    Ok(changes)
 }

@@ -1,96 +1,58 @@
-//! What a call has to wait for.
-
-use std::rc::Rc;
+//! What a blocked call has to wait for.
 
 use crate::time::{Micros, NEVER};
-use crate::{Entry, Lane, Lock, Mode, Xid};
+use crate::{BlockingTransaction, Entry, Lock, Mode, Ticket};
 
-/// What is in the way for now.
+/// What blocks a call for now.
 #[derive(Debug)]
 pub struct Obstacle {
-    pub seat: Seat,
-    /// When it may go by itself, on the steady clock.
+    pub wait_for: WaitFor,
+    /// When the obstacle may go by expiring, on the steady clock.
     pub until: Micros,
-    /// The open transactions that are part of it.
-    pub writers: Vec<Writer>,
+    /// The open transactions that are part of the obstacle, each once.
+    pub transactions: Vec<BlockingTransaction>,
+}
+
+/// How a blocked call waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitFor {
+    /// For a grant, in the lock's wait queue: with this ticket, or else at the back.
+    Grant { mode: Mode, ticket: Option<Ticket> },
+    /// For the end of another transaction that is changing, or is guarded by, the very claim that
+    /// the call is to change. The call does not join the queue, and even a try waits for this.
+    Transaction,
+    /// For any change to the lock, outside the queue.
+    AnyChange,
 }
 
 impl Obstacle {
-    pub(crate) fn until(until: Micros, seat: Seat) -> Self {
+    pub(crate) fn until(until: Micros, wait_for: WaitFor) -> Self {
         Self {
-            seat,
+            wait_for,
             until,
-            writers: Vec::new(),
+            transactions: Vec::new(),
         }
     }
 
-    /// A guarded transaction is committing.
-    pub(crate) fn guarded(seat: Seat) -> Self {
-        Self::until(NEVER, seat)
+    /// A guarded transaction is committing, and its hold must outlast that commit.
+    pub(crate) fn guarded_commit(wait_for: WaitFor) -> Self {
+        Self::until(NEVER, wait_for)
     }
 
-    /// The transaction that is changing these versions of one claim.
-    pub(crate) fn writer(lock: &impl Lock, versions: &[Entry], seat: Seat) -> Self {
+    /// Another transaction is changing these versions of one holder's claim.
+    pub(crate) fn transaction(lock: &impl Lock, versions: &[Entry], wait_for: WaitFor) -> Self {
         Self {
-            writers: Vec::from_iter(Writer::changing(lock, versions)),
-            ..Self::until(NEVER, seat)
+            transactions: Vec::from_iter(BlockingTransaction::changing(lock, versions)),
+            ..Self::until(NEVER, wait_for)
         }
     }
-}
 
-/// Where a blocked call waits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Seat {
-    /// In the queue: with this ticket, or else at the back.
-    Queue { mode: Mode, ticket: Option<i64> },
-    /// For another connection to finish with the caller's own hold. Even a try waits for this.
-    Turn,
-    /// For any change.
-    Watch,
-}
-
-/// An open transaction in the way. It may keep its client waiting for `lease`.
-#[derive(Clone, Debug)]
-pub struct Writer {
-    pub xid: Xid,
-    pub lease: Micros,
-    pub node: Rc<str>,
-}
-
-impl Writer {
-    /// It has the longest lease among the claim's versions. If it is putting another holder's hold
-    /// in the claim's place, it has that one's.
-    pub(crate) fn changing(lock: &impl Lock, versions: &[Entry]) -> Option<Self> {
-        let longest = |versions: &[Entry]| {
-            let in_flight = versions
-                .iter()
-                .filter_map(|row| Some(Self::of(row.flight?.xid, row)));
-            in_flight.max_by_key(|writer| writer.lease)
-        };
-        let (writer, holder) = (longest(versions)?, &versions.first()?.holder);
-        if versions
-            .iter()
-            .any(|row| row.is_pending() && !row.is_superseded())
-        {
-            return Some(writer);
-        }
-        let newest_shared = lock.lane(Lane::Shared).take_while(Entry::is_pending);
-        let successor = lock.lane(Lane::Sole).chain(newest_shared).find(|hold| {
-            let is_its = hold
-                .flight
-                .is_some_and(|flight| flight.is_new && flight.xid == writer.xid);
-            hold.is_hold() && is_its && hold.holder != *holder
-        });
-        successor
-            .and_then(|hold| longest(&lock.claims_of(&hold.holder)))
-            .or(Some(writer))
-    }
-
-    pub(crate) fn of(xid: Xid, claim: &Entry) -> Self {
-        Self {
-            xid,
-            lease: claim.lease,
-            node: claim.holder.node.clone(),
+    /// A transaction that blocks the call through several claims has the shortest allowance.
+    pub(crate) fn add(&mut self, blocking: BlockingTransaction) {
+        match (self.transactions.iter_mut()).find(|known| known.xid == blocking.xid) {
+            Some(known) if blocking.allowance < known.allowance => *known = blocking,
+            Some(_) => {}
+            None => self.transactions.push(blocking),
         }
     }
 }

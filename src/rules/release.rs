@@ -1,11 +1,10 @@
 //! Giving up holds and requests, and making free locks.
 
 use crate::claims::{Claims, own_claim};
-use crate::durability::Flush;
 use crate::expiry::keeper;
 use crate::{
-    Change, Counter, Decision, Entry, Holder, Lane, Lock, Notes, Obstacle, Plan, Refusal, Seat,
-    TokenCheck, loss,
+    Change, ConnectionId, Decision, Entry, Holder, JobState, Lane, Lock, Obstacle, Outcome, Plan,
+    Refusal, TokenCheck, WaitFor, loss, marker,
 };
 
 /// Gives up one level of the caller's hold, or else its request.
@@ -15,129 +14,110 @@ pub fn unlock(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<
         let mut new = claim.clone();
         new.levels -= 1;
         let changes = vec![Change::amend(claim, new)];
-        return Ok(Plan::new((), changes, Flush::AsConfigured));
+        return Ok(Plan::new((), Outcome::LevelReleased, changes));
     }
-    Ok(released((), vec![vacate(lock, claim)?]))
+    Ok(Plan::new((), Outcome::Released, vec![end(lock, claim)?]))
 }
 
-/// Gives up all that the caller has of the lock, and answers whether that was anything.
+/// Gives up the caller's hold, with all its levels, or its request, and drops its notices of loss.
+/// Answers whether there was a hold or a request.
 pub fn release(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<bool> {
-    let claims = Claims::of(lock, caller).in_turn(lock)?;
-    let mut changes = loss::forget(lock, caller, token);
+    let claims = Claims::of(lock, caller).once_settled(lock)?;
+    let mut changes = loss::forget(lock, caller, token, lock.losses_of(&caller.node))?;
     let hold = claims.hold.filter(|hold| token.admits(hold.token));
     let request = claims.request.filter(|_| token == TokenCheck::Unchecked);
     if let Some(claim) = hold.or(request) {
-        changes.push(vacate(lock, claim)?);
-        Ok(released(true, changes))
+        changes.push(end(lock, claim)?);
+        Ok(Plan::new(true, Outcome::Released, changes))
     } else if claims.has_namesake && changes.is_empty() {
         Err(Refusal::OtherRole.into())
     } else {
-        Ok(Plan::new(false, changes, Flush::AsConfigured))
+        Ok(Plan::new(false, Outcome::Withdrawn, changes))
     }
 }
 
-/// [`release`] for one thread of a node that is leaving: job records stay. Answers whether a hold
-/// was given up.
+/// [`release`] for one thread of a node that is leaving, except that the records of jobs stay.
+/// Answers whether a hold was given up.
 pub fn leave(lock: &impl Lock, caller: &Holder) -> Decision<bool> {
-    let claims = Claims::of(lock, caller).in_turn(lock)?;
-    let mut changes = loss::forget(lock, caller, TokenCheck::Unchecked);
-    let hold = claims.hold.filter(|hold| !is_record(hold));
-    let is_freed = hold.is_some();
+    let claims = Claims::of(lock, caller).once_settled(lock)?;
+    let losses = lock.losses_of(&caller.node);
+    let mut changes = loss::forget(lock, caller, TokenCheck::Unchecked, losses)?;
+    let hold = claims.hold.filter(|hold| !is_job_record(hold));
+    let had_hold = hold.is_some();
     match hold.or(claims.request) {
-        // It has not finished, so it must be able to run again, as its next attempt.
+        // The job has not finished, so it must be able to run again, as its next attempt.
         Some(hold) if hold.job.as_ref().is_some_and(|job| job.is_permanent) => {
-            refuse_if_guarded(lock, &hold)?;
-            let mut new = hold.clone();
+            wait_if_guarded(lock, &hold)?;
+            let mut new = hold.with_job_state(JobState::GivenUp);
             (new.lease, new.stamp) = (0, lock.clock().now);
             changes.push(Change::amend(hold, new));
         }
-        Some(claim) => changes.push(vacate(lock, claim)?),
+        Some(claim) => {
+            let mut change = end(lock, claim)?;
+            // The node will not be back, so the marker does not stay filed under it.
+            if let Change::Update { new: marker, .. } = &mut change {
+                marker.holder = Holder::default();
+            }
+            changes.push(change);
+        }
         None => {}
     }
-    for change in &mut changes {
-        if let Change::Update { new, .. } = change
-            && new.is_free
-        {
-            new.holder = Holder::default();
-        }
-    }
-    let plan = Plan::new(is_freed, changes, Flush::AsConfigured);
-    Ok(if is_freed {
-        plan.counted(Counter::Releases)
+    let outcome = if had_hold {
+        Outcome::Released
     } else {
-        plan
-    })
+        Outcome::Withdrawn
+    };
+    Ok(Plan::new(had_hold, outcome, changes))
 }
 
-/// Whether the hold outlasts its node's leaving.
-pub fn is_record(hold: &Entry) -> bool {
+/// Drops the caller's notices among `rows`, after [`release`] or [`leave`] has answered
+/// [`crate::Stop::TooManyRows`]. `rows` are at most [`crate::BATCH_ROWS`] rows of that lane.
+pub fn clear(
+    lock: &impl Lock,
+    caller: &Holder,
+    token: TokenCheck,
+    rows: Vec<Entry>,
+) -> Decision<()> {
+    let changes = loss::forget(lock, caller, token, rows.into_iter())?;
+    Ok(Plan::new((), Outcome::Withdrawn, changes))
+}
+
+/// Whether the hold is there to keep a job from running again, and so outlasts its node's leaving.
+pub fn is_job_record(hold: &Entry) -> bool {
     let is_permanent = hold.job.as_ref().is_some_and(|job| job.is_permanent);
     hold.is_finished() || (is_permanent && hold.has_fixed_end())
 }
 
-/// Frees the holder's hold if this `connection`, which is closing, keeps it.
-pub fn disconnect(lock: &impl Lock, holder: &Holder, connection: i64) -> Decision<()> {
+/// Frees the holder's hold if this `connection`, which is closing, is its keeper.
+pub fn disconnect(lock: &impl Lock, holder: &Holder, connection: ConnectionId) -> Decision<()> {
     let hold = Claims::of(lock, holder).hold;
     match hold.filter(|hold| keeper(lock.clock(), hold) == Some(connection)) {
-        Some(hold) => Ok(released((), vec![vacate(lock, hold)?])),
+        Some(hold) => Ok(Plan::new((), Outcome::Released, vec![end(lock, hold)?])),
         None => Ok(Plan::answer(())),
     }
 }
 
-/// Makes a free lock, and answers whether there was none.
+/// Makes a free lock, and answers whether the lock did not exist.
 pub fn create(lock: &impl Lock) -> Decision<bool> {
     // A row that cleanup is deleting no longer shows that the lock exists.
-    let counts = |row: Entry| !(row.is_free && row.is_superseded());
+    let counts = |row: Entry| !(row.is_free() && row.is_being_deleted());
     if lock.lanes(Lane::CLAIMS).any(counts) {
         return Ok(Plan::answer(false));
     }
-    let changes = vec![Change::Insert(marker(lock, lock.fresh_token()))];
-    Ok(Plan::new(true, changes, Flush::AsConfigured))
+    let changes = vec![Change::Insert(marker::new(lock, lock.fresh_token()))];
+    Ok(Plan::new(true, Outcome::Created, changes))
 }
 
-pub(crate) fn released<T>(answer: T, changes: Vec<Change>) -> Plan<T> {
-    Plan::new(answer, changes, Flush::AsConfigured).counted(Counter::Releases)
-}
-
-pub(crate) fn refuse_if_guarded(lock: &impl Lock, claim: &Entry) -> Result<(), Obstacle> {
+/// A hold cannot end while a transaction that it guards is committing.
+pub(crate) fn wait_if_guarded(lock: &impl Lock, claim: &Entry) -> Result<(), Obstacle> {
     if claim.is_hold() && lock.is_guarded(claim.token) {
-        return Err(Obstacle::guarded(Seat::Turn));
+        return Err(Obstacle::guarded_commit(WaitFor::Transaction));
     }
     Ok(())
 }
 
-/// Removes a settled claim. Its row becomes the lock's marker if it could be the last.
-pub(crate) fn vacate(lock: &impl Lock, claim: Entry) -> Result<Change, Obstacle> {
-    refuse_if_guarded(lock, &claim)?;
-    if claim.lane != Lane::Sole && has_other_row(lock, &claim) {
-        return Ok(Change::Delete(claim));
-    }
-    Ok(into_marker(lock, claim))
-}
-
-fn has_other_row(lock: &impl Lock, claim: &Entry) -> bool {
-    (lock.lanes(Lane::HOLDS)).any(|row| row.is_settled() && row.id != claim.id)
-}
-
-pub(crate) fn into_marker(lock: &impl Lock, old: Entry) -> Change {
-    let mut new = marker(lock, old.place);
-    new.token = old.token;
-    // The same holder taking the lock again then changes no index. A name that has been used only
-    // once probably never is again, and would be a burden on each search for the node's rows.
-    if old.lane == Lane::Sole && old.place != old.token {
-        new.holder = old.holder.clone();
-    }
-    let notes = Notes::Cleared;
-    Change::Update { old, new, notes }
-}
-
-fn marker(lock: &impl Lock, place: i64) -> Entry {
-    let now = lock.clock().now;
-    Entry {
-        is_free: true,
-        place,
-        stamp: now,
-        since: now.wall,
-        ..Entry::default()
-    }
+/// The change that ends a settled claim, and leaves the lock in existence.
+pub(crate) fn end(lock: &impl Lock, claim: Entry) -> Result<Change, Obstacle> {
+    wait_if_guarded(lock, &claim)?;
+    Ok(marker::remove_claim(lock, claim))
 }

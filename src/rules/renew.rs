@@ -4,10 +4,10 @@ use crate::claims::own_hold;
 use crate::expiry::own_expiry;
 use crate::time::{Clock, Micros, NEVER};
 use crate::{
-    Change, Counter, Decision, Entry, Holder, Lock, Plan, Refusal, TokenCheck, durability,
+    Change, Decision, Entry, Holder, Lock, Outcome, Plan, Refusal, TokenCheck, durability,
 };
 
-/// The new expiry, on the wall clock.
+/// Starts the lease of the caller's hold again, and answers with its end, on the wall clock.
 pub fn renew(
     lock: &impl Lock,
     caller: &Holder,
@@ -25,6 +25,8 @@ pub fn renew(
     Ok(renewal(clock, hold, new))
 }
 
+/// After a promotion, a hold in the table may have been released and granted to another on the old
+/// primary. So no hold is confirmed until the quiet time is over.
 pub(crate) fn refuse_if_quiet(clock: &Clock) -> Result<(), Refusal> {
     match clock.quiet_until() {
         Some(end) => Err(Refusal::Quiet(end - clock.now.steady)),
@@ -34,22 +36,23 @@ pub(crate) fn refuse_if_quiet(clock: &Clock) -> Result<(), Refusal> {
 
 /// The claim with its lease starting now.
 pub(crate) fn restamped(clock: &Clock, claim: &Entry, lease: Option<Micros>) -> Entry {
-    // The keeper of an earlier run is no more, and must not be mistaken for one that left.
-    let keeps = claim.is_request() || clock.is_this_run(claim.stamp);
+    // Under a stamp of this run, the keeper of an earlier run would be taken for one that has
+    // disconnected, and the hold would end at once.
+    let keeps_keeper = claim.is_request() || clock.is_this_run(claim.stamp);
     Entry {
         lease: lease.unwrap_or(claim.lease),
         stamp: clock.now,
-        keeper: claim.keeper.filter(|_| keeps),
+        keeper: claim.keeper.filter(|_| keeps_keeper),
         ..claim.clone()
     }
 }
 
-/// Writes a restamped claim, and answers with its expiry on the wall clock.
+/// Writes a restamped claim, and answers with the end of its lease, on the wall clock.
 pub(crate) fn renewal(clock: &Clock, old: Entry, new: Entry) -> Plan<Micros> {
-    let flush = durability::of_renewal(clock, &old, &new);
+    let outcome = Outcome::Renewed(durability::of_renewal(clock, &old, &new));
     let expiry = match own_expiry(clock, &new) {
         NEVER => clock.now.wall + new.lease,
         steady => clock.wall(steady, new.stamp),
     };
-    Plan::new(expiry, vec![Change::amend(old, new)], flush).counted(Counter::Renewals)
+    Plan::new(expiry, outcome, vec![Change::amend(old, new)])
 }

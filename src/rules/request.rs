@@ -1,76 +1,91 @@
-//! A place in the queue that outlives the call.
+//! Requests: places in the wait queue that outlive the call.
 
-use crate::acquire::{Terms, acquire, again};
+use crate::acquire::{self, Terms};
 use crate::claims::Claims;
-use crate::durability::Flush;
-use crate::release::{refuse_if_guarded, vacate};
+use crate::release::{self, wait_if_guarded};
 use crate::renew::{renewal, restamped};
-use crate::{Change, Decision, Entry, Holder, Lock, Notes, Obstacle, Plan, Seat, Token};
+use crate::{
+    Change, ConnectionId, Decision, Entry, Holder, Kind, Lock, Outcome, Plan, Stop, Token,
+};
 
-/// Joins the queue, or renews the caller's place in it. A caller with a hold needs no place.
+/// Joins the queue, or renews the caller's request. A caller that has the lock needs no request,
+/// and is treated as by [`acquire::acquire`].
 pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {
     let clock = lock.clock();
     let claims = Claims::of(lock, &terms.holder);
-    // Even a takeover is waited for: were it rolled back, the caller would have hold and request.
-    if !claims.in_flight.is_empty() {
-        return Err(Obstacle::writer(lock, &claims.in_flight, Seat::Turn).into());
+    // Even a takeover is waited for: if it rolled back, the caller would have a hold and a request.
+    if !claims.unsettled.is_empty() {
+        return Err(claims.obstacle(lock).into());
     }
     let mut changes = Vec::new();
     if let Some(gone) = claims.gone {
-        refuse_if_guarded(lock, &gone)?;
+        wait_if_guarded(lock, &gone)?;
         changes.push(Change::Discard(gone));
     }
     if let Some(hold) = claims.hold {
         if clock.quiet_until().is_some() {
             return Ok(Plan::answer(()));
         }
-        if let Some(decision) = again(lock, terms, &hold) {
+        if let Some(decision) = acquire::reacquire(lock, terms, &hold) {
             return decision.map(|plan| plan.map(drop));
         }
-        changes.push(vacate(lock, hold)?);
+        changes.push(release::end(lock, hold)?);
     }
 
     let old = claims.request;
     let lane = terms.mode.queue_lane();
-    let lease = terms.lease.or(old.as_ref().map(|old| old.lease));
-    let kept = old.as_ref().filter(|old| old.lane == lane);
+    // A request for another mode goes to the back of the queue.
+    let same_mode = old.as_ref().filter(|old| old.lane == lane);
     let new = Entry {
+        kind: Kind::Request,
         lane,
-        place: kept.map_or_else(|| lock.fresh_token(), |old| old.place),
+        place: same_mode.map_or_else(|| lock.fresh_token(), |old| old.place),
         holder: terms.holder.clone(),
         permits: terms.mode.permits(),
-        lease: lease.unwrap_or(terms.default_lease),
+        lease: terms.lease_after(old.as_ref()),
         stamp: clock.now,
-        since: kept.map_or(clock.now.wall, |old| old.since),
+        since: same_mode.map_or(clock.now.wall, |old| old.since),
         keeper: terms.keeper,
         ..Entry::default()
     };
-    let notes = Notes::Kept;
     changes.push(match old {
-        Some(old) => Change::Update { old, new, notes },
+        Some(old) => Change::amend(old, new),
         None => Change::Insert(new),
     });
-    Ok(Plan::new((), changes, Flush::Required))
+    Ok(Plan::new((), Outcome::Enqueued, changes))
 }
 
-/// Turns the caller's request into a hold, which `connection` keeps if the request asked for that.
-pub fn take_up(lock: &impl Lock, caller: &Holder, connection: i64) -> Decision<Option<Token>> {
-    let claims = Claims::of(lock, caller).in_turn(lock)?;
-    let Some(claim) = claims.hold.as_ref().or(claims.request.as_ref()) else {
-        return Err(claims.refusal().into());
-    };
+/// Turns the caller's request into a hold, which `connection` keeps alive if the request asked for
+/// `keep_alive`.
+pub fn take_up(
+    lock: &impl Lock,
+    caller: &Holder,
+    connection: ConnectionId,
+) -> Decision<Option<Token>> {
+    let (claim, mut terms) = requested(lock, caller)?;
+    terms.keeper = (claim.is_request() && claim.keeper.is_some()).then_some(connection);
+    acquire::acquire(lock, &terms, None)
+}
+
+/// [`acquire::clear`], after [`take_up`] has answered [`Stop::TooManyRows`].
+pub fn clear(lock: &impl Lock, caller: &Holder, rows: Vec<Entry>) -> Decision<()> {
+    let (_, terms) = requested(lock, caller)?;
+    acquire::clear(lock, &terms, rows)
+}
+
+/// The caller's request, or the hold that it has become, and the terms that it stands for.
+fn requested(lock: &impl Lock, caller: &Holder) -> Result<(Entry, Terms), Stop> {
+    let claims = Claims::of(lock, caller).once_settled(lock)?;
+    let refusal = claims.refusal();
+    let claim = claims.hold.or(claims.request).ok_or(refusal)?;
     let terms = Terms {
         mode: claim.mode(),
-        keeper: claim
-            .keeper
-            .filter(|_| claim.is_request())
-            .and(Some(connection)),
         ..Terms::exclusive(caller.clone(), None, claim.lease)
     };
-    acquire(lock, &terms, None)
+    Ok((claim, terms))
 }
 
-/// Starts the request's lease anew, after a wait that ended before its turn came.
+/// Starts the lease of the caller's request again, after a wait that ended without a grant.
 pub fn keep_place(lock: &impl Lock, caller: &Holder) -> Plan<()> {
     let Some(old) = Claims::of(lock, caller).request else {
         return Plan::answer(());

@@ -9,16 +9,16 @@ pub const MINUTE: Micros = 60 * SECOND;
 pub const HOUR: Micros = 60 * MINUTE;
 pub const DAY: Micros = 24 * HOUR;
 pub const YEAR: Micros = 365 * DAY + 6 * HOUR;
-/// The end of what has none.
+/// The expiry of what does not expire.
 pub const NEVER: Micros = Micros::MAX;
-/// From 1970 to 2000.
+/// From the Unix epoch to PostgreSQL's.
 pub const UNIX_TO_2000: Micros = 10_957 * DAY;
 
 /// The two clocks drifting apart by less than this is noise between two readings, not a step.
 const STEP: Micros = 100 * MILLISECOND;
 
 /// A moment, in terms that a later run of the server can still use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stamp {
     /// The run of the server: from a start, crash recovery or promotion to the next.
     pub run: i64,
@@ -39,13 +39,16 @@ impl Stamp {
     }
 }
 
-/// The moment of a decision, and what is known of the outage before this run. Times are steady.
-#[derive(Clone, Copy, Debug, Default)]
+/// The moment of a decision, and what is known of the latest outage. Times are on the steady clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Clock {
     pub now: Stamp,
-    /// The server opened for writes between `started` and `opened`, its first beehive call.
+    /// When the server started. It opened for writes between this and `opened`.
     pub started: Micros,
+    /// When this database's lock table last opened: at the first call of the run, or at the first
+    /// after something that kept holders from renewing, such as `VACUUM FULL` or an update.
     pub opened: Micros,
+    /// When the server was last promoted, if it ever was.
     pub promoted: Option<Micros>,
     /// `beehive.restart_grace`
     pub grace: Micros,
@@ -86,7 +89,7 @@ impl Clock {
         (self.quiet > 0 && self.now.steady < end).then_some(end)
     }
 
-    /// When holders could first renew in this run.
+    /// When holders could first renew after the latest outage.
     pub fn reopened(&self) -> Micros {
         let quiet_end = self.promoted.map(|promoted| promoted + self.quiet);
         quiet_end.map_or(self.opened, |end| end.max(self.opened))
@@ -95,11 +98,14 @@ impl Clock {
     /// When a lease that began at `stamp` ends, with the grace for an outage since.
     pub fn expiry(&self, stamp: Stamp, lease: Micros) -> Micros {
         let plain = self.steady(stamp) + lease;
-        if self.is_standby || self.is_this_run(stamp) {
+        let is_after_outage = self.is_this_run(stamp) && stamp.steady >= self.opened;
+        if self.is_standby || is_after_outage {
             return plain;
         }
+        // A lease that ran out less than the grace before the outage ended gets this much more.
         let respite = lease.min(self.grace);
-        // Had the server opened before this, the respite would be over by now.
+        // The outage may have ended long before the first call. Had it ended before this moment,
+        // though, the respite would have been over by that call.
         let quiet = self.promoted.map_or(0, |_| self.quiet);
         let earliest_opening = self.started.max(self.opened - respite - quiet);
         if plain > earliest_opening - self.grace {
@@ -158,6 +164,18 @@ mod tests {
     fn a_hold_that_expired_long_before_gets_no_grace() {
         let expiry = restarted().expiry(at(1, OPENED - 12 * MINUTE), MINUTE);
         assert_eq!(expiry, OPENED - 11 * MINUTE);
+    }
+
+    #[test]
+    fn an_outage_of_the_table_within_a_run_gives_the_same_grace() {
+        let clock = Clock {
+            started: OPENED - DAY,
+            ..restarted()
+        };
+        let expiry = |renewed| clock.expiry(at(2, renewed), MINUTE);
+        assert_eq!(expiry(OPENED - 5 * MINUTE), OPENED + MINUTE);
+        assert_eq!(expiry(OPENED - HOUR), OPENED - 59 * MINUTE);
+        assert_eq!(expiry(OPENED + SECOND), OPENED + SECOND + MINUTE);
     }
 
     #[test]

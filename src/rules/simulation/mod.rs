@@ -28,7 +28,6 @@ fn simulate(check: impl Fn(&World), mut finish: impl FnMut(&mut World)) {
     for seed in (0..SEEDS).map(Seed) {
         let mut world = World::new(seed.0);
         for _ in 0..STEPS {
-            world.table.has_shortcuts = world.rng.bool();
             world.step();
             check(&world);
         }
@@ -83,7 +82,7 @@ fn the_committed_rows_never_conflict_and_have_unique_keys() {
         );
         for hold in holds.iter().filter(|hold| hold.lane == Lane::Shared) {
             let behind = holds.iter().filter(|other| other.place >= hold.place);
-            assert!(behind.count() <= hold.crowd as usize, "{holds:#?}");
+            assert!(behind.count() <= hold.max_sharers as usize, "{holds:#?}");
         }
         let mut queued = BTreeSet::from_iter(holds.iter().map(|hold| &hold.holder));
         let mut requests = world.table.committed().filter(|row| row.is_request());
@@ -93,20 +92,6 @@ fn the_committed_rows_never_conflict_and_have_unique_keys() {
         );
     };
     simulate(check, |_| ());
-}
-
-#[test]
-fn the_shortcuts_write_what_the_long_way_does() {
-    for seed in 0..SEEDS {
-        let [mut short, mut long] = [seed; 2].map(World::new);
-        short.table.has_shortcuts = true;
-        for _ in 0..STEPS {
-            short.step();
-            long.step();
-            let is_same = short.table.committed().eq(long.table.committed());
-            assert!(is_same, "seed {seed}");
-        }
-    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::{Change, Clock, Entry, Flight, Holder, Lane, Lock, Token, Waiter, Xid};
+use crate::{Change, Clock, Entry, Holder, Lane, Lock, Token, Uncommitted, Waiter, Xid};
 
 struct Version {
     entry: Entry,
@@ -19,8 +19,6 @@ pub struct Table {
     /// Tokens whose guarded transactions are committing.
     pub guarded: Vec<Token>,
     pub connections: Vec<i64>,
-    /// Whether the rules are offered their shortcuts.
-    pub has_shortcuts: bool,
     last_number: Cell<i64>,
 }
 
@@ -46,7 +44,7 @@ impl Table {
     pub fn write(&mut self, xid: Xid, changes: Vec<Change>) {
         for change in changes {
             if let Change::Discard(old) = &change {
-                self.find(old).entry.is_free = true;
+                self.find(old).entry.kind = crate::stored::kind(old.lane, true, old.place);
             }
             if let Change::Update { old, .. } | Change::Delete(old) | Change::Discard(old) = &change
             {
@@ -93,13 +91,8 @@ impl View<'_> {
         let visible = visible.filter(|row| row.remover != Some(self.xid) && matches(&row.entry));
         let mut rows = Vec::from_iter(visible.map(|row| {
             let maker = row.maker.filter(|by| *by != self.xid);
-            let flight = maker.or(row.remover).map(|xid| Flight {
-                xid,
-                is_new: maker.is_some(),
-                is_superseded: row.remover.is_some(),
-            });
             Entry {
-                flight,
+                uncommitted: Uncommitted::of(maker, row.remover),
                 ..row.entry.clone()
             }
         }));
@@ -113,16 +106,6 @@ impl Lock for View<'_> {
         &self.table.clock
     }
 
-    fn sole_hold(&self) -> Option<Entry> {
-        let holds = self.rows(|row| row.lane == Lane::Sole && row.is_hold());
-        (holds.into_iter()).find(|hold| hold.is_settled() && self.table.has_shortcuts)
-    }
-
-    fn all_rows(&self) -> Option<impl AsRef<[Entry]>> {
-        let rows = || self.rows(|row| row.lane != Lane::Heartbeat);
-        self.table.has_shortcuts.then(rows)
-    }
-
     fn lane(&self, lane: Lane) -> impl Iterator<Item = Entry> {
         self.rows(|row| row.lane == lane).into_iter()
     }
@@ -131,8 +114,9 @@ impl Lock for View<'_> {
         self.rows(|row| row.is_claim() && row.holder.is_named_like(holder))
     }
 
-    fn losses_of(&self, node: &str) -> Vec<Entry> {
-        self.rows(|row| row.lane == Lane::Loss && !row.is_free && *row.holder.node == *node)
+    fn losses_of(&self, node: &str) -> impl Iterator<Item = Entry> {
+        self.rows(|row| row.lane == Lane::Loss && !row.is_free() && *row.holder.node == *node)
+            .into_iter()
     }
 
     fn heartbeats_of(&self, node: &str) -> Vec<Entry> {

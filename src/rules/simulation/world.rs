@@ -9,7 +9,8 @@ use crate::acquire::{self, IfHeld, Terms};
 use crate::cleanup::{self, Policy};
 use crate::time::{NEVER, SECOND};
 use crate::{
-    Counter, Decision, Holder, Lane, Lock, Micros, Mode, Seat, Stop, Token, TokenCheck, Waiter, Xid,
+    Decision, Holder, Lane, Lock, Micros, Mode, Outcome, Stop, Token, TokenCheck, WaitFor, Waiter,
+    Xid,
 };
 use crate::{guard, heartbeat, loss, release, renew, request};
 
@@ -158,6 +159,7 @@ impl World {
             self.connections[who].holder.clone(),
         );
         let plan = rule(&self.table.seen_by(xid))?;
+        crate::invariants::check(&self.table.seen_by(xid), &plan.changes).unwrap();
         let own = self.table.seen_by(xid).claims_of(&holder);
         let had_hold = own
             .iter()
@@ -183,7 +185,7 @@ impl World {
                         .map_or(hold.stamp.steady + hold.lease, |_| NEVER),
                     keeper: hold.keeper,
                 };
-                if plan.counter == Some(Counter::Grants) {
+                if plan.outcome == Outcome::Granted {
                     self.check_grant(&holder, belief, !had_hold);
                 }
                 self.connections[who].pending = Some(Some(belief));
@@ -232,7 +234,7 @@ impl World {
         match self.call(who, |lock| acquire::acquire(lock, &terms, ticket)) {
             Err(Stop::Blocked(obstacle)) => {
                 assert!(self.table.has_claims(), "a free lock was refused");
-                let Seat::Queue { mode, ticket } = obstacle.seat else {
+                let WaitFor::Grant { mode, ticket } = obstacle.wait_for else {
                     return;
                 };
                 if waits && place.is_none() {
@@ -292,7 +294,7 @@ impl World {
             self.connections[who].holder.clone(),
         );
         self.update(who, |lock| Ok(heartbeat::heartbeat(lock, &holder)?));
-        let losses = self.table.seen_by(xid).losses_of(&holder.node);
+        let losses = Vec::from_iter(self.table.seen_by(xid).losses_of(&holder.node));
         let named = losses.into_iter().map(|row| ("lock".into(), row));
         if !loss::reported(named, holder.role).is_empty() {
             self.tally.losses += usize::from(self.beliefs.remove(&holder).is_some());

@@ -1,0 +1,65 @@
+//! An open transaction that blocks a call, and how long it may stall before it is evicted.
+
+use std::rc::Rc;
+
+use crate::time::Micros;
+use crate::{Entry, Lane, Lock, Xid, loss};
+
+/// A taker's new hold is looked for among this many of the newest shared holds.
+const NEWEST_SHARED: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct BlockingTransaction {
+    pub xid: Xid,
+    /// For how long the transaction may wait for its client. This is always a lease that the
+    /// transaction's own caller chose, never that of a holder whose claim it is ending.
+    pub allowance: Micros,
+    /// The node that the transaction acts for, if the rows tell. For a forced unlock they do not.
+    pub node: Option<Rc<str>>,
+}
+
+impl BlockingTransaction {
+    /// A transaction that acts for the holder of this claim.
+    pub(crate) fn acting_for(xid: Xid, claim: &Entry) -> Self {
+        Self {
+            xid,
+            allowance: claim.lease,
+            node: Some(claim.holder.node.clone()),
+        }
+    }
+
+    /// The transaction that is changing these versions of one holder's claim.
+    pub(crate) fn changing(lock: &impl Lock, versions: &[Entry]) -> Option<Self> {
+        let holders_own = Self::with_longest_lease(versions)?;
+        let xid = holders_own.xid;
+        // Whoever ends another holder's claim writes a notice of that in the same transaction.
+        let mut deleted = versions.iter().filter(|row| row.is_being_deleted());
+        let notice = deleted.find_map(|claim| loss::notice_of(lock, claim));
+        Some(notice.map_or(holders_own, |notice| Self::taking(lock, xid, &notice)))
+    }
+
+    /// The transaction that wrote this notice: a taker's, or an administrator's.
+    fn taking(lock: &impl Lock, xid: Xid, notice: &Entry) -> Self {
+        let newest_shared = lock.lane(Lane::Shared).take(NEWEST_SHARED);
+        let new_hold = (lock.lane(Lane::Exclusive).chain(newest_shared)).find(|hold| {
+            let by_taker = hold.uncommitted.filter(|write| write.xid == xid);
+            hold.is_hold()
+                && hold.holder != notice.holder
+                && by_taker.is_some_and(|write| write.has_inserted())
+        });
+        // The taker may have renewed its new hold with a longer lease since.
+        let taker =
+            new_hold.and_then(|hold| Self::with_longest_lease(&lock.claims_of(&hold.holder)));
+        Self {
+            xid,
+            allowance: (taker.as_ref()).map_or(notice.lease, |it| it.allowance.max(notice.lease)),
+            node: taker.and_then(|taker| taker.node),
+        }
+    }
+
+    fn with_longest_lease(versions: &[Entry]) -> Option<Self> {
+        let changed = versions.iter();
+        let changed = changed.filter_map(|row| Some(Self::acting_for(row.uncommitted?.xid, row)));
+        changed.max_by_key(|blocking| blocking.allowance)
+    }
+}

@@ -1,0 +1,102 @@
+//! A second look at every plan before it is written.
+//!
+//! Exclusion rests on three invariants, which this module checks from the rows alone. It shares no
+//! code with the rules that made the plan, and knows nothing of leases or the clock. A violation is
+//! a bug in those rules, and rolls the transaction back.
+
+use std::collections::HashSet;
+use std::fmt::{self, Display};
+
+use crate::{Change, Entry, Lane, Lock, RowId, Token, Xid};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Violation {
+    /// The plan writes to a row that this other transaction is changing.
+    WritesUnsettledRow { xid: Xid },
+    /// The plan grants a hold, and leaves a conflicting one standing, expired or not.
+    GrantsBesideConflict { granted: Token, conflicting: Token },
+    /// The plan ends a hold while a transaction that the hold guards is committing.
+    EndsGuardedHold { token: Token },
+}
+
+impl Display for Violation {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::WritesUnsettledRow { xid } => {
+                write!(out, "a write to a row that transaction {xid} is changing")
+            }
+            Self::GrantsBesideConflict {
+                granted,
+                conflicting,
+            } => write!(
+                out,
+                "a grant of token {granted} beside the conflicting hold with token {conflicting}"
+            ),
+            Self::EndsGuardedHold { token } => {
+                write!(
+                    out,
+                    "the end of the hold with token {token} during its guarded commit"
+                )
+            }
+        }
+    }
+}
+
+/// Checks changes that have not been written yet. A renewal reads nothing from the lock, and a
+/// shared grant does not read the other shared holds.
+pub fn check(lock: &impl Lock, changes: &[Change]) -> Result<(), Violation> {
+    for change in changes {
+        let (old, new) = (change.removed(), change.written());
+        if let Some(write) = old.and_then(|old| old.uncommitted) {
+            return Err(Violation::WritesUnsettledRow { xid: write.xid });
+        }
+        if old
+            .zip(new)
+            .is_some_and(|(old, new)| is_same_hold(old, new))
+        {
+            continue;
+        }
+        if let Some(hold) = old.filter(|old| old.is_hold() && lock.is_guarded(old.token)) {
+            return Err(Violation::EndsGuardedHold { token: hold.token });
+        }
+        if let Some(hold) = new.filter(|new| new.is_hold() && !new.is_given_up()) {
+            check_grant(lock, changes, hold)?;
+        }
+    }
+    Ok(())
+}
+
+fn is_same_hold(old: &Entry, new: &Entry) -> bool {
+    old.is_hold()
+        && new.is_hold()
+        && (old.token, old.lane, &old.holder) == (new.token, new.lane, &new.holder)
+        && old.is_given_up() == new.is_given_up()
+}
+
+fn check_grant(lock: &impl Lock, changes: &[Change], granted: &Entry) -> Result<(), Violation> {
+    let removed = changes.iter().filter_map(Change::removed);
+    let removed: HashSet<RowId> = removed.map(|old| old.id).collect();
+    let conflicts = |other: &Entry| {
+        other.is_hold()
+            && (granted.lane == Lane::Exclusive
+                || other.lane == Lane::Exclusive
+                || other.holder.is_named_like(&granted.holder))
+    };
+    let stays = |other: &Entry| conflicts(other) && !removed.contains(&other.id);
+
+    let stored = if granted.lane == Lane::Exclusive {
+        lock.lanes(Lane::HOLDS).find(stays)
+    } else {
+        let namesakes = lock.claims_of(&granted.holder);
+        lock.lane(Lane::Exclusive).chain(namesakes).find(stays)
+    };
+    let mut written = changes.iter().filter_map(Change::written);
+    let written = written.find(|other| !std::ptr::eq(*other, granted) && conflicts(other));
+    match stored.as_ref().or(written) {
+        Some(other) => Err(Violation::GrantsBesideConflict {
+            granted: granted.token,
+            conflicting: other.token,
+        }),
+        None => Ok(()),
+    }
+}

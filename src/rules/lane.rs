@@ -1,0 +1,45 @@
+//! The groups into which a lock's rows are sorted.
+
+/// A lock's rows are sorted into lanes, so that a rule reads only the rows that can matter to it.
+/// The numbers are stored in the table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Lane {
+    /// The exclusive hold, and the markers of a free lock.
+    #[default]
+    Exclusive = 0,
+    /// Shared holds, with or without permits, newest first.
+    Shared = 1,
+    /// Requests for an exclusive hold, oldest first.
+    ExclusiveQueue = 2,
+    /// Requests for a semaphore's permit, oldest first.
+    SemaphoreQueue = 3,
+    /// Requests for a plain shared hold, oldest first.
+    SharedQueue = 4,
+    /// Notices of lost holds, which heartbeats report, and their waivers.
+    Loss = 5,
+    /// A node's heartbeat, filed under the node's id in place of a lock's name.
+    Heartbeat = 6,
+}
+
+impl Lane {
+    pub const HOLDS: [Self; 2] = [Self::Exclusive, Self::Shared];
+    pub const QUEUE: [Self; 3] = [
+        Self::ExclusiveQueue,
+        Self::SemaphoreQueue,
+        Self::SharedQueue,
+    ];
+    pub const CLAIMS: [Self; 5] = [
+        Self::Exclusive,
+        Self::Shared,
+        Self::ExclusiveQueue,
+        Self::SemaphoreQueue,
+        Self::SharedQueue,
+    ];
+
+    pub fn from_number(number: i16) -> Option<Self> {
+        let mut all = Self::CLAIMS
+            .into_iter()
+            .chain([Self::Loss, Self::Heartbeat]);
+        all.find(|lane| *lane as i16 == number)
+    }
+}

@@ -1,0 +1,112 @@
+//! A lock's wait queue, which has two kinds of member: blocked calls, and stored requests.
+//!
+//! A call that waits for its own request to be granted has that request's ticket. The two are then
+//! one member, which stays live for as long as the call waits. No other module merges them.
+
+use std::iter;
+
+use crate::liveness::{self, Liveness};
+use crate::time::NEVER;
+use crate::{Entry, Kind, Lane, Lock, Pid, Ticket, Waiter};
+
+/// A hold or a member of the queue, with how it stands.
+pub(crate) struct Claimant {
+    /// For a blocked call, the request that it would have stored.
+    pub claim: Entry,
+    pub liveness: Liveness,
+    /// The process of a blocked call.
+    pub pid: Option<Pid>,
+}
+
+impl Claimant {
+    pub fn of_row(lock: &impl Lock, claim: Entry) -> Self {
+        Self {
+            liveness: liveness::of(lock, &claim),
+            claim,
+            pid: None,
+        }
+    }
+
+    fn of_waiter(waiter: &Waiter) -> Self {
+        Self {
+            claim: Entry {
+                kind: Kind::Request,
+                lane: waiter.mode.queue_lane(),
+                place: waiter.ticket,
+                holder: waiter.holder.clone(),
+                permits: waiter.mode.permits(),
+                since: waiter.since,
+                ..Entry::default()
+            },
+            liveness: Liveness::Live(NEVER),
+            pid: Some(waiter.pid),
+        }
+    }
+
+    pub fn counts_as_live(&self) -> bool {
+        matches!(self.liveness, Liveness::Live(_) | Liveness::Undecided(_))
+    }
+}
+
+/// Whether this row is a request that a blocked call is waiting on.
+pub(crate) fn is_awaited(lock: &impl Lock, row: &Entry) -> bool {
+    row.is_request() && (lock.waiters().iter()).any(|waiter| waiter.ticket == row.place)
+}
+
+/// Every ticket is ahead of a caller that has none.
+fn is_ahead(ticket: Ticket, of: Option<Ticket>) -> bool {
+    of.is_none_or(|own| ticket < own)
+}
+
+/// The blocked calls ahead of `ticket`, in no order.
+pub(crate) fn waiters_ahead(
+    lock: &impl Lock,
+    ticket: Option<Ticket>,
+) -> impl Iterator<Item = Claimant> {
+    (lock.waiters().iter())
+        .filter(move |waiter| is_ahead(waiter.ticket, ticket))
+        .map(Claimant::of_waiter)
+}
+
+/// The rows of one lane of the queue ahead of `ticket`, except those that a waiter stands for.
+pub(crate) fn requests_ahead(
+    lock: &impl Lock,
+    lane: Lane,
+    ticket: Option<Ticket>,
+) -> impl Iterator<Item = Claimant> {
+    (lock.lane(lane))
+        .take_while(move |row| is_ahead(row.place, ticket))
+        .filter(|row| !is_awaited(lock, row))
+        .map(|row| Claimant::of_row(lock, row))
+}
+
+/// The live members, each once, in the order in which they are served.
+pub(crate) fn in_order(lock: &impl Lock) -> impl Iterator<Item = Claimant> {
+    let mut waiters = Vec::from_iter(waiters_ahead(lock, None));
+    waiters.sort_by_key(|waiter| waiter.claim.place);
+    let waiters = waiters.into_iter().map(|mut waiter| {
+        // A call that waits on its request has been in the queue since it made the request.
+        let mut claims = lock.claims_of(&waiter.claim.holder).into_iter();
+        let request = claims.find(|row| row.is_request() && row.place == waiter.claim.place);
+        waiter.claim.since = request.map_or(waiter.claim.since, |row| row.since);
+        waiter
+    });
+    let [exclusive, semaphore, shared] =
+        Lane::QUEUE.map(|lane| requests_ahead(lock, lane, None).filter(Claimant::counts_as_live));
+    let mut previous = None;
+    // A request that is being renewed has two versions, with one ticket.
+    merge(merge(waiters, exclusive), merge(semaphore, shared))
+        .filter(move |member| previous.replace(member.claim.place) != Some(member.claim.place))
+}
+
+fn merge(
+    left: impl Iterator<Item = Claimant>,
+    right: impl Iterator<Item = Claimant>,
+) -> impl Iterator<Item = Claimant> {
+    let (mut left, mut right) = (left.peekable(), right.peekable());
+    iter::from_fn(move || match (left.peek(), right.peek()) {
+        (Some(first), Some(second)) if second.claim.place < first.claim.place => right.next(),
+        (Some(_), _) => left.next(),
+        (None, _) => right.next(),
+    })
+}

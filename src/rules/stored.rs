@@ -1,0 +1,36 @@
+//! How states that have no column of their own are kept in the table. Dumps carry this encoding
+//! from one release to the next, so it cannot change.
+
+use crate::{Entry, JobState, Kind, Lane, Micros};
+
+/// The kind of a row, from its columns `lane`, `free` and `place`.
+pub fn kind(lane: Lane, free: bool, place: i64) -> Kind {
+    match lane {
+        Lane::Exclusive if free => Kind::Marker,
+        _ if free => Kind::Discarded,
+        Lane::Exclusive | Lane::Shared => Kind::Hold,
+        Lane::ExclusiveQueue | Lane::SemaphoreQueue | Lane::SharedQueue => Kind::Request,
+        Lane::Loss if place < 0 => Kind::Waiver,
+        Lane::Loss => Kind::Notice,
+        Lane::Heartbeat => Kind::Heartbeat,
+    }
+}
+
+/// The state of a job, from its row's columns `lease` and `job_finished_at`.
+pub fn job_state(lease: Micros, finished_at: Option<Micros>) -> JobState {
+    match finished_at {
+        Some(at) => JobState::Finished { at },
+        None if lease == 0 => JobState::GivenUp,
+        None => JobState::Running,
+    }
+}
+
+/// The column `lease` of a row.
+pub fn lease(row: &Entry) -> Micros {
+    if row.is_given_up() { 0 } else { row.lease }
+}
+
+/// The column `place` of a waiver, from a positive number that no other row has.
+pub(crate) fn waiver_place(unused_number: i64) -> i64 {
+    -unused_number
+}

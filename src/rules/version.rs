@@ -1,0 +1,49 @@
+//! Versions of a row. As in PostgreSQL, an update deletes one version and inserts another.
+
+/// A transaction id.
+pub type Xid = u32;
+
+/// The store's handle on one version of a row. The rules only compare it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RowId {
+    pub address: u64,
+    pub creator: Xid,
+}
+
+/// What another transaction, which is still open, has done to a version of a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Uncommitted {
+    pub xid: Xid,
+    pub write: Write,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Write {
+    /// The version exists only if the transaction commits.
+    Inserted,
+    /// The version is committed, and stays only if the transaction rolls back.
+    Deleted,
+    /// Only a rollback to a savepoint between the two writes would bring the version back.
+    InsertedAndDeleted,
+}
+
+impl Uncommitted {
+    /// From the other open transactions that have inserted and deleted a version, if any.
+    pub fn of(inserter: Option<Xid>, deleter: Option<Xid>) -> Option<Self> {
+        let (xid, write) = match (inserter, deleter) {
+            (None, None) => return None,
+            (Some(xid), None) => (xid, Write::Inserted),
+            (None, Some(xid)) => (xid, Write::Deleted),
+            (Some(xid), Some(_)) => (xid, Write::InsertedAndDeleted),
+        };
+        Some(Self { xid, write })
+    }
+
+    pub fn has_inserted(self) -> bool {
+        self.write != Write::Deleted
+    }
+
+    pub fn has_deleted(self) -> bool {
+        self.write != Write::Inserted
+    }
+}

@@ -1,4 +1,4 @@
-//! PgBouncer in transaction mode.
+//! PgBouncer, in transaction mode or in session mode.
 
 use crate::{Database, POSTGRES, Port, Sandbox, Signal, eventually, find_program};
 
@@ -10,8 +10,18 @@ pub struct PgBouncer {
 }
 
 impl PgBouncer {
-    /// Starts a pooler that shares `pool_size` server connections, in turn, between its clients.
+    /// Starts a pooler that lends one of `pool_size` server connections to each transaction.
     pub fn start(database: &Database, pool_size: usize) -> Self {
+        Self::in_mode("transaction", database, pool_size)
+    }
+
+    /// Starts a pooler that lends one of `pool_size` server connections to each client until it
+    /// disconnects, and then resets that connection with `DISCARD ALL`.
+    pub fn start_in_session_mode(database: &Database, pool_size: usize) -> Self {
+        Self::in_mode("session", database, pool_size)
+    }
+
+    fn in_mode(mode: &str, database: &Database, pool_size: usize) -> Self {
         let program = find_program("pgbouncer").expect("pgbouncer is installed");
         let (mut sandbox, port) = (Sandbox::new(), Port::reserve());
         let settings = [
@@ -26,7 +36,7 @@ impl PgBouncer {
             &format!("listen_port = {}", port.number()),
             "unix_socket_dir =",
             "auth_type = any",
-            "pool_mode = transaction",
+            &format!("pool_mode = {mode}"),
             &format!("default_pool_size = {pool_size}"),
             "server_round_robin = 1",
             "server_login_retry = 1",

@@ -1,0 +1,166 @@
+//! Calls on very many rows, in a backend that is short of memory. A failed allocation in Rust
+//! would abort the process, and PostgreSQL would then end every connection.
+//!
+//! `BEEHIVE_TEST_ROWS=1000000` runs them at the size that the manual promises.
+
+use std::env;
+
+use beehive_tests::{Inspect, Locks, POSTGRES, Server};
+
+use crate::support::{MEGABYTE, cap_memory, connect_when_up, for_each, start};
+
+/// Less than one copy of the rows' names.
+const HEADROOM: u64 = 2 * MEGABYTE;
+
+fn row_count() -> u32 {
+    env::var("BEEHIVE_TEST_ROWS").map_or(15_000, |rows| rows.parse().expect("a number of rows"))
+}
+
+/// Fills in `$count`, and `$each`, a FROM item with that many long texts in the column `long`.
+fn expand(sql: &str) -> String {
+    let each = "(SELECT lpad(generate_series(1, $count)::text, 250, '-')) each (long)";
+    (sql.replace("$each", each)).replace("$count", &row_count().to_string())
+}
+
+/// Runs `setup`, and then each query in a new backend that is short of memory. A query must give
+/// true or fail with 53200, and leave its own connection and every other working.
+#[track_caller]
+fn assert_result_or_out_of_memory(setup: &[&str], queries: &[&str]) {
+    let (server, db) = start(Server::builder().set("jit", "off").set("work_mem", "64kB"));
+    for sql in setup {
+        db.connect().run(&expand(sql));
+    }
+    for_each(queries, |query| {
+        let mut bystander = connect_when_up(&db, POSTGRES);
+        let mut conn = db.connect();
+        cap_memory(&server, &mut conn, HEADROOM);
+        match conn.try_rows(&expand(query)) {
+            Ok(rows) => assert_eq!(rows, ["t"], "{query}"),
+            Err(error) => {
+                let code = error.code().map(|code| code.code());
+                assert_eq!(code, Some("53200"), "{query}\n{error:?}");
+                eprintln!("out of memory: {query}");
+                conn.run("ROLLBACK");
+            }
+        }
+        conn.takes("afterwards");
+        conn.run("SELECT beehive_unlock('afterwards')");
+        // A backend frees its keep_alive holds as it exits, still short of memory.
+        let pid = conn.pid();
+        drop(conn);
+        bystander.wait_for_exit(pid);
+    });
+}
+
+#[test]
+fn a_node_with_very_many_holds() {
+    assert_result_or_out_of_memory(
+        &["SELECT count(beehive_acquire(long, 'a', lease => '1 day')) FROM $each"],
+        &[
+            "SELECT count(*) = $count FROM beehive_held_locks",
+            "SELECT holds = $count FROM beehive_nodes WHERE node = 'a'",
+            "SELECT (beehive_report() #> '{locks,held}')::int = $count",
+            "SELECT beehive_heartbeat('a') = '{}'",
+            "SELECT count(beehive_guard(long, 'a')) = $count FROM $each",
+            "SELECT beehive_release_node('a') = $count",
+        ],
+    );
+}
+
+#[test]
+fn very_many_calls_in_one_statement() {
+    assert_result_or_out_of_memory(
+        &[],
+        &[
+            "SELECT bool_and(beehive_try_acquire(long, 'a')) FROM $each",
+            "SELECT count(beehive_heartbeat(long)) = $count FROM $each",
+            "SELECT count(beehive_job_start('job' || long, 'a')) = $count FROM $each",
+            "SELECT count(beehive_acquire('k' || long, long, keep_alive => true)) = $count FROM $each",
+        ],
+    );
+}
+
+#[test]
+fn very_many_names_in_one_call() {
+    assert_result_or_out_of_memory(
+        &[
+            "CREATE TABLE lists AS
+           SELECT array_agg(n::text) AS names FROM generate_series(1, least($count * 2, 100000)) n",
+        ],
+        &[
+            "SELECT beehive_acquire_all(names, 'a') FROM lists",
+            "SELECT count(*) = max(cardinality(names))
+             FROM lists, beehive_acquire_any(names, 'a', max_count => 100000)",
+        ],
+    );
+}
+
+#[test]
+fn a_node_with_very_many_losses() {
+    assert_result_or_out_of_memory(
+        &[
+            "SELECT count(beehive_acquire(long, 'a', lease => '1 us')) FROM $each",
+            "SELECT count(beehive_acquire(long, 'b', lease => '1 day')) FROM $each",
+        ],
+        &[
+            "BEGIN; SELECT cardinality(beehive_heartbeat('a')) = $count; ROLLBACK",
+            "SELECT count(*) = $count FROM beehive_events",
+            "SELECT beehive_release_node('a') = 0",
+        ],
+    );
+}
+
+#[test]
+fn very_many_rows_to_clean_up() {
+    assert_result_or_out_of_memory(
+        &["SET beehive.default_lease = '1 ms';
+           SELECT count(beehive_create(long)), count(beehive_heartbeat(long)) FROM $each"],
+        &["SET LOCAL beehive.retention = '1 ms'; SELECT beehive_cleanup() >= $count"],
+    );
+}
+
+#[test]
+fn a_lock_with_very_many_holders() {
+    assert_result_or_out_of_memory(
+        &[
+            "SELECT count(beehive_acquire('x', 'a', '1 day', thread => long, shared => true))
+           FROM $each",
+        ],
+        &[
+            "SELECT count(*) = $count FROM beehive_status('x')",
+            "SELECT count(*) = $count FROM beehive_watch('x')",
+            "SELECT count(*) = $count FROM beehive_held_locks",
+            "SELECT beehive_describe('x') LIKE '%shared%'",
+            "SELECT (beehive_report() #> '{locks,held}')::int > 0",
+            "SELECT beehive_acquire('x', 'b', wait => '0', permits => $count) IS NULL",
+            "SET LOCAL deadlock_timeout = '1 ms';
+             SELECT beehive_acquire('x', 'b', wait => '200 ms') IS NULL",
+            "BEGIN; SELECT beehive_force_unlock('x') = $count; ROLLBACK",
+            "SELECT beehive_release_node('a') = $count",
+        ],
+    );
+}
+
+#[test]
+fn a_lock_with_very_many_expired_holders() {
+    assert_result_or_out_of_memory(
+        &["SELECT count(beehive_acquire('x', long, '1 us', shared => true)) FROM $each"],
+        &["SELECT beehive_try_acquire('x', 'b')"],
+    );
+}
+
+#[test]
+fn a_lock_with_very_many_requests() {
+    assert_result_or_out_of_memory(
+        &["SELECT beehive_acquire('x', 'a', '1 day');
+           SELECT count(beehive_request('x', long, '1 day')) FROM $each"],
+        &[
+            "SELECT max(position) = $count FROM beehive_requests",
+            "SELECT beehive_describe('x') LIKE '%a%'",
+            "SELECT (beehive_report() -> 'requests')::int = $count",
+            "SET LOCAL deadlock_timeout = '1 ms';
+             SELECT beehive_acquire('x', 'b', wait => '200 ms') IS NULL",
+            "SELECT beehive_release('x', 'a')",
+        ],
+    );
+}

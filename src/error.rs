@@ -1,29 +1,34 @@
-//! Every error that a caller can get from beehive, and its SQLSTATE.
+//! The errors of beehive's calls, each with its SQLSTATE. Errors about the installation itself,
+//! such as a table that is not as the library expects, are raised where `pg` finds them.
 
 use std::rc::Rc;
 
 use beehive_rules::describe::Quoted;
+use beehive_rules::invariants::Violation;
 use beehive_rules::limits::BadArgument;
 use beehive_rules::time::SECOND;
-use beehive_rules::{Holder, Pid, Refusal};
+use beehive_rules::{Holder, Micros, Pid, Refusal};
 
+use crate::pg::ddl::Reshaping;
 use crate::pg::report::Report;
+use crate::pg::setting::{Setting, Source};
 use crate::pg::text;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug)]
 pub enum Error {
     BadArgument(BadArgument),
-    /// The role lacks this level, or with none, is not one that may grant.
+    /// The role lacks this level. With no level, it may not grant levels.
     NotGranted {
         role: String,
         level: Option<&'static str>,
     },
-    ReadOnly {
-        is_standby: bool,
-    },
-    /// `holders` completes a sentence that begins with the lock.
+    OnStandby,
+    ReadOnlyTransaction,
+    InParallelQuery,
+    /// The server refused the value that this connection was to have for a setting.
+    DroppedSetting(&'static Setting, Source),
+    /// `holders` completes a sentence that begins with the lock's name.
     Refused {
         name: Rc<str>,
         caller: Holder,
@@ -40,13 +45,23 @@ pub enum Error {
         name: Rc<str>,
         circle: String,
     },
-    LockTimeout(Rc<str>),
+    /// `lock_timeout` has passed while the call waited for this lock, or with none, for a table.
+    LockTimeout(Option<Rc<str>>),
     BehindTransaction {
         name: Rc<str>,
         pid: Option<Pid>,
     },
+    /// A procedure was called where it may not commit.
     InTransactionBlock,
     Prepare,
+    /// The wait for the synchronous standby was cancelled.
+    Unconfirmed,
+    Reshaping(Reshaping),
+    /// A rule has made a plan that would break an invariant.
+    Violation {
+        name: Rc<str>,
+        violation: Violation,
+    },
 }
 
 impl From<BadArgument> for Error {
@@ -55,165 +70,148 @@ impl From<BadArgument> for Error {
     }
 }
 
-fn report(sqlstate: &'static str, message: String, hint: &str) -> Report {
-    Report {
-        sqlstate,
-        message,
-        detail: None,
-        hint: Some(hint.to_owned()).filter(|hint| !hint.is_empty()),
-    }
-}
-
-fn with_detail(detail: String, report: Report) -> Report {
-    let detail = Some(detail);
-    Report { detail, ..report }
-}
+const SET_ROLE: &str = "Use SET ROLE to act as that role, or choose another node id.";
 
 impl Error {
+    /// Raises the error from a place that cannot return it.
+    pub fn raise(self) -> ! {
+        self.report(None).raise()
+    }
+
     /// `subject` is the lock that the call names, for errors that do not know it.
     #[cold]
     pub fn report(self, subject: Option<&str>) -> Report {
         let about = subject.map_or(String::new(), |name| format!(" for lock {}", Quoted(name)));
         let state_of = |name: &str, holders: &str| format!("Lock {} {holders}.", Quoted(name));
+        let cannot_call = |sqlstate, place: &str| {
+            Report::new(
+                sqlstate,
+                format!("cannot make this beehive call{about} {place}"),
+            )
+        };
         match self {
-            Self::BadArgument(bad) => report(
-                "22023",
-                format!("invalid argument{about}: {}", bad.message),
-                &bad.hint.unwrap_or_default(),
-            ),
+            Self::BadArgument(BadArgument { message, hint }) => Report {
+                hint,
+                ..Report::new("22023", format!("invalid argument{about}: {message}"))
+            },
             Self::NotGranted { role, level } => not_granted(&role, level, &about),
-            Self::ReadOnly { is_standby: true } => report(
-                "25006",
-                format!("cannot make this beehive call{about} on a standby"),
-                "Connect to the primary.",
-            ),
-            Self::ReadOnly { is_standby: false } => report(
-                "25006",
-                format!("cannot make this beehive call{about} in a read-only transaction"),
-                "Use a transaction that may write.",
-            ),
-            Self::Refused {
-                name,
-                refusal: Refusal::Quiet(left),
-                ..
-            } => quiet(&name, left),
-            Self::Refused {
-                name,
-                caller,
-                refusal,
-                holders,
-            } => with_detail(state_of(&name, &holders), refused(&name, &caller, refusal)),
-            Self::GuardFailed {
-                name,
-                caller,
-                holders,
-            } => with_detail(
-                state_of(&name, &holders),
-                report(
-                    "55000",
-                    format!(
-                        "{caller} has lost lock {}, which guards this transaction",
-                        Quoted(&name)
-                    ),
-                    "Nothing was written. Acquire the lock again, and start the work over.",
-                ),
-            ),
-            Self::AnotherRolesNode(node) => report(
-                "42501",
-                format!("the holds of node {} belong to another role", Quoted(&node)),
-                SET_ROLE,
-            ),
-            Self::Deadlock { name, circle } => with_detail(
-                circle,
-                report(
-                    "40P01",
-                    format!("deadlock detected while waiting for lock {}", Quoted(&name)),
-                    "Release what you hold and try again. Take locks in one order, \
-                     or together with beehive_acquire_all.",
-                ),
-            ),
-            Self::LockTimeout(name) => with_detail(
-                format!("The statement was waiting for lock {}.", Quoted(&name)),
-                report(
-                    "55P03",
-                    "canceling statement due to lock timeout".into(),
-                    "",
-                ),
-            ),
+            Self::OnStandby => cannot_call("25006", "on a standby").hint("Connect to the primary."),
+            Self::ReadOnlyTransaction => cannot_call("25006", "in a read-only transaction")
+                .hint("Use a transaction that may write."),
+            Self::InParallelQuery => cannot_call("25000", "in a parallel query")
+                .hint("Declare the function that makes the call PARALLEL UNSAFE."),
+            Self::DroppedSetting(setting, source) => dropped_setting(setting, source),
+            Self::Refused { name, refusal: Refusal::Quiet(left), .. } => quiet(&name, left),
+            Self::Refused { name, caller, refusal, holders } => {
+                refused(&name, &caller, refusal).detail(state_of(&name, &holders))
+            }
+            Self::GuardFailed { name, caller, holders } => {
+                let lock = Quoted(&name);
+                Report::new("55000", format!("{caller} has lost lock {lock}, which guards this transaction"))
+                    .detail(state_of(&name, &holders))
+                    .hint("Nothing was written. Acquire the lock again, and start the work over.")
+            }
+            Self::AnotherRolesNode(node) => {
+                let node = Quoted(&node);
+                Report::new("42501", format!("the holds of node {node} belong to another role"))
+                    .hint(SET_ROLE)
+            }
+            Self::Deadlock { name, circle } => {
+                let name = Quoted(&name);
+                Report::new("40P01", format!("deadlock detected while waiting for lock {name}"))
+                    .detail(circle)
+                    .hint(
+                        "Release what you hold and try again. Take locks in one order, \
+                         or together with beehive_acquire_all.",
+                    )
+            }
+            Self::LockTimeout(name) => {
+                let what = name.map_or("one of beehive's tables".into(), |name| format!("lock {}", Quoted(&name)));
+                Report::new("55P03", "canceling statement due to lock timeout")
+                    .detail(format!("The statement was waiting for {what}."))
+            }
             Self::BehindTransaction { name, pid } => behind_transaction(&name, pid),
-            Self::InTransactionBlock => report(
-                "2D000",
-                format!(
-                    "cannot CALL beehive_lock{about} inside a transaction block or after a guard"
-                ),
-                "Turn on autocommit and send the CALL by itself, or use beehive_acquire.",
-            ),
-            Self::Prepare => report(
+            Self::InTransactionBlock => {
+                let place = "inside a transaction block, or after a guard or a pipeline's write";
+                Report::new("2D000", format!("cannot CALL beehive_lock{about} {place}"))
+                    .hint("Turn on autocommit and send the CALL by itself, or use beehive_acquire.")
+            }
+            Self::Prepare => Report::new(
                 "0A000",
-                "cannot PREPARE a transaction that has changed or guarded a beehive lock".into(),
-                "Take and release locks in transactions of their own.",
-            ),
+                "cannot PREPARE a transaction that has changed or guarded a beehive lock",
+            )
+            .hint("Take and release locks in transactions of their own."),
+            Self::Unconfirmed => Report::new(
+                "08007",
+                "the synchronous standby has not confirmed this beehive transaction",
+            )
+            .detail("The wait for it was canceled. The transaction has committed here, but a promoted standby may lack it.")
+            .hint("Do not act on its results. Connect to the current primary, and repeat the call."),
+            Self::Reshaping(command) => reshaping(command),
+            Self::Violation { name, violation } => {
+                let name = Quoted(&name);
+                Report::new("XX000", format!("beehive stopped itself from making {violation}"))
+                    .detail(format!("Lock {name} is unchanged."))
+                    .hint("This is a bug in beehive, unless its tables were edited by hand.")
+            }
         }
     }
 }
 
-const SET_ROLE: &str = "Use SET ROLE to act as that role, or choose another node id.";
-
 fn refused(name: &str, caller: &Holder, refusal: Refusal) -> Report {
     let name = Quoted(name);
     match refusal {
-        Refusal::OtherRole => report(
+        Refusal::OtherRole => Report::new(
             "42501",
             format!("the hold of {caller} on lock {name} belongs to another role"),
-            SET_ROLE,
-        ),
-        Refusal::OtherMode => report(
+        )
+        .hint(SET_ROLE),
+        Refusal::OtherMode => Report::new(
             "55006",
             format!("{caller} holds lock {name} in another mode"),
-            "Unlock it first: a hold cannot change between shared and exclusive.",
-        ),
-        Refusal::TooManyLevels => report(
+        )
+        .hint("Unlock it first: a hold cannot change between shared and exclusive."),
+        Refusal::TooManyLevels => Report::new(
             "22023",
             format!("{caller} has reentered lock {name} too many times"),
-            "Unlock once for each acquisition.",
-        ),
-        Refusal::NotHeld | Refusal::Quiet(_) => report(
-            "55000",
-            format!("lock {name} is not held by {caller}"),
-            "If you had it, it is lost: stop the work that it protected. \
-             Otherwise check the node, the thread and the token.",
-        ),
+        )
+        .hint("Unlock once for each acquisition."),
+        Refusal::NotHeld | Refusal::Quiet(_) => {
+            Report::new("55000", format!("lock {name} is not held by {caller}")).hint(
+                "If you had it, it is lost: stop the work that it protected. \
+                 Otherwise check the node, the thread and the token.",
+            )
+        }
     }
 }
 
-fn quiet(name: &str, left: i64) -> Report {
-    let seconds = (left + SECOND - 1) / SECOND;
-    report(
+fn quiet(name: &str, left: Micros) -> Report {
+    let (name, seconds) = (Quoted(name), (left + SECOND - 1) / SECOND);
+    Report::new(
         "57P03",
-        format!(
-            "cannot renew or guard {} so soon after a promotion",
-            Quoted(name)
-        ),
-        &format!("Try again in {seconds} s, when beehive.failover_quiet has passed."),
+        format!("cannot renew or guard {name} so soon after a promotion"),
     )
+    .hint(format!(
+        "Try again in {seconds} s, when beehive.failover_quiet has passed."
+    ))
 }
 
 fn not_granted(role: &str, level: Option<&str>, about: &str) -> Report {
     let denied = format!("permission denied{about}: role {}", Quoted(role));
     match level {
-        Some(level) => report(
+        Some(level) => Report::new(
             "42501",
             format!("{denied} lacks the beehive level \"{level}\""),
-            &format!(
-                "The database's owner can run: SELECT beehive_grant({}, '{level}');",
-                text::literal(role)
-            ),
-        ),
-        None => report(
+        )
+        .hint(format!(
+            "The database's owner can run: SELECT beehive_grant({}, '{level}');",
+            text::literal(role)
+        )),
+        None => Report::new(
             "42501",
             format!("{denied} may not grant or revoke beehive levels"),
-            "Only superusers and the database's owner may.",
-        ),
+        )
+        .hint("Only superusers and the database's owner may."),
     }
 }
 
@@ -223,14 +221,46 @@ fn behind_transaction(name: &str, pid: Option<Pid>) -> Report {
         Quoted(name)
     );
     match pid {
-        Some(pid) => with_detail(
-            format!("It is that of process {pid}."),
-            report(
-                "55P03",
-                format!("{message} of process {pid}"),
-                &format!("Wait for it, or end it: SELECT pg_terminate_backend({pid});"),
-            ),
-        ),
-        None => report("55P03", message, "Try again."),
+        Some(pid) => Report::new("55P03", format!("{message} of process {pid}"))
+            .detail(format!("It is that of process {pid}."))
+            .hint(format!(
+                "Wait for it, or end it: SELECT pg_terminate_backend({pid});"
+            )),
+        None => Report::new("55P03", message).hint("Try again."),
     }
+}
+
+fn dropped_setting(setting: &Setting, source: Source) -> Report {
+    let name = setting.name.to_string_lossy();
+    let (place, cure) = match source {
+        Source::Server => (
+            "the server's configuration",
+            "Correct the value in postgresql.conf or with ALTER SYSTEM, and reload.".to_owned(),
+        ),
+        Source::DatabaseOrRole => (
+            "ALTER DATABASE or ALTER ROLE",
+            format!("In a new connection, run ALTER DATABASE or ALTER ROLE with RESET {name}."),
+        ),
+        Source::Connection => (
+            "this connection's options",
+            "Take it out of PGOPTIONS or the connection string, and reconnect.".to_owned(),
+        ),
+    };
+    Report::new("F0000", format!("the value that {place} gave {name} was refused"))
+        .detail("The value is invalid, or may not be set there. The setting has fallen to its default, which may be less safe than what was configured.")
+        .hint(cure)
+}
+
+fn reshaping(command: Reshaping) -> Report {
+    match command {
+        Reshaping::Index { table } => {
+            Report::new("0A000", format!("cannot add an index to beehive_private.{table}"))
+                .detail("beehive writes its tables directly, and keeps only its own indexes up to date.")
+        }
+        Reshaping::Table { table } => {
+            Report::new("0A000", format!("cannot alter beehive_private.{table} in this way"))
+                .detail("beehive reads and writes its tables directly, and relies on their columns, constraints and durability.")
+        }
+    }
+    .hint("Use beehive's views and functions, or work on a copy of the table.")
 }

@@ -18,20 +18,21 @@ build_extension() {
     say "Building beehive $version for $("$pg_config" --version)"
     with_headers cargo build --release -p beehive --no-default-features --features "pg$major" </dev/null
 
-    local out library=libbeehive.so module=beehive.so script
+    local out library=libbeehive.so module=beehive-$version.so script stamp
     if [[ $OSTYPE == darwin* ]]; then
         library=libbeehive.dylib
-        ((major < 16)) || module=beehive.dylib
+        ((major < 16)) || module=beehive-$version.dylib
     fi
     out=$(built)
     rm -rf "$out"
     mkdir -p "$out"/{lib,extension}
     cp "$target/release/$library" "$out/lib/$module"
     sed "s/@CARGO_VERSION@/$version/" beehive.control >"$out/extension/beehive.control"
+    stamp="s/@SQL_FINGERPRINT@/$(scripts/fingerprint sql)/"
     # The order of the names is the order of the script, whatever the locale.
-    printf '%s\n' sql/install/*.sql | LC_ALL=C sort | xargs cat >"$out/extension/beehive--$version.sql"
+    printf '%s\n' sql/install/*.sql | LC_ALL=C sort | xargs cat | sed "$stamp" >"$out/extension/beehive--$version.sql"
     for script in sql/upgrade/beehive--*--*.sql; do
-        if [[ -e $script ]]; then cp "$script" "$out/extension"; fi
+        sed "$stamp" "$script" >"$out/extension/${script##*/}"
     done
     sed "s/@PG_MAJOR@/$major/" scripts/lib/install.sh >"$out/install.sh"
     chmod 755 "$out/install.sh"

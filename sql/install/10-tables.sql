@@ -12,8 +12,15 @@ COMMENT ON FUNCTION beehive_private.role_in IS 'Reads a role_id. A role that doe
 CREATE FUNCTION beehive_private.role_out(beehive_private.role_id) RETURNS cstring
     LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'beehive_role_out';
 COMMENT ON FUNCTION beehive_private.role_out IS 'Writes a role_id. Nobody is the empty string.';
+CREATE FUNCTION beehive_private.role_recv(internal) RETURNS beehive_private.role_id
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'beehive_role_recv';
+COMMENT ON FUNCTION beehive_private.role_recv IS 'Reads a role_id in binary form, which is its name too.';
+CREATE FUNCTION beehive_private.role_send(beehive_private.role_id) RETURNS bytea
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'beehive_role_send';
+COMMENT ON FUNCTION beehive_private.role_send IS 'Writes a role_id in binary form.';
 CREATE TYPE beehive_private.role_id (
-    INPUT = beehive_private.role_in, OUTPUT = beehive_private.role_out, LIKE = pg_catalog.oid
+    INPUT = beehive_private.role_in, OUTPUT = beehive_private.role_out,
+    RECEIVE = beehive_private.role_recv, SEND = beehive_private.role_send, LIKE = pg_catalog.oid
 );
 COMMENT ON TYPE beehive_private.role_id IS 'A role: stored as its OID, dumped as its name.';
 
@@ -54,7 +61,8 @@ CREATE TABLE beehive_private.entries (
     client_addr      inet,
     application_name text,
     description      text,
-    metadata         jsonb
+    metadata         jsonb,
+    weight           integer
 ) USING heap WITH (
     -- Room for renewals to stay on their page.
     fillfactor = 80,
@@ -74,12 +82,6 @@ ALTER TABLE beehive_private.entries
     ALTER job SET STORAGE PLAIN;
 ALTER TABLE beehive_private.entries ADD CONSTRAINT entries_pkey PRIMARY KEY (name, lane, place);
 CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key);
-
--- The library fires no trigger. This one tells it of the rows that a restore or a subscription adds.
-CREATE FUNCTION beehive_private.note_row() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_note_row';
-COMMENT ON FUNCTION beehive_private.note_row IS 'Makes the next call read all the rows of the new row''s lock.';
-CREATE TRIGGER note_row AFTER INSERT ON beehive_private.entries FOR EACH ROW EXECUTE FUNCTION beehive_private.note_row();
-ALTER TABLE beehive_private.entries ENABLE ALWAYS TRIGGER note_row;
 
 CREATE TABLE beehive_private.events (
     id      bigint CONSTRAINT events_pkey PRIMARY KEY,

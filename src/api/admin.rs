@@ -1,19 +1,29 @@
 //! Forcing, cleaning up and granting.
 
+use std::cell::Cell;
+
 use beehive_rules::describe::Quoted;
 use beehive_rules::limits::{self, BadArgument, Checked};
 use beehive_rules::time::SECOND;
 use beehive_rules::{Micros, Role, force};
 
-use super::args::{self, Args};
+use super::Allowed::{At, OnLockAt, Owner};
+use super::args::Args;
 use crate::engine::access::{self, Level};
-use crate::engine::{Patience, Session, cleanup};
+use crate::engine::{Call, Patience, Rules, cleanup};
 use crate::error::{Error, Result};
 use crate::pg::function::export;
-use crate::pg::{process, role};
-use crate::store::grants;
+use crate::pg::role;
+use crate::settings::DEFAULT_LEASE;
+use crate::store::{StoredLock, grants};
+use crate::{board, identity};
 
-export!(super::serve: force_unlock, cleanup, grant, revoke);
+export! {
+    super::serve;
+    OnLockAt(Level::Admin) => [force_unlock],
+    At(Level::Admin) => [cleanup],
+    Owner => [grant, revoke],
+}
 
 /// How long a forced unlock waits for an open transaction before it names it.
 const FORCE_PATIENCE: Micros = 3 * SECOND;
@@ -27,27 +37,37 @@ fn force_unlock(args: &mut Args) -> Result<i64> {
         args.token(),
         args.text("reason", limits::DESCRIPTION_CHARACTERS)?,
     );
-    Session::writing(Level::Admin, |session| {
-        (session.reason, session.evicts) = (reason, false);
-        let (caller, patience) = (args::this_connection(), Patience::of(Some(FORCE_PATIENCE)));
-        let outcome = session.decide(&name, &caller, patience, |lock, _| {
-            force::force_unlock(lock, node.as_deref(), token)
-        })?;
-        outcome.answer.map_err(|obstacle| Error::BehindTransaction {
+    Call::writing(|call| {
+        (call.reason, call.evicts) = (reason, false);
+        let (caller, patience) = (
+            identity::this_connection(),
+            Patience::of(Some(FORCE_PATIENCE)),
+        );
+        let (node, allowance, cleared) = (node.as_deref(), DEFAULT_LEASE.duration(), Cell::new(0));
+        let force = |lock: &StoredLock, _| force::force_unlock(lock, node, token, allowance);
+        let clear = |lock: &StoredLock, rows| {
+            let plan = force::clear(lock, node, token, allowance, rows)?;
+            Ok(plan.map(|ended| cleared.set(cleared.get() + ended)))
+        };
+        let waited = call.decide_by(
+            &name,
+            &caller,
+            patience,
+            Rules::new(&force).clearing(&clear),
+        )?;
+        let ended = waited.answer.map(|ended| ended + cleared.get());
+        ended.map_err(|obstacle| Error::BehindTransaction {
             name: name.clone(),
-            pid: (obstacle.writers.first()).and_then(|writer| process::running(writer.xid)),
+            pid: (obstacle.transactions.first()).and_then(|it| board::get().pid_running(it.xid)),
         })
     })
 }
 
 fn cleanup(_: &mut Args) -> Result<i64> {
-    Session::writing(Level::Admin, |session| {
-        Ok(cleanup::everything(session) as i64)
-    })
+    Call::writing(|call| Ok(cleanup::everything(call) as i64))
 }
 
 fn grant(args: &mut Args) -> Result<()> {
-    access::require(None)?;
     access::require_writable()?;
     let (role, word) = (read_role(args)?, args.word("level")?);
     let level = (Level::ALL.into_iter()).find(|level| level.word().eq_ignore_ascii_case(&word));
@@ -60,7 +80,6 @@ fn grant(args: &mut Args) -> Result<()> {
 }
 
 fn revoke(args: &mut Args) -> Result<()> {
-    access::require(None)?;
     access::require_writable()?;
     grants::set(read_role(args)?, None);
     Ok(())

@@ -1,29 +1,29 @@
-//! Arguments, checked into types.
+//! Arguments, checked into types. Each is measured before it is copied, however large it is.
 
-use std::cell::OnceCell;
 use std::rc::Rc;
 
 use beehive_rules::acquire::Terms;
 use beehive_rules::limits::{self, BadArgument, Checked, Interval};
 use beehive_rules::{Holder, Micros, TokenCheck};
 
-use crate::pg::function::{Call, Rows};
-use crate::pg::process::Process;
-use crate::pg::value::{Blob, Read, Texts};
-use crate::pg::{backend, role, text};
-use crate::settings::{self, DefaultLease, DurationSetting};
-use crate::store::Remarks;
+use crate::identity;
+use crate::pg::function::{FunctionCall, Rows, TooLong};
+use crate::pg::text;
+use crate::pg::transaction::MayCommit;
+use crate::pg::value::{Blob, Read};
+use crate::settings::DEFAULT_LEASE;
+use crate::store::Annotation;
 
 /// The declared default of a `token` argument, since NULL has a meaning of its own.
 const NO_TOKEN_GIVEN: i64 = -9_223_372_036_854_775_807;
 
-pub struct Args<'a> {
-    call: &'a mut Call,
+pub struct Args<'a, 'call> {
+    call: &'a mut FunctionCall<'call>,
     subject: Option<Rc<str>>,
 }
 
-impl<'a> Args<'a> {
-    pub fn new(call: &'a mut Call) -> Self {
+impl<'a, 'call> Args<'a, 'call> {
+    pub fn new(call: &'a mut FunctionCall<'call>) -> Self {
         let subject = None;
         Self { call, subject }
     }
@@ -33,16 +33,12 @@ impl<'a> Args<'a> {
         self.subject.as_deref()
     }
 
-    pub fn may_commit(&self) -> bool {
+    pub fn may_commit(&self) -> Option<MayCommit> {
         self.call.may_commit()
     }
 
     pub fn rows(&mut self) -> Rows {
         self.call.rows()
-    }
-
-    pub fn name_in_trigger_row(&self) -> Option<String> {
-        self.call.of_trigger_row(c"name")
     }
 
     pub fn optional<T: Read>(&mut self) -> Option<T> {
@@ -66,7 +62,7 @@ impl<'a> Args<'a> {
         given.map(|given| within(what, given, limit)).transpose()
     }
 
-    /// A name, a node or the like.
+    /// A text that must be given, and is as short as a name.
     pub fn word(&mut self, what: &str) -> Checked<Rc<str>> {
         not_empty(what, self.text(what, limits::NAME_CHARACTERS)?)
     }
@@ -83,17 +79,23 @@ impl<'a> Args<'a> {
 
     pub fn names(&mut self) -> Checked<Vec<Rc<str>>> {
         const WHAT: &str = "an element of names";
-        let names = self.required::<Texts>("names")?;
+        // An element takes its bytes, a header, and padding.
+        const MOST_BYTES: usize = limits::NAMES_IN_ARRAY * (limits::NAME_BYTES + 8);
+        limits::at_most("names", self.call.size_of_next(), MOST_BYTES, "bytes")?;
+        let names = self.call.take_texts().ok_or_else(|| is_null("names"))?;
         limits::at_most("names", names.count(), limits::NAMES_IN_ARRAY, "elements")?;
-        let check = |name| within(WHAT, not_empty(WHAT, name)?, limits::NAME_CHARACTERS);
-        names.elements().map(check).collect()
+        let check = |element| match element {
+            Ok(name) => within(WHAT, not_empty(WHAT, name)?, limits::NAME_CHARACTERS),
+            Err(TooLong) => Err(limits::over(WHAT, limits::NAME_CHARACTERS, "characters")),
+        };
+        names.elements(limits::NAME_BYTES).map(check).collect()
     }
 
     /// The caller, with no thread yet.
     pub fn node(&mut self) -> Checked<Holder> {
         let hint = "Leave the argument out to use beehive_node_id().";
         let node = self.word("node").map_err(|bad| bad.hint(hint))?;
-        Ok(holder(node))
+        Ok(identity::holder(node))
     }
 
     pub fn thread(&mut self, caller: Holder) -> Checked<Holder> {
@@ -118,7 +120,7 @@ impl<'a> Args<'a> {
         self.positive("lease")
     }
 
-    /// None is for ever.
+    /// The `wait` argument. None is for ever.
     pub fn wait(&mut self) -> Option<Micros> {
         self.optional().map(Interval::length)
     }
@@ -131,33 +133,33 @@ impl<'a> Args<'a> {
     }
 
     /// `description` alone.
-    pub fn description(&mut self) -> Checked<Remarks> {
-        Ok(Remarks {
+    pub fn description(&mut self) -> Checked<Annotation> {
+        Ok(Annotation {
             description: self.text("description", limits::DESCRIPTION_CHARACTERS)?,
             metadata: None,
         })
     }
 
     /// `node`, `lease`, `thread`, `description` and `metadata`.
-    pub fn terms(&mut self) -> Checked<(Terms, Remarks)> {
+    pub fn terms(&mut self) -> Checked<(Terms, Annotation)> {
         let (caller, lease) = (self.node()?, self.lease()?);
         let caller = self.thread(caller)?;
-        let mut remarks = self.description()?;
+        let mut annotation = self.description()?;
         limits::at_most(
             "metadata",
             self.call.size_of_next(),
             limits::METADATA_BYTES,
             "bytes",
         )?;
-        remarks.metadata = self.optional::<Blob>();
-        Ok((exclusive(caller, lease, &remarks), remarks))
+        annotation.metadata = self.optional::<Blob>();
+        Ok((exclusive(caller, lease, &annotation), annotation))
     }
 }
 
-pub fn exclusive(caller: Holder, lease: Option<Micros>, remarks: &Remarks) -> Terms {
+pub fn exclusive(caller: Holder, lease: Option<Micros>, annotation: &Annotation) -> Terms {
     Terms {
-        has_notes: remarks.description.is_some() || remarks.metadata.is_some(),
-        ..Terms::exclusive(caller, lease, DefaultLease::get())
+        has_annotations: annotation.description.is_some() || annotation.metadata.is_some(),
+        ..Terms::exclusive(caller, lease, DEFAULT_LEASE.duration())
     }
 }
 
@@ -180,32 +182,4 @@ fn not_empty(what: &str, given: Option<Rc<str>>) -> Checked<Rc<str>> {
         }
         Some(given) => Ok(given),
     }
-}
-
-fn holder(node: Rc<str>) -> Holder {
-    Holder {
-        node,
-        thread: Rc::default(),
-        role: role::current(),
-    }
-}
-
-/// The caller of a function that has no `node` of its own.
-pub fn this_connection() -> Holder {
-    let node = settings::node_id().filter(|id| text::characters(id) <= limits::NAME_CHARACTERS);
-    holder(node.unwrap_or_else(connection_id))
-}
-
-/// The pid is for whoever reads it. The random part makes it unique for all time.
-pub fn connection_id() -> Rc<str> {
-    thread_local!(static ID: OnceCell<Rc<str>> = const { OnceCell::new() });
-    let make = || {
-        format!(
-            "pid{}-{:024x}",
-            Process::current().pid(),
-            backend::random() >> 32
-        )
-        .into()
-    };
-    ID.with(|id| id.get_or_init(make).clone())
 }

@@ -10,12 +10,12 @@ use beehive_rules::time::MILLISECOND;
 
 use super::args::{self, Args};
 use crate::engine::access::Level;
-use crate::engine::{Patience, Session};
+use crate::engine::{Call, Patience};
 use crate::error::Result;
 use crate::pg::function::export;
 use crate::pg::time;
 
-export!(super::serve: job_start, job_finish);
+export!(super::serve; super::Allowed::OnLockAt(Level::User) => [job_start, job_finish]);
 
 fn job_start(args: &mut Args) -> Result<Option<String>> {
     let (job, caller) = (args.subject_named("job")?, args.node()?);
@@ -39,17 +39,17 @@ fn job_start(args: &mut Args) -> Result<Option<String>> {
         retries => u64::from(retries.unsigned_abs()) + 1,
     };
     let (first_delay, retry_delay) = (delay(args, "first_delay")?, delay(args, "retry_delay")?);
-    let (wait, remarks) = (args.wait(), args.description()?);
+    let (wait, annotation) = (args.wait(), args.description()?);
 
-    Session::writing(Level::User, |session| {
-        session.remarks = remarks;
+    Call::writing(|call| {
+        call.annotation = annotation;
         for attempt in 0..attempts {
-            session.pause(if attempt == 0 {
+            call.pause(if attempt == 0 {
                 first_delay
             } else {
                 retry_delay.max(MILLISECOND)
             });
-            if session
+            if call
                 .take(&name, &terms, Patience::of(wait))?
                 .token()
                 .is_some()
@@ -88,7 +88,5 @@ fn read_period(args: &mut Args) -> Checked<Period> {
 
 fn job_finish(args: &mut Args) -> Result<bool> {
     let (name, caller) = (args.name()?, args.node()?);
-    Session::writing(Level::User, |session| {
-        session.in_turn(&name, &caller, |lock| job::finish(lock, &caller))
-    })
+    Call::writing(|call| call.decide(&name, &caller, |lock| job::finish(lock, &caller)))
 }

@@ -2,18 +2,19 @@
 
 use beehive_rules::guard;
 
+use super::Allowed::{At, OnLockAt};
 use super::args::Args;
 use crate::engine::access::Level;
-use crate::engine::{Session, guards, nodes};
+use crate::engine::{Call, guards, nodes};
 use crate::error::Result;
 use crate::pg::function::export;
 use crate::pg::value::Value;
 
-export!(super::serve: heartbeat, guard);
+export!(super::serve; At(Level::User) => [heartbeat], OnLockAt(Level::User) => [guard]);
 
 fn heartbeat(args: &mut Args) -> Result<Value<'static>> {
     let node = args.node()?;
-    let lost = Session::writing(Level::User, |session| nodes::heartbeat(session, &node))?;
+    let lost = Call::writing(|call| nodes::heartbeat(call, &node))?;
     Ok(Value::Texts(
         lost.iter().map(|name| name.to_string()).collect(),
     ))
@@ -21,8 +22,8 @@ fn heartbeat(args: &mut Args) -> Result<Value<'static>> {
 
 fn guard(args: &mut Args) -> Result<()> {
     let (name, caller, token) = (args.name()?, args.caller()?, args.token());
-    let token = Session::writing(Level::User, |session| {
-        session.in_turn(&name, &caller, |lock| guard::guard(lock, &caller, token))
+    let token = Call::writing(|call| {
+        call.decide(&name, &caller, |lock| guard::guard(lock, &caller, token))
     })?;
     guards::add(name, caller, token);
     Ok(())

@@ -5,24 +5,25 @@ use std::collections::BTreeMap;
 use beehive_rules::describe::Quoted;
 use beehive_rules::listing::{self, State};
 use beehive_rules::time::SECOND;
-use beehive_rules::{Counter, Lane, Micros, Xid};
+use beehive_rules::{Counter, Lane, Micros};
 use serde::Serialize;
 
 use super::args::Args;
 use super::views::with_each_queue;
 use crate::board;
-use crate::engine::Session;
+use crate::engine::Call;
+use crate::engine::access::Level;
 use crate::error::Result;
 use crate::pg::function::export;
 use crate::pg::scan::View;
 use crate::pg::value::Value;
-use crate::pg::{backend, process, transaction};
-use crate::settings::{DefaultLease, DurationSetting, FailoverQuiet, RestartGrace, Retention};
+use crate::pg::{backend, replication};
+use crate::settings::{DEFAULT_LEASE, FAILOVER_QUIET, RESTART_GRACE, RETENTION};
 use crate::store::Store;
 
-export!(super::serve: report);
+export!(super::serve; super::Allowed::At(Level::Monitor) => [report]);
 
-/// The length of each list.
+/// How many items each list in the report has at most.
 const LISTED: usize = 10;
 /// A transaction is reported once it has waited this long for its client, or its lease if shorter.
 const STALL: Micros = 5 * SECOND;
@@ -50,6 +51,9 @@ struct Locks {
     expired: u64,
     pending: u64,
     free: u64,
+    /// Those of the held ones that a connection keeps alive.
+    #[serde(skip)]
+    kept: u64,
 }
 
 #[derive(Serialize)]
@@ -65,20 +69,26 @@ struct Warning {
 }
 
 fn report(_: &mut Args) -> Result<Value<'static>> {
-    let report = Session::reading(|session| {
-        let (store, board) = (session.store(), board::get());
-        let (requests, longest_queues) = queues(session);
+    let report = Call::reading(|call| {
+        let (store, board) = (call.store(), board::get());
+        let (requests, longest_queues) = queues(call);
         let settings = [
-            ("default_lease", DefaultLease::get()),
-            ("retention", Retention::get()),
-            ("restart_grace", RestartGrace::get()),
-            ("failover_quiet", FailoverQuiet::get()),
+            ("default_lease", DEFAULT_LEASE.duration()),
+            ("retention", RETENTION.duration()),
+            ("restart_grace", RESTART_GRACE.duration()),
+            ("failover_quiet", FAILOVER_QUIET.duration()),
         ];
-        let warnings = unsafe_failover().into_iter().chain(old_snapshot(store));
+        let (locks, has_standby) = (count_locks(call), has_standby());
+        let warnings = [
+            unsafe_failover().filter(|_| has_standby),
+            kept_holds(&locks).filter(|_| has_standby),
+            old_snapshot(store),
+        ];
+        let warnings = warnings.into_iter().flatten();
         Ok(Report {
             version: env!("CARGO_PKG_VERSION"),
             standby: backend::is_standby(),
-            locks: count_locks(session),
+            locks,
             requests,
             longest_queues,
             table_bytes: u64::from(store.blocks()) * u64::from(pgrx::pg_sys::BLCKSZ),
@@ -86,19 +96,20 @@ fn report(_: &mut Args) -> Result<Value<'static>> {
             settings: settings
                 .map(|(name, value)| (name, value as f64 / SECOND as f64))
                 .into(),
-            warnings: warnings.chain(stalled_transactions(store)).collect(),
+            warnings: warnings.chain(stalled_transactions()).collect(),
         })
     })?;
     let json = serde_json::to_string(&report).expect("the report's keys are strings");
     Ok(Value::Json(json))
 }
 
-fn count_locks(session: &Session) -> Locks {
+fn count_locks(call: &Call) -> Locks {
     let mut locks = Locks::default();
-    session.with_each_lock(Lane::Sole..=Lane::WantsShared, false, |lock| {
+    call.with_each_lock(Lane::Exclusive..=Lane::SharedQueue, false, |lock| {
         let mut is_free = true;
         for hold in listing::holds(lock) {
             is_free = false;
+            locks.kept += u64::from(hold.state == State::Held && hold.entry.keeper.is_some());
             match hold.state {
                 State::Held => locks.held += 1,
                 State::Expired => locks.expired += 1,
@@ -110,10 +121,10 @@ fn count_locks(session: &Session) -> Locks {
     locks
 }
 
-fn queues(session: &Session) -> (usize, Vec<Queue>) {
+fn queues(call: &Call) -> (usize, Vec<Queue>) {
     let (mut total, mut longest) = (0, Vec::<Queue>::new());
-    with_each_queue(session, |lock| {
-        let (name, length) = (lock.name.to_owned(), listing::queue(lock).len());
+    with_each_queue(call, |lock| {
+        let (name, length) = (lock.name.to_owned(), listing::queue(lock).count());
         total += length;
         if length > 0 {
             let rank = longest.partition_point(|queue| queue.length >= length);
@@ -124,17 +135,35 @@ fn queues(session: &Session) -> (usize, Vec<Queue>) {
     (total, longest)
 }
 
-fn unsafe_failover() -> Option<Warning> {
-    const HAS_STANDBY: &str = "SELECT EXISTS (SELECT FROM pg_catalog.pg_stat_replication)
+/// Whether this server is a standby, or has or expects one.
+fn has_standby() -> bool {
+    const IS_FOLLOWED: &str = "SELECT EXISTS (SELECT FROM pg_catalog.pg_stat_replication)
         OR EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE plugin IS NULL)";
-    let has_standby =
-        || pgrx::Spi::connect(|client| client.select(HAS_STANDBY, None, &[])?.first().get_one());
-    let is_covered = transaction::has_synchronous_standby() || FailoverQuiet::get() > 0;
-    (!is_covered && (backend::is_standby() || has_standby() == Ok(Some(true)))).then(|| Warning {
+    let is_followed =
+        || pgrx::Spi::connect(|client| client.select(IS_FOLLOWED, None, &[])?.first().get_one());
+    backend::is_standby()
+        || replication::has_synchronous_standby()
+        || is_followed() == Ok(Some(true))
+}
+
+fn unsafe_failover() -> Option<Warning> {
+    let is_covered = replication::has_synchronous_standby() || FAILOVER_QUIET.duration() > 0;
+    (!is_covered).then(|| Warning {
         code: "failover_not_safe",
         message: "failover is not safe: a promoted asynchronous standby may grant a lock that is \
                   held. Set synchronous_standby_names or beehive.failover_quiet."
             .to_owned(),
+    })
+}
+
+fn kept_holds(locks: &Locks) -> Option<Warning> {
+    (locks.kept > 0).then(|| Warning {
+        code: "keep_alive_and_failover",
+        message: format!(
+            "{} holds rely on keep_alive. A holder that stays connected to the old primary does \
+             not notice a promotion, and loses its lock one lease later. Have it renew as well.",
+            locks.kept
+        ),
     })
 }
 
@@ -152,36 +181,20 @@ fn old_snapshot(store: &Store) -> Option<Warning> {
     })
 }
 
-fn stalled_transactions(store: &Store) -> Vec<Warning> {
-    let mut open = BTreeMap::<Xid, _>::new();
-    for (name, row) in store.rows_in(0, u32::MAX, View::Dirty) {
-        if let Some(flight) = row.flight {
-            let patience = if row.lease > 0 {
-                row.lease.min(STALL)
-            } else {
-                STALL
-            };
-            open.entry(flight.xid).or_insert((name, patience));
-        }
-    }
-    let by_pid = open
-        .into_iter()
-        .filter_map(|(xid, first)| Some((process::running(xid)?, first)));
-    let stalled = BTreeMap::from_iter(by_pid)
-        .into_iter()
-        .filter_map(|(pid, (name, patience))| {
-            let stall = board::get()
-                .stalled_for(pid)
-                .filter(|stall| *stall > patience)?;
-            Some(Warning {
-                code: "stalled_transaction",
-                message: format!(
-                    "the transaction of process {pid} has stalled: it has changed {} and has been \
+fn stalled_transactions() -> impl Iterator<Item = Warning> {
+    let stalled = board::get().open_writes().into_iter().filter_map(|write| {
+        let stall = board::get().stalled_for(write.pid);
+        let stall = stall.filter(|stall| *stall > write.lease.min(STALL))?;
+        Some(Warning {
+            code: "stalled_transaction",
+            message: format!(
+                "the transaction of process {} has stalled: it has changed {} and has been \
                  waiting {} s for its client.",
-                    Quoted(&name),
-                    stall / SECOND,
-                ),
-            })
-        });
-    stalled.take(LISTED).collect()
+                write.pid,
+                Quoted(&write.name),
+                stall / SECOND,
+            ),
+        })
+    });
+    stalled.take(LISTED)
 }

@@ -5,50 +5,53 @@ use std::collections::BTreeSet;
 use beehive_rules::listing::{self, Hold};
 use beehive_rules::{Holder, Lane, Lock, describe, expiry};
 
+use super::Allowed::{At, OnLockAt};
 use super::args::Args;
 use crate::board;
-use crate::engine::Session;
+use crate::engine::Call;
 use crate::engine::access::Level;
 use crate::error::Result;
 use crate::pg::function::{Rows, export};
+use crate::pg::role;
 use crate::pg::value::Value;
-use crate::pg::{backend, process, role};
 use crate::store::{StoredLock, events, grants};
 
-export!(super::serve: status, describe, locks, requests, jobs, heartbeats, events, stats, grants);
+export! {
+    super::serve;
+    OnLockAt(Level::Monitor) => [status, describe],
+    At(Level::Monitor) => [locks, requests, jobs, heartbeats, events, stats, grants],
+}
 
-/// Runs `fill` for a caller that may read.
-fn view(args: &mut Args, fill: impl FnOnce(&Session, &Rows)) -> Result<()> {
+/// Makes the call return the rows that `fill` pushes.
+fn view(args: &mut Args, fill: impl FnOnce(&Call, &Rows)) -> Result<()> {
     let rows = args.rows();
-    Session::reading(|session| {
-        fill(session, &rows);
+    Call::reading(|call| {
+        fill(call, &rows);
         Ok(())
     })
 }
 
 fn status(args: &mut Args) -> Result<()> {
     let name = args.name()?;
-    view(args, |session, rows| {
-        session.with_lock(&name, |lock| push_lock(rows, lock))
+    view(args, |call, rows| {
+        call.with_lock(&name, |lock| push_lock(rows, lock))
     })
 }
 
 fn describe(args: &mut Args) -> Result<String> {
     let name = args.name()?;
-    Session::reading(|session| {
-        Ok(session.with_lock(&name, |lock| describe::describe(lock, &name, lock)))
-    })
+    Call::reading(|call| Ok(call.with_lock(&name, |lock| describe::describe(lock, &name, lock))))
 }
 
 fn locks(args: &mut Args) -> Result<()> {
-    view(args, |session, rows| {
-        session.with_each_lock(Lane::Sole..=Lane::WantsShared, false, |lock| {
+    view(args, |call, rows| {
+        call.with_each_lock(Lane::Exclusive..=Lane::SharedQueue, false, |lock| {
             push_lock(rows, lock)
         });
     })
 }
 
-/// The lock's rows of `beehive_locks`.
+/// Pushes the lock's rows of `beehive_locks`, the oldest hold first.
 pub fn push_lock(rows: &Rows, lock: &StoredLock) {
     let holds = Vec::from_iter(listing::holds(lock));
     for hold in holds.iter().rev() {
@@ -64,8 +67,8 @@ pub fn push_lock(rows: &Rows, lock: &StoredLock) {
 fn push_hold(rows: &Rows, lock: &StoredLock, hold: &Hold) {
     let entry = &hold.entry;
     let details = lock.store.details(entry);
-    let pid = match entry.flight.filter(|flight| flight.is_new) {
-        Some(flight) => process::running(flight.xid),
+    let pid = match entry.uncommitted.filter(|write| write.has_inserted()) {
+        Some(write) => board::get().pid_running(write.xid),
         None => expiry::keeper(lock.clock(), entry).and_then(|keeper| board::get().pid_of(keeper)),
     };
     rows.push(&[
@@ -76,12 +79,12 @@ fn push_hold(rows: &Rows, lock: &StoredLock, hold: &Hold) {
         entry.mode().word().into(),
         entry.token.into(),
         entry.levels.into(),
-        Value::Moment(entry.since),
-        Value::Moment(hold.renewed_at),
-        Value::Moment(hold.expires_at),
+        Value::Timestamp(entry.since),
+        Value::Timestamp(hold.renewed_at),
+        Value::Timestamp(hold.expires_at),
         Value::Duration(entry.lease),
-        details.remarks.description.as_deref().into(),
-        details.remarks.metadata.into(),
+        details.annotation.description.as_deref().into(),
+        details.annotation.metadata.into(),
         role::name_of(entry.holder.role).into(),
         details.client_addr.into(),
         details.application_name.as_deref().into(),
@@ -97,21 +100,25 @@ fn thread(holder: &Holder) -> Value<'_> {
 }
 
 /// Runs `work` on each lock that has a request or a blocked call.
-pub fn with_each_queue(session: &Session, mut work: impl FnMut(&StoredLock)) {
-    let mut awaited =
-        BTreeSet::from_iter(board::get().sleepers().into_iter().map(|call| call.name));
-    session.with_each_lock(Lane::WantsSole..=Lane::WantsShared, false, |lock| {
+pub fn with_each_queue(call: &Call, mut work: impl FnMut(&StoredLock)) {
+    let mut awaited = BTreeSet::from_iter(
+        board::get()
+            .blocked_calls()
+            .into_iter()
+            .map(|call| call.name),
+    );
+    call.with_each_lock(Lane::ExclusiveQueue..=Lane::SharedQueue, false, |lock| {
         awaited.remove(lock.name);
         work(lock);
     });
     awaited
         .iter()
-        .for_each(|name| session.with_lock(name, &mut work));
+        .for_each(|name| call.with_lock(name, &mut work));
 }
 
 fn requests(args: &mut Args) -> Result<()> {
-    view(args, |session, rows| {
-        with_each_queue(session, |lock| {
+    view(args, |call, rows| {
+        with_each_queue(call, |lock| {
             for (position, place) in (1..).zip(listing::queue(lock)) {
                 rows.push(&[
                     lock.name.into(),
@@ -119,7 +126,7 @@ fn requests(args: &mut Args) -> Result<()> {
                     (*place.holder.node).into(),
                     thread(&place.holder),
                     place.mode.word().into(),
-                    Value::Moment(place.since),
+                    Value::Timestamp(place.since),
                     place.mode.permits().into(),
                     place.pid.into(),
                 ]);
@@ -129,8 +136,8 @@ fn requests(args: &mut Args) -> Result<()> {
 }
 
 fn jobs(args: &mut Args) -> Result<()> {
-    view(args, |session, rows| {
-        session.with_each_lock(Lane::Sole..=Lane::Sole, true, |lock| {
+    view(args, |call, rows| {
+        call.with_each_lock(Lane::Exclusive..=Lane::Exclusive, true, |lock| {
             // Of an abandoned attempt and the uncommitted one after it, the later is shown.
             let holds = listing::holds(lock).filter(|hold| hold.entry.job.is_some());
             let Some(hold) = holds.max_by_key(|hold| hold.entry.token) else {
@@ -143,20 +150,20 @@ fn jobs(args: &mut Args) -> Result<()> {
                 (*hold.entry.holder.node).into(),
                 hold.job_state().into(),
                 job.attempt.into(),
-                Value::Moment(hold.entry.since),
-                job.finished_at.map(Value::Moment).into(),
-                Value::Moment(hold.expires_at),
+                Value::Timestamp(hold.entry.since),
+                job.finished_at().map(Value::Timestamp).into(),
+                Value::Timestamp(hold.expires_at),
             ]);
         });
     })
 }
 
 fn heartbeats(args: &mut Args) -> Result<()> {
-    view(args, |session, rows| {
-        session.with_each_lock(Lane::Heartbeat..=Lane::Heartbeat, false, |lock| {
+    view(args, |call, rows| {
+        call.with_each_lock(Lane::Heartbeat..=Lane::Heartbeat, false, |lock| {
             for beat in lock.heartbeats_of(lock.name) {
-                if !beat.is_free && !beat.is_pending() {
-                    rows.push(&[lock.name.into(), Value::Moment(beat.stamp.wall)]);
+                if !beat.is_free() && !beat.is_being_inserted() {
+                    rows.push(&[lock.name.into(), Value::Timestamp(beat.stamp.wall)]);
                 }
             }
         });
@@ -164,17 +171,15 @@ fn heartbeats(args: &mut Args) -> Result<()> {
 }
 
 fn events(args: &mut Args) -> Result<()> {
-    view(args, |_, rows| {
-        events::for_each(|values| backend::with_scratch_memory(|| rows.push(values)))
-    })
+    view(args, |_, rows| events::for_each(|values| rows.push(values)))
 }
 
 fn stats(args: &mut Args) -> Result<()> {
     view(args, |_, rows| {
         let (since, counts) = board::get().counters();
-        let mut values = vec![Value::Moment(since)];
+        let mut values = vec![Value::Timestamp(since)];
         values.extend(counts.map(Value::Int8));
-        values.push(Value::Int8(board::get().sleeper_count() as i64));
+        values.push(Value::Int8(board::get().blocked_call_count() as i64));
         rows.push(&values);
     })
 }

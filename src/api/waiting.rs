@@ -1,4 +1,4 @@
-//! The queue.
+//! Waiting for a lock, or for a change to it.
 
 use std::rc::Rc;
 
@@ -6,86 +6,105 @@ use beehive_rules::acquire::Terms;
 use beehive_rules::limits::{self, Checked};
 use beehive_rules::{Holder, Token, listing, request};
 
+use super::Allowed::OnLockAt;
 use super::args::Args;
 use super::views;
 use crate::board;
 use crate::engine::access::Level;
-use crate::engine::{Patience, Session, guards};
+use crate::engine::{Call, Patience, Rules, guards};
 use crate::error::{Error, Result};
 use crate::pg::function::export;
+use crate::pg::transaction::{self, MayCommit};
+use crate::store::StoredLock;
 
-export!(super::serve: acquire, lock, request, await_turn, watch);
+export! {
+    super::serve;
+    OnLockAt(Level::User) => [acquire, lock, request, await_turn],
+    OnLockAt(Level::Monitor) => [watch],
+}
 
-/// `if_held`, `shared`, `permits` and `keep_alive`.
+/// Reads `if_held`, `shared`, `permits` and `keep_alive`.
 fn refine(args: &mut Args, terms: Terms) -> Checked<Terms> {
     Ok(Terms {
         if_held: limits::if_held(&args.word("if_held")?)?,
         mode: limits::mode(args.required("shared")?, args.optional())?,
-        keeper: (args.required::<bool>("keep_alive")?).then(|| board::get().connection),
+        keeper: (args.required::<bool>("keep_alive")?).then(|| board::get().connection()),
         ..terms
     })
 }
 
 fn acquire(args: &mut Args) -> Result<Option<Token>> {
     let name = args.name()?;
-    wait_for(args, &name)
+    wait_for(args, &name, None)
 }
 
 fn lock(args: &mut Args) -> Result<Option<Token>> {
     let name = args.name()?;
-    // A commit would end the guard, and leave the rest of the caller's work unguarded.
-    if !args.may_commit() || guards::exist() {
-        return Err(Error::InTransactionBlock);
-    }
-    wait_for(args, &name)
+    // A commit would end a guard, and leave the rest of the caller's work unguarded. In a pipeline
+    // it would keep writes that the client expects a later error to undo.
+    let is_in_work = guards::exist() || (transaction::is_in_pipeline() && Call::has_any_write());
+    let permission = args.may_commit().filter(|_| !is_in_work);
+    let token = wait_for(
+        args,
+        &name,
+        Some(permission.ok_or(Error::InTransactionBlock)?),
+    )?;
+    let _only_for_output: Option<Token> = args.optional();
+    Ok(token)
 }
 
-fn wait_for(args: &mut Args, name: &Rc<str>) -> Result<Option<Token>> {
-    let ((terms, remarks), wait) = (args.terms()?, args.wait());
+fn wait_for(
+    args: &mut Args,
+    name: &Rc<str>,
+    may_commit: Option<MayCommit>,
+) -> Result<Option<Token>> {
+    let ((terms, annotation), wait) = (args.terms()?, args.wait());
     let terms = refine(args, terms)?;
-    Session::writing(Level::User, |session| {
-        session.remarks = remarks;
-        if args.may_commit() {
-            session.begin_committing();
+    Call::writing(|call| {
+        call.annotation = annotation;
+        if let Some(permission) = may_commit {
+            call.begin_committing(permission);
         }
-        Ok(session.take(name, &terms, Patience::of(wait))?.token())
+        Ok(call.take(name, &terms, Patience::of(wait))?.token())
     })
 }
 
 fn request(args: &mut Args) -> Result<()> {
-    let (name, (terms, remarks)) = (args.name()?, args.terms()?);
+    let (name, (terms, annotation)) = (args.name()?, args.terms()?);
     let terms = refine(args, terms)?;
-    Session::writing(Level::User, |session| {
-        session.remarks = remarks;
-        session.in_turn(&name, &terms.holder, |lock| request::request(lock, &terms))
+    Call::writing(|call| {
+        call.annotation = annotation;
+        call.decide(&name, &terms.holder, |lock| request::request(lock, &terms))
     })
 }
 
 fn await_turn(args: &mut Args) -> Result<Option<Token>> {
     let (name, caller, wait) = (args.name()?, args.node()?, args.wait());
     let caller = args.thread(caller)?;
-    Session::writing(Level::User, |session| {
-        let (patience, connection) = (Patience::of(wait), board::get().connection);
-        let outcome = session.decide_or(
-            &name,
-            &caller,
-            patience,
-            |lock, _| request::take_up(lock, &caller, connection),
-            |lock| request::keep_place(lock, &caller),
-        )?;
-        Ok(outcome.token())
+    Call::writing(|call| {
+        let (patience, connection) = (Patience::of(wait), board::get().connection());
+        let take_up = |lock: &StoredLock, _| request::take_up(lock, &caller, connection);
+        let clear = |lock: &StoredLock, rows| request::clear(lock, &caller, rows);
+        let keep_place = |lock: &StoredLock| request::keep_place(lock, &caller);
+        let rules = Rules::new(&take_up)
+            .clearing(&clear)
+            .at_timeout(&keep_place);
+        Ok(call.decide_by(&name, &caller, patience, rules)?.token())
     })
 }
 
 fn watch(args: &mut Args) -> Result<()> {
     let (name, seen, wait) = (args.name()?, args.optional(), args.wait());
     let rows = args.rows();
-    Session::reading(|session| {
-        let patience = Patience::of(wait);
-        session.decide(&name, &Holder::default(), patience, |lock, _| {
-            listing::watch(lock, seen)
-        })?;
-        session.with_lock(&name, |lock| views::push_lock(&rows, lock));
+    Call::reading(|call| {
+        let watch = |lock: &StoredLock, _| listing::watch(lock, seen);
+        call.decide_by(
+            &name,
+            &Holder::default(),
+            Patience::of(wait),
+            Rules::new(&watch),
+        )?;
+        call.with_lock(&name, |lock| views::push_lock(&rows, lock));
         Ok(())
     })
 }

@@ -1,79 +1,60 @@
-//! Where each lock's exclusive hold or marker was last seen. Readers check the row that they find.
+//! *Bookmarks*: where each lock's exclusive hold was last seen.
 //!
-//! It saves the search of the index, and the walk over every version that an old snapshot keeps.
+//! A bookmark saves a renewal or a refusal the search of the index, and the walk over every version
+//! that an old snapshot keeps. It proves nothing: its reader checks the row that it finds there.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use beehive_rules::RowId;
-use bytemuck::Zeroable;
 
 use super::Board;
-use crate::pg::pinned::Location;
-
-#[derive(Clone, Copy)]
-pub struct Bookmark {
-    pub location: Location,
-    pub is_hold: bool,
-    /// For as long as this version of the row stands, the lock has no other row. The lock's mutex
-    /// is held to set this, to clear it and to rely on it.
-    pub is_lone: bool,
-}
+use crate::pg::page::Location;
+use crate::pg::shared::shareable;
 
 const COUNT: usize = 8192;
-const ADDRESS: u64 = (1 << 48) - 1;
-const IS_HOLD: u64 = 1 << 48;
-const KEY: u64 = !(ADDRESS | IS_HOLD);
+const ADDRESS_BITS: u64 = (1 << 48) - 1;
 
-#[derive(Zeroable)]
-pub struct Bookmarks([Place; COUNT]);
+shareable! {
+    pub(super) struct Bookmarks {
+        all: [Bookmark; COUNT],
+    }
 
-/// Locks share places, so the words may be of different bookmarks. They then lead nowhere.
-#[derive(Zeroable)]
-struct Place {
-    /// The top bits of the lock's key, the flag and the address.
-    row: AtomicU64,
-    /// The row's creator and the buffer.
-    check: AtomicU64,
-    /// Zero, or the [`seal`] of a lone row.
-    lone: AtomicU64,
-}
-
-/// No row shows that it is lone, so that is said in one word, which fits no other lock or version.
-fn seal(key: u64, id: RowId) -> u64 {
-    key ^ u64::from(id.creator)
+    /// Several locks share each, so its two words may be of different rows, and then lead nowhere.
+    struct Bookmark {
+        /// The top bits of the lock's key, and the row's address.
+        row: AtomicU64,
+        /// The transaction that made the row, and the buffer that it was in.
+        check: AtomicU64,
+    }
 }
 
 impl Board {
-    fn place(&self, key: u64) -> &Place {
-        &self.header().bookmarks.0[key as usize % COUNT]
+    fn bookmark_for(&self, key: u64) -> &Bookmark {
+        &self.header().bookmarks.all[key as usize % COUNT]
     }
 
-    pub fn bookmark(&self, key: u64) -> Option<Bookmark> {
-        let place = self.place(key);
-        let (row, check) = (place.row.load(Relaxed), place.check.load(Relaxed));
-        let (address, creator, buffer) = (row & ADDRESS, (check >> 32) as u32, check as i32);
-        let id = RowId { address, creator };
-        (row & KEY == key & KEY).then(|| Bookmark {
-            location: Location { id, buffer },
-            is_hold: row & IS_HOLD != 0,
-            is_lone: place.lone.load(Relaxed) == seal(key, id),
+    pub fn bookmark(&self, key: u64) -> Option<Location> {
+        let bookmark = self.bookmark_for(key);
+        let (row, check) = (bookmark.row.load(Relaxed), bookmark.check.load(Relaxed));
+        let (address, creator) = (row & ADDRESS_BITS, (check >> 32) as u32);
+        ((row ^ key) & !ADDRESS_BITS == 0).then_some(Location {
+            id: RowId { address, creator },
+            buffer: check as i32,
         })
     }
 
-    pub fn set_bookmark(&self, key: u64, bookmark: Bookmark) {
-        let Location { id, buffer } = bookmark.location;
-        let flag = if bookmark.is_hold { IS_HOLD } else { 0 };
-        let lone = if bookmark.is_lone { seal(key, id) } else { 0 };
+    pub fn set_bookmark(&self, key: u64, Location { id, buffer }: Location) {
+        let bookmark = self.bookmark_for(key);
         let check = u64::from(id.creator) << 32 | u64::from(buffer.cast_unsigned());
-        let place = self.place(key);
-        place.row.store(key & KEY | flag | id.address, Relaxed);
-        place.check.store(check, Relaxed);
-        place.lone.store(lone, Relaxed);
+        bookmark
+            .row
+            .store(key & !ADDRESS_BITS | id.address, Relaxed);
+        bookmark.check.store(check, Relaxed);
     }
 
-    /// The lock is about to get another row.
-    pub fn note_company(&self, key: u64) {
-        self.place(key).lone.store(0, Relaxed);
+    /// Spares later calls the look at a row that is no longer a hold.
+    pub fn clear_bookmark(&self, key: u64) {
+        self.bookmark_for(key).row.store(!key, Relaxed);
     }
 }

@@ -1,43 +1,47 @@
-//! The run of the server, and its steady clock.
+//! The *run* of the server, which lasts from a start, a crash recovery or a promotion to the next,
+//! and its *steady* clock: the wall clock at the run's first call plus the monotonic time since.
 
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use beehive_rules::{Clock, Stamp};
-use bytemuck::Zeroable;
 
 use super::Board;
-use crate::pg::{backend, time};
-use crate::settings::{DurationSetting, FailoverQuiet, RestartGrace};
+use crate::pg::shared::shareable;
+use crate::pg::{backend, replication, time};
+use crate::settings::{FAILOVER_QUIET, RESTART_GRACE};
 
-/// Set once, by the first call after the server has opened for writes.
-#[derive(Zeroable)]
-pub struct Run {
-    /// Random, so that no other run on any host has it. It is set last.
-    id: AtomicI64,
-    opened: AtomicI64,
-    monotonic_when_opened: AtomicI64,
-    /// Zero on the first timeline.
-    promoted: AtomicI64,
+shareable! {
+    /// It is set once, by the first call after the server has opened for writes.
+    pub(super) struct Run {
+        /// Odd and random, so that no other run on any host has it. It is set last.
+        id: AtomicI64,
+        opened: AtomicI64,
+        monotonic_when_opened: AtomicI64,
+        /// Zero if the server has never been a standby.
+        promoted: AtomicI64,
+    }
 }
 
 impl Board {
+    /// The moment of a decision in this backend's database.
     pub fn clock(&self) -> Clock {
-        let run = &self.header().run;
-        let is_standby = run.id.load(SeqCst) == 0 && !self.open_run();
-        let opened = run.opened.load(SeqCst);
+        let (run, is_standby) = (&self.header().run, !self.open_run());
+        // In this order, the table never seems to have opened after the present moment.
+        let (table_opened, now) = (self.opened(), self.now());
+        let run_opened = run.opened.load(SeqCst);
         Clock {
-            now: self.now(),
-            started: time::server_started().min(opened),
-            opened,
+            now,
+            started: time::server_started().min(run_opened),
+            opened: table_opened.map_or(now.steady, |opened| opened.max(run_opened)),
             promoted: Some(run.promoted.load(SeqCst)).filter(|promoted| *promoted != 0),
-            grace: RestartGrace::get(),
-            quiet: FailoverQuiet::get(),
+            grace: RESTART_GRACE.duration(),
+            quiet: FAILOVER_QUIET.duration(),
             is_standby,
         }
     }
 
-    /// Before the run has opened, the steady clock is the wall clock.
+    /// Until the run has opened, the steady clock is the wall clock.
     pub fn now(&self) -> Stamp {
         let run = &self.header().run;
         let id = run.id.load(SeqCst);
@@ -55,15 +59,24 @@ impl Board {
         }
     }
 
-    /// Answers false on a standby.
-    fn open_run(&self) -> bool {
-        if backend::is_standby() {
-            return false;
+    pub(super) fn is_run_open(&self) -> bool {
+        self.header().run.id.load(SeqCst) != 0
+    }
+
+    /// Opens the run unless it is open. Answers false on a standby, which has none.
+    pub(super) fn open_run(&self) -> bool {
+        if self.is_run_open() || backend::is_standby() {
+            return self.is_run_open();
         }
         let (id, promoted) = (backend::random() as i64 | 1, time::promoted());
+        if replication::has_synchronous_standby() {
+            // The last run may have ended while a commit was waiting for the standby.
+            let end = replication::end_of_earlier_runs();
+            self.marks().unconfirmed_wal.fetch_max(end, SeqCst);
+        }
         let run = &self.header().run;
         let _only_one = self.segment.write();
-        if run.id.load(SeqCst) == 0 {
+        if !self.is_run_open() {
             let (wall, monotonic) = (time::wall(), time::monotonic());
             run.opened.store(wall, SeqCst);
             run.monotonic_when_opened.store(monotonic, SeqCst);

@@ -1,54 +1,62 @@
 //! The tokens whose guarded transactions are between their last check and their commit.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use beehive_rules::Token;
-use bytemuck::Zeroable;
 
 use super::Board;
 
-const MOST: usize = 32;
+const MOST_RANGES: usize = 32;
 
-/// Exact for up to [`MOST`] tokens. Past that, neighbours share a range with those between them.
-#[derive(Zeroable)]
-pub struct Ranges {
-    count: usize,
-    ranges: [(Token, Token); MOST],
+/// The first and last token of each range, used under the board's lock. Up to [`MOST_RANGES`]
+/// tokens have a range each. Past that, a range also covers other tokens, which only delays them.
+pub(super) type Ranges = [[AtomicI64; 2]; MOST_RANGES];
+
+/// The tokens that were published at one moment.
+pub struct GuardedTokens(Vec<RangeInclusive<Token>>);
+
+impl GuardedTokens {
+    pub fn contains(&self, token: Token) -> bool {
+        self.0.iter().any(|range| range.contains(&token))
+    }
 }
 
 impl Board {
-    /// `tokens` are sorted, and there is one at least.
+    /// `tokens` are sorted, and there is at least one.
     pub fn publish_guards(&self, tokens: &[Token]) {
+        let groups = tokens.chunks(tokens.len().div_ceil(MOST_RANGES));
         let mut slots = self.segment.write();
-        let own = &mut slots[self.slot].guards;
-        if own.count == 0 {
+        if std::mem::replace(&mut slots[self.slot].guarded_ranges, groups.len()) == 0 {
             self.header().guarded_commits.fetch_add(1, SeqCst);
         }
-        let groups = tokens.chunks(tokens.len().div_ceil(MOST));
-        own.count = groups.len();
-        for (range, group) in own.ranges.iter_mut().zip(groups) {
-            *range = (group[0], group[group.len() - 1]);
+        for ([first, last], group) in self.atomics(self.slot).guards.iter().zip(groups) {
+            first.store(group[0], Relaxed);
+            last.store(group[group.len() - 1], Relaxed);
         }
     }
 
-    /// In any backend.
-    fn has_guards(&self) -> bool {
+    fn has_any_backend_guards(&self) -> bool {
         self.header().guarded_commits.load(SeqCst) > 0
     }
 
     pub fn withdraw_guards(&self) {
-        if self.has_guards()
-            && std::mem::take(&mut self.segment.write()[self.slot].guards.count) > 0
+        if self.has_any_backend_guards()
+            && std::mem::take(&mut self.segment.write()[self.slot].guarded_ranges) > 0
         {
             self.header().guarded_commits.fetch_sub(1, SeqCst);
         }
     }
 
-    pub fn is_guarded(&self, token: Token) -> bool {
-        self.has_guards()
-            && self.segment.read()[..self.slots_used()].iter().any(|slot| {
-                let mut ranges = slot.guards.ranges[..slot.guards.count].iter();
-                ranges.any(|(first, last)| (*first..=*last).contains(&token))
-            })
+    pub fn guarded_tokens(&self) -> GuardedTokens {
+        if !self.has_any_backend_guards() {
+            return GuardedTokens(Vec::new());
+        }
+        let slots = self.segment.read();
+        let ranges = (0..self.slots_used())
+            .flat_map(|slot| &self.atomics(slot).guards[..slots[slot].guarded_ranges])
+            .map(|[first, last]| first.load(Relaxed)..=last.load(Relaxed));
+        GuardedTokens(ranges.collect())
     }
 }

@@ -1,85 +1,105 @@
-//! What the backends of one run of the server know of each other, outside any transaction.
+//! The *board*: shared memory through which the backends of one run of the server know of each
+//! other, outside any transaction. Each backend that uses beehive has a *slot* on it.
 //!
-//! Nothing here has to survive a crash: a crash also ends every connection and the run.
+//! Nothing here has to survive a crash, since a crash also ends every connection and the run.
 
 mod bookmarks;
 mod clock;
+mod connections;
+mod databases;
 mod guards;
-mod sleepers;
+mod key_set;
+mod renewals;
 mod stalls;
+mod text;
+mod waiters;
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 
-use beehive_rules::{Counter, Micros, Pid};
-use bytemuck::Zeroable;
+use beehive_rules::{Counter, Micros};
 
 use crate::pg::process::Process;
-use crate::pg::shared::Segment;
-use crate::pg::{backend, text, time};
-pub use bookmarks::Bookmark;
-pub use sleepers::{Names, Posture, Sleeper};
+use crate::pg::shared::{Segment, shareable};
+use crate::pg::{self, backend, time};
+pub use guards::GuardedTokens;
+pub use key_set::KeySet;
+pub use renewals::PendingRenewal;
+pub use stalls::Eviction;
+pub use waiters::{BlockedCall, QueuePosition, WaitState};
 
-/// A connection's id has its slot in these low bits.
-const SLOT_BITS: u32 = 20;
+shareable! {
+    struct Header {
+        /// The wall clock at the first beehive call.
+        created: AtomicI64,
+        run: clock::Run,
+        /// How many connection ids have been given out.
+        connections: AtomicI64,
+        /// No slot from this one on has been used.
+        slots_used: AtomicUsize,
+        blocked_calls: AtomicUsize,
+        guarded_commits: AtomicUsize,
+        counters: [AtomicI64; Counter::NAMES.len()],
+        marks: Marks,
+        databases: databases::Databases,
+        renewals: renewals::Directory,
+        bookmarks: bookmarks::Bookmarks,
+    }
 
-#[derive(Zeroable)]
-struct Header {
-    created: AtomicI64,
-    run: clock::Run,
-    connections: AtomicI64,
-    /// No slot from this one on has been used.
-    slots_used: AtomicUsize,
-    sleepers: AtomicUsize,
-    guarded_commits: AtomicUsize,
-    counters: [AtomicI64; Counter::NAMES.len()],
-    marks: Marks,
-    bookmarks: bookmarks::Bookmarks,
-}
+    /// High-water marks.
+    pub struct Marks {
+        /// The greatest token or ticket that may have been given out.
+        pub token: AtomicI64,
+        /// The value of a database's token ceiling that `token` is known to account for.
+        pub ceiling: AtomicI64,
+        /// What was committed before this steady time is on disk.
+        pub flushed: AtomicI64,
+        /// The end of the latest commit whose wait for the synchronous standby was cut short.
+        pub unconfirmed_wal: AtomicU64,
+    }
 
-/// High-water marks.
-#[derive(Zeroable)]
-pub struct Marks {
-    /// The greatest token or ticket that may have been given out.
-    pub token: AtomicI64,
-    /// The value of a database's token ceiling that `token` is known to account for.
-    pub ceiling: AtomicI64,
-    /// What was committed before this steady time is on disk.
-    pub flushed: AtomicI64,
-}
+    /// The part of a slot that is behind the board's lock. It is small, since waking a waiter
+    /// reads that of every backend.
+    #[derive(Default)]
+    struct Slot {
+        wait: waiters::Wait,
+        process: Process,
+        database: u32,
+        guarded_ranges: usize,
+        stall: stalls::Observation,
+    }
 
-/// The part of a slot that needs no lock.
-#[derive(Zeroable)]
-struct OpenSlot {
-    /// Zero while the slot is vacant.
-    connection: AtomicI64,
-    is_woken: AtomicBool,
-    note: stalls::SharedNote,
-}
-
-#[derive(Zeroable)]
-struct Slot {
-    process: Process,
-    watch: stalls::SharedWatch,
-    guards: guards::Ranges,
-    wait: sleepers::Wait,
+    /// The rest of a slot. Each field says when it may be read.
+    struct SlotAtomics {
+        /// The connection's id, or zero while the slot is vacant.
+        connection: AtomicI64,
+        /// Not zero if the backend has yet to load this library: see [`Board::inherit`].
+        inherited_pid: AtomicU32,
+        is_woken: AtomicBool,
+        renewal: renewals::SharedRenewal,
+        last_write: stalls::SharedLastWrite,
+        guards: guards::Ranges,
+        wait: waiters::WaitNames,
+    }
 }
 
 /// This backend's view of the shared memory.
 pub struct Board {
-    segment: Segment<Header, OpenSlot, Slot>,
+    segment: Segment<Header, SlotAtomics, Slot>,
     slot: usize,
-    /// An id that no other connection of this run has.
-    pub connection: i64,
+    /// The index of this backend's database in the header.
+    database: usize,
     /// The locks that this connection may be keeping alive.
-    kept: RefCell<Names>,
-    is_sitting: Cell<bool>,
+    kept: RefCell<KeySet>,
+    is_waiting: Cell<bool>,
+    /// How many of this backend's waits for a table count as an outage now.
+    outages: Cell<u32>,
 }
 
 thread_local!(static BOARD: Cell<Option<&'static Board>> = const { Cell::new(None) });
 
-/// For use inside a transaction.
+/// The board, to which this attaches the backend at first use. For use inside a transaction.
 pub fn get() -> &'static Board {
     attached().unwrap_or_else(attach)
 }
@@ -91,48 +111,47 @@ fn attach() -> &'static Board {
     board
 }
 
+/// The board, if this backend has used it.
 pub fn attached() -> Option<&'static Board> {
     BOARD.get()
 }
 
-/// What a lock of this database is known by on the board, and its mutex.
+/// The *key* of a lock of this database: the hash by which the board and its mutex know it.
 pub fn key_of(name: &str) -> u64 {
-    text::hash(name, backend::database().into()).cast_unsigned()
+    pg::text::hash(name, backend::database().into()).cast_unsigned()
+}
+
+/// The key of a node's heartbeats, which is not that of a lock of the same name.
+pub fn key_of_node(node: &str) -> u64 {
+    !key_of(node)
 }
 
 impl Board {
     fn new() -> Self {
-        // The number is that of the layout. Two layouts in one run would not see each other.
-        let segment = Segment::<Header, OpenSlot, Slot>::attach(c"beehive board 1", detach);
-        let header = segment.header;
-        let _ = header
-            .created
-            .compare_exchange(0, time::wall(), SeqCst, SeqCst);
-
-        let mut slots = segment.write();
-        let mut open = segment.open.iter();
-        let slot = open.position(|slot| slot.connection.load(SeqCst) == 0);
-        let slot = slot.expect("there is a slot for every backend");
-        let connection = (header.connections.fetch_add(1, SeqCst) + 1) << SLOT_BITS | slot as i64;
-        slots[slot] = Slot {
-            process: Process::current(),
-            ..Slot::zeroed()
-        };
-        segment.open[slot].connection.store(connection, SeqCst);
-        header.slots_used.fetch_max(slot + 1, SeqCst);
-        drop(slots);
-
-        Self {
-            segment,
-            slot,
-            connection,
+        let mut board = Self {
+            segment: Segment::attach(detach),
+            slot: 0,
+            database: 0,
             kept: RefCell::default(),
-            is_sitting: Cell::new(false),
-        }
+            is_waiting: Cell::new(false),
+            outages: Cell::new(0),
+        };
+        let _ = (board.header().created).compare_exchange(0, time::wall(), SeqCst, SeqCst);
+        let mut slots = board.segment.write();
+        let slot = board.occupy(&mut slots, Process::current());
+        board.atomics(slot).inherited_pid.store(0, SeqCst);
+        let database = board.enter_database(&slots);
+        drop(slots);
+        (board.slot, board.database) = (slot, database);
+        board
     }
 
     fn header(&self) -> &Header {
-        self.segment.header
+        self.segment.header()
+    }
+
+    fn atomics(&self, slot: usize) -> &SlotAtomics {
+        &self.segment.atomic()[slot]
     }
 
     fn slots_used(&self) -> usize {
@@ -141,25 +160,6 @@ impl Board {
 
     pub fn marks(&self) -> &Marks {
         &self.header().marks
-    }
-
-    fn slot_of(&self, connection: i64) -> Option<usize> {
-        let slot = (connection & ((1 << SLOT_BITS) - 1)) as usize;
-        (self.segment.open.get(slot)?.connection.load(SeqCst) == connection).then_some(slot)
-    }
-
-    pub fn is_connected(&self, connection: i64) -> bool {
-        self.slot_of(connection).is_some()
-    }
-
-    pub fn pid_of(&self, connection: i64) -> Option<Pid> {
-        let slots = self.segment.read();
-        Some(slots[self.slot_of(connection)?].process.pid())
-    }
-
-    /// Has this lock's waiters woken when the connection ends.
-    pub fn keep(&self, key: u64) {
-        self.kept.borrow_mut().add(key);
     }
 
     pub fn count(&self, counter: Counter) {
@@ -174,15 +174,13 @@ impl Board {
     }
 }
 
+/// A backend that is terminated exits without unwinding, so it may have left anything on the board.
 fn detach() {
     let Some(board) = BOARD.take() else { return };
-    board.stand_up(true);
+    board.end_wait();
     board.withdraw_guards();
-    {
-        let mut slots = board.segment.write();
-        slots[board.slot].process = Process::zeroed();
-        board.segment.open[board.slot].connection.store(0, SeqCst);
-    }
-    let kept = board.kept.take();
-    board.wake(&kept, &kept);
+    board.withdraw_renewal();
+    board.withdraw_open_write();
+    board.end_outages();
+    board.vacate();
 }

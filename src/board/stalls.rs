@@ -1,81 +1,147 @@
-//! Connections that keep a transaction open while they wait for their client.
+//! Connections that keep a transaction open while they wait for their client, and their eviction.
 
+use std::rc::Rc;
 use std::sync::atomic::AtomicI64;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use beehive_rules::stall::{self, Note, Watch};
+use beehive_rules::stall::{self, LastWrite, ProgressSeen};
 use beehive_rules::{Micros, Pid};
-use bytemuck::Zeroable;
 
+use super::text::SharedText;
 use super::{Board, Slot};
+use crate::pg::backend;
 use crate::pg::process::Process;
+use crate::pg::shared::shareable;
 
-/// A [`Note`], which a backend writes only while it is not waiting for its client.
-#[derive(Zeroable)]
-pub struct SharedNote([AtomicI64; 3]);
+shareable! {
+    /// What a backend says of its writes. It changes this only while it is not waiting for its
+    /// client, and others act on it only while it is.
+    pub(super) struct SharedLastWrite {
+        /// The fields of a [`LastWrite`].
+        ended: [AtomicI64; 3],
+        /// The fields of an [`OpenWrite`]. The lease is zero if the transaction has written nothing.
+        lease: AtomicI64,
+        name: SharedText,
+        node: SharedText,
+    }
 
-#[derive(Zeroable)]
-pub struct SharedWatch {
-    progress: i64,
-    since: Micros,
-    is_evicted: bool,
+    /// What contenders have seen of a backend.
+    #[derive(Default)]
+    pub(super) struct Observation {
+        /// The fields of a [`ProgressSeen`]. `since` is zero if nobody has looked yet.
+        progress: i64,
+        since: Micros,
+        is_evicted: bool,
+    }
+}
+
+/// Of the writes of an open transaction, the one with the longest lease. A call that is kept from
+/// the table cannot read the rows, and goes by this.
+pub struct OpenWrite {
+    pub pid: Pid,
+    pub name: Rc<str>,
+    pub node: Rc<str>,
+    pub lease: Micros,
+}
+
+/// What came of an attempt to evict a backend.
+pub enum Eviction {
+    /// This call has terminated the backend, which had stalled for this long.
+    Done(Micros),
+    /// The backend has stalled for only this long, or another call has terminated it.
+    NotDue(Micros),
 }
 
 impl Board {
-    /// Notes that this backend has finished a statement, and turns to its client.
-    pub fn note_listening(&self) {
+    pub fn publish_open_write(&self, name: &str, node: &str, lease: Micros) {
+        let shared = &self.atomics(self.slot).last_write;
+        if lease > shared.lease.load(Relaxed) {
+            shared.name.set(name);
+            shared.node.set(node);
+            shared.lease.store(lease, Release);
+        }
+    }
+
+    pub fn withdraw_open_write(&self) {
+        self.atomics(self.slot).last_write.lease.store(0, Release);
+    }
+
+    /// The open transactions of this database that have changed a lock.
+    pub fn open_writes(&self) -> Vec<OpenWrite> {
+        let slots = self.segment.read();
+        let read = |slot: usize| {
+            let shared = &self.atomics(slot).last_write;
+            let lease = shared.lease.load(Acquire);
+            (lease > 0 && slots[slot].database == backend::database()).then(|| OpenWrite {
+                pid: slots[slot].process.pid(),
+                name: shared.name.get(),
+                node: shared.node.get(),
+                lease,
+            })
+        };
+        (0..self.slots_used()).filter_map(read).collect()
+    }
+
+    /// Records that this backend has finished a statement that wrote, and turns to its client.
+    pub fn note_end_of_write(&self) {
         let now = self.now();
         let statement = Process::current().statement().unwrap_or(0);
-        let shared = &self.segment.open[self.slot].note.0;
+        let shared = &self.atomics(self.slot).last_write.ended;
         for (field, value) in shared.iter().zip([statement, now.steady, now.skew()]) {
-            field.store(value, SeqCst);
+            field.store(value, Release);
         }
     }
 
     /// For how long the backend has been waiting for its client, if it is.
     pub fn stalled_for(&self, pid: Pid) -> Option<Micros> {
-        self.inspect(pid, |_, stall| stall)
+        self.observe(pid, |_, _, stall| stall)
     }
 
-    /// Terminates the backend if it has been waiting for its client for longer than `lease`,
-    /// and still runs the transaction in question. Answers that wait, and true to the one caller
-    /// that terminates it.
-    pub fn evict(
-        &self,
-        pid: Pid,
-        lease: Micros,
-        is_still_open: impl FnOnce() -> bool,
-    ) -> (Micros, bool) {
-        let evict = |slot: &mut Slot, stall| {
-            let is_due = stall > lease && !slot.watch.is_evicted && is_still_open();
-            if is_due {
-                slot.watch.is_evicted = true;
-                slot.process.terminate();
+    /// Terminates the backend if it has been waiting for its client for longer than `allowance`,
+    /// and the transaction in question is still open. `is_open` must not take the board's lock.
+    pub fn evict(&self, pid: Pid, allowance: Micros, is_open: impl FnOnce() -> bool) -> Eviction {
+        self.evict_if(pid, |_, stall| stall > allowance && is_open())
+    }
+
+    /// As [`Self::evict`], for the transaction of an [`OpenWrite`], by that write's lease.
+    pub fn evict_writer(&self, write: &OpenWrite) -> Eviction {
+        let lease = |slot| self.atomics(slot).last_write.lease.load(Acquire);
+        self.evict_if(write.pid, |slot, stall| (1..stall).contains(&lease(slot)))
+    }
+
+    fn evict_if(&self, pid: Pid, is_due: impl FnOnce(usize, Micros) -> bool) -> Eviction {
+        let evict = |index, slot: &mut Slot, stall| {
+            if slot.stall.is_evicted || !is_due(index, stall) {
+                return Eviction::NotDue(stall);
             }
-            (stall, is_due)
+            slot.stall.is_evicted = true;
+            slot.process.terminate();
+            Eviction::Done(stall)
         };
-        self.inspect(pid, evict).unwrap_or((0, false))
+        self.observe(pid, evict).unwrap_or(Eviction::NotDue(0))
     }
 
-    /// The backend cannot leave its slot, and so its pid cannot be reused, while `act` runs.
-    fn inspect<T>(&self, pid: Pid, act: impl FnOnce(&mut Slot, Micros) -> T) -> Option<T> {
+    /// Runs `act` with the backend's slot and its stall, if it is waiting for its client. The
+    /// backend cannot leave its slot meanwhile, so its pid cannot be given to another process.
+    fn observe<T>(&self, pid: Pid, act: impl FnOnce(usize, &mut Slot, Micros) -> T) -> Option<T> {
         let mut slots = self.segment.write();
         let mut used = slots[..self.slots_used()].iter_mut().enumerate();
         let (index, slot) = used.find(|(_, slot)| slot.process.pid() == pid)?;
-        // The clock comes first, so that a delay in between cannot make the wait seem longer.
+        // The clock comes first, so that a delay in between cannot make the stall seem longer.
         let now = self.now();
-        let sighting = slot.process.waiting_for_client()?;
-        let shared = self.segment.open[index].note.0.each_ref();
-        let [statement, steady, skew] = shared.map(|field| field.load(SeqCst));
-        let note = Note {
+        let activity = slot.process.waiting_for_client()?;
+        let shared = self.atomics(index).last_write.ended.each_ref();
+        let [statement, steady, skew] = shared.map(|field| field.load(Acquire));
+        let last_write = LastWrite {
             statement,
             steady,
             skew,
         };
-        let (progress, since) = (slot.watch.progress, slot.watch.since);
-        let mut watch = Watch { progress, since };
-        let stall = stall::stalled_for(now, sighting, note, &mut watch);
-        (slot.watch.progress, slot.watch.since) = (watch.progress, watch.since);
-        Some(act(slot, stall))
+        let (progress, since) = (slot.stall.progress, slot.stall.since);
+        let mut seen = (since != 0).then_some(ProgressSeen { progress, since });
+        let stall = stall::stalled_for(now, activity, last_write, &mut seen);
+        let seen = seen.unwrap_or_default();
+        (slot.stall.progress, slot.stall.since) = (seen.progress, seen.since);
+        Some(act(index, slot, stall))
     }
 }

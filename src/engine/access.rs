@@ -1,4 +1,4 @@
-//! Who may do what.
+//! Who may make which calls, and where.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::pg::{backend, catalog, role, transaction};
 use crate::store::grants::{self, Grant};
 
-/// Each includes those before it. The numbers are stored.
+/// Each level includes those before it. The numbers are stored.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Level {
     Monitor = 1,
@@ -45,7 +45,7 @@ pub fn has(role: Role, level: Level) -> bool {
     if known == generation && cached.iter().any(allows) {
         return true;
     }
-    // A restore adds grants without announcing them, so a denial is never from memory.
+    // A restore adds grants and invalidates no cache, so the table is read before any denial.
     let grants = Rc::<[Grant]>::from(grants::all());
     GRANTS.set((generation, grants.clone()));
     grants.iter().any(allows)
@@ -55,11 +55,11 @@ fn is_owner(role: Role) -> bool {
     role::has_privileges_of(role, role::DATABASE_OWNER)
 }
 
-/// The caller's role, if it has this level, or with none, if it may grant them.
-pub fn require(level: Option<Level>) -> Result<Role> {
+/// Fails unless the caller has this level, or with none, unless it may grant levels.
+pub fn require(level: Option<Level>) -> Result<()> {
     let role = role::current();
     if level.map_or_else(|| is_owner(role), |level| has(role, level)) {
-        return Ok(role);
+        return Ok(());
     }
     Err(Error::NotGranted {
         role: role::name_of(role).unwrap_or_default(),
@@ -67,10 +67,15 @@ pub fn require(level: Option<Level>) -> Result<Role> {
     })
 }
 
+/// A parallel worker ends its part of the transaction by itself, and would take a guard with it.
 pub fn require_writable() -> Result<()> {
-    let is_standby = backend::is_standby();
-    if is_standby || transaction::is_read_only() {
-        return Err(Error::ReadOnly { is_standby });
+    if backend::is_standby() {
+        Err(Error::OnStandby)
+    } else if backend::is_in_parallel_query() {
+        Err(Error::InParallelQuery)
+    } else if transaction::is_read_only() {
+        Err(Error::ReadOnlyTransaction)
+    } else {
+        Ok(())
     }
-    Ok(())
 }

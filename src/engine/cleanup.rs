@@ -7,36 +7,39 @@ use beehive_rules::durability::Flush;
 use beehive_rules::time::SECOND;
 use beehive_rules::{Counter, Lane, Micros};
 
-use super::{Session, transaction};
+use super::{Call, transaction};
 use crate::board;
 use crate::pg::scan::View;
 use crate::pg::{backend, time};
-use crate::settings::{DurationSetting, Retention};
+use crate::settings::RETENTION;
 use crate::store::{Named, events};
 
-/// A step reads this much.
+/// A *step* of the cleanup reads this many blocks of the lock table, and this many events.
 const BLOCKS_PER_STEP: u32 = 4;
 const EVENTS_PER_STEP: usize = 64;
-/// While steps find something, each writing call takes one, and one more for this many new rows. A
-/// step reads several times as many, so cleanup keeps up with any flow of new names.
+/// While steps find rows to remove, each writing call takes one step, and one more for this many
+/// rows that it adds. A step reads several times as many, so cleanup keeps up with new names.
 const ROWS_PER_STEP: u32 = 32;
 const MOST_STEPS: u32 = 256;
-/// While they find nothing, a connection takes one this often, and after this many new rows.
+/// While steps find nothing, a connection takes one this often, and after this many new rows.
 const IDLE_PERIOD: Micros = SECOND;
 const IDLE_ROWS: u32 = 256;
 
+/// How far this connection's cleanup in passing has got.
 #[derive(Clone, Copy, Default)]
 struct Sweep {
     /// The block after those in which a step last found something.
     frontier: Option<u32>,
+    /// When the next step is due, on the monotonic clock.
     due: Micros,
+    /// How many rows this connection has added since its last step.
     inserted: u32,
 }
 
 thread_local!(static SWEEP: Cell<Sweep> = Cell::default());
 
 fn policy(is_asked_for: bool) -> Option<Policy> {
-    let retention = Retention::get();
+    let retention = RETENTION.duration();
     (retention > 0).then_some(Policy {
         retention,
         is_asked_for,
@@ -44,27 +47,27 @@ fn policy(is_asked_for: bool) -> Option<Policy> {
 }
 
 /// For the end of a call that has written, and has added this many rows.
-pub(super) fn step_if_due(session: &Session, inserted: u32) {
+pub(super) fn step_if_due(call: &Call, inserted: u32) {
     let Some(policy) = policy(false) else { return };
     let (mut sweep, now) = (SWEEP.get(), time::monotonic());
     sweep.inserted = sweep.inserted.saturating_add(inserted);
     if now >= sweep.due || sweep.inserted >= IDLE_ROWS {
-        sweep = take_steps(session, policy, sweep, now);
+        sweep = take_steps(call, policy, sweep, now);
     }
     SWEEP.set(sweep);
 }
 
 /// Rows fall due in about the order of their blocks, so steps go on from the last find. After a miss
 /// they go to a random block, so that short-lived connections cover the table between them.
-fn take_steps(session: &Session, policy: Policy, sweep: Sweep, now: Micros) -> Sweep {
-    let blocks = session.store().blocks().max(1);
+fn take_steps(call: &Call, policy: Policy, sweep: Sweep, now: Micros) -> Sweep {
+    let blocks = call.store().blocks().max(1);
     let (mut frontier, mut next) = (sweep.frontier, sweep.frontier);
     let least = 1 + u32::from(frontier.is_some());
     let mut misses = 0;
     for _ in 0..(least + sweep.inserted / ROWS_PER_STEP).min(MOST_STEPS) {
         let block = next.unwrap_or_else(|| backend::random() as u32 % blocks);
-        let due = candidates(session, policy, block, BLOCKS_PER_STEP);
-        let removed = remove(session, policy, due) + remove_events(policy, EVENTS_PER_STEP);
+        let due = candidates(call, policy, block, BLOCKS_PER_STEP);
+        let removed = remove(call, policy, due) + remove_events(policy, EVENTS_PER_STEP);
         next = (removed > 0).then_some(block.saturating_add(BLOCKS_PER_STEP).min(blocks - 1));
         frontier = next.or(frontier);
         misses += u32::from(removed == 0);
@@ -79,52 +82,45 @@ fn take_steps(session: &Session, policy: Policy, sweep: Sweep, now: Micros) -> S
     }
 }
 
-/// Answers how many rows were removed.
-pub fn everything(session: &Session) -> usize {
+/// Removes all that is due, and answers how many rows that was.
+pub fn everything(call: &Call) -> usize {
     const BATCH: u32 = 256;
     let Some(policy) = policy(true) else { return 0 };
-    let (mut removed, mut heartbeats) = (0, Vec::new());
-    let blocks = session.store().blocks();
-    for first in (0..blocks).step_by(BATCH as usize) {
-        let mut due = candidates(session, policy, first, BATCH.min(blocks - first));
-        // A heartbeat goes only after its node's last claim.
-        heartbeats.extend(due.extract_if(.., |(_, row)| row.lane == Lane::Heartbeat));
-        removed += remove(session, policy, due);
+    let (mut removed, blocks) = (0, call.store().blocks());
+    // A heartbeat goes only after its node's last claim, so heartbeats have a second pass.
+    for is_heartbeats_turn in [false, true] {
+        for first in (0..blocks).step_by(BATCH as usize) {
+            let mut due = candidates(call, policy, first, BATCH.min(blocks - first));
+            due.retain(|(_, row)| (row.lane == Lane::Heartbeat) == is_heartbeats_turn);
+            removed += remove(call, policy, due);
+        }
     }
-    removed + remove(session, policy, heartbeats) + remove_events(policy, usize::MAX)
+    removed + remove_events(policy, usize::MAX)
 }
 
-fn candidates(session: &Session, policy: Policy, first: u32, blocks: u32) -> Vec<Named> {
+/// The rows of these blocks that may be due. They are read without their locks' mutexes.
+fn candidates(call: &Call, policy: Policy, first: u32, blocks: u32) -> Vec<Named> {
     let clock = board::get().clock();
-    backend::with_scratch_memory(|| {
-        let rows = session.store().rows_in(first, blocks, View::Dirty);
-        rows.filter(|(_, row)| cleanup::may_be_due(&clock, row, policy))
-            .collect()
-    })
+    let rows = call.store().rows_in(first, blocks, View::Dirty);
+    (rows.filter(|(_, row)| cleanup::may_be_due(&clock, row, policy))).collect()
 }
 
-fn remove(session: &Session, policy: Policy, candidates: Vec<Named>) -> usize {
-    let store = session.store();
-    let remove_one = |(name, seen): &Named| {
-        let lock = if policy.is_asked_for {
-            store.lock(name)
-        } else {
-            store.try_lock(name)?
-        };
-        let row = store.fetch(seen.id)?;
+/// Cleanup in passing skips a lock whose mutex is taken, so that it never delays its call.
+fn remove(call: &Call, policy: Policy, candidates: Vec<Named>) -> usize {
+    let store = call.store();
+    let remove_one = |candidate: &Named| {
+        backend::check_for_interrupts();
+        let (name, seen) = candidate;
+        let lock = store.lock_row(candidate, policy.is_asked_for)?;
         let has_claims = || {
             let mut rows = store.rows_of(name, View::Recent);
             rows.any(|(_, row)| row.follows_heartbeats() && row.holder.role == seen.holder.role)
         };
-        let plan = cleanup::remove(&lock, row, policy, has_claims);
-        (plan.answer)
-            .then(|| session.apply(&lock, &seen.holder, plan.counted(Counter::RowsCleaned)))
+        let plan = cleanup::remove(&lock, lock.fetch(seen.id)?, policy, has_claims);
+        call.apply(&lock, &seen.holder, plan)
     };
-    let is_removed = |candidate: &&Named| {
-        backend::check_for_interrupts();
-        backend::with_scratch_memory(|| remove_one(candidate)).is_some()
-    };
-    candidates.iter().filter(is_removed).count()
+    let removed = candidates.iter().filter_map(remove_one);
+    removed.filter(|is_removed| *is_removed).count()
 }
 
 fn remove_events(policy: Policy, most: usize) -> usize {

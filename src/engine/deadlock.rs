@@ -1,164 +1,150 @@
 //! Gathering who waits for whom, across beehive's waits and the server's own.
 
-use std::collections::HashMap;
+use std::collections::btree_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use beehive_rules::admission::Applicant;
 use beehive_rules::deadlock::{self, Blocker, Graph, Party};
 use beehive_rules::describe::Quoted;
-use beehive_rules::{Counter, Holder, Mode, Pid};
+use beehive_rules::{Counter, Pid};
 
-use super::Session;
-use crate::board::{self, Sleeper};
+use super::Call;
+use crate::board::{self, BlockedCall};
 use crate::error::{Error, Result};
 use crate::pg::process::{self, Process};
 
-/// A check that has to look at this many blockers waits one more `deadlock_timeout` for the next.
-const BLOCKERS_PER_PAUSE: usize = 2_000;
+/// A check that has to look at this many claims waits one more `deadlock_timeout` for the next.
+const CLAIMS_PER_PAUSE: usize = 2_000;
 
 struct Search<'a> {
-    session: &'a Session,
-    sleepers: HashMap<Pid, &'a Sleeper>,
-    by_holder: HashMap<&'a Holder, Vec<Pid>>,
+    call: &'a Call,
+    /// How many claims it has looked at.
     examined: usize,
 }
 
-/// Fails if this backend's wait closes a circle. Otherwise answers how many times
+/// Fails if this backend's wait for the lock closes a circle. Otherwise answers how many times
 /// `deadlock_timeout` to let pass before the next check.
-pub fn check(session: &Session, name: &str, caller: &Holder) -> Result<i64> {
-    let (sleepers, me) = (board::get().sleepers(), Process::current().pid());
-    let mut search = Search {
-        session,
-        sleepers: HashMap::new(),
-        by_holder: HashMap::new(),
-        examined: 0,
-    };
-    for sleeper in &sleepers {
-        search.sleepers.insert(sleeper.pid, sleeper);
-        if sleeper.posture.place.is_some() {
-            search
-                .by_holder
-                .entry(&sleeper.holder)
-                .or_default()
-                .push(sleeper.pid);
+pub fn check(call: &Call, name: &str) -> Result<i64> {
+    let (mut search, me) = (Search { call, examined: 0 }, Process::current().pid());
+    if search.leads_back_to(me, name) {
+        let blocked = board::get().blocked_calls();
+        let blocked = HashMap::from_iter(blocked.iter().map(|call| (call.pid, call)));
+        if let Some(circle) = deadlock::circle(&search.graph_from(me, &blocked), me) {
+            let members = circle.iter().filter_map(|pid| blocked.get(pid).copied());
+            if board::get().end_wait_if_unchanged(&Vec::from_iter(members)) {
+                board::get().count(Counter::Deadlocks);
+                let (name, circle) = (name.into(), explain(&circle, &blocked));
+                return Err(Error::Deadlock { name, circle });
+            }
         }
     }
-    if search.may_be_stuck(name, caller, me)
-        && let Some(circle) = deadlock::circle(&search.graph_from(me), me)
-    {
-        let members = circle
-            .iter()
-            .filter_map(|pid| search.sleepers.get(pid).copied());
-        if board::get().stand_up_if_unchanged(&Vec::from_iter(members)) {
-            board::get().count(Counter::Deadlocks);
-            let (name, circle) = (name.into(), search.explain(&circle));
-            return Err(Error::Deadlock { name, circle });
-        }
+    Ok(1 + (search.examined / CLAIMS_PER_PAUSE) as i64)
+}
+
+fn processes_of(party: &Party) -> Vec<Pid> {
+    let board = board::get();
+    match party {
+        Party::Process(pid) => vec![*pid],
+        Party::Transaction(xid) => Vec::from_iter(board.pid_running(*xid)),
+        Party::Keeper(connection) => Vec::from_iter(board.pid_of(*connection)),
+        Party::Holder(holder) => board.pids_queued_for(holder),
     }
-    Ok(1 + (search.examined / BLOCKERS_PER_PAUSE) as i64)
 }
 
 impl Search<'_> {
-    /// Whether anyone with a row in this lock is blocked. Without that, its whole queue is only
-    /// waiting, and nobody's blockers need to be read.
-    fn may_be_stuck(&mut self, name: &str, holder: &Holder, me: Pid) -> bool {
-        let last_of_all = Applicant {
-            holder,
-            mode: Mode::Exclusive,
-            ticket: None,
-        };
-        let rivals = self
-            .blockers(name, last_of_all)
-            .into_iter()
-            .flat_map(|rival| rival.who);
-        let with_rows = rivals.filter(|party| !matches!(party, Party::Process(_)));
-        let is_blocked =
-            |pid| self.sleepers.contains_key(&pid) || !process::blocking(pid).is_empty();
-        let takes_turns = |sleeper: &&Sleeper| sleeper.posture.turn_after.is_some();
-        self.sleepers.get(&me).is_some_and(takes_turns)
-            || with_rows
-                .flat_map(|party| self.processes_of(&party))
-                .any(is_blocked)
-    }
-
-    fn blockers(&mut self, name: &str, applicant: Applicant) -> Vec<Blocker<Party>> {
-        let blockers = self.session.with_lock(name, |lock| {
-            lock.see_from_outside();
-            deadlock::blockers(lock, applicant)
-        });
-        self.examined += blockers.len();
-        blockers
-    }
-
-    fn processes_of(&self, party: &Party) -> Vec<Pid> {
-        match party {
-            Party::Process(pid) => vec![*pid],
-            Party::Transaction(xid) => Vec::from_iter(process::running(*xid)),
-            Party::Keeper(connection) => Vec::from_iter(board::get().pid_of(*connection)),
-            Party::Holder(holder) => self.by_holder.get(holder).cloned().unwrap_or_default(),
+    /// A quick first pass, which goes from lock to lock and reads no queue of blocked calls: whether
+    /// those who have rows in this lock wait, through any chain, for something that `me` has.
+    ///
+    /// Every circle has a member that another waits for in that way, and not just as the one ahead
+    /// in a queue. So the thousand calls that may be queued behind a circle need not search for it.
+    fn leads_back_to(&mut self, me: Pid, name: &str) -> bool {
+        let (mut seen_locks, mut seen) = (HashSet::from([Rc::from(name)]), HashSet::new());
+        let mut open = self.processes_with_rows_in(name);
+        while let Some(pid) = open.pop() {
+            if pid == me {
+                return true;
+            }
+            if !seen.insert(pid) {
+                continue;
+            }
+            match board::get().blocked_call_of(pid) {
+                None => open.extend(process::blocking(pid)),
+                Some(call) if seen_locks.insert(call.name.clone()) => {
+                    open.extend(self.processes_with_rows_in(&call.name));
+                }
+                Some(_) => {}
+            }
         }
+        false
     }
 
-    fn graph_from(&mut self, start: Pid) -> Graph {
+    fn processes_with_rows_in(&mut self, name: &str) -> Vec<Pid> {
+        self.call.with_lock(name, |lock| {
+            lock.see_from_outside();
+            let parties = deadlock::parties(lock).inspect(|_| self.examined += 1);
+            parties.flat_map(|party| processes_of(&party)).collect()
+        })
+    }
+
+    fn graph_from(&mut self, start: Pid, blocked: &HashMap<Pid, &BlockedCall>) -> Graph {
         let (mut graph, mut open) = (Graph::new(), vec![start]);
         while let Some(pid) = open.pop() {
-            if let std::collections::btree_map::Entry::Vacant(entry) = graph.entry(pid) {
-                let edges = entry.insert(self.edges_from(pid));
+            if let Entry::Vacant(entry) = graph.entry(pid) {
+                let edges = entry.insert(match blocked.get(&pid) {
+                    Some(call) => self.edges_from(call),
+                    None => {
+                        Vec::from_iter(process::blocking(pid).into_iter().map(Blocker::outright))
+                    }
+                });
                 open.extend(edges.iter().flat_map(|blocker| &blocker.who));
             }
         }
         graph
     }
 
-    fn edges_from(&mut self, pid: Pid) -> Vec<Blocker<Pid>> {
-        let Some(sleeper) = self.sleepers.get(&pid).copied() else {
-            return process::blocking(pid)
-                .into_iter()
-                .map(Blocker::outright)
-                .collect();
-        };
-        let blockers = match (sleeper.posture.turn_after, sleeper.posture.place) {
+    fn edges_from(&mut self, blocked: &BlockedCall) -> Vec<Blocker<Pid>> {
+        let blockers = match (blocked.state.transaction, blocked.state.queued) {
             (Some(xid), _) => vec![Blocker::outright(Party::Transaction(xid))],
             (None, None) => Vec::new(),
-            (None, Some((mode, ticket))) => {
-                let (holder, ticket) = (&sleeper.holder, Some(ticket));
-                self.blockers(
-                    &sleeper.name,
+            (None, Some((mode, ticket))) => self.call.with_lock(&blocked.name, |lock| {
+                let (holder, ticket) = (&blocked.holder, Some(ticket));
+                lock.see_from_outside();
+                deadlock::blockers(
+                    lock,
                     Applicant {
                         holder,
                         mode,
                         ticket,
                     },
                 )
-            }
+            }),
         };
+        self.examined += blockers.len();
         let edges = blockers.into_iter().map(|blocker| {
-            let pids = blocker
-                .who
-                .iter()
-                .flat_map(|party| self.processes_of(party));
+            let pids = blocker.who.iter().flat_map(processes_of);
             Blocker {
-                // A connection may wait for what it holds under another name: that can expire.
-                who: pids.filter(|other| *other != pid).collect(),
+                // A connection may wait for what it holds as another holder, since that can expire.
+                who: pids.filter(|other| *other != blocked.pid).collect(),
                 quorum: blocker.quorum,
                 is_queued: blocker.is_queued,
             }
         });
         edges.collect()
     }
+}
 
-    fn explain(&self, circle: &[Pid]) -> String {
-        let lines = circle
-            .iter()
-            .zip(circle.iter().cycle().skip(1))
-            .map(|(pid, next)| {
-                let what = match self.sleepers.get(pid) {
-                    Some(Sleeper { holder, name, .. }) => {
-                        format!("({holder}) waits for lock {}", Quoted(name))
-                    }
-                    None => "waits for a row, a table or another of the server's locks".to_owned(),
-                };
-                format!("Process {pid} {what}; blocked by process {next}.")
-            });
-        Vec::from_iter(lines).join("\n")
-    }
+/// The circle as the error's DETAIL has it.
+fn explain(circle: &[Pid], blocked: &HashMap<Pid, &BlockedCall>) -> String {
+    let edges = circle.iter().zip(circle.iter().cycle().skip(1));
+    let lines = edges.map(|(pid, next)| {
+        let what = match blocked.get(pid) {
+            Some(BlockedCall { holder, name, .. }) => {
+                format!("({holder}) waits for lock {}", Quoted(name))
+            }
+            None => "waits for a row, a table or another of the server's locks".to_owned(),
+        };
+        format!("Process {pid} {what}; blocked by process {next}.")
+    });
+    Vec::from_iter(lines).join("\n")
 }

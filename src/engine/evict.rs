@@ -2,53 +2,65 @@
 
 use beehive_rules::durability::Flush;
 use beehive_rules::time::{MILLISECOND, NEVER};
-use beehive_rules::{Event, Holder, Micros, Obstacle};
+use beehive_rules::{Holder, Micros, Obstacle};
 
-use super::{Session, transaction};
+use super::{Call, transaction};
 use crate::board;
-use crate::pg::{backend, process, time};
+use crate::pg::{backend, time};
 use crate::settings::EVICT_STALLED;
+use crate::store::events::Eviction;
 
 /// How long to wait for a terminated backend to roll back, so that this call can go on at once.
 const EXIT_PATIENCE: Micros = 500 * MILLISECOND;
-/// How often, at most, to look at a transaction that may stall.
+/// The shortest time between two looks at a transaction that may stall.
 const SHORTEST_PAUSE: Micros = 20 * MILLISECOND;
 
-/// Evicts one of the obstacle's transactions if that is due, and then answers none. Otherwise it
-/// answers in how long one could be.
-pub fn stalled(
-    session: &Session,
-    name: &str,
-    caller: &Holder,
-    obstacle: &Obstacle,
-) -> Option<Micros> {
-    let mut soonest = NEVER;
-    if !EVICT_STALLED.get() || !session.evicts {
-        return Some(soonest);
-    }
-    for writer in &obstacle.writers {
-        let Some(pid) = process::running(writer.xid) else {
+pub enum Evicted {
+    One,
+    /// No transaction was evicted, and none can be due for this long.
+    NoneFor(Micros),
+}
+
+/// Evicts one of the obstacle's transactions, if it has stalled for longer than it is allowed to.
+pub fn stalled(call: &Call, name: &str, caller: &Holder, obstacle: &Obstacle) -> Evicted {
+    let (board, mut soonest) = (board::get(), NEVER);
+    let may_evict = |_: &&_| call.evicts && EVICT_STALLED.is_on();
+    for blocking in obstacle.transactions.iter().take_while(may_evict) {
+        let Some(pid) = board.pid_running(blocking.xid) else {
             continue;
         };
-        let is_still_open = || process::is_running(writer.xid);
-        let (stall, is_evicted) = board::get().evict(pid, writer.lease, is_still_open);
-        if !is_evicted {
-            soonest = soonest.min((writer.lease - stall).max(SHORTEST_PAUSE));
-            continue;
-        }
+        let (allowance, is_open) = (blocking.allowance, || board.is_open(blocking.xid));
+        // An administrator's transaction acts for no node that the rows name.
+        let node = blocking.node.clone().unwrap_or_else(|| {
+            let write = board
+                .open_writes()
+                .into_iter()
+                .find(|write| write.pid == pid);
+            write.map(|write| write.node).unwrap_or_default()
+        });
+        let stall = match board.evict(pid, allowance, is_open) {
+            board::Eviction::Done(stall) => stall,
+            board::Eviction::NotDue(stall) => {
+                soonest = soonest.min((allowance - stall).max(SHORTEST_PAUSE));
+                continue;
+            }
+        };
 
-        let reason = format!(
-            "process {pid} waited {} ms for its client inside a transaction, past a lease of {} ms",
-            stall / MILLISECOND,
-            writer.lease / MILLISECOND,
-        );
         transaction::note_write(Flush::AsConfigured);
-        session.log(Event::Eviction, name, &writer.node, caller, Some(&reason));
+        let name = name.into();
+        Eviction {
+            pid,
+            name,
+            node,
+            stall,
+            allowance,
+        }
+        .record(caller, true);
         let deadline = time::monotonic() + EXIT_PATIENCE;
-        while is_still_open() && time::monotonic() < deadline {
+        while is_open() && time::monotonic() < deadline {
             backend::sleep(MILLISECOND);
         }
-        return None;
+        return Evicted::One;
     }
-    Some(soonest)
+    Evicted::NoneFor(soonest)
 }

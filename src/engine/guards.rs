@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use beehive_rules::{Change, Counter, Holder, Token, describe, guard};
 
-use super::Session;
+use super::Call;
 use crate::board;
 use crate::error::{Error, Result};
+use crate::pg::hooks;
 use crate::pg::table::Access;
 use crate::pg::transaction::{self, SubId};
 
@@ -16,7 +17,7 @@ struct Guard {
     name: Rc<str>,
     holder: Holder,
     made_in: SubId,
-    /// This transaction has ended the hold itself, so nobody else can have.
+    /// Set if this transaction has ended the hold itself, which then needs no check.
     ended_in: Option<SubId>,
 }
 
@@ -35,6 +36,8 @@ pub fn add(name: Rc<str>, holder: Holder, token: Token) {
     GUARDS.with_borrow_mut(|guards| {
         guards.entry(token).or_insert(guard);
     });
+    super::watch_statements();
+    hooks::move_to_front();
 }
 
 pub fn exist() -> bool {
@@ -54,10 +57,11 @@ pub(super) fn note(changes: &[Change]) {
     });
 }
 
-/// Whoever ends a hold looks for its token on the board, under the lock's mutex. So a hold that
-/// stands after its token has been published goes on standing until the commit can be seen.
+/// Fails unless each guarded hold still stands.
 ///
-/// `holds_up` is told the key of each lock whose waiters that may delay.
+/// Whoever ends a hold first looks for its token on the board, under the lock's mutex. So a hold
+/// that stands after its token has been published goes on standing until the commit can be seen.
+/// `holds_up` is told the key of each such lock, whose waiters have to be woken afterwards.
 #[cold]
 pub(super) fn check(holds_up: impl Fn(u64)) -> Result<()> {
     let standing = GUARDS.with_borrow(|guards| {
@@ -72,9 +76,9 @@ pub(super) fn check(holds_up: impl Fn(u64)) -> Result<()> {
     }
     board::get().publish_guards(&Vec::from_iter(standing.iter().map(|(token, ..)| *token)));
 
-    let session = Session::new(Access::Read);
+    let call = Call::new(Access::Read);
     standing.into_iter().try_for_each(|(token, name, caller)| {
-        session.with_lock(&name, |lock| {
+        call.with_lock(&name, |lock| {
             if guard::still_stands(lock, &caller, token) {
                 return Ok(());
             }
@@ -88,7 +92,7 @@ pub(super) fn check(holds_up: impl Fn(u64)) -> Result<()> {
     })
 }
 
-/// The transaction has ended.
+/// Forgets the guards of a transaction that has ended.
 #[cold]
 pub(super) fn withdraw() {
     GUARDS.take();

@@ -1,28 +1,47 @@
 //! Carrying out the rules: checking access, writing, waiting, and seeing the transaction through.
 
 pub mod access;
+mod call;
 pub mod cleanup;
+mod commit;
 mod deadlock;
 mod evict;
 pub mod guards;
 mod keeper;
 pub mod nodes;
-mod session;
-mod sleep;
+mod patience;
 mod take;
 mod transaction;
+pub mod update;
 mod wait;
 
-pub use session::Session;
-pub use sleep::Patience;
+pub use call::Call;
+pub use commit::is_any_commit_unconfirmed;
+pub use patience::Patience;
+pub use wait::Rules;
 
-use crate::pg::hooks::Hooks;
+use crate::pg::hooks::{self, Hooks};
+use crate::pg::statements::{self, Statement};
 
 pub const HOOKS: Hooks = Hooks {
     before_commit: || transaction::before_commit().map_err(|error| error.report(None)),
     before_prepare: || transaction::before_prepare().map_err(|error| error.report(None)),
     after_transaction: transaction::after_end,
     after_rollback_of: transaction::after_rollback_of,
-    after_message: || crate::board::attached().map_or((), |board| board.note_listening()),
-    at_disconnect: keeper::free_kept_holds,
+    after_message: || crate::board::attached().map_or((), |board| board.note_end_of_write()),
+    at_disconnect: keeper::at_disconnect,
 };
+
+/// For a connection that has a guard or keeps a hold alive, which other statements can affect.
+fn watch_statements() {
+    statements::call_after_each(|statement| {
+        if statement == Statement::DiscardAll {
+            keeper::at_discard_all();
+        }
+        // The statement may have begun a remote transaction, which its extension commits from a
+        // hook like beehive's. The guards must be checked before that.
+        if guards::exist() {
+            hooks::move_to_front();
+        }
+    });
+}

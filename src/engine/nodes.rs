@@ -3,53 +3,63 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use beehive_rules::{Holder, force, heartbeat, loss, release};
+use beehive_rules::{Entry, Holder, Lane, TokenCheck, force, heartbeat, loss, release};
 
-use super::Session;
 use super::access::{self, Level};
-use super::session::refused;
+use super::call::refused;
+use super::{Call, Rules};
 use crate::error::{Error, Result};
 use crate::pg::scan::View;
+use crate::settings::DEFAULT_LEASE;
+use crate::store::{NodeCursor, StoredLock};
 
 /// Renews the node's holds and requests, and answers with the names that it has lost.
-pub fn heartbeat(session: &Session, node: &Holder) -> Result<BTreeSet<Rc<str>>> {
-    refuse_if_another_roles(session, node)?;
-    session.with_lock(&node.node, |lock| {
-        lock.begin_heartbeat();
-        let plan = heartbeat::heartbeat(lock, node).map_err(|why| refused(lock, node, why))?;
-        session.apply(lock, node, plan);
-        let losses = session.store().losses_of(&node.node);
-        Ok(loss::reported(losses, node.role))
-    })
+pub fn heartbeat(call: &Call, node: &Holder) -> Result<BTreeSet<Rc<str>>> {
+    refuse_if_another_roles(call, node)?;
+    let lock = call.store().lock_heartbeats(&node.node);
+    let plan = heartbeat::heartbeat(&lock, node).map_err(|why| refused(&lock, node, why))?;
+    (call.apply(&lock, node, plan)).expect("a heartbeat ends no claim");
+    drop(lock);
+    // A taker that had the node's mutex before has written its notices. A later one sees the stamp.
+    Ok(loss::reported(
+        call.store().losses_of(&node.node),
+        node.role,
+    ))
 }
 
 /// Gives up all that the node has, and answers how many holds that was. `by` is the caller.
-pub fn release(session: &mut Session, node: &Holder, by: &Holder) -> Result<i64> {
+pub fn release(call: &mut Call, node: &Holder, by: &Holder) -> Result<i64> {
     let is_admin = access::has(node.role, Level::Admin);
     if !is_admin {
-        refuse_if_another_roles(session, node)?;
+        refuse_if_another_roles(call, node)?;
     }
-    let store = session.store();
-    let rows = store.rows_of(&node.node, View::Recent);
-    let claims = rows.filter(|(_, row)| row.is_claim());
-    let found = claims.chain(store.losses_of(&node.node));
-    // In the order of names, as beehive_acquire_all takes them.
-    let found = BTreeSet::from_iter(found.map(|(name, row)| (name, row.holder)));
-
-    let mut freed = 0;
-    for (name, holder) in found {
-        if holder.role == node.role {
-            freed +=
-                i64::from(session.in_turn(&name, &holder, |lock| release::leave(lock, &holder))?);
-        } else if is_admin {
-            freed += session.in_turn(&name, by, |lock| force::force_out(lock, &holder))?;
+    let is_given_up = |row: &Entry| row.is_claim() || (row.lane == Lane::Loss && !row.is_free());
+    let (mut cursor, mut freed) = (NodeCursor::new(&node.node), 0);
+    while let Some(rows) = cursor.next(call.store(), is_given_up) {
+        // In the order of names, as `beehive_acquire_all` takes them.
+        for (name, holder) in
+            BTreeSet::from_iter(rows.into_iter().map(|(name, row)| (name, row.holder)))
+        {
+            if holder.role == node.role {
+                freed += i64::from(leave(call, &name, &holder)?);
+            } else if is_admin {
+                let allowance = DEFAULT_LEASE.duration();
+                freed +=
+                    call.decide(&name, by, |lock| force::force_out(lock, &holder, allowance))?;
+            }
         }
     }
     Ok(freed)
 }
 
-fn refuse_if_another_roles(session: &Session, node: &Holder) -> Result<()> {
-    let rows = session.store().rows_of(&node.node, View::Dirty);
+fn leave(call: &mut Call, name: &str, holder: &Holder) -> Result<bool> {
+    let leave = |lock: &StoredLock, _| release::leave(lock, holder);
+    let clear = |lock: &StoredLock, rows| release::clear(lock, holder, TokenCheck::Unchecked, rows);
+    call.decide_patiently(name, holder, Rules::new(&leave).clearing(&clear))
+}
+
+fn refuse_if_another_roles(call: &Call, node: &Holder) -> Result<()> {
+    let rows = call.store().rows_of(&node.node, View::Dirty);
     if heartbeat::is_another_roles(rows.map(|(_, row)| row), node.role) {
         return Err(Error::AnotherRolesNode(node.node.clone()));
     }

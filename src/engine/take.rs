@@ -3,31 +3,37 @@
 use beehive_rules::acquire::{self, Terms};
 use beehive_rules::{Counter, Token};
 
-use super::wait::Outcome;
-use super::{Patience, Session};
+use super::wait::Waited;
+use super::{Call, Patience, Rules};
 use crate::board;
 use crate::error::Result;
+use crate::store::StoredLock;
 
-impl Session {
+impl Call {
     pub fn take(
         &mut self,
         name: &str,
         terms: &Terms,
         patience: Patience,
-    ) -> Result<Outcome<Option<Token>>> {
+    ) -> Result<Waited<Option<Token>>> {
         if patience == Patience::Try && self.is_plainly_taken(name, terms) {
             board::get().count(Counter::Refusals);
             let (answer, has_slept) = (Ok(None), false);
-            return Ok(Outcome { answer, has_slept });
+            return Ok(Waited { answer, has_slept });
         }
-        self.decide(name, &terms.holder, patience, |lock, ticket| {
-            acquire::acquire(lock, terms, ticket)
-        })
+        let decide = |lock: &StoredLock, ticket| acquire::acquire(lock, terms, ticket);
+        let clear = |lock: &StoredLock, rows| acquire::clear(lock, terms, rows);
+        self.decide_by(
+            name,
+            &terms.holder,
+            patience,
+            Rules::new(&decide).clearing(&clear),
+        )
     }
 
     /// The commonest refusal needs no mutex, so a crowd of contenders cannot delay the holder.
     fn is_plainly_taken(&self, name: &str, terms: &Terms) -> bool {
-        let hold = self.store().sole_hold(name);
+        let hold = self.store().bookmarked_hold(name, board::key_of(name));
         hold.is_some_and(|hold| {
             acquire::is_plainly_taken(&board::get().clock(), &hold, &terms.holder)
         })

@@ -1,37 +1,37 @@
-//! What the caller's transaction owes when it ends: guards to check, a flush, waiters to wake.
+//! What the caller's transaction owes when it ends: guards to check, a renewal to write, a flush,
+//! and waiters to wake.
 
 use std::cell::RefCell;
-use std::sync::atomic::Ordering::SeqCst;
 
-use beehive_rules::durability::{self, Commit, Flush};
-use beehive_rules::{Change, Counter, Lock, Micros, Plan};
+use beehive_rules::durability::Flush;
+use beehive_rules::{Holder, Lock, Outcome, Plan};
 
-use super::guards;
-use super::sleep::RECHECK;
-use crate::board::{self, Names};
+use super::commit::{Committing, Writes};
+use super::patience::RECHECK_BEHIND;
+use super::{guards, keeper};
+use crate::board::{self, KeySet};
 use crate::error::{Error, Result};
-use crate::pg::hooks;
-use crate::pg::transaction::{self, SkippedFlush, SubId};
-use crate::store::StoredLock;
+use crate::pg::hooks::{self, End};
+use crate::pg::transaction::{self, SubId};
+use crate::settings::DEFAULT_LEASE;
+use crate::store::{StoredLock, renewal};
 
 #[derive(Default)]
 struct State {
     /// The subtransaction of the first write that has not been rolled back.
     first_write: Option<SubId>,
-    flush: Flush,
-    /// The steady time of the first renewal whose flush is optional.
-    renewed: Option<Micros>,
-    /// Where the WAL stood after beehive's latest work.
+    writes: Writes,
+    /// Where the WAL stood after beehive's latest work. Anything past that is the caller's own.
     own_wal_end: u64,
-    has_other_writes: bool,
-    touched: Names,
-    /// The locks whose queue may move once this commits.
-    freed: Names,
-    /// An uncommitted heartbeat keeps locks that it does not know the names of.
+    /// The locks that the transaction has changed or guarded.
+    touched: KeySet,
+    /// Those of them whose queue may move once it commits.
+    freed: KeySet,
+    /// An uncommitted heartbeat keeps locks alive without knowing their names.
     has_heartbeat: bool,
-    skipped_flush: Option<SkippedFlush>,
-    /// The steady time before a commit that will be flushed.
-    flushing_since: Option<Micros>,
+    /// The transaction has updated the extension, so its commit ends an outage.
+    ends_outage: bool,
+    committing: Option<Committing>,
 }
 
 impl State {
@@ -42,9 +42,10 @@ impl State {
         }
     }
 
-    fn concerned_by_rollback(&self) -> &Names {
+    /// The locks whose waiters may be waiting for this transaction.
+    fn awaited(&self) -> &KeySet {
         if self.has_heartbeat {
-            &Names::ALL
+            &KeySet::ALL
         } else {
             &self.touched
         }
@@ -60,12 +61,15 @@ fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> T {
     STATE.with_borrow_mut(|state| work(state.get_or_insert_default()))
 }
 
-fn has_own_writes() -> bool {
+pub(super) fn has_own_writes() -> bool {
     STATE.with_borrow(|state| state.as_ref().is_some_and(|it| it.first_write.is_some()))
 }
 
+/// With [`own_wal_ends`], this brackets beehive's work, to tell its WAL from the caller's own.
 pub(super) fn own_wal_begins() {
-    with_state(|state| state.has_other_writes |= transaction::wal_position() != state.own_wal_end);
+    with_state(|state| {
+        state.writes.has_others |= transaction::wal_position() != state.own_wal_end;
+    });
 }
 
 pub(super) fn own_wal_ends() {
@@ -78,54 +82,50 @@ pub(super) fn note_write(flush: Flush) {
     hooks::call_after_message();
     with_state(|state| {
         state.first_write.get_or_insert(sub);
-        state.flush = state.flush.max(flush);
+        state.writes.flush = state.writes.flush.max(flush);
     });
 }
 
-pub(super) fn note_changes<T>(lock: &StoredLock, plan: &Plan<T>) {
-    note_write(plan.flush);
+/// Notes a plan that is about to be written on behalf of `actor`.
+pub(super) fn note_plan<T>(lock: &StoredLock, actor: &Holder, plan: &Plan<T>) {
+    note_write(plan.outcome.flush());
     if guards::exist() {
         guards::note(&plan.changes);
     }
-    let may_admit = |change: &Change| change.may_admit_within(RECHECK);
+    if plan.outcome != Outcome::CleanedUp {
+        let rows = (plan.changes.iter()).flat_map(|change| [change.removed(), change.written()]);
+        let own = rows
+            .flatten()
+            .filter(|row| row.is_claim() && row.holder == *actor);
+        let lease = own.map(|claim| claim.lease).max();
+        let lease = lease.unwrap_or_else(|| DEFAULT_LEASE.duration());
+        board::get().publish_open_write(lock.name, &actor.node, lease);
+    }
     with_state(|state| {
-        if plan.flush == Flush::Optional && plan.counter != Some(Counter::RowsCleaned) {
-            state.renewed.get_or_insert(lock.clock().now.steady);
+        if plan.outcome.relies_on_grace() {
+            state.writes.renewed.get_or_insert(lock.clock().now.steady);
         }
-        state.has_heartbeat |= plan.counter == Some(Counter::Heartbeats);
-        state.touch(lock.key, plan.changes.iter().any(may_admit));
+        state.has_heartbeat |= matches!(plan.outcome, Outcome::Heartbeat(_));
+        state.touch(lock.key, plan.wakes_waiters(RECHECK_BEHIND));
     });
+}
+
+pub(super) fn end_outage_at_commit() {
+    with_state(|state| state.ends_outage = true);
 }
 
 pub(super) fn before_commit() -> Result<()> {
     if guards::exist() {
         guards::check(|key| with_state(|state| state.touch(key, true)))?;
+    } else if !has_own_writes() {
+        return Ok(());
     }
-    if has_own_writes() {
-        choose_flush();
-    }
-    Ok(())
-}
-
-fn choose_flush() {
     own_wal_begins();
-    let board = board::get();
-    let commit = with_state(|state| Commit {
-        flush: state.flush,
-        renewed: state.renewed,
-        flushed: board.marks().flushed.load(SeqCst),
-        has_other_writes: state.has_other_writes,
-        has_synchronous_standby: transaction::has_synchronous_standby(),
-    });
-    let clock = board.clock();
-    match durability::at_commit(&clock, &commit) {
-        Flush::Optional => with_state(|state| state.skipped_flush = Some(SkippedFlush::begin())),
-        Flush::AsConfigured => {}
-        Flush::Required => {
-            transaction::force_flush();
-            with_state(|state| state.flushing_since = Some(clock.now.steady));
-        }
-    }
+    let written_in_place = renewal::write_deferred();
+    let writes = has_own_writes().then(|| with_state(|state| state.writes));
+    let committing = Committing::begin(writes, written_in_place);
+    with_state(|state| state.committing = Some(committing));
+    Ok(())
 }
 
 /// A prepared transaction has no backend to evict, to hold off a takeover, or to wake a waiter.
@@ -136,36 +136,46 @@ pub(super) fn before_prepare() -> Result<()> {
     Ok(())
 }
 
-pub(super) fn after_end(is_committed: bool) {
+pub(super) fn after_end(end: End) {
     if guards::exist() {
         guards::withdraw();
     }
     let (state, Some(board)) = (STATE.take(), board::attached()) else {
         return;
     };
-    // A procedure keeps its place across its commits.
-    if !is_committed {
-        board.stand_up(true);
+    keeper::after_transaction();
+    // A procedure keeps its place in the queue across its commits.
+    if end == End::Abort {
+        board.end_wait();
     }
-    let Some(state) = &state else { return };
-    if !is_committed {
-        return board.wake(state.concerned_by_rollback(), &state.touched);
+    let Some(mut state) = state else { return };
+    if let Some(committing) = state.committing.take().filter(|_| end == End::Commit) {
+        committing.finish();
     }
-    if let Some(since) = state.flushing_since {
-        board.marks().flushed.fetch_max(since, SeqCst);
+    renewal::after_transaction();
+    board.withdraw_open_write();
+    if state.ends_outage {
+        board.reopen();
     }
-    board.wake(&state.touched, &state.freed);
+    match end {
+        End::Commit => board.wake(&state.touched, &state.freed),
+        End::Abort => board.wake(state.awaited(), &state.touched),
+    }
 }
 
 pub(super) fn after_rollback_of(sub: SubId) {
     guards::after_rollback_of(sub);
-    let names = STATE.with_borrow_mut(|state| {
+    renewal::after_rollback_of(sub);
+    let keys = STATE.with_borrow_mut(|state| {
         let state = state.as_mut()?;
         state.first_write.take_if(|first| *first >= sub);
-        Some((*state.concerned_by_rollback(), state.touched))
+        Some((*state.awaited(), state.touched))
     });
-    if let (Some((concerned, touched)), Some(board)) = (names, board::attached()) {
-        board.stand_up(true);
-        board.wake(&concerned, &touched);
+    if let (Some((awaited, touched)), Some(board)) = (keys, board::attached()) {
+        if !has_own_writes() {
+            board.withdraw_open_write();
+        }
+        board.end_wait();
+        board.wake(&awaited, &touched);
     }
 }

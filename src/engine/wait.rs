@@ -1,247 +1,308 @@
-//! Deciding again and again until a rule has an answer, and sleeping in between.
+//! Asking a rule again and again until it has an answer, and sleeping in between.
 
 use beehive_rules::time::NEVER;
 use beehive_rules::{
-    Counter, Decision, Holder, Lock, Micros, Mode, Obstacle, Plan, Seat, Stop, Token,
+    BATCH_ROWS, Counter, Decision, Entry, Holder, Lane, Lock, Micros, Mode, Obstacle, Outcome,
+    Plan, Stop, Ticket, Token, WaitFor,
 };
 
-use super::session::refused;
-use super::sleep::{Patience, RECHECK, RECHECK_BEHIND};
-use super::{Session, deadlock, evict};
-use crate::board::{self, Posture};
+use super::call::refused;
+use super::evict::{self, Evicted};
+use super::patience::{Patience, RECHECK, RECHECK_BEHIND};
+use super::{Call, deadlock};
+use crate::board::{self, WaitState};
 use crate::error::{Error, Result};
-use crate::pg::{setting, time};
+use crate::pg::{server_setting, time};
 use crate::store::{self, StoredLock};
 
-pub struct Outcome<T> {
-    /// Or what was in the way when the patience ran out.
+type Decide<'a, T> = &'a dyn Fn(&StoredLock, Option<Ticket>) -> Decision<T>;
+type Clear<'a> = &'a dyn Fn(&StoredLock, Vec<Entry>) -> Decision<()>;
+type AtTimeout<'a> = &'a dyn Fn(&StoredLock) -> Plan<()>;
+
+/// The rules by which one call decides about one lock.
+pub struct Rules<'a, T> {
+    decide: Decide<'a, T>,
+    clear: Option<Clear<'a>>,
+    at_timeout: Option<AtTimeout<'a>>,
+}
+
+impl<'a, T> Rules<'a, T> {
+    /// `decide` is told the call's ticket, once the call has been in the wait queue.
+    pub fn new(decide: Decide<'a, T>) -> Self {
+        Self {
+            decide,
+            clear: None,
+            at_timeout: None,
+        }
+    }
+
+    /// The rule for each batch of rows, which a rule that can say [`Stop::TooManyRows`] needs.
+    pub fn clearing(self, clear: Clear<'a>) -> Self {
+        Self {
+            clear: Some(clear),
+            ..self
+        }
+    }
+
+    /// A plan for when the patience runs out. It is written while the call is still in the queue.
+    pub fn at_timeout(self, at_timeout: AtTimeout<'a>) -> Self {
+        Self {
+            at_timeout: Some(at_timeout),
+            ..self
+        }
+    }
+}
+
+pub struct Waited<T> {
+    /// The rule's answer, or what blocked the call when its patience ran out.
     pub answer: Result<T, Obstacle>,
     pub has_slept: bool,
 }
 
-impl Outcome<Option<Token>> {
-    /// None for a refusal of either kind.
+impl Waited<Option<Token>> {
+    /// The token of a grant. None if the call was refused or gave up.
     pub fn token(&self) -> Option<Token> {
         *self.answer.as_ref().ok()?
     }
 }
 
-type Parting<'a> = &'a dyn Fn(&StoredLock) -> Plan<()>;
-
 /// One call's wait for one lock.
-struct Wait<'a> {
+struct Wait<'a, T> {
     name: &'a str,
     caller: &'a Holder,
     patience: Patience,
-    posture: Option<Posture>,
+    rules: Rules<'a, T>,
+    /// What the board says of the call, once the call is on it.
+    state: Option<WaitState>,
+    /// The lane that the call is clearing, and the place up to which it has got.
+    clearing: Option<(Lane, Option<i64>)>,
+    /// For how long the call may sleep if nothing wakes it.
     recheck: Micros,
-    /// When it first slept. These times are monotonic.
+    /// When the call first slept. This time and the next are monotonic.
     began: Option<Micros>,
-    deadlock_check: Micros,
+    next_deadlock_check: Micros,
 }
 
+/// What came of one look at the lock.
 enum Attempt<T> {
     Done(T),
-    /// What ended before the call was on the board has woken nobody, so it has to look again.
-    Moved,
+    /// The call has to look again at once.
+    Again,
     Blocked(Obstacle),
 }
 
-impl Session {
-    /// Carries out what `rule` decides for the lock. The rule is told the call's ticket, once it
-    /// has stood in the queue.
-    pub fn decide<T>(
+impl Call {
+    /// Carries out what the rules decide for the lock, waiting for as long as `patience` allows.
+    pub fn decide_by<T>(
         &mut self,
         name: &str,
         caller: &Holder,
         patience: Patience,
-        rule: impl Fn(&StoredLock, Option<i64>) -> Decision<T>,
-    ) -> Result<Outcome<T>> {
-        self.wait_for(name, caller, patience, rule, None)
-    }
-
-    /// [`Self::decide`], with a `parting` plan for when the patience runs out. That is written
-    /// while the call still has its place.
-    pub fn decide_or<T>(
-        &mut self,
-        name: &str,
-        caller: &Holder,
-        patience: Patience,
-        rule: impl Fn(&StoredLock, Option<i64>) -> Decision<T>,
-        parting: impl Fn(&StoredLock) -> Plan<()>,
-    ) -> Result<Outcome<T>> {
-        self.wait_for(name, caller, patience, rule, Some(&parting))
-    }
-
-    fn wait_for<T>(
-        &mut self,
-        name: &str,
-        caller: &Holder,
-        patience: Patience,
-        rule: impl Fn(&StoredLock, Option<i64>) -> Decision<T>,
-        parting: Option<Parting>,
-    ) -> Result<Outcome<T>> {
+        rules: Rules<T>,
+    ) -> Result<Waited<T>> {
         let mut wait = Wait {
             name,
             caller,
             patience,
-            posture: None,
+            rules,
+            state: None,
+            clearing: None,
             recheck: RECHECK,
             began: None,
-            deadlock_check: NEVER,
+            next_deadlock_check: NEVER,
         };
-        let answer = wait.run(self, rule);
-        if let (Ok(Err(_)), Some(parting)) = (&answer, parting) {
-            self.with_lock(name, |lock| self.apply(lock, caller, parting(lock)));
+        let answer = wait.run(self);
+        if let (Ok(Err(_)), Some(at_timeout)) = (&answer, wait.rules.at_timeout) {
+            self.with_lock(name, |lock| self.apply(lock, caller, at_timeout(lock)));
         }
-        board::get().stand_up(true);
+        board::get().end_wait();
         let has_slept = wait.began.is_some();
-        answer.map(|answer| Outcome { answer, has_slept })
+        answer.map(|answer| Waited { answer, has_slept })
     }
 
-    /// [`Self::decide`] for a rule that only ever waits for its turn.
-    pub fn in_turn<T: Default>(
+    /// [`Self::decide_by`] for a rule that can be blocked only by another transaction's change to
+    /// the caller's own claim, and waits for that however long it takes.
+    pub fn decide<T: Default>(
         &mut self,
         name: &str,
         caller: &Holder,
         rule: impl Fn(&StoredLock) -> Decision<T>,
     ) -> Result<T> {
-        let outcome = self.decide(name, caller, Patience::of(None), |lock, _| rule(lock))?;
-        Ok(outcome.answer.unwrap_or_default())
+        self.decide_patiently(name, caller, Rules::new(&|lock, _| rule(lock)))
+    }
+
+    /// [`Self::decide`] with more rules than one.
+    pub fn decide_patiently<T: Default>(
+        &mut self,
+        name: &str,
+        caller: &Holder,
+        rules: Rules<T>,
+    ) -> Result<T> {
+        let waited = self.decide_by(name, caller, Patience::of(None), rules)?;
+        Ok(waited.answer.unwrap_or_default())
     }
 }
 
-impl Wait<'_> {
-    fn run<T>(
-        &mut self,
-        session: &mut Session,
-        rule: impl Fn(&StoredLock, Option<i64>) -> Decision<T>,
-    ) -> Result<Result<T, Obstacle>> {
+impl<T> Wait<'_, T> {
+    fn run(&mut self, call: &mut Call) -> Result<Result<T, Obstacle>> {
         loop {
-            let attempt =
-                session.with_lock(self.name, |lock| self.attempt(session, lock, &rule))?;
-            let obstacle = match attempt {
+            let obstacle = match call.with_lock(self.name, |lock| self.attempt(call, lock))? {
                 Attempt::Done(answer) => return Ok(Ok(answer)),
-                Attempt::Moved => continue,
+                Attempt::Again => continue,
                 Attempt::Blocked(obstacle) => obstacle,
             };
-            let Some(next_eviction) = evict::stalled(session, self.name, self.caller, &obstacle)
-            else {
-                continue;
+            let until_eviction = match evict::stalled(call, self.name, self.caller, &obstacle) {
+                Evicted::One => continue,
+                Evicted::NoneFor(time) => time,
             };
-            let (now, deadline) = (time::monotonic(), self.patience.deadline(obstacle.seat));
+            let (now, deadline) = (time::monotonic(), self.patience.deadline(obstacle.wait_for));
             if now >= deadline {
-                self.count_giving_up(obstacle.seat);
+                self.count_giving_up(obstacle.wait_for);
                 return Ok(Err(obstacle));
             }
-            let timeout = self.check_limits(session, now, obstacle.seat)?;
-            let expiry = obstacle.until.saturating_sub(board::get().now().steady);
-            let next = deadline.min(timeout).min(self.first_deadlock_check(now)) - now;
-            session.sleep(next.min(expiry).min(next_eviction).min(self.recheck));
+            let timeout = self.check_limits(call, now, obstacle.wait_for)?;
+            let until_expiry = obstacle.until.saturating_sub(board::get().now().steady);
+            let until_limit = deadline.min(timeout).min(self.first_deadlock_check(now)) - now;
+            call.sleep(
+                until_limit
+                    .min(until_expiry)
+                    .min(until_eviction)
+                    .min(self.recheck),
+            );
         }
     }
 
-    fn attempt<T>(
-        &mut self,
-        session: &Session,
-        lock: &StoredLock,
-        rule: impl Fn(&StoredLock, Option<i64>) -> Decision<T>,
-    ) -> Result<Attempt<T>> {
-        if self.posture.is_some() {
+    fn attempt(&mut self, call: &Call, lock: &StoredLock) -> Result<Attempt<T>> {
+        if self.state.is_some() {
             board::get().take_wake_up();
         }
-        match rule(lock, self.place().map(|(_, ticket)| ticket)) {
-            Ok(plan) => Ok(Attempt::Done(self.finish(session, lock, plan))),
-            Err(Stop::Refused(refusal)) => Err(refused(lock, self.caller, refusal)),
-            Err(Stop::Blocked(obstacle)) if self.take_seat(lock, &obstacle) => Ok(Attempt::Moved),
-            Err(Stop::Blocked(obstacle)) => Ok(Attempt::Blocked(obstacle)),
-        }
+        let attempt = match self.clearing.take() {
+            Some((lane, after)) => self.clear_batch(call, lock, lane, after),
+            None => (self.rules.decide)(lock, self.queued().map(|(_, ticket)| ticket))
+                .map(|plan| self.finish(call, lock, plan)),
+        };
+        attempt.or_else(|stop| match stop {
+            Stop::Refused(refusal) => Err(refused(lock, self.caller, refusal)),
+            Stop::TooManyRows(lane) => {
+                self.clearing = Some((lane, None));
+                Ok(Attempt::Again)
+            }
+            // A transaction that ended before the call was on the board has woken nobody.
+            Stop::Blocked(obstacle) if self.enqueue(lock, &obstacle) => Ok(Attempt::Again),
+            Stop::Blocked(obstacle) => Ok(Attempt::Blocked(obstacle)),
+        })
     }
 
-    fn place(&self) -> Option<(Mode, i64)> {
-        self.posture?.place
+    fn clear_batch(
+        &mut self,
+        call: &Call,
+        lock: &StoredLock,
+        lane: Lane,
+        after: Option<i64>,
+    ) -> Result<Attempt<T>, Stop> {
+        let clear = (self.rules.clear).expect("a rule that finds too many rows can clear them");
+        let rows = lock.batch(lane, after, BATCH_ROWS);
+        if let Some(last) = rows.last().map(|row| row.place) {
+            let is_written = call.apply(lock, self.caller, clear(lock, rows)?).is_some();
+            self.clearing = Some((lane, if is_written { Some(last) } else { after }));
+        }
+        Ok(Attempt::Again)
+    }
+
+    fn queued(&self) -> Option<(Mode, Ticket)> {
+        self.state?.queued
     }
 
     /// The call leaves the queue under the same mutex under which it gets its hold.
-    fn finish<T>(&mut self, session: &Session, lock: &StoredLock, plan: Plan<T>) -> T {
+    fn finish(&mut self, call: &Call, lock: &StoredLock, plan: Plan<T>) -> Attempt<T> {
         if !plan.changes.is_empty() {
             board::get().wake_holder(lock.key, self.caller);
         }
-        let is_sole = self
-            .place()
-            .is_some_and(|(mode, _)| mode == Mode::Exclusive);
-        let bars_next = is_sole && plan.counter == Some(Counter::Grants);
-        let answer = session.apply(lock, self.caller, plan);
-        board::get().stand_up(!bars_next);
-        answer
+        let blocks_next = matches!(self.queued(), Some((Mode::Exclusive, _)))
+            && plan.outcome == Outcome::Granted
+            && !plan.wakes_waiters(RECHECK_BEHIND);
+        let Some(answer) = call.apply(lock, self.caller, plan) else {
+            return Attempt::Again;
+        };
+        match blocks_next {
+            true => board::get().end_wait_quietly(),
+            false => board::get().end_wait(),
+        }
+        Attempt::Done(answer)
     }
 
     /// Puts the call on the board if it is going to wait. Answers whether that changed anything.
-    fn take_seat(&mut self, lock: &StoredLock, obstacle: &Obstacle) -> bool {
-        if time::monotonic() >= self.patience.deadline(obstacle.seat) {
+    fn enqueue(&mut self, lock: &StoredLock, obstacle: &Obstacle) -> bool {
+        if time::monotonic() >= self.patience.deadline(obstacle.wait_for) {
             return false;
         }
-        let posture = posture(lock, obstacle, self.place());
-        let is_behind = |(_, ticket)| lock.waiters().iter().any(|other| other.ticket < ticket);
-        let is_calm = !posture.is_eager && posture.place.is_some_and(is_behind);
-        self.recheck = if is_calm { RECHECK_BEHIND } else { RECHECK };
-        let has_moved = self.posture.replace(posture) != Some(posture);
-        if has_moved {
-            board::get().sit(self.name, self.caller, posture);
+        let state = wait_state(lock, obstacle, self.queued());
+        let is_behind = |(_, ticket)| lock.waiters_ahead_of(Some(ticket)).next().is_some();
+        let is_only_behind = !state.wakes_on_any_change && state.queued.is_some_and(is_behind);
+        self.recheck = if is_only_behind {
+            RECHECK_BEHIND
+        } else {
+            RECHECK
+        };
+        let has_changed = self.state.replace(state) != Some(state);
+        if has_changed {
+            board::get().set_wait(self.name, self.caller, state);
         }
-        has_moved
+        has_changed
     }
 
-    /// Raises `lock_timeout` or a deadlock. Otherwise answers when the former is due.
-    fn check_limits(&mut self, session: &Session, now: Micros, seat: Seat) -> Result<Micros> {
+    /// Fails on `lock_timeout` or a deadlock. Otherwise answers when `lock_timeout` is due.
+    fn check_limits(&mut self, call: &Call, now: Micros, wait_for: WaitFor) -> Result<Micros> {
         let began = *self.began.get_or_insert_with(|| {
-            if seat != Seat::Watch {
+            if wait_for != WaitFor::AnyChange {
                 board::get().count(Counter::Waits);
-                self.deadlock_check = now + setting::deadlock_timeout();
+                self.next_deadlock_check = now + server_setting::deadlock_timeout();
             }
             now
         });
-        let timeout = setting::lock_timeout().map_or(NEVER, |timeout| began + timeout);
+        let timeout = server_setting::lock_timeout().map_or(NEVER, |timeout| began + timeout);
         if now >= timeout {
-            return Err(Error::LockTimeout(self.name.into()));
+            return Err(Error::LockTimeout(Some(self.name.into())));
         }
-        if now >= self.deadlock_check {
-            let effort = deadlock::check(session, self.name, self.caller)?;
-            self.deadlock_check = now + setting::deadlock_timeout().saturating_mul(effort);
+        if now >= self.next_deadlock_check {
+            let pauses = deadlock::check(call, self.name)?;
+            let pause = server_setting::deadlock_timeout().saturating_mul(pauses);
+            self.next_deadlock_check = now.saturating_add(pause);
         }
         Ok(timeout)
     }
 
     /// Only the first check is worth waking for. The later ones are made when the call is awake.
     fn first_deadlock_check(&self, now: Micros) -> Micros {
-        let first = self.began.map(|began| began + setting::deadlock_timeout());
+        let first = (self.began).map(|began| began + server_setting::deadlock_timeout());
         first.filter(|first| *first > now).unwrap_or(NEVER)
     }
 
-    fn count_giving_up(&self, seat: Seat) {
+    fn count_giving_up(&self, wait_for: WaitFor) {
         match self.patience {
-            _ if seat == Seat::Watch => {}
+            _ if wait_for == WaitFor::AnyChange => {}
             Patience::Try => board::get().count(Counter::Refusals),
             Patience::Until(_) => board::get().count(Counter::Timeouts),
         }
     }
 }
 
-fn posture(lock: &StoredLock, obstacle: &Obstacle, place: Option<(Mode, i64)>) -> Posture {
-    let writer = obstacle.writers.first().map(|writer| writer.xid);
-    match obstacle.seat {
-        Seat::Queue { mode, ticket } => Posture {
-            place: Some((
+/// A call that is `queued` keeps its place while it waits for something else than a grant.
+fn wait_state(lock: &StoredLock, obstacle: &Obstacle, queued: Option<(Mode, Ticket)>) -> WaitState {
+    let transaction = obstacle.transactions.first().map(|blocking| blocking.xid);
+    match obstacle.wait_for {
+        WaitFor::Grant { mode, ticket } => WaitState {
+            queued: Some((
                 mode,
                 ticket.unwrap_or_else(|| store::ticket(lock.clock().now)),
             )),
-            is_eager: writer.is_some(),
-            turn_after: None,
+            wakes_on_any_change: transaction.is_some(),
+            transaction: None,
         },
-        Seat::Turn | Seat::Watch => Posture {
-            place,
-            is_eager: true,
-            turn_after: writer,
+        WaitFor::Transaction | WaitFor::AnyChange => WaitState {
+            queued,
+            wakes_on_any_change: true,
+            transaction,
         },
     }
 }

@@ -8,12 +8,13 @@ use beehive_rules::time::MILLISECOND;
 use pgrx::pg_sys;
 
 use super::value::{Blob, Read, Type};
-use super::{infallible, text};
+use super::{memory, text};
 
 unsafe extern "C-unwind" {
     fn pq_check_connection() -> bool;
 }
 
+/// The OID of the database that this backend is connected to.
 pub fn database() -> u32 {
     // SAFETY: a plain variable of this backend.
     unsafe { pg_sys::MyDatabaseId }.to_u32()
@@ -21,7 +22,7 @@ pub fn database() -> u32 {
 
 pub fn is_standby() -> bool {
     // SAFETY: it reads the server's state.
-    unsafe { infallible::RecoveryInProgress() }
+    unsafe { pg_sys::RecoveryInProgress() }
 }
 
 pub fn client_address() -> Option<Blob> {
@@ -47,20 +48,37 @@ pub fn random() -> u128 {
     u128::from_ne_bytes(bytes)
 }
 
-/// Raises the error of a cancel, a timeout or a termination, if one is due.
+/// Whether this backend is a parallel worker, or is running a parallel query.
+pub fn is_in_parallel_query() -> bool {
+    // SAFETY: both read this backend's state.
+    unsafe { pg_sys::ParallelWorkerNumber >= 0 || pg_sys::IsInParallelMode() }
+}
+
+/// Raises the error of a cancel, a timeout, a termination or a lack of memory, if one is due.
 pub fn check_for_interrupts() {
+    memory::check();
     pgrx::check_for_interrupts!();
 }
 
-/// Sleeps until this backend is woken or signalled, or for `duration`.
+/// Sleeps until this backend is woken or signalled, or for `duration`. Ends the backend if its
+/// client closes the connection meanwhile.
 pub fn sleep(duration: Micros) {
-    let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
-    let milliseconds = (duration + MILLISECOND - 1) / MILLISECOND;
-    // SAFETY: the latch is this backend's own.
+    let mut events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
+    let milliseconds = duration.saturating_add(MILLISECOND - 1) / MILLISECOND;
+    let timeout = milliseconds.clamp(0, c_int::MAX.into());
+    // SAFETY: the latch is this backend's own, and so is the socket, which is the first member of
+    // its `Port`. The server's own check of the connection sets the same two flags.
     unsafe {
-        let timeout = milliseconds.clamp(0, c_int::MAX.into());
-        pg_sys::WaitLatch(pg_sys::MyLatch, events as c_int, timeout, wait_event());
-        pg_sys::ResetLatch(pg_sys::MyLatch);
+        let socket = (pg_sys::MyProcPort.cast::<c_int>().as_ref()).map_or(-1, |socket| *socket);
+        if socket != -1 && pg_sys::WaitEventSetCanReportClosed() {
+            events |= pg_sys::WL_SOCKET_CLOSED;
+        }
+        let (latch, event) = (pg_sys::MyLatch, wait_event());
+        let found = pg_sys::WaitLatchOrSocket(latch, events as c_int, socket, timeout, event);
+        pg_sys::ResetLatch(latch);
+        if found & pg_sys::WL_SOCKET_CLOSED as c_int != 0 {
+            (pg_sys::ClientConnectionLost, pg_sys::InterruptPending) = (1, 1);
+        }
     }
     check_for_interrupts();
 }
@@ -77,6 +95,21 @@ pub fn check_connection() {
     check_for_interrupts();
 }
 
+/// The id that this connection has in every version of the library that it has loaded.
+/// The first version to ask makes it.
+pub fn connection_id(make: impl FnOnce() -> String) -> String {
+    // SAFETY: the variable is null or a C string that lasts as long as the backend, by the
+    // agreement of all versions. It takes a C string as its name.
+    unsafe {
+        let variable = pg_sys::find_rendezvous_variable(c"beehive connection id".as_ptr());
+        if (*variable).is_null() {
+            *variable = text::to_c(&make()).into_raw().cast();
+        }
+        text::from_c((*variable).cast()).unwrap_or_default()
+    }
+}
+
+/// What `pg_stat_activity` shows for a sleeping call.
 #[cfg(any(feature = "pg15", feature = "pg16"))]
 fn wait_event() -> u32 {
     pg_sys::PG_WAIT_EXTENSION
@@ -88,24 +121,4 @@ fn wait_event() -> u32 {
     // SAFETY: it takes a C string, and gives the same event for the same name.
     let register = || unsafe { pg_sys::WaitEventExtensionNew(c"BeehiveLock".as_ptr()) };
     EVENT.with(|event| *event.get_or_init(register))
-}
-
-/// Runs `work` and then frees all that it allocated in the server's memory.
-/// No value that points there, such as a scan, may leave it.
-pub fn with_scratch_memory<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: the context is made here and deleted here, or with its parent after an error.
-    unsafe {
-        let scratch = pg_sys::AllocSetContextCreateInternal(
-            pg_sys::CurrentMemoryContext,
-            c"beehive".as_ptr(),
-            pg_sys::ALLOCSET_DEFAULT_MINSIZE as usize,
-            pg_sys::ALLOCSET_DEFAULT_INITSIZE as usize,
-            pg_sys::ALLOCSET_DEFAULT_MAXSIZE as usize,
-        );
-        let outer = pg_sys::MemoryContextSwitchTo(scratch);
-        let result = work();
-        pg_sys::MemoryContextSwitchTo(outer);
-        infallible::MemoryContextDelete(scratch);
-        result
-    }
 }

@@ -1,6 +1,7 @@
-//! Finding the extension's relations, with no `search_path` and no stale OID.
+//! Finding the extension's relations with no `search_path` and no stale OID, and checking that
+//! they are the ones that this library was built for.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -9,20 +10,27 @@ use pgrx::pg_sys::{self, Datum, Oid};
 use super::report::Report;
 use super::value::Type;
 
-const SCHEMA: &CStr = c"beehive_private";
+const EXTENSION: &CStr = c"beehive";
+pub(super) const SCHEMA: &CStr = c"beehive_private";
+/// A view that the SQL scripts name for the checksum of `sql/install`.
+const DECLARATIONS: &str = concat!("declarations_", env!("BEEHIVE_SQL_FINGERPRINT"));
 
 static GENERATION: AtomicU64 = AtomicU64::new(1);
 /// A bit for each remainder modulo 64 among the OIDs that have been looked up.
 static WATCHED: AtomicU64 = AtomicU64::new(0);
 
-/// A number that changes whenever one of our relations may have.
+/// A number that changes whenever one of the extension's relations may have changed.
 pub fn generation() -> u64 {
     GENERATION.load(Relaxed)
 }
 
+pub(super) fn next_generation() {
+    GENERATION.fetch_add(1, Relaxed);
+}
+
 pub(super) extern "C-unwind" fn on_invalidation(_: Datum, oid: Oid) {
     if oid == Oid::INVALID || WATCHED.load(Relaxed) & bit(oid) != 0 {
-        GENERATION.fetch_add(1, Relaxed);
+        next_generation();
     }
 }
 
@@ -30,95 +38,152 @@ fn bit(oid: Oid) -> u64 {
     1 << (oid.to_u32() % 64)
 }
 
-/// A table, an index or a sequence in the private schema.
-pub struct Relation {
+/// The OID of a relation in the private schema, whose changes will advance the [`generation`].
+fn look_up(name: &CStr) -> Option<Oid> {
+    // SAFETY: catalog lookups by C string, which give an invalid OID for what is missing.
+    let oid = unsafe {
+        let schema = pg_sys::get_namespace_oid(SCHEMA.as_ptr(), true);
+        pg_sys::get_relname_relid(name.as_ptr(), schema)
+    };
+    WATCHED.fetch_or(bit(oid), Relaxed);
+    (oid != Oid::INVALID).then_some(oid)
+}
+
+/// Whether this database has the SQL declarations that this library was built with.
+pub fn has_own_declarations() -> bool {
+    static CHECKED_IN: AtomicU64 = AtomicU64::new(0);
+    let began = generation();
+    let is_found = CHECKED_IN.load(Relaxed) == began
+        || CString::new(DECLARATIONS).is_ok_and(|name| look_up(&name).is_some());
+    CHECKED_IN.store(if is_found { began } else { 0 }, Relaxed);
+    is_found
+}
+
+/// The error for SQL that belongs to another version or another build of the library.
+#[cold]
+pub fn mismatch(problem: String) -> Report {
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    Report::new("42P16", problem)
+        .detail(format!("The beehive library in use is {VERSION}."))
+        .hint(
+            "If new files have been installed, a superuser has to run ALTER EXTENSION beehive \
+             UPDATE in this database. If that has just been done, try again.",
+        )
+}
+
+pub fn require_own_declarations() -> Result<(), Report> {
+    let problem = "the beehive extension in this database does not match the installed library";
+    (has_own_declarations().then_some(())).ok_or_else(|| mismatch(problem.into()))
+}
+
+/// What the library expects of a table, an index or a sequence in the private schema.
+pub struct Definition {
     name: &'static CStr,
     /// The types of the columns, or of an index's keys.
     pub(super) types: &'static [Type],
+    /// The columns that are overwritten in place, and so must not be in any index.
+    pub(super) overwritten: &'static [usize],
     oid: AtomicU32,
-    generation: AtomicU64,
+    /// The generation in which the relation with that OID passed its check.
+    checked_in: AtomicU64,
 }
 
-impl Relation {
+impl Definition {
     pub const fn new(name: &'static CStr, types: &'static [Type]) -> Self {
         Self {
             name,
             types,
+            overwritten: &[],
             oid: AtomicU32::new(0),
-            generation: AtomicU64::new(0),
+            checked_in: AtomicU64::new(0),
         }
     }
 
-    pub fn exists(&self) -> bool {
-        self.look_up() != Oid::INVALID
+    pub const fn overwriting(mut self, columns: &'static [usize]) -> Self {
+        self.overwritten = columns;
+        self
     }
 
-    fn look_up(&self) -> Oid {
-        // SAFETY: catalog lookups by C string, which give an invalid OID for what is missing.
+    pub(super) fn oid(&self) -> Oid {
+        if self.checked_in.load(Relaxed) == generation() {
+            return self.oid.load(Relaxed).into();
+        }
+        look_up(self.name).unwrap_or_else(|| {
+            let cure = "The extension, or a part of it, has been dropped or renamed.";
+            Report::new("42P01", format!("{self} does not exist"))
+                .hint(cure)
+                .raise()
+        })
+    }
+
+    /// Raises an error unless the relation can be read and written as defined here.
+    ///
+    /// # Safety
+    /// `relation` is open.
+    pub(super) unsafe fn check(&self, relation: pg_sys::Relation) {
+        let began = generation();
+        // SAFETY: as the caller promises.
+        let oid = unsafe { (*relation).rd_id };
+        if self.checked_in.load(Relaxed) == began && self.oid.load(Relaxed) == oid.to_u32() {
+            return;
+        }
+        require_own_declarations().unwrap_or_else(|report| report.raise());
+        // SAFETY: as the caller promises.
+        if let Some(problem) = unsafe { self.problem_with(relation) } {
+            self.refuse(
+                problem,
+                "Undo that change, or restore the database from a dump.",
+            );
+        }
+        self.oid.store(oid.to_u32(), Relaxed);
+        self.checked_in.store(began, Relaxed);
+    }
+
+    /// Membership shows that the extension's script made the relation. Its owner shows nothing:
+    /// that role may have been a superuser only for as long as the installation took.
+    ///
+    /// # Safety
+    /// `relation` is open.
+    unsafe fn problem_with(&self, relation: pg_sys::Relation) -> Option<&'static str> {
+        // SAFETY: catalog lookups, and column numbers that are within the relation's descriptor.
         unsafe {
-            let schema = pg_sys::get_namespace_oid(SCHEMA.as_ptr(), true);
-            pg_sys::get_relname_relid(self.name.as_ptr(), schema)
-        }
-    }
-
-    /// Locks and opens it. It is a superuser's and has the expected columns, so reading is safe.
-    pub(super) fn open(&self, mode: u32) -> pg_sys::Relation {
-        let mode = mode as pg_sys::LOCKMODE;
-        loop {
-            let began = generation();
-            let is_known = self.generation.load(Relaxed) == began;
-            let oid = if is_known {
-                Oid::from(self.oid.load(Relaxed))
-            } else {
-                self.look_up()
-            };
-            if oid == Oid::INVALID {
-                self.fail("42P01", "does not exist");
-            }
-            WATCHED.fetch_or(bit(oid), Relaxed);
-            // SAFETY: any OID may be tried. Taking the lock reads the pending invalidations.
-            let relation = unsafe { pg_sys::try_relation_open(oid, mode) };
-            if relation.is_null() {
-                GENERATION.fetch_add(1, Relaxed);
-            } else if generation() != began {
-                // SAFETY: it has just been opened in this mode.
-                unsafe { pg_sys::relation_close(relation, mode) };
-            } else {
-                if !is_known {
-                    self.check(relation);
-                    self.oid.store(oid.to_u32(), Relaxed);
-                    self.generation.store(began, Relaxed);
-                }
-                return relation;
-            }
-        }
-    }
-
-    fn check(&self, relation: pg_sys::Relation) {
-        // SAFETY: the relation is open, and the column numbers are within its descriptor.
-        let is_ours = unsafe {
             let (class, shape) = (&*(*relation).rd_rel, (*relation).rd_att);
-            let is_heap = class.relam == pg_sys::HEAP_TABLE_AM_OID;
+            let table = ((*relation).rd_index.as_ref()).map_or(class.oid, |index| index.indrelid);
+            let extension = pg_sys::get_extension_oid(EXTENSION.as_ptr(), false);
             let has_type =
                 |(number, kind): (i32, &Type)| kind.is(pg_sys::SPI_gettypeid(shape, number));
-            pg_sys::superuser_arg(class.relowner)
-                && (is_heap || class.relkind as u8 != pg_sys::RELKIND_RELATION)
-                && (*shape).natts as usize == self.types.len()
-                && (1..).zip(self.types).all(has_type)
-        };
-        if !is_ours {
-            self.fail("42P16", "is not as this version of beehive made it");
+            let storage = match class.relkind as u8 {
+                pg_sys::RELKIND_RELATION => Some(pg_sys::HEAP_TABLE_AM_OID),
+                pg_sys::RELKIND_INDEX => Some(pg_sys::BTREE_AM_OID),
+                pg_sys::RELKIND_SEQUENCE => Some(Oid::INVALID),
+                _ => None,
+            };
+            if pg_sys::getExtensionOfObject(pg_sys::RelationRelationId, table) != extension {
+                Some("is not a member of the extension")
+            } else if storage != Some(class.relam) {
+                Some("has another access method than beehive gave it")
+            } else if class.relpersistence as u8 != pg_sys::RELPERSISTENCE_PERMANENT {
+                Some("is unlogged, so a crash would lose its rows")
+            } else if (*shape).natts as usize != self.types.len()
+                || !(1..).zip(self.types).all(has_type)
+            {
+                Some("has other columns than beehive gave it")
+            } else {
+                None
+            }
         }
     }
 
-    pub(super) fn fail(&self, sqlstate: &'static str, problem: &str) -> ! {
+    pub(super) fn refuse(&self, problem: &str, cure: &str) -> ! {
+        Report::new("42P16", format!("{self} {problem}"))
+            .hint(cure)
+            .raise()
+    }
+}
+
+impl std::fmt::Display for Definition {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let (schema, name) = (SCHEMA.to_string_lossy(), self.name.to_string_lossy());
-        Report {
-            sqlstate,
-            message: format!("relation \"{schema}.{name}\" {problem}"),
-            detail: None,
-            hint: Some("The extension has been dropped or altered, or needs an update.".into()),
-        }
-        .raise()
+        write!(out, "relation \"{schema}.{name}\"")
     }
 }

@@ -1,20 +1,27 @@
 //! Being called from SQL.
 //!
-//! As with any function in C, the declarations in `sql/install` must give the arguments and the
-//! result the types that the Rust side reads and returns.
+//! Each argument and result is checked against the function's declaration, so a declaration that
+//! does not match the library is an error and never a misread value.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{c_char, c_int};
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+use std::rc::Rc;
 
-use pgrx::pg_sys::{self, Datum, FunctionCallInfo};
+use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid};
 
-use super::columns::Columns;
+use super::columns::{Columns, Datums};
+use super::memory::{self, Arena};
 use super::report::{self, Report};
+use super::scope::Scope;
+use super::transaction::MayCommit;
 use super::value::{Read, Type, Value};
-use super::{infallible, text};
+use super::{catalog, text};
 
-/// Exports each function `name` as the C symbol `beehive_name`, to be run by `$serve`.
+/// Exports each function `name` as the C symbol `beehive_name`. A call of it runs
+/// `serve(call, rule, name)`, where `rule` is the expression before the function's list.
 macro_rules! export {
-    ($serve:path: $($name:ident),+ $(,)?) => {$(
+    ($serve:path; $($rule:expr => [$($name:ident),+ $(,)?]),+ $(,)?) => {$($(
         #[allow(unsafe_code)]
         const _: () = {
             use pgrx::pg_sys::{Datum, FunctionCallInfo, Pg_finfo_record};
@@ -22,7 +29,7 @@ macro_rules! export {
             #[unsafe(export_name = concat!("beehive_", stringify!($name)))]
             unsafe extern "C-unwind" fn entry(info: FunctionCallInfo) -> Datum {
                 // SAFETY: this is the entry point, and the server's call is valid.
-                unsafe { $crate::pg::function::enter(info, |call| $serve(call, $name)) }
+                unsafe { $crate::pg::function::enter(info, |call| $serve(call, $rule, $name)) }
             }
 
             #[unsafe(export_name = concat!("pg_finfo_beehive_", stringify!($name)))]
@@ -30,13 +37,15 @@ macro_rules! export {
                 &Pg_finfo_record { api_version: 1 }
             }
         };
-    )+};
+    )+)+};
 }
 pub(crate) use export;
 
-/// A call, whose arguments are read from left to right.
-pub struct Call {
+/// A call, whose arguments are read from left to right. `'call` is how long they last.
+pub struct FunctionCall<'call> {
     info: FunctionCallInfo,
+    /// The declared types of the arguments.
+    types: &'call [Oid],
     next: usize,
 }
 
@@ -44,121 +53,255 @@ pub struct Call {
 /// As for [`report::boundary`], and `info` is the server's.
 pub unsafe fn enter(
     info: FunctionCallInfo,
-    body: impl FnOnce(&mut Call) -> Result<Value<'static>, Report>,
+    body: impl FnOnce(&mut FunctionCall) -> Result<Value<'static>, Report>,
 ) -> Datum {
-    // SAFETY: as the caller promises.
+    // SAFETY: as the caller promises. The signature has `count` types, in the call's memory.
     unsafe {
         report::boundary(|| {
-            let mut call = Call { info, next: 0 };
-            let result = body(&mut call)?;
-            let datum = match call.procedure() {
-                Some(_) => Some(as_record(&result)),
-                None => result.to_datum(),
+            memory::check();
+            let (mut types, mut count) = (null_mut(), 0);
+            let function = (*(*info).flinfo).fn_oid;
+            let declared = pg_sys::get_func_signature(function, &raw mut types, &raw mut count);
+            let count = count.min((*info).nargs.into()) as usize;
+            let mut call = FunctionCall {
+                info,
+                types: std::slice::from_raw_parts(types, count),
+                next: 0,
             };
+            let result = body(&mut call)?;
+            if call.next < count {
+                call.refuse_declaration();
+            }
+            pg_sys::pfree(types.cast());
+            let datum = result_datum(info, declared, &result);
             (*info).isnull = datum.is_none();
             Ok(datum.unwrap_or(Datum::from(0)))
         })
     }
 }
 
-/// A procedure's one `bigint` result, in the record that `CALL` expects.
-fn as_record(result: &Value) -> Datum {
-    let mut columns = Columns::of(std::slice::from_ref(result), &[Type::Int8]);
-    // SAFETY: the descriptor and the columns both have one bigint.
+/// # Safety
+/// `info` is the server's call of a function whose result has the `declared` type.
+unsafe fn result_datum(info: FunctionCallInfo, declared: Oid, result: &Value) -> Option<Datum> {
+    // SAFETY: as the caller promises. A record's descriptor is checked to have the value's type.
     unsafe {
-        let shape = pg_sys::CreateTemplateTupleDesc(1);
-        pg_sys::TupleDescInitEntry(shape, 1, c"token".as_ptr(), pg_sys::INT8OID, -1, 0);
-        let tuple = columns.form_tuple(pg_sys::BlessTupleDesc(shape));
-        pg_sys::HeapTupleHeaderGetDatum((*tuple).t_data)
+        if pgrx::is_a((*info).context, pg_sys::NodeTag::T_CallContext) {
+            // A procedure returns its INOUT argument in a record.
+            let mut shape = null_mut();
+            pg_sys::get_call_result_type(info, null_mut(), &raw mut shape);
+            let types = result_types(info, shape);
+            let arena = &Arena::new();
+            let mut columns = fill(info, &types, std::slice::from_ref(result), arena);
+            let tuple = columns.row.form_tuple(pg_sys::BlessTupleDesc(shape));
+            return Some(pg_sys::HeapTupleHeaderGetDatum((*tuple).t_data));
+        }
+        let is_declared = match (result, result.kind()) {
+            (_, Some(kind)) => kind.is(declared),
+            (Value::Void, _) => {
+                [pg_sys::VOIDOID, pg_sys::EVENT_TRIGGEROID].contains(&declared) || is_set(info)
+            }
+            _ => true,
+        };
+        if !is_declared {
+            refuse_declaration(info);
+        }
+        result.to_datum()
     }
 }
 
-impl Call {
-    fn peek(&self) -> Option<Datum> {
-        // SAFETY: the call has `nargs` arguments.
-        let arguments = unsafe { (*self.info).args.as_slice((*self.info).nargs as usize) };
-        let argument = &arguments[self.next];
-        (!argument.isnull).then_some(argument.value)
+/// Whether the call has been made to return a set of rows.
+///
+/// # Safety
+/// `info` is the server's call.
+unsafe fn is_set(info: FunctionCallInfo) -> bool {
+    // SAFETY: the result information is null or a node, and its tag says which.
+    unsafe {
+        let result = (*info).resultinfo;
+        pgrx::is_a(result, pg_sys::NodeTag::T_ReturnSetInfo)
+            && !(*result.cast::<pg_sys::ReturnSetInfo>())
+                .setResult
+                .is_null()
+    }
+}
+
+/// # Safety
+/// `info` is the server's call, and `shape` is null or the descriptor of its result.
+unsafe fn result_types(info: FunctionCallInfo, shape: pg_sys::TupleDesc) -> Vec<Type> {
+    use Type::{Bool, Inet, Int4, Int8, Interval, Jsonb, Text, Timestamp};
+    // SAFETY: as the caller promises. The column numbers are within the descriptor.
+    unsafe {
+        let count = shape.as_ref().map_or(0, |shape| shape.natts);
+        let type_of = |number| {
+            let oid = pg_sys::SPI_gettypeid(shape, number);
+            let mut known = [Text, Int4, Int8, Timestamp, Interval, Jsonb, Inet, Bool].into_iter();
+            (known.find(|kind| kind.is(oid))).unwrap_or_else(|| refuse_declaration(info))
+        };
+        (1..=count).map(type_of).collect()
+    }
+}
+
+/// # Safety
+/// `info` is the server's call.
+unsafe fn fill<'a>(
+    info: FunctionCallInfo,
+    types: &'a [Type],
+    values: &[Value],
+    arena: &'a Arena,
+) -> Columns<'a> {
+    let fits = |(value, kind): (&Value, &Type)| value.kind().is_none_or(|own| own == *kind);
+    if values.len() != types.len() || !values.iter().zip(types).all(fits) {
+        // SAFETY: as the caller promises.
+        unsafe { refuse_declaration(info) };
+    }
+    let row = Datums::nulls(types);
+    let mut columns = Columns { row, arena };
+    columns.set_all(values);
+    columns
+}
+
+/// # Safety
+/// `info` is the server's call.
+#[cold]
+unsafe fn refuse_declaration(info: FunctionCallInfo) -> ! {
+    // SAFETY: as the caller promises. It returns a new C string.
+    let name = unsafe { text::from_new_c(pg_sys::format_procedure((*(*info).flinfo).fn_oid)) };
+    let name = name.unwrap_or_default();
+    catalog::mismatch(format!(
+        "the declaration of {name} does not match the installed library"
+    ))
+    .raise()
+}
+
+impl<'call> FunctionCall<'call> {
+    fn refuse_declaration(&self) -> ! {
+        // SAFETY: this is the server's call.
+        unsafe { refuse_declaration(self.info) }
     }
 
-    /// The next argument. A `Blob` is a `jsonb`.
+    /// The next argument and its type, which must be one of these.
+    fn peek(&self, expected: &[Type]) -> Option<(Datum, Type)> {
+        let declared = self.types.get(self.next);
+        let kind = declared.and_then(|oid| expected.iter().find(|kind| kind.is(*oid)));
+        let kind = *kind.unwrap_or_else(|| self.refuse_declaration());
+        // SAFETY: the call has at least as many arguments as there are types.
+        let argument = unsafe { (*self.info).args.as_slice(self.types.len()) }[self.next];
+        (!argument.isnull).then_some((argument.value, kind))
+    }
+
+    /// Copies the next argument.
     pub fn take<T: Read>(&mut self) -> Option<T> {
-        let datum = self.peek();
+        let argument = self.peek(T::FROM);
         self.next += 1;
-        // SAFETY: the declaration gives the argument this type.
-        datum.map(|datum| unsafe { T::read(datum, T::FROM[0]) })
+        // SAFETY: the argument has been checked to have this type.
+        argument.map(|(datum, kind)| unsafe { T::read(datum, kind) })
     }
 
-    /// The size of the next argument, a `text` or a `jsonb`, without unpacking it.
+    /// The next argument, a `text[]`, unpacked but not copied.
+    pub fn take_texts(&mut self) -> Option<Texts<'call>> {
+        let argument = self.peek(&[Type::Texts]);
+        self.next += 1;
+        // SAFETY: an array is a varlena. An unpacked copy is in the call's memory.
+        let array = unsafe { pg_sys::pg_detoast_datum(argument?.0.cast_mut_ptr()) };
+        Some(Texts(array.cast(), PhantomData))
+    }
+
+    /// How many bytes the next argument, a `text`, a `text[]` or a `jsonb`, has once it is unpacked.
     pub fn size_of_next(&self) -> usize {
-        // SAFETY: the declaration makes the argument a varlena.
-        let size = |datum| unsafe { infallible::toast_raw_datum_size(datum) } - pg_sys::VARHDRSZ;
-        self.peek().map_or(0, size)
+        let argument = self.peek(&[Type::Text, Type::Texts, Type::Jsonb]);
+        // SAFETY: the argument has been checked to be a varlena.
+        let size = |(datum, _)| unsafe { pg_sys::toast_raw_datum_size(datum) } - pg_sys::VARHDRSZ;
+        argument.map_or(0, size)
     }
 
-    /// A column of the row that has fired a trigger, as text. None in any other call.
-    pub fn of_trigger_row(&self, column: &CStr) -> Option<String> {
-        // SAFETY: the context is null or a node, and its tag says which. A row trigger has a row
-        // of its table, and a column that the table lacks gives null.
-        unsafe {
-            let context = (*self.info).context;
-            let data = pgrx::is_a(context, pg_sys::NodeTag::T_TriggerData)
-                .then(|| &*context.cast::<pg_sys::TriggerData>())
-                .filter(|data| !data.tg_trigtuple.is_null())?;
-            let shape = (*data.tg_relation).rd_att;
-            let number = pg_sys::SPI_fnumber(shape, column.as_ptr());
-            text::from_c(pg_sys::SPI_getvalue(data.tg_trigtuple, shape, number))
-        }
+    /// What the server passes beside the arguments, if it is a node with this tag.
+    pub(super) fn context(&self, tag: pg_sys::NodeTag) -> Option<*mut pg_sys::Node> {
+        // SAFETY: the context is null or a node.
+        unsafe { Some((*self.info).context).filter(|context| pgrx::is_a(*context, tag)) }
     }
 
-    fn procedure(&self) -> Option<&pg_sys::CallContext> {
-        // SAFETY: the context is null or a node, and its tag says which.
-        unsafe {
-            let context = (*self.info).context;
-            pgrx::is_a(context, pg_sys::NodeTag::T_CallContext).then(|| &*context.cast())
-        }
-    }
-
-    /// Whether this is a `CALL` outside any transaction block.
-    pub fn may_commit(&self) -> bool {
-        self.procedure().is_some_and(|context| !context.atomic)
+    /// None unless this is a `CALL` outside any transaction block.
+    pub fn may_commit(&self) -> Option<MayCommit> {
+        let context = self.context(pg_sys::NodeTag::T_CallContext)?;
+        // SAFETY: the tag has been checked.
+        let is_atomic = unsafe { (*context.cast::<pg_sys::CallContext>()).atomic };
+        (!is_atomic).then(|| MayCommit(Scope::current()))
     }
 
     /// Makes the call return a set of rows.
     pub fn rows(&mut self) -> Rows {
         // SAFETY: this raises an error unless the caller takes a set, and then fills in its result.
         unsafe {
-            pg_sys::InitMaterializedSRF(self.info, 0);
+            pg_sys::InitMaterializedSRF(self.info, pg_sys::MAT_SRF_USE_EXPECTED_DESC);
             let result = &*(*self.info).resultinfo.cast::<pg_sys::ReturnSetInfo>();
-            let count = (*result.setDesc).natts as c_int;
-            let oids = (1..=count).map(|number| pg_sys::SPI_gettypeid(result.setDesc, number));
             Rows {
+                info: self.info,
                 store: result.setResult,
                 shape: result.setDesc,
-                types: oids.map(result_type).collect(),
+                types: result_types(self.info, result.setDesc),
+                scope: Scope::current(),
             }
         }
     }
 }
 
-fn result_type(oid: pg_sys::Oid) -> Type {
-    use Type::{Inet, Int4, Int8, Interval, Jsonb, Moment, Text};
-    let mut types = [Text, Int4, Int8, Moment, Interval, Jsonb, Inet].into_iter();
-    (types.find(|kind| kind.is(oid))).expect("a declared result column has a known type")
-}
-
 /// A call's result rows, which go to disk past `work_mem`.
 pub struct Rows {
+    info: FunctionCallInfo,
     store: *mut pg_sys::Tuplestorestate,
     shape: pg_sys::TupleDesc,
     types: Vec<Type>,
+    scope: Scope,
 }
 
 impl Rows {
     pub fn push(&self, values: &[Value]) {
-        let mut columns = Columns::of(values, &self.types);
-        let (datums, nulls) = (columns.datums.as_mut_ptr(), columns.nulls.as_mut_ptr());
-        // SAFETY: the columns have been checked against the descriptor, and are copied.
-        unsafe { pg_sys::tuplestore_putvalues(self.store, self.shape, datums, nulls) };
+        self.scope.assert_current();
+        let arena = &Arena::new();
+        // SAFETY: the call has not returned. The columns are checked against its descriptor, and
+        // are copied.
+        unsafe {
+            let mut row = fill(self.info, &self.types, values, arena).row;
+            let (datums, nulls) = (row.datums.as_mut_ptr(), row.nulls.as_mut_ptr());
+            pg_sys::tuplestore_putvalues(self.store, self.shape, datums, nulls);
+        }
+    }
+}
+
+/// A `text[]` argument, whose elements are not copied until they are asked for.
+pub struct Texts<'call>(*mut pg_sys::ArrayType, PhantomData<&'call ()>);
+
+/// An element of [`Texts`] that has more bytes than were allowed.
+pub struct TooLong;
+
+impl Texts<'_> {
+    pub fn count(&self) -> usize {
+        // SAFETY: the dimensions follow the header.
+        unsafe { pg_sys::ArrayGetNItems((*self.0).ndim, self.0.add(1).cast()) as usize }
+    }
+
+    pub fn elements(
+        &self,
+        most_bytes: usize,
+    ) -> impl Iterator<Item = Result<Option<Rc<str>>, TooLong>> {
+        let (mut datums, mut nulls, mut count): (_, _, c_int) = (null_mut(), null_mut(), 0);
+        // SAFETY: an array of text, which this takes apart into `count` datums and flags in the
+        // call's memory. An array's elements are never compressed.
+        unsafe {
+            let (kind, align) = (pg_sys::TEXTOID, pg_sys::TYPALIGN_INT as c_char);
+            let outputs = (&raw mut datums, &raw mut nulls, &raw mut count);
+            pg_sys::deconstruct_array(
+                self.0, kind, -1, false, align, outputs.0, outputs.1, outputs.2,
+            );
+            (0..count as usize).map(move |at| {
+                memory::check();
+                let element = (!*nulls.add(at)).then(|| *datums.add(at));
+                match element {
+                    Some(it) if pgrx::varsize_any_exhdr(it.cast_mut_ptr()) > most_bytes => {
+                        Err(TooLong)
+                    }
+                    _ => Ok(element.map(|text| Rc::read(text, Type::Text))),
+                }
+            })
+        }
     }
 }

@@ -3,20 +3,29 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use pgrx::pg_sys::{self, Datum, SubXactEvent, XactEvent};
 
+use super::catalog;
 use super::report::{Report, boundary};
 use super::transaction::SubId;
-use super::{catalog, infallible};
+
+/// How a transaction has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Commit,
+    /// It was rolled back, or prepared with no change of beehive's in it.
+    Abort,
+}
 
 pub struct Hooks {
     /// It may still read and write, and fail the transaction.
     pub before_commit: fn() -> Result<(), Report>,
     pub before_prepare: fn() -> Result<(), Report>,
-    /// Others can see by now whether it committed. Neither this nor the next may fail.
-    pub after_transaction: fn(bool),
+    /// Other backends can see by now how the transaction ended, though it still has its locks.
+    /// Neither this hook nor the next may fail.
+    pub after_transaction: fn(End),
     pub after_rollback_of: fn(SubId),
     /// See [`call_after_message`]. It must not call the server.
     pub after_message: fn(),
@@ -26,13 +35,27 @@ pub struct Hooks {
 
 static HOOKS: OnceLock<Hooks> = OnceLock::new();
 
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn _PG_init() {
-    // SAFETY: this is the entry point. The library is never unloaded, so the callbacks stay valid.
+/// Exports the library's `_PG_init`, which calls this function for the [`Hooks`].
+macro_rules! on_load {
+    ($load:path) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn _PG_init() {
+            // SAFETY: this is the entry point.
+            unsafe { $crate::pg::hooks::install($load) }
+        }
+    };
+}
+pub(crate) use on_load;
+
+/// # Safety
+/// As for [`boundary`].
+pub unsafe fn install(load: fn() -> Hooks) {
+    // SAFETY: as the caller promises. The library is never unloaded, so the callbacks stay valid.
     unsafe {
         boundary(|| {
             std::panic::set_hook(Box::new(log_if_a_bug));
-            if HOOKS.set(crate::load()).is_ok() {
+            if HOOKS.set(load()).is_ok() {
                 pg_sys::RegisterXactCallback(Some(on_transaction), null_mut());
                 pg_sys::RegisterSubXactCallback(Some(on_subtransaction), null_mut());
                 pg_sys::CacheRegisterRelcacheCallback(Some(catalog::on_invalidation), 0.into());
@@ -57,19 +80,41 @@ unsafe fn notify(call: impl FnOnce(&Hooks)) {
     unsafe { boundary(|| Ok(HOOKS.get().map(call))) };
 }
 
+/// From the first call of [`on_transaction`] for a transaction to the last, the server may be
+/// walking its list of callbacks, which must then be left alone.
+static IS_ENDING: AtomicBool = AtomicBool::new(false);
+
+/// Puts `before_commit` ahead of every other extension's. The server calls the latest first.
+pub fn move_to_front() {
+    // The argument tells the two registrations apart while there are two.
+    static ARGUMENT: AtomicUsize = AtomicUsize::new(0);
+    if !IS_ENDING.load(Relaxed) {
+        let (old, new) = (ARGUMENT.load(Relaxed), ARGUMENT.load(Relaxed) ^ 1);
+        // SAFETY: the server is not walking the list, and the callback ignores its argument.
+        unsafe {
+            pg_sys::RegisterXactCallback(Some(on_transaction), new as *mut c_void);
+            pg_sys::UnregisterXactCallback(Some(on_transaction), old as *mut c_void);
+        }
+        ARGUMENT.store(new, Relaxed);
+    }
+}
+
 unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_void) {
     let Some(hooks) = HOOKS.get() else { return };
-    // SAFETY: this is the entry point.
-    unsafe {
-        match event {
-            XactEvent::XACT_EVENT_PRE_COMMIT => boundary(hooks.before_commit),
-            XactEvent::XACT_EVENT_PRE_PREPARE => boundary(hooks.before_prepare),
-            XactEvent::XACT_EVENT_COMMIT => notify(|hooks| (hooks.after_transaction)(true)),
-            XactEvent::XACT_EVENT_ABORT | XactEvent::XACT_EVENT_PREPARE => {
-                notify(|hooks| (hooks.after_transaction)(false));
-            }
-            _ => {}
-        }
+    let end = |end| {
+        // SAFETY: this is the entry point.
+        unsafe { notify(|hooks| (hooks.after_transaction)(end)) };
+        IS_ENDING.store(false, Relaxed);
+    };
+    IS_ENDING.store(true, Relaxed);
+    match event {
+        // SAFETY: this is the entry point.
+        XactEvent::XACT_EVENT_PRE_COMMIT => unsafe { boundary(hooks.before_commit) },
+        // SAFETY: as above.
+        XactEvent::XACT_EVENT_PRE_PREPARE => unsafe { boundary(hooks.before_prepare) },
+        XactEvent::XACT_EVENT_COMMIT => end(End::Commit),
+        XactEvent::XACT_EVENT_ABORT | XactEvent::XACT_EVENT_PREPARE => end(End::Abort),
+        _ => {}
     }
 }
 
@@ -104,10 +149,7 @@ pub fn call_after_message() {
     // SAFETY: the callback is static, and in the context's list at most once.
     unsafe {
         if !pg_sys::MessageContext.is_null() && !IS_ARMED.swap(true, Relaxed) {
-            infallible::MemoryContextRegisterResetCallback(
-                pg_sys::MessageContext,
-                &raw mut CALLBACK,
-            );
+            pg_sys::MemoryContextRegisterResetCallback(pg_sys::MessageContext, &raw mut CALLBACK);
         }
     }
 }

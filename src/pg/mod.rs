@@ -1,36 +1,41 @@
-//! Small safe wrappers of the server. All of the crate's `unsafe` is here.
+//! Small safe wrappers of the server. All of the crate's `unsafe` is here, and nothing here calls
+//! the layers above, other than through functions that they pass in.
 //!
 //! What every wrapper may assume:
 //! - It runs on the backend's only thread, inside a transaction unless it says otherwise.
-//! - pgrx turns a server error into a panic, and that back into the error at the entry point. The
+//! - An error of the server's becomes a Rust panic, and an error again at the entry point. The
 //!   abort that follows releases every lock, buffer and relation, so `Drop` leaves them alone then.
+//! - A value that stands for one of the server's resources has a [`scope::Scope`], and panics
+//!   rather than touch a resource that the server has released.
 
 pub mod backend;
 pub mod catalog;
 pub mod columns;
+pub mod ddl;
 pub mod function;
 pub mod hooks;
 mod index;
-mod infallible;
+pub mod memory;
 pub mod mutex;
-pub mod pinned;
+pub mod page;
 pub mod process;
+mod relation;
+pub mod release_0_1;
+pub mod replication;
 pub mod report;
 pub mod role;
 pub mod row;
 pub mod scan;
+mod scope;
 pub mod sequence;
+pub mod server_setting;
 pub mod setting;
 pub mod shared;
+pub mod statements;
 pub mod table;
+pub mod table_lock;
 pub mod text;
 pub mod time;
 pub mod transaction;
+mod trigger;
 pub mod value;
-
-/// Runs a destructor's calls into the server, unless an abort is about to do their work.
-fn unless_aborting(release: impl FnOnce()) {
-    if !std::thread::panicking() {
-        release();
-    }
-}

@@ -1,18 +1,19 @@
-//! Short locks in the server's lock table, private to one database. `pg_locks` calls them userlock.
+//! Mutexes: entries in the server's lock table that are held for one decision, and belong to one
+//! database. `pg_locks` shows them with the type `userlock`.
 
 use pgrx::pg_sys::{self, LOCKMODE, LOCKTAG};
 
-use super::{infallible, unless_aborting};
+use super::scope::Scope;
 
-/// In the order in which they may be taken.
+/// What a mutex protects, in the order in which mutexes may be taken.
 #[derive(Clone, Copy)]
 pub enum Subject {
     /// The rows of the lock whose name has this hash.
     Name(u64),
-    /// Shared by heartbeats, and excludes [`Self::ReadingHeartbeats`].
-    Heartbeating,
-    /// Shared by those who read heartbeats, and excludes [`Self::Heartbeating`].
-    ReadingHeartbeats,
+    /// The heartbeats of the node whose id has this hash, in order to write them.
+    Node(u64),
+    /// The same, in order to read them. Readers share it.
+    NodeShared(u64),
     TokenCeiling,
     EventCleanup,
 }
@@ -20,11 +21,12 @@ pub enum Subject {
 pub struct Mutex {
     tag: LOCKTAG,
     mode: LOCKMODE,
+    scope: Scope,
 }
 
 impl Mutex {
     pub fn lock(subject: Subject) -> Self {
-        let _patience = NoLockTimeout::begin();
+        let _no_timeout = NoLockTimeout::begin();
         Self::acquire(subject, false).expect("a lock that is waited for is granted")
     }
 
@@ -36,8 +38,8 @@ impl Mutex {
         const FAMILY: u16 = u16::from_be_bytes(*b"b\0");
         let (kind, key, mode) = match subject {
             Subject::Name(hash) => (1, hash, pg_sys::ExclusiveLock),
-            Subject::Heartbeating => (2, 0, pg_sys::RowExclusiveLock),
-            Subject::ReadingHeartbeats => (2, 0, pg_sys::ShareLock),
+            Subject::Node(hash) => (2, hash, pg_sys::ExclusiveLock),
+            Subject::NodeShared(hash) => (2, hash, pg_sys::ShareLock),
             Subject::TokenCeiling => (3, 0, pg_sys::ExclusiveLock),
             Subject::EventCleanup => (4, 0, pg_sys::ExclusiveLock),
         };
@@ -52,20 +54,22 @@ impl Mutex {
         let mode = mode as LOCKMODE;
         // SAFETY: the tag and the mode are valid for this lock method.
         let result = unsafe { pg_sys::LockAcquire(&raw const tag, mode, false, gives_up) };
-        (result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL).then(|| Self { tag, mode })
+        let scope = Scope::current();
+        let is_held = result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL;
+        is_held.then(|| Self { tag, mode, scope })
     }
 }
 
 impl Drop for Mutex {
     fn drop(&mut self) {
         // SAFETY: it was acquired in this mode, by the current subtransaction.
-        unless_aborting(|| unsafe {
-            infallible::LockRelease(&raw const self.tag, self.mode, false);
+        self.scope.release(|| unsafe {
+            pg_sys::LockRelease(&raw const self.tag, self.mode, false);
         });
     }
 }
 
-/// Contention for a mutex is none of the caller's business, so `lock_timeout` does not apply.
+/// Turns `lock_timeout` off while it lives, since a try must not fail on contention for a mutex.
 struct NoLockTimeout(i32);
 
 impl NoLockTimeout {

@@ -1,20 +1,27 @@
-//! Other backends.
+//! Other backends: waking, signalling and observing them.
 
 use std::sync::atomic::{Ordering, fence};
 
-use beehive_rules::stall::Sighting;
-use beehive_rules::{Pid, Xid};
-use bytemuck::Zeroable;
+use beehive_rules::Pid;
+use beehive_rules::stall::Activity;
 use pgrx::pg_sys::{self, BackendState, Datum, PGPROC, PgBackendStatus};
+
+use super::memory::temporarily;
+use super::shared::Shareable;
 
 /// A backend's entries in the server's shared memory, which is at one address in all of them.
 /// They stay valid memory after it has gone, though they may then be another's. Zeros are nobody.
-#[derive(Clone, Copy, Zeroable)]
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
 pub struct Process {
     pid: Pid,
     proc: usize,
+    /// Zero if it is not known.
     status: usize,
 }
+
+// SAFETY: zeros are valid, and the two addresses are in the server's shared memory.
+unsafe impl Shareable for Process {}
 
 impl Process {
     pub fn current() -> Self {
@@ -28,8 +35,46 @@ impl Process {
         }
     }
 
+    /// The backend that has this pid now.
+    pub fn with_pid(pid: Pid) -> Option<Self> {
+        // SAFETY: the lookup takes any pid, and returns null or an entry in shared memory.
+        let (proc, status) = (unsafe { pg_sys::BackendPidGetProc(pid) } as usize, 0);
+        (proc != 0).then_some(Self { pid, proc, status })
+    }
+
+    /// The backend with this pid, if its PGPROC is at this address.
+    pub(super) fn at(proc: usize, pid: Pid) -> Option<Self> {
+        // SAFETY: the server's array of PGPROCs is fixed once it has started.
+        let all = unsafe {
+            let header = &*pg_sys::ProcGlobal;
+            header.allProcs as usize..header.allProcs.add(header.allProcCount as usize) as usize
+        };
+        let is_entry =
+            all.contains(&proc) && (proc - all.start).is_multiple_of(size_of::<PGPROC>());
+        // SAFETY: the address is that of an entry, and this reads one word of it.
+        let has_pid =
+            || unsafe { (&raw const (*(proc as *const PGPROC)).pid).read_volatile() } == pid;
+        (is_entry && has_pid()).then_some(Self {
+            pid,
+            proc,
+            status: 0,
+        })
+    }
+
     pub fn pid(self) -> Pid {
         self.pid
+    }
+
+    pub fn is_alive(self) -> bool {
+        Self::with_pid(self.pid).is_some_and(|now| now.proc == self.proc)
+    }
+
+    /// Whether it is, or was, connected to the same database as this backend.
+    pub fn is_in_this_database(self) -> bool {
+        let proc = self.proc as *const PGPROC;
+        // SAFETY: a word of shared memory, and a plain variable of this backend.
+        !proc.is_null()
+            && unsafe { (&raw const (*proc).databaseId).read_volatile() == pg_sys::MyDatabaseId }
     }
 
     pub fn wake(self) {
@@ -39,15 +84,24 @@ impl Process {
         }
     }
 
-    /// As `pg_terminate_backend`. The caller knows that it has not exited.
+    /// As `pg_terminate_backend`.
     pub fn terminate(self) {
-        if self.pid > 0 {
+        self.signal(libc::SIGTERM);
+    }
+
+    /// As `pg_cancel_backend`.
+    pub fn cancel(self) {
+        self.signal(libc::SIGINT);
+    }
+
+    fn signal(self, signal: libc::c_int) {
+        if self.is_alive() {
             // SAFETY: a system call with plain arguments.
-            unsafe { libc::kill(self.pid, libc::SIGTERM) };
+            unsafe { libc::kill(self.pid, signal) };
         }
     }
 
-    /// The start of its latest statement, if the server tracks that.
+    /// The start of the backend's latest statement, if the server tracks that.
     pub fn statement(self) -> Option<i64> {
         let status = (self.status != 0).then_some(self.status as *const PgBackendStatus)?;
         // SAFETY: a word of shared memory, which its backend may be writing.
@@ -55,8 +109,8 @@ impl Process {
         (start != 0).then_some(start)
     }
 
-    /// What can be seen of it, if it is waiting for its client.
-    pub fn waiting_for_client(self) -> Option<Sighting> {
+    /// What can be seen of the backend, if it is waiting for its client.
+    pub fn waiting_for_client(self) -> Option<Activity> {
         const READ_OR_WRITE: [u32; 2] = [pg_sys::PG_WAIT_CLIENT, pg_sys::PG_WAIT_CLIENT + 1];
         let status = (self.status != 0).then_some(self.status as *const PgBackendStatus)?;
         // SAFETY: words of shared memory. A change count that is even and the same afterwards
@@ -78,16 +132,17 @@ impl Process {
                     | BackendState::STATE_IDLEINTRANSACTION_ABORTED
             );
             let since = (&raw const (*status).st_state_start_timestamp).read_volatile();
-            let sighting = Sighting {
+            let activity = Activity {
                 idle_since: is_idle.then_some(since),
                 statement: self.statement(),
                 progress: self.processor_time().wrapping_add(before.into()),
             };
-            (changes() == before).then_some(sighting)
+            (changes() == before).then_some(activity)
         }
     }
 
-    /// In nanoseconds. It also moves within one statement that talks to its client, such as COPY.
+    /// The backend's processor time in nanoseconds. Unlike its status, that also moves within
+    /// one statement that talks to its client, such as COPY.
     fn processor_time(self) -> i64 {
         // SAFETY: system calls that write to these two variables.
         #[cfg(target_os = "linux")]
@@ -114,21 +169,21 @@ unsafe fn wait_event(proc: *mut PGPROC) -> u32 {
 }
 
 /// Whether the transaction or subtransaction is still open.
-pub fn is_running(xid: Xid) -> bool {
+pub fn is_running(xid: u32) -> bool {
     // SAFETY: any XID may be asked about.
     unsafe { pg_sys::TransactionIdIsInProgress(xid.into()) }
 }
 
 /// The backend that runs this transaction or subtransaction.
-pub fn running(xid: Xid) -> Option<Pid> {
+pub fn running(xid: u32) -> Option<Pid> {
     // SAFETY: the parents of a transaction that was running during this statement are on record.
     let find =
         || unsafe { pg_sys::BackendXidGetPid(pg_sys::SubTransGetTopmostTransaction(xid.into())) };
     is_running(xid).then(find).filter(|pid| *pid != 0)
 }
 
-/// As `pg_blocking_pids`, which is asked only if the backend waits for one of the server's locks.
-/// Our mutexes do not count: nobody sleeps with one.
+/// The backends that this one waits for, as `pg_blocking_pids` gives them. A wait for one of
+/// beehive's mutexes does not count, since no backend sleeps while it holds one.
 pub fn blocking(pid: Pid) -> Vec<Pid> {
     // SAFETY: the lookup takes any pid. The function takes an integer and returns an array of them.
     unsafe {
@@ -138,6 +193,7 @@ pub fn blocking(pid: Pid) -> Vec<Pid> {
             return Vec::new();
         }
         let argument = Some(Datum::from(pid));
-        pgrx::direct_function_call(pg_sys::pg_blocking_pids, &[argument]).unwrap_or_default()
+        temporarily(|| pgrx::direct_function_call(pg_sys::pg_blocking_pids, &[argument]))
+            .unwrap_or_default()
     }
 }

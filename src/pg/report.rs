@@ -1,63 +1,132 @@
-//! Errors and log lines.
+//! Errors and log lines, on their way between Rust and the server.
 //!
-//! pgrx would pass our errors through UTF-8 and its own list of SQLSTATEs. So they are returned
-//! to the entry point, which hands them to the server itself.
+//! pgrx passes an error through UTF-8 and its own list of SQLSTATEs, which garbles a lock's name
+//! in another encoding and turns an application's own SQLSTATE into XX000. So beehive's errors,
+//! and those of users' code that it runs, reach the entry point in the server's own form.
 
 use std::ffi::{c_char, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, ErrorData};
 
+use super::scope::Scope;
 use super::text;
-use super::value::palloc_copy;
 
 unsafe extern "C-unwind" {
+    // These jump out of the calling frame, which pgrx's bindings of them would turn into a panic.
     fn ThrowErrorData(data: *mut ErrorData);
+    fn ReThrowError(data: *mut ErrorData) -> !;
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Report {
+    /// Five digits or capital letters.
     pub sqlstate: &'static str,
     pub message: String,
     pub detail: Option<String>,
     pub hint: Option<String>,
 }
 
+/// The payload of a panic that carries an error of the server's to the entry point.
+struct Caught(usize);
+
+enum Failure {
+    New(*mut ErrorData),
+    Caught(*mut ErrorData),
+}
+
 impl Report {
-    /// In the server's memory, as is all that it points at.
+    pub fn new(sqlstate: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            sqlstate,
+            message: message.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn detail(mut self, detail: impl Into<String>) -> Self {
+        self.detail = Some(detail.into());
+        self
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    /// Raises the error from a place that cannot return it.
+    #[cold]
+    pub fn raise(self) -> ! {
+        resume_unwind(Box::new(self))
+    }
+
+    /// The report in the current memory context, as is all that it points at.
     fn to_data(&self, level: u32) -> *mut ErrorData {
         let copy = |text: Option<&String>| -> *mut c_char {
-            text.map_or(null_mut(), |text| {
-                palloc_copy(text::to_c(text).as_bytes_with_nul()).cast()
+            // SAFETY: it copies a C string.
+            text.map_or(null_mut(), |text| unsafe {
+                pg_sys::pstrdup(text::to_c(text).as_ptr())
             })
         };
-        let digits = self.sqlstate.bytes().rev();
-        palloc_copy(&[ErrorData {
+        let sextets = self.sqlstate.bytes().rev().map(|digit| digit - b'0');
+        let data = ErrorData {
             elevel: level as c_int,
-            sqlerrcode: digits.fold(0, |code, digit| code << 6 | c_int::from(digit - b'0')),
+            sqlerrcode: sextets.fold(0, |code, sextet| code << 6 | c_int::from(sextet)),
             message: copy(Some(&self.message)),
             detail: copy(self.detail.as_ref()),
             hint: copy(self.hint.as_ref()),
             filename: c"beehive".as_ptr(),
             ..ErrorData::default()
-        }])
-    }
-
-    /// Raises the error from deep inside. Its text must be ASCII.
-    pub(super) fn raise(&self) -> ! {
-        // SAFETY: the data is whole, and this is pgrx's guarded binding.
-        unsafe { pg_sys::ThrowErrorData(self.to_data(pg_sys::PGERROR)) };
-        unreachable!("an error does not return")
+        };
+        // SAFETY: palloc returns room for the value, aligned for it.
+        unsafe {
+            let place = pg_sys::palloc(size_of::<ErrorData>()).cast::<ErrorData>();
+            place.write(data);
+            place
+        }
     }
 }
 
+/// Writes a line to the server's log.
 pub fn log(message: String) {
-    let report = Report {
-        message,
-        ..Report::default()
-    };
-    // SAFETY: as in `raise`.
-    unsafe { pg_sys::ThrowErrorData(report.to_data(pg_sys::LOG)) };
+    // SAFETY: it takes two C strings, and at this level it returns.
+    unsafe {
+        let message = text::to_c(&message);
+        let mut data = ErrorData {
+            elevel: pg_sys::LOG as c_int,
+            message: message.as_ptr().cast_mut(),
+            filename: c"beehive".as_ptr(),
+            ..ErrorData::default()
+        };
+        pg_sys::ThrowErrorData(&raw mut data);
+    }
+}
+
+/// Calls a function of the server's that runs users' code, such as a trigger, and keeps the error
+/// that it may raise whole.
+///
+/// # Safety
+/// `call` has nothing to drop, and calls the function directly rather than through pgrx's binding.
+pub(super) unsafe fn keeping_errors(call: impl FnOnce()) {
+    // SAFETY: this is PG_TRY. The error is copied to memory that lasts until the abort.
+    unsafe {
+        let (handler, contexts) = (pg_sys::PG_exception_stack, pg_sys::error_context_stack);
+        let memory = pg_sys::CurrentMemoryContext;
+        let has_jumped = cee_scape::call_with_sigsetjmp(false, |buffer| {
+            pg_sys::PG_exception_stack = std::ptr::from_ref(buffer).cast_mut().cast();
+            call();
+            0
+        }) != 0;
+        (pg_sys::PG_exception_stack, pg_sys::error_context_stack) = (handler, contexts);
+        if has_jumped {
+            pg_sys::CurrentMemoryContext = pg_sys::TopTransactionContext;
+            let data = pg_sys::CopyErrorData();
+            pg_sys::FlushErrorState();
+            pg_sys::CurrentMemoryContext = memory;
+            resume_unwind(Box::new(Caught(data as usize)));
+        }
+    }
 }
 
 /// Runs Rust code that the server has called, and raises its error or panic in the server.
@@ -65,12 +134,27 @@ pub fn log(message: String) {
 /// # Safety
 /// The caller is the C entry point itself, and has nothing to drop: an error jumps over its frame.
 pub(super) unsafe fn boundary<T: Copy>(body: impl FnOnce() -> Result<T, Report>) -> T {
-    // SAFETY: only plain data is alive when either call jumps.
+    let run = || {
+        let outer = Scope::begin();
+        let result = catch_unwind(AssertUnwindSafe(body));
+        outer.resume();
+        let report = match result.map_err(|panic| panic.downcast::<Report>()) {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(report)) => report,
+            Err(Ok(report)) => *report,
+            Err(Err(panic)) => match panic.downcast::<Caught>() {
+                Ok(caught) => return Err(Failure::Caught(caught.0 as *mut ErrorData)),
+                Err(panic) => resume_unwind(panic),
+            },
+        };
+        Err(Failure::New(report.to_data(pg_sys::PGERROR)))
+    };
+    // SAFETY: only plain data is alive when any of these calls jumps.
     unsafe {
-        let guarded = || body().map_err(|report| report.to_data(pg_sys::PGERROR));
-        match pg_sys::panic::pgrx_extern_c_guard(guarded) {
-            Ok(result) => result,
-            Err(data) => {
+        match pg_sys::panic::pgrx_extern_c_guard(run) {
+            Ok(value) => value,
+            Err(Failure::Caught(data)) => ReThrowError(data),
+            Err(Failure::New(data)) => {
                 ThrowErrorData(data);
                 unreachable!("an error does not return")
             }

@@ -3,32 +3,32 @@
 //! `role_id` is stored as an OID, which survives a rename, and dumped as a name, which survives a
 //! restore. Unlike `regrole` it restores a role that is missing, or was dropped, as nobody.
 
-use std::ffi::c_char;
+use std::ffi::{CStr, c_int};
 
 use beehive_rules::Role;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid, Pg_finfo_record};
 
 use super::report::boundary;
+use super::text;
 use super::value::palloc_copy;
-use super::{infallible, text};
 
 pub const DATABASE_OWNER: Role = pg_sys::ROLE_PG_DATABASE_OWNER;
 
 /// `current_user`
 pub fn current() -> Role {
     // SAFETY: it reads this backend's state.
-    unsafe { infallible::GetUserId() }.to_u32()
+    unsafe { pg_sys::GetUserId() }.to_u32()
 }
 
-/// A superuser has the privileges of every role.
+/// Whether `member` is or inherits from `role`. A superuser has the privileges of every role.
 pub fn has_privileges_of(member: Role, role: Role) -> bool {
     // SAFETY: catalog lookups, which take any OID.
     unsafe { pg_sys::has_privs_of_role(member.into(), role.into()) }
 }
 
 pub fn name_of(role: Role) -> Option<String> {
-    // SAFETY: it takes any OID, and returns null or a C string.
-    unsafe { text::from_c(pg_sys::GetUserNameFromId(role.into(), true)) }
+    // SAFETY: it takes any OID, and returns null or a new C string.
+    unsafe { text::from_new_c(pg_sys::GetUserNameFromId(role.into(), true)) }
 }
 
 pub fn named(name: &str) -> Option<Role> {
@@ -39,36 +39,58 @@ pub fn named(name: &str) -> Option<Role> {
     role.filter(|role| *role != Oid::INVALID).map(Oid::to_u32)
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn beehive_role_in(info: FunctionCallInfo) -> Datum {
-    // SAFETY: this is the entry point, of a strict function of one C string.
-    unsafe {
-        boundary(|| {
-            let name = (*info).args.as_slice(1)[0].value.cast_mut_ptr::<c_char>();
-            let role = text::from_c(name).and_then(|name| named(&name));
-            Ok(Datum::from(role.unwrap_or(0)))
-        })
-    }
+/// The role with these bytes as its name, or zero for nobody.
+fn datum_of(name: &[u8]) -> Datum {
+    let fits = name.len() < pg_sys::NAMEDATALEN as usize;
+    let role = fits.then(|| named(&text::decode(name))).flatten();
+    Datum::from(role.unwrap_or(0))
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn beehive_role_out(info: FunctionCallInfo) -> Datum {
-    // SAFETY: this is the entry point, of a strict function of one `role_id`.
-    unsafe {
-        boundary(|| {
-            let role = (*info).args.as_slice(1)[0].value.value() as Role;
-            let name = text::to_c(&name_of(role).unwrap_or_default());
-            Ok(Datum::from(palloc_copy(name.as_bytes_with_nul())))
-        })
-    }
+/// Nobody's name is empty.
+fn name_in(datum: Datum) -> std::ffi::CString {
+    text::to_c(&name_of(datum.value() as Role).unwrap_or_default())
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn pg_finfo_beehive_role_in() -> &'static Pg_finfo_record {
-    &Pg_finfo_record { api_version: 1 }
+/// Exports one of the type's four functions, each of which is strict and takes one argument.
+macro_rules! type_function {
+    ($name:literal, |$argument:ident| $body:expr) => {
+        const _: () = {
+            #[unsafe(export_name = $name)]
+            unsafe extern "C-unwind" fn entry(info: FunctionCallInfo) -> Datum {
+                // SAFETY: this is the entry point. The server checks the types of a type's
+                // functions: a C string or a message buffer coming in, and the value going out.
+                unsafe {
+                    let $argument = (*info).args.as_slice(1)[0].value;
+                    boundary(|| Ok($body))
+                }
+            }
+
+            #[unsafe(export_name = concat!("pg_finfo_", $name))]
+            extern "C" fn convention() -> &'static Pg_finfo_record {
+                &Pg_finfo_record { api_version: 1 }
+            }
+        };
+    };
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn pg_finfo_beehive_role_out() -> &'static Pg_finfo_record {
-    pg_finfo_beehive_role_in()
-}
+type_function!("beehive_role_in", |name| {
+    datum_of(CStr::from_ptr(name.cast_mut_ptr()).to_bytes())
+});
+
+type_function!("beehive_role_out", |role| {
+    Datum::from(palloc_copy(name_in(role).as_bytes_with_nul()))
+});
+
+type_function!("beehive_role_recv", |message| {
+    let message = message.cast_mut_ptr::<pg_sys::StringInfoData>();
+    let (unread, mut length) = ((*message).len - (*message).cursor, 0);
+    let name = pg_sys::pq_getmsgtext(message, unread, &raw mut length);
+    datum_of(CStr::from_ptr(name).to_bytes())
+});
+
+type_function!("beehive_role_send", |role| {
+    let (name, mut message) = (name_in(role), pg_sys::StringInfoData::default());
+    pg_sys::pq_begintypsend(&raw mut message);
+    pg_sys::pq_sendtext(&raw mut message, name.as_ptr(), name.count_bytes() as c_int);
+    Datum::from(pg_sys::pq_endtypsend(&raw mut message))
+});

@@ -1,76 +1,98 @@
 //! One version of a row, taken apart.
 
-use beehive_rules::{Flight, RowId};
-use pgrx::pg_sys::{self, HeapTupleData, SnapshotData, SnapshotType};
+use beehive_rules::{RowId, Uncommitted};
+use pgrx::pg_sys::{self, HeapTupleData, ItemPointerData, SnapshotData, SnapshotType};
 
-use super::columns::Columns;
-use super::pinned::id_of;
-use super::table::Table;
+use super::columns::Datums;
+use super::relation::Relation;
 use super::value::{Read, Type};
 
 /// A version of a row, whose page is pinned.
 pub struct Row<'a> {
     pub id: RowId,
-    /// Set only in a dirty view.
-    pub flight: Option<Flight>,
-    columns: Columns<'a>,
+    /// The open transaction that is changing it. Only a dirty view tells that.
+    pub uncommitted: Option<Uncommitted>,
+    columns: Datums<'a>,
 }
 
 impl Row<'_> {
     /// # Safety
-    /// `tuple` is of this table, stays pinned, and is the last that `snapshot` was asked about.
+    /// `tuple` is of this table, and stays pinned for as long as the result is used.
     pub(super) unsafe fn new(
-        table: &Table,
+        table: &Relation,
         tuple: *mut HeapTupleData,
-        snapshot: &SnapshotData,
+        uncommitted: Option<Uncommitted>,
     ) -> Self {
-        // SAFETY: as the caller promises.
+        // SAFETY: as the caller promises. The table has been checked to have these columns.
         unsafe {
             Self {
                 id: id_of(&*tuple),
-                flight: flight(&*tuple, snapshot),
-                columns: Columns::in_tuple(table, tuple),
+                uncommitted,
+                columns: Datums::of_tuple(tuple, table.shape(), table.definition.types),
             }
         }
     }
 
-    pub(super) fn in_flight(self, flight: Option<Flight>) -> Self {
-        Self { flight, ..self }
-    }
-
+    /// None for NULL, and for a long value of a version that another transaction has yet to commit.
     pub fn get<T: Read>(&self, column: usize) -> Option<T> {
         let kind = self.columns.types[column];
         assert!(T::FROM.contains(&kind));
         let datum = Some(self.columns.datums[column]).filter(|_| !self.columns.nulls[column])?;
         // SAFETY: the type has been checked. Only a varlena's first byte is looked at.
         unsafe {
-            // Should the row's transaction abort, what it stored out of line may vanish at once.
-            let is_pending = self.flight.is_some_and(|flight| flight.is_new);
-            let may_be_far = matches!(kind, Type::Text | Type::Jsonb);
-            let is_unsafe = is_pending && may_be_far && pgrx::varatt_is_1b_e(datum.cast_mut_ptr());
-            (!is_unsafe).then(|| T::read(datum, kind))
+            // Should the inserting transaction abort, what it stored out of line may go at once.
+            let may_vanish = self.uncommitted.is_some_and(Uncommitted::has_inserted)
+                && matches!(kind, Type::Text | Type::Jsonb)
+                && pgrx::varatt_is_1b_e(datum.cast_mut_ptr());
+            (!may_vanish).then(|| T::read(datum, kind))
         }
     }
 }
 
-/// A dirty snapshot leaves the open transaction that made or removed the tuple in its own fields.
-fn flight(tuple: &HeapTupleData, snapshot: &SnapshotData) -> Option<Flight> {
+/// # Safety
+/// `tuple` is valid, and is or has been in a table.
+pub(super) unsafe fn id_of(tuple: &HeapTupleData) -> RowId {
+    let (block, offset) = pgrx::itemptr::item_pointer_get_both(tuple.t_self);
+    RowId {
+        address: u64::from(block) << 16 | u64::from(offset),
+        // SAFETY: as the caller promises.
+        creator: unsafe { (*tuple.t_data).t_choice.t_heap.t_xmin }.into_inner(),
+    }
+}
+
+pub(super) fn block_of(id: RowId) -> u32 {
+    (id.address >> 16) as u32
+}
+
+pub(super) fn pointer_to(id: RowId) -> ItemPointerData {
+    let mut pointer = ItemPointerData::default();
+    pgrx::itemptr::item_pointer_set_all(&mut pointer, block_of(id), id.address as u16);
+    pointer
+}
+
+/// The open transaction that made or removed the tuple. A dirty snapshot leaves that in its own
+/// fields, and any other kind tells of none.
+///
+/// # Safety
+/// `tuple` is pinned, and is the last that `snapshot` was asked about.
+pub(super) unsafe fn uncommitted_of(
+    tuple: &HeapTupleData,
+    snapshot: &SnapshotData,
+) -> Option<Uncommitted> {
     if snapshot.snapshot_type != SnapshotType::SNAPSHOT_DIRTY {
         return None;
     }
-    let (maker, remover) = (snapshot.xmin.into_inner(), snapshot.xmax.into_inner());
-    let is_new = maker != 0;
-    // Of a new tuple it does not say whether the same transaction has replaced it since.
-    // SAFETY: the tuple is pinned. Nobody else can lock it, so its xmax is a plain XID.
-    let is_replaced = || unsafe {
+    let open = |xid: pg_sys::TransactionId| Some(xid.into_inner().into()).filter(|xid| *xid != 0);
+    // The snapshot does not say whether the transaction that inserted a tuple has deleted it since.
+    // SAFETY: the tuple is pinned. Nobody else can lock a new one, so its xmax is a plain XID.
+    let own_deletion = || unsafe {
         let xmax = (*tuple.t_data).t_choice.t_heap.t_xmax;
-        xmax.into_inner() != 0 && !pg_sys::TransactionIdDidAbort(xmax)
+        open(xmax).filter(|_| !pg_sys::TransactionIdDidAbort(xmax))
     };
-    (is_new || remover != 0).then(|| Flight {
-        xid: if is_new { maker } else { remover },
-        is_new,
-        is_superseded: !is_new || is_replaced(),
-    })
+    match open(snapshot.xmin) {
+        Some(inserter) => Uncommitted::of(Some(inserter), own_deletion()),
+        None => Uncommitted::of(None, open(snapshot.xmax)),
+    }
 }
 
 pub(super) fn snapshot_of(snapshot_type: SnapshotType::Type) -> SnapshotData {

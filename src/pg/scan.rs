@@ -3,27 +3,28 @@
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
-use beehive_rules::Flight;
+use beehive_rules::Uncommitted;
 use pgrx::pg_sys::{self, SnapshotData, SnapshotType};
 
-use super::catalog::Relation;
-use super::row::{Row, snapshot_of};
-use super::table::Table;
-use super::transaction::is_own;
-use super::value::{Type, Value};
-use super::{backend, unless_aborting};
+use super::memory::{self, Arena};
+use super::page::PinnedRow;
+use super::relation::Relation;
+use super::row::{Row, id_of, snapshot_of, uncommitted_of};
+use super::scope::Scope;
+use super::value::{Type, Value, palloc_copy};
+use super::{backend, transaction};
 
-/// Which versions of rows a scan sees. A standby always sees what is committed.
+/// Which versions of rows a scan sees. On a standby every view is that of what is committed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum View {
-    /// What is committed by now, and this transaction's own.
+    /// What is committed by now, and this transaction's own changes.
     Committed,
     /// Also what other transactions are writing. It can miss a row that is updated meanwhile.
     Dirty,
-    /// Also what has been replaced lately, so that it misses no row.
+    /// Also the versions that have been replaced lately, so that it misses no row.
     Recent,
-    /// The dirty view of another backend, to which this transaction's changes are in flight.
-    Outside,
+    /// The dirty view of another backend, to which this transaction's changes are uncommitted.
+    FromOutside,
 }
 
 /// A condition on a key of an index, by the key's position from 0.
@@ -33,14 +34,17 @@ pub enum Key<'a> {
     Below(usize, Value<'a>),
 }
 
-/// The rows of a table or of an index range, as `decode` makes them.
+/// The rows of a table or of a range of an index, as `decode` makes them.
 pub struct Scan<'a, T> {
-    table: &'a Table,
+    table: &'a Relation,
     source: Source,
     snapshot: *mut SnapshotData,
     slot: *mut pg_sys::TupleTableSlot,
     view: View,
     decode: fn(&Row) -> T,
+    scope: Scope,
+    /// It has the scan, its keys, its snapshot and its slot.
+    arena: Arena,
 }
 
 enum Source {
@@ -48,43 +52,41 @@ enum Source {
     Heap(pg_sys::TableScanDesc),
 }
 
-impl Table {
-    /// The rows that match, in the order of `index`.
-    pub fn search<T>(
-        &self,
-        index: &'static Relation,
+impl<'a, T> Scan<'a, T> {
+    /// # Safety
+    /// `index` is a B-tree of `table` with these `types` of keys, and stays open for `'a`.
+    pub(super) unsafe fn of_index(
+        table: &'a Relation,
+        (index, types): (pg_sys::Relation, &[Type]),
         keys: &[Key],
         view: View,
         decode: fn(&Row) -> T,
-    ) -> Scan<'_, T> {
-        let mut keys = Vec::from_iter(keys.iter().map(|key| scan_key(key, index.types)));
-        let (index, count) = (self.searchable(index), keys.len() as c_int);
-        // SAFETY: the index is checked to be this table's, and the keys to have its types. They
-        // are copied, and their values last as long as the memory context that the scan is in.
-        self.begin(view, decode, |snapshot| unsafe {
+    ) -> Self {
+        // SAFETY: as the caller promises. The keys are copied, and their values are in the arena.
+        Self::begin(table, view, decode, |snapshot| unsafe {
+            let mut keys = Vec::from_iter(keys.iter().map(|key| scan_key(key, types)));
+            let count = keys.len() as c_int;
             #[cfg(not(feature = "pg18"))]
-            let scan = pg_sys::index_beginscan(self.relation, index, snapshot, count, 0);
+            let scan = pg_sys::index_beginscan(table.raw(), index, snapshot, count, 0);
             #[cfg(feature = "pg18")]
-            let scan =
-                pg_sys::index_beginscan(self.relation, index, snapshot, null_mut(), count, 0);
+            let scan = pg_sys::index_beginscan(table.raw(), index, snapshot, null_mut(), count, 0);
             pg_sys::index_rescan(scan, keys.as_mut_ptr(), count, null_mut(), 0);
             Source::Index(scan)
         })
     }
 
-    /// The rows of `count` blocks from `first`. Both wrap around at the end of the table.
-    pub fn scan<T>(
-        &self,
-        first: u32,
-        count: u32,
+    /// Reads `count` blocks from `first`. Both wrap around at the end of the table.
+    pub(super) fn of_blocks(
+        table: &'a Relation,
+        (first, count): (u32, u32),
         view: View,
         decode: fn(&Row) -> T,
-    ) -> Scan<'_, T> {
+    ) -> Self {
         let kind = pg_sys::ScanOptions::SO_TYPE_TIDRANGESCAN;
         // SAFETY: the limits are set before the first row is read, and lie within the table.
-        self.begin(view, decode, |snapshot| unsafe {
+        Self::begin(table, view, decode, |snapshot| unsafe {
             let scan =
-                pg_sys::heap_beginscan(self.relation, snapshot, 0, null_mut(), null_mut(), kind);
+                pg_sys::heap_beginscan(table.raw(), snapshot, 0, null_mut(), null_mut(), kind);
             let blocks = (*scan.cast::<pg_sys::HeapScanDescData>()).rs_nblocks;
             if blocks > 0 {
                 pg_sys::heap_setscanlimits(scan, first % blocks, count.min(blocks));
@@ -93,33 +95,52 @@ impl Table {
         })
     }
 
-    fn begin<T>(
-        &self,
+    fn begin(
+        table: &'a Relation,
         view: View,
         decode: fn(&Row) -> T,
         open: impl FnOnce(*mut SnapshotData) -> Source,
-    ) -> Scan<'_, T> {
+    ) -> Self {
+        let arena = Arena::new();
         // SAFETY: the relation is open, and the snapshot lasts until the scan is dropped.
-        unsafe {
-            let own = |snapshot| super::value::palloc_copy(&[snapshot]);
+        let (snapshot, source, slot) = arena.enter(|| unsafe {
+            let in_arena = |snapshot| palloc_copy(&[snapshot]);
             let snapshot = match view {
                 _ if backend::is_standby() => pg_sys::RegisterSnapshot(pg_sys::GetLatestSnapshot()),
-                View::Committed => own(snapshot_of(SnapshotType::SNAPSHOT_SELF)),
-                View::Dirty => own(snapshot_of(SnapshotType::SNAPSHOT_DIRTY)),
-                View::Recent | View::Outside => own(SnapshotData {
-                    vistest: pg_sys::GlobalVisTestFor(self.relation),
+                View::Committed => in_arena(snapshot_of(SnapshotType::SNAPSHOT_SELF)),
+                View::Dirty => in_arena(snapshot_of(SnapshotType::SNAPSHOT_DIRTY)),
+                View::Recent | View::FromOutside => in_arena(SnapshotData {
+                    vistest: pg_sys::GlobalVisTestFor(table.raw()),
                     ..snapshot_of(SnapshotType::SNAPSHOT_NON_VACUUMABLE)
                 }),
             };
-            Scan {
-                table: self,
-                source: open(snapshot),
-                snapshot,
-                slot: pg_sys::table_slot_create(self.relation, null_mut()),
-                view,
-                decode,
-            }
+            let slot = pg_sys::table_slot_create(table.raw(), null_mut());
+            (snapshot, open(snapshot), slot)
+        });
+        Self {
+            table,
+            source,
+            snapshot,
+            slot,
+            view,
+            decode,
+            scope: Scope::current(),
+            arena,
         }
+    }
+
+    /// The next tuple, which stays pinned until the one after it is asked for.
+    fn next_tuple(&mut self) -> Option<pg_sys::HeapTuple> {
+        let forward = pg_sys::ScanDirection::ForwardScanDirection;
+        memory::check();
+        // SAFETY: the scan is open. A heap table's slot holds a tuple and pins its page.
+        self.arena.enter(|| unsafe {
+            let is_found = match self.source {
+                Source::Index(scan) => pg_sys::index_getnext_slot(scan, forward, self.slot),
+                Source::Heap(scan) => pg_sys::heap_getnextslot(scan, forward, self.slot),
+            };
+            is_found.then(|| (*self.slot.cast::<pg_sys::HeapTupleTableSlot>()).tuple)
+        })
     }
 }
 
@@ -145,38 +166,39 @@ fn scan_key(key: &Key, types: &[Type]) -> pg_sys::ScanKeyData {
     key
 }
 
+/// This transaction's own change to the tuple, as other backends see it.
+///
+/// # Safety
+/// `tuple` is pinned.
+unsafe fn own_write(tuple: &pg_sys::HeapTupleData) -> Option<Uncommitted> {
+    // SAFETY: as the caller promises.
+    let fields = unsafe { (*tuple.t_data).t_choice.t_heap };
+    let own = |xid: u32| transaction::is_own(xid).then_some(xid.into());
+    Uncommitted::of(
+        own(fields.t_xmin.into_inner()),
+        own(fields.t_xmax.into_inner()),
+    )
+}
+
 impl<T> Iterator for Scan<'_, T> {
     type Item = T;
 
     fn next(&mut self) -> Option<T> {
-        let forward = pg_sys::ScanDirection::ForwardScanDirection;
         loop {
-            // SAFETY: the scan is open. A heap table's slot holds a tuple and pins its page.
-            let (row, remover) = unsafe {
-                let is_found = match self.source {
-                    Source::Index(scan) => pg_sys::index_getnext_slot(scan, forward, self.slot),
-                    Source::Heap(scan) => pg_sys::heap_getnextslot(scan, forward, self.slot),
+            let tuple = self.next_tuple()?;
+            // SAFETY: the tuple is pinned, and is the last that the snapshot was asked about.
+            unsafe {
+                let uncommitted = match self.view {
+                    View::FromOutside => own_write(&*tuple),
+                    _ => uncommitted_of(&*tuple, &*self.snapshot),
                 };
-                let slot = is_found.then_some(self.slot.cast::<pg_sys::HeapTupleTableSlot>())?;
-                let tuple = (*slot).tuple;
-                let remover = (*(*tuple).t_data).t_choice.t_heap.t_xmax.into_inner();
-                (Row::new(self.table, tuple, &*self.snapshot), remover)
-            };
-            if self.view != View::Outside {
-                return Some((self.decode)(&row));
-            }
-            let (is_new, is_superseded) = (is_own(row.id.creator), is_own(remover));
-            if is_new || is_superseded {
-                let xid = if is_new { row.id.creator } else { remover };
-                let flight = Some(Flight {
-                    xid,
-                    is_new,
-                    is_superseded,
-                });
-                return Some((self.decode)(&row.in_flight(flight)));
-            }
-            if let Some(visible) = self.table.fetch(row.id, self.decode) {
-                return Some(visible);
+                if self.view != View::FromOutside || uncommitted.is_some() {
+                    return Some((self.decode)(&Row::new(self.table, tuple, uncommitted)));
+                }
+                let row = PinnedRow::at(self.table, id_of(&*tuple));
+                if let Some(current) = row.and_then(|row| row.read_if_current(self.decode)) {
+                    return Some(current);
+                }
             }
         }
     }
@@ -185,7 +207,7 @@ impl<T> Iterator for Scan<'_, T> {
 impl<T> Drop for Scan<'_, T> {
     fn drop(&mut self) {
         // SAFETY: each of these was opened for this scan alone.
-        unless_aborting(|| unsafe {
+        self.scope.release(|| unsafe {
             pg_sys::ExecDropSingleTupleTableSlot(self.slot);
             match self.source {
                 Source::Heap(scan) => pg_sys::heap_endscan(scan),
@@ -193,8 +215,6 @@ impl<T> Drop for Scan<'_, T> {
             }
             if (*self.snapshot).snapshot_type == SnapshotType::SNAPSHOT_MVCC {
                 pg_sys::UnregisterSnapshot(self.snapshot);
-            } else {
-                pg_sys::pfree(self.snapshot.cast());
             }
         });
     }

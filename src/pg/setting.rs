@@ -1,62 +1,252 @@
-//! Settings: durations of our own, and the server's.
+//! beehive's own settings.
+//!
+//! Around an update one backend may load two versions of the library, and the server lets a
+//! setting be defined only once. So a setting is read through the server's record of it, whichever
+//! version made that.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicI64, AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
 use beehive_rules::Micros;
 use beehive_rules::limits::{Checked, Interval};
-use beehive_rules::time::MILLISECOND;
-use pgrx::guc::GucContext;
-use pgrx::pg_sys::{self, GucAction, GucSource};
+use pgrx::pg_sys::{self, GucSource, config_generic, config_type};
 
 use super::report::boundary;
 use super::text;
 use super::value::palloc_copy;
 
-/// A setting that is written as an interval. The server's own durations end at 24 days.
-pub trait DurationSetting {
-    const NAME: &CStr;
-    const DESCRIPTION: &CStr;
-    const DEFAULT: &CStr;
-    const CONTEXT: GucContext;
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Switch {
+        default: bool,
+    },
+    Text,
+    /// Written as an interval, since the server's own durations end at 24 days.
+    Duration {
+        default: &'static CStr,
+    },
+    /// A duration that may not be zero.
+    PositiveDuration {
+        default: &'static CStr,
+    },
+}
 
-    fn check(interval: Interval) -> Checked<Micros>;
-    fn value() -> &'static AtomicI64;
+#[derive(Clone, Copy)]
+pub enum SetBy {
+    Anyone,
+    Superuser,
+    Configuration,
+}
 
-    fn get() -> Micros {
-        Self::value().load(Relaxed)
+/// Where a connection's starting value of a setting comes from.
+#[derive(Clone, Copy)]
+pub enum Source {
+    Server,
+    DatabaseOrRole,
+    Connection,
+}
+
+pub struct Setting {
+    pub name: &'static CStr,
+    description: &'static CStr,
+    kind: Kind,
+    set_by: SetBy,
+    record: AtomicPtr<config_generic>,
+}
+
+thread_local! {
+    /// The settings whose starting values the server dropped when they were defined.
+    static DROPPED: RefCell<Vec<(&'static Setting, Source)>> = const { RefCell::new(Vec::new()) };
+    /// The durations that have been parsed, each with its setting and its text.
+    static PARSED: RefCell<Vec<(&'static CStr, CString, Micros)>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Setting {
+    pub const fn new(
+        name: &'static CStr,
+        kind: Kind,
+        set_by: SetBy,
+        description: &'static CStr,
+    ) -> Self {
+        let record = AtomicPtr::new(null_mut());
+        Self {
+            name,
+            description,
+            kind,
+            set_by,
+            record,
+        }
+    }
+
+    /// Defines the setting, unless another version of the library has done so.
+    ///
+    /// Until now the server has kept whatever was given for it as text, the latest in place of
+    /// the others. If it refuses that value, the setting falls to its default and not to what the
+    /// configuration says: see [`dropped`].
+    pub fn define(&'static self) {
+        // SAFETY: the records are the server's. A placeholder is read before it is replaced.
+        unsafe {
+            let earlier = find(self.name).as_ref();
+            let is_new =
+                earlier.is_none_or(|it| it.flags & pg_sys::GUC_CUSTOM_PLACEHOLDER as c_int != 0);
+            let given = earlier.map_or(GucSource::PGC_S_DEFAULT, |it| it.reset_source);
+            if is_new {
+                self.register();
+            }
+            let record = find(self.name);
+            self.record.store(record, Relaxed);
+            if (*record).reset_source != given {
+                let source = match given {
+                    ..=GucSource::PGC_S_ARGV => Source::Server,
+                    GucSource::PGC_S_CLIENT.. => Source::Connection,
+                    _ => Source::DatabaseOrRole,
+                };
+                DROPPED.with_borrow_mut(|dropped| dropped.push((self, source)));
+            }
+        }
+    }
+
+    fn register(&self) {
+        let (name, about) = (self.name.as_ptr(), self.description.as_ptr());
+        let context = match self.set_by {
+            SetBy::Anyone => pg_sys::GucContext::PGC_USERSET,
+            SetBy::Superuser => pg_sys::GucContext::PGC_SUSET,
+            SetBy::Configuration => pg_sys::GucContext::PGC_SIGHUP,
+        };
+        // SAFETY: the strings are static, the variable is never freed, and the hook has the type
+        // that the server expects.
+        unsafe {
+            let (default, check): (_, pg_sys::GucStringCheckHook) = match self.kind {
+                Kind::Switch { default } => {
+                    let variable = Box::leak(Box::new(AtomicBool::new(default))).as_ptr();
+                    return pg_sys::DefineCustomBoolVariable(
+                        name,
+                        about,
+                        null(),
+                        variable,
+                        default,
+                        context,
+                        0,
+                        None,
+                        None,
+                        None,
+                    );
+                }
+                Kind::Text => (c"", None),
+                Kind::Duration { default } => (default, Some(check::<true>)),
+                Kind::PositiveDuration { default } => (default, Some(check::<false>)),
+            };
+            let variable = Box::leak(Box::new(AtomicPtr::new(null_mut()))).as_ptr();
+            pg_sys::DefineCustomStringVariable(
+                name,
+                about,
+                null(),
+                variable,
+                default.as_ptr(),
+                context,
+                0,
+                check,
+                None,
+                None,
+            );
+        }
+    }
+
+    /// The server's record, which must be of this type.
+    fn record<T>(&self, kind: config_type::Type) -> *const T {
+        let record = self.record.load(Relaxed);
+        // SAFETY: the server never frees the record of a setting that has been defined.
+        assert!(unsafe { record.as_ref() }.is_some_and(|record| record.vartype == kind));
+        record.cast()
+    }
+
+    pub fn is_on(&self) -> bool {
+        // SAFETY: the record has been checked to be a boolean's.
+        unsafe { *(*self.record::<pg_sys::config_bool>(config_type::PGC_BOOL)).variable }
+    }
+
+    /// `read` must not call the server, which might change the value.
+    fn with_text<T>(&self, read: impl FnOnce(&CStr) -> T) -> T {
+        // SAFETY: the record has been checked to be a string's, whose value is null or a C string.
+        unsafe {
+            let value = *(*self.record::<pg_sys::config_string>(config_type::PGC_STRING)).variable;
+            read(value.as_ref().map_or(c"", |first| CStr::from_ptr(first)))
+        }
+    }
+
+    /// The text, or none if it has more than this many bytes.
+    pub fn text(&self, most_bytes: usize) -> Option<String> {
+        let copy = self.with_text(|it| (it.count_bytes() <= most_bytes).then(|| it.to_owned()));
+        copy.map(|copy| text::decode(copy.as_bytes()).into_owned())
+    }
+
+    pub fn duration(&self) -> Micros {
+        PARSED.with_borrow_mut(|parsed| {
+            let is_own = |name: &CStr| std::ptr::eq(name, self.name);
+            let known = self.with_text(|now| {
+                let mut parsed = parsed.iter();
+                parsed.find(|(name, text, _)| is_own(name) && **text == *now)
+            });
+            if let Some((.., duration)) = known {
+                return *duration;
+            }
+            let text = self.with_text(CStr::to_owned);
+            let interval = parse_interval(&text).expect("the setting's hook has checked it");
+            parsed.retain(|(name, ..)| !is_own(name));
+            parsed.push((self.name, text, interval.length()));
+            interval.length()
+        })
     }
 }
 
-pub fn define_duration<S: DurationSetting>() {
-    // SAFETY: the strings are static, the variable is never freed, and the hooks have the types
-    // that the server expects.
+/// A setting that has only its default, though this connection was to start with another value,
+/// and where that value came from. A reload of the configuration may give it a value again.
+pub fn dropped() -> Option<(&'static Setting, Source)> {
+    // SAFETY: the server never frees the record of a setting that has been defined.
+    let has_default = |(setting, _): &(&Setting, _)| unsafe {
+        (*setting.record.load(Relaxed)).reset_source == GucSource::PGC_S_DEFAULT
+    };
+    DROPPED.with_borrow(|dropped| dropped.iter().copied().find(has_default))
+}
+
+/// The server's record of a setting or of a placeholder for one, or null.
+fn find(name: &CStr) -> *mut config_generic {
+    // SAFETY: it takes a C string.
+    #[cfg(not(feature = "pg15"))]
+    return unsafe { pg_sys::find_option(name.as_ptr(), false, true, pg_sys::DEBUG5 as c_int) };
+    // SAFETY: the server has this many records, each with a C string as its name.
+    #[cfg(feature = "pg15")]
     unsafe {
-        pg_sys::DefineCustomStringVariable(
-            S::NAME.as_ptr(),
-            S::DESCRIPTION.as_ptr(),
-            null(),
-            Box::leak(Box::new(AtomicPtr::new(null_mut()))).as_ptr(),
-            S::DEFAULT.as_ptr(),
-            S::CONTEXT as _,
-            0,
-            Some(check::<S>),
-            Some(assign::<S>),
-            None,
-        );
+        let count = pg_sys::GetNumConfigOptions() as usize;
+        let mut records = std::slice::from_raw_parts(pg_sys::get_guc_variables(), count).iter();
+        let is_it = |record: &&*mut config_generic| {
+            (CStr::from_ptr((***record).name).to_bytes()).eq_ignore_ascii_case(name.to_bytes())
+        };
+        records.find(is_it).copied().unwrap_or(null_mut())
     }
 }
 
-unsafe extern "C-unwind" fn check<S: DurationSetting>(
+fn checked(interval: Interval, may_be_zero: bool) -> Checked<Micros> {
+    match may_be_zero {
+        true => interval.not_negative("duration"),
+        false => interval.positive("duration"),
+    }
+}
+
+unsafe extern "C-unwind" fn check<const MAY_BE_ZERO: bool>(
     text: *mut *mut c_char,
     _: *mut *mut c_void,
     _: GucSource::Type,
 ) -> bool {
-    // SAFETY: this is the entry point, and the server passes a C string.
+    // SAFETY: this is the entry point, and the server passes null or a C string.
     unsafe {
         boundary(|| {
-            let problem = match parse_interval(*text).map(S::check) {
+            let interval = (*text)
+                .as_ref()
+                .and_then(|it| parse_interval(CStr::from_ptr(it)));
+            let problem = match interval.map(|interval| checked(interval, MAY_BE_ZERO)) {
                 Some(Ok(_)) => return Ok(true),
                 Some(Err(bad)) => format!("The {}.", bad.message),
                 None => "Write an interval, such as '30 s', '5 min' or '2 days'.".to_owned(),
@@ -68,44 +258,22 @@ unsafe extern "C-unwind" fn check<S: DurationSetting>(
     }
 }
 
-unsafe extern "C-unwind" fn assign<S: DurationSetting>(text: *const c_char, _: *mut c_void) {
-    // SAFETY: as in `check`.
-    unsafe {
-        boundary(|| {
-            if let Some(Ok(value)) = parse_interval(text).map(S::check) {
-                S::value().store(value, Relaxed);
-            }
-            Ok(())
-        });
-    }
-}
-
 /// As `interval_in`, which would raise an error where a setting's hook must not.
-///
-/// # Safety
-/// `text` is null or a C string.
-unsafe fn parse_interval(text: *const c_char) -> Option<Interval> {
+fn parse_interval(text: &CStr) -> Option<Interval> {
+    let text = text.as_ptr();
     const FIELDS: usize = pg_sys::MAXDATEFIELDS as usize;
     let (mut work, mut fields, mut kinds) = ([0; 256], [null_mut(); FIELDS], [0; FIELDS]);
     let (mut count, mut kind, mut parts) = (0, 0, pg_sys::pg_itm_in::default());
     let (fields, kinds) = (fields.as_mut_ptr(), kinds.as_mut_ptr());
     // SAFETY: each buffer comes with its size. None of the three writes to `text`.
-    let is_parsed = !text.is_null()
-        && unsafe {
-            let (buffer, size, range) = (work.as_mut_ptr(), work.len(), 0x7FFF);
-            let most = FIELDS as c_int;
-            (pg_sys::ParseDateTime(text, buffer, size, fields, kinds, most, &raw mut count) == 0
-                && pg_sys::DecodeInterval(
-                    fields,
-                    kinds,
-                    count,
-                    range,
-                    &raw mut kind,
-                    &raw mut parts,
-                ) == 0)
-                || pg_sys::DecodeISO8601Interval(text.cast_mut(), &raw mut kind, &raw mut parts)
-                    == 0
-        };
+    let is_parsed = unsafe {
+        let (buffer, size, range) = (work.as_mut_ptr(), work.len(), 0x7FFF);
+        let most = FIELDS as c_int;
+        (pg_sys::ParseDateTime(text, buffer, size, fields, kinds, most, &raw mut count) == 0
+            && pg_sys::DecodeInterval(fields, kinds, count, range, &raw mut kind, &raw mut parts)
+                == 0)
+            || pg_sys::DecodeISO8601Interval(text.cast_mut(), &raw mut kind, &raw mut parts) == 0
+    };
     (is_parsed && kind == pg_sys::DTK_DELTA as c_int).then(|| Interval {
         months: parts
             .tm_year
@@ -120,42 +288,4 @@ unsafe fn parse_interval(text: *const c_char) -> Option<Interval> {
 pub fn reserve_prefix(prefix: &'static CStr) {
     // SAFETY: it takes a C string.
     unsafe { pg_sys::MarkGUCPrefixReserved(prefix.as_ptr()) };
-}
-
-pub(super) fn set_local(name: &CStr, value: &CStr) {
-    set(
-        name,
-        value,
-        GucSource::PGC_S_SESSION,
-        GucAction::GUC_ACTION_LOCAL,
-    );
-}
-
-/// Sets it for this connection, and makes that its default, which no `RESET` undoes.
-pub fn impose(name: &CStr, value: i64) {
-    let value = text::to_c(&value.to_string());
-    for source in [GucSource::PGC_S_OVERRIDE, GucSource::PGC_S_SESSION] {
-        set(name, &value, source, GucAction::GUC_ACTION_SET);
-    }
-}
-
-fn set(name: &CStr, value: &CStr, source: GucSource::Type, action: GucAction::Type) {
-    let (name, value, context) = (
-        name.as_ptr(),
-        value.as_ptr(),
-        pg_sys::GucContext::PGC_USERSET,
-    );
-    // SAFETY: it takes two C strings.
-    unsafe { pg_sys::set_config_option(name, value, context, source, action, true, 0, false) };
-}
-
-/// None if it is off.
-pub fn lock_timeout() -> Option<Micros> {
-    // SAFETY: a plain variable of this backend.
-    Some(Micros::from(unsafe { pg_sys::LockTimeout }) * MILLISECOND).filter(|timeout| *timeout > 0)
-}
-
-pub fn deadlock_timeout() -> Micros {
-    // SAFETY: a plain variable of this backend.
-    Micros::from(unsafe { pg_sys::DeadlockTimeout }) * MILLISECOND
 }

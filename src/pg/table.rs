@@ -1,17 +1,21 @@
-//! Writing to a table and its indexes directly, with no planner, trigger or privilege check.
+//! An open table, read and written directly: with no planner and no privilege check.
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::ffi::c_int;
+use std::cell::{OnceCell, RefCell};
 
-use beehive_rules::RowId;
+use beehive_rules::{RowId, Uncommitted};
 use pgrx::pg_sys::{self, HeapTuple};
 
-use super::catalog::Relation;
-use super::columns::Columns;
-use super::index::{Maintained, Searched};
-use super::pinned::{Location, Pinned, block_of, id_of, pointer_to};
-use super::value::Type;
-use super::{infallible, unless_aborting};
+use super::catalog::Definition;
+use super::columns::{Columns, Datums};
+use super::index::MaintainedIndex;
+use super::memory::{Arena, temporarily};
+use super::page::{Location, PinnedRow};
+use super::relation::Relation;
+use super::row::{Row, block_of, id_of};
+use super::scan::{Key, Scan, View};
+use super::table_lock::Wait;
+use super::trigger::{self, Write};
+use super::value::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -21,64 +25,120 @@ pub enum Access {
     WriteAlone,
 }
 
-/// An open table. Its lock stays to the end of the transaction only if it has been written to.
+/// Its lock is kept to the end of the transaction only if the table has been written to.
 pub struct Table {
-    pub(super) relation: pg_sys::Relation,
-    pub(super) known: &'static Relation,
-    mode: u32,
-    is_written: Cell<bool>,
-    searched: RefCell<Vec<Searched>>,
-    maintained: OnceCell<Vec<Maintained>>,
+    // The indexes are closed before their table.
+    searched: RefCell<Vec<Relation>>,
+    maintained: OnceCell<Vec<MaintainedIndex>>,
+    relation: Relation,
+    access: Access,
+    wait: Wait,
 }
 
 impl Table {
-    pub fn open(known: &'static Relation, access: Access) -> Self {
+    /// `wait` is called if the table, or later one of its indexes, cannot be locked at once.
+    pub fn open(definition: &'static Definition, access: Access, wait: Wait) -> Self {
         let mode = match access {
             Access::Read => pg_sys::AccessShareLock,
             Access::Write => pg_sys::RowExclusiveLock,
             Access::WriteAlone => pg_sys::ShareRowExclusiveLock,
         };
         Self {
-            relation: known.open(mode),
-            known,
-            mode,
-            is_written: Cell::new(false),
             searched: RefCell::default(),
             maintained: OnceCell::new(),
+            relation: Relation::open(definition, pg_sys::RELKIND_RELATION, mode, wait),
+            access,
+            wait,
         }
+    }
+
+    /// The rows that match the keys, in the order of `index`.
+    pub fn search<T>(
+        &self,
+        index: &'static Definition,
+        keys: &[Key],
+        view: View,
+        decode: fn(&Row) -> T,
+    ) -> Scan<'_, T> {
+        let index = (self.open_index(index), index.types);
+        // SAFETY: the index is this table's, has been checked, and is closed only with the table.
+        unsafe { Scan::of_index(&self.relation, index, keys, view, decode) }
+    }
+
+    /// The rows of `count` blocks from `first`. Both wrap around at the end of the table.
+    pub fn scan<T>(
+        &self,
+        first: u32,
+        count: u32,
+        view: View,
+        decode: fn(&Row) -> T,
+    ) -> Scan<'_, T> {
+        Scan::of_blocks(&self.relation, (first, count), view, decode)
+    }
+
+    /// This version of a row, if a dirty view still sees it.
+    pub fn fetch<T>(&self, id: RowId, decode: fn(&Row) -> T) -> Option<T> {
+        PinnedRow::at(&self.relation, id)?.read_if_current(decode)
+    }
+
+    /// As [`Self::fetch`], from a location that may be stale or garbage.
+    pub fn fetch_at<T>(&self, location: Location, decode: fn(&Row) -> T) -> Option<T> {
+        PinnedRow::in_buffer(&self.relation, location)?.read_if_current(decode)
+    }
+
+    /// A version that a scan has just returned with this `uncommitted`, whatever has become of it.
+    pub fn reread<T>(
+        &self,
+        id: RowId,
+        uncommitted: Option<Uncommitted>,
+        decode: fn(&Row) -> T,
+    ) -> Option<T> {
+        Some(PinnedRow::at(&self.relation, id)?.read(uncommitted, decode))
+    }
+
+    /// Where [`Self::fetch_at`] can find a row that has just been read or written.
+    pub fn locate(&self, id: RowId) -> Location {
+        let buffer = PinnedRow::at(&self.relation, id).map_or(0, |row| row.buffer);
+        Location { id, buffer }
     }
 
     /// Adds a row, whose columns are NULL unless `fill` sets them.
     pub fn insert(&self, fill: impl FnOnce(&mut Columns)) -> RowId {
-        self.about_to_write();
-        let mut columns = Columns::nulls(self.known.types);
+        self.reserve_for_write();
+        let (arena, row) = (&Arena::new(), Datums::nulls(self.relation.definition.types));
+        let mut columns = Columns { row, arena };
         fill(&mut columns);
         // SAFETY: the columns have the table's types.
-        unsafe {
-            let tuple = columns.form_tuple((*self.relation).rd_att);
-            pg_sys::simple_heap_insert(self.relation, tuple);
-            self.index(tuple, &columns, false)
-        }
+        arena.enter(|| unsafe {
+            let tuple = columns.row.form_tuple(self.relation.shape());
+            pg_sys::simple_heap_insert(self.relation.raw(), tuple);
+            self.enter_in_indexes(tuple, &columns.row, false);
+            self.fire_triggers(Write::Insert(tuple));
+            id_of(&*tuple)
+        })
     }
 
     /// Replaces a row that nobody else is changing. Its columns stay unless `change` sets them.
     pub fn update(&self, id: RowId, change: impl FnOnce(&mut Columns)) -> Location {
-        self.about_to_write();
-        let mut old = Pinned::at(self, id).expect("a row that was just read is still there");
-        see_own_write(id);
-        // SAFETY: the old tuple is this table's, and its page stays pinned.
-        let new = unsafe {
-            let mut columns = Columns::in_tuple(self, &raw mut old.tuple);
-            change(&mut columns);
-            let tuple = columns.form_tuple((*self.relation).rd_att);
-            let address = &raw mut old.tuple.t_self;
+        let mut old = self.pin_for_write(id);
+        let (arena, types) = (&Arena::new(), self.relation.definition.types);
+        // SAFETY: the old tuple is this table's, and stays pinned while its columns are in use.
+        let row = unsafe { Datums::of_tuple(&raw mut old.tuple, self.relation.shape(), types) };
+        let mut columns = Columns { row, arena };
+        change(&mut columns);
+        // SAFETY: the columns have the table's types, and the address is that of a tuple.
+        let new = arena.enter(|| unsafe {
+            let (table, mut address) = (self.relation.raw(), old.tuple.t_self);
+            let tuple = columns.row.form_tuple(self.relation.shape());
             #[cfg(feature = "pg15")]
-            pg_sys::simple_heap_update(self.relation, address, tuple);
+            pg_sys::simple_heap_update(table, &raw mut address, tuple);
             #[cfg(not(feature = "pg15"))]
-            pg_sys::simple_heap_update(self.relation, address, tuple, &mut Default::default());
-            self.index(tuple, &columns, true)
-        };
-        if block_of(new.address) == block_of(id.address) {
+            pg_sys::simple_heap_update(table, &raw mut address, tuple, &mut Default::default());
+            self.enter_in_indexes(tuple, &columns.row, true);
+            self.fire_triggers(Write::Update(address, tuple));
+            id_of(&*tuple)
+        });
+        if block_of(new) == block_of(id) {
             let buffer = old.buffer;
             Location { id: new, buffer }
         } else {
@@ -88,122 +148,116 @@ impl Table {
 
     /// Deletes a row that nobody else is changing.
     pub fn delete(&self, id: RowId) {
-        self.about_to_write();
-        see_own_write(id);
-        // SAFETY: the server checks the address.
-        unsafe { pg_sys::simple_heap_delete(self.relation, &mut pointer_to(id.address)) };
+        let old = self.pin_for_write(id);
+        let mut address = old.tuple.t_self;
+        // SAFETY: the address is that of a pinned tuple.
+        temporarily(|| unsafe {
+            pg_sys::simple_heap_delete(self.relation.raw(), &raw mut address);
+            self.fire_triggers(Write::Delete(address));
+        });
     }
 
-    /// Sets the first column, a boolean, in this very version of the row, if that still exists.
-    /// It is logged, and is part of no transaction.
-    pub fn raise_flag(&self, id: RowId) {
-        assert_eq!(self.known.types[0], Type::Bool);
-        let Some(row) = Pinned::at(self, id) else {
-            return;
-        };
-        // SAFETY: the pin keeps the tuple where it is. The first column is NOT NULL, so it is the
-        // first byte of the data, and that byte is changed in a copy of the exclusively locked page.
-        unsafe {
-            let header = row.tuple.t_data;
-            let flag = header.cast::<u8>().add(usize::from((*header).t_hoff));
-            let offset = flag.offset_from(pg_sys::BufferGetPage(row.buffer).cast());
-            pg_sys::LockBuffer(row.buffer, pg_sys::BUFFER_LOCK_EXCLUSIVE as c_int);
-            let record = pg_sys::GenericXLogStart(self.relation);
-            *pg_sys::GenericXLogRegisterBuffer(record, row.buffer, 0).offset(offset) = 1;
-            pg_sys::GenericXLogFinish(record);
-            pg_sys::LockBuffer(row.buffer, pg_sys::BUFFER_LOCK_UNLOCK as c_int);
-        }
+    /// Sets some of the definition's overwritten columns in this very version of a row, outside
+    /// any transaction. Returns the end of the WAL record. Triggers and logical decoding see nothing.
+    pub fn overwrite(&self, id: RowId, values: &[(usize, Value)]) -> u64 {
+        PinnedRow::at(&self.relation, id).map_or(0, |row| row.overwrite(values))
+    }
+
+    /// Keeps the table's lock until the transaction ends, for a write that is made at its commit.
+    pub fn reserve_for_write(&self) {
+        assert!(self.access != Access::Read);
+        self.relation.keep_lock();
+    }
+
+    /// Whether a tool follows the table through a trigger, which [`Self::overwrite`] does not fire.
+    pub fn has_triggers(&self) -> bool {
+        trigger::has_any(&self.relation)
     }
 
     /// Makes every backend notice, once this transaction commits, that the table has changed.
     pub fn announce_change(&self) {
         // SAFETY: the relation is open. The new command makes this backend notice it too.
         unsafe {
-            pg_sys::CacheInvalidateRelcache(self.relation);
+            pg_sys::CacheInvalidateRelcache(self.relation.raw());
             pg_sys::GetCurrentCommandId(true);
             pg_sys::CommandCounterIncrement();
         }
     }
 
-    /// Whether the table has triggers, and they fire for every writer other than this library.
-    pub fn always_fires_triggers(&self) -> bool {
-        // SAFETY: the relation is open. Its list is null, or has as many triggers as it says.
-        let triggers = unsafe {
-            let list = (*self.relation).trigdesc.as_ref();
-            list.map(|list| std::slice::from_raw_parts(list.triggers, list.numtriggers as usize))
-        };
-        let is_on = |it: &pg_sys::Trigger| it.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ALWAYS;
-        triggers.is_some_and(|triggers| triggers.iter().all(is_on))
+    /// The number of the file that has its rows, which a rewrite of the table changes.
+    pub fn file_number(&self) -> u32 {
+        self.relation.file_number()
     }
 
     pub fn blocks(&self) -> u32 {
+        let fork = pg_sys::ForkNumber::MAIN_FORKNUM;
         // SAFETY: the relation is open.
-        unsafe {
-            pg_sys::RelationGetNumberOfBlocksInFork(self.relation, pg_sys::ForkNumber::MAIN_FORKNUM)
-        }
+        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.relation.raw(), fork) }
     }
 
     /// How many transactions have begun since the oldest snapshot that keeps this table's old rows.
     pub fn age_of_horizon(&self) -> u32 {
         // SAFETY: the relation is open.
         unsafe {
-            let horizon = pg_sys::GetOldestNonRemovableTransactionId(self.relation);
+            let horizon = pg_sys::GetOldestNonRemovableTransactionId(self.relation.raw());
             let next = pg_sys::ReadNextFullTransactionId().value as u32;
             next.wrapping_sub(horizon.into_inner())
         }
     }
 
-    fn about_to_write(&self) {
-        assert_ne!(self.mode, pg_sys::AccessShareLock);
-        self.is_written.set(true);
+    fn pin_for_write(&self, id: RowId) -> PinnedRow<'_> {
+        self.reserve_for_write();
+        if super::transaction::is_own(id.creator) {
+            // A command cannot change a row that it wrote itself, so this starts the next command.
+            // SAFETY: beehive's functions are volatile, so they may advance the command counter.
+            unsafe { pg_sys::CommandCounterIncrement() };
+        }
+        PinnedRow::at(&self.relation, id).expect("a row that was just read is still there")
     }
 
-    /// Enters a tuple in every index, unless it is a HOT update's.
+    /// A HOT update's tuple needs no entries: those of the version before it lead to it.
     ///
     /// # Safety
     /// `tuple` has these columns, and has just been stored in this table.
-    unsafe fn index(&self, tuple: HeapTuple, columns: &Columns, is_update: bool) -> RowId {
+    unsafe fn enter_in_indexes(&self, tuple: HeapTuple, row: &Datums, is_update: bool) {
         // SAFETY: as the caller promises.
         unsafe {
             if u32::from((*(*tuple).t_data).t_infomask2) & pg_sys::HEAP_ONLY_TUPLE == 0 {
-                for index in self.maintained.get_or_init(|| Maintained::all_of(self)) {
-                    index.enter(self, columns, (*tuple).t_self, is_update);
+                let open = || MaintainedIndex::all_of(&self.relation, self.wait);
+                for index in self.maintained.get_or_init(open) {
+                    index.enter(&self.relation, row, (*tuple).t_self, is_update);
                 }
             }
-            id_of(&*tuple)
+        }
+    }
+
+    /// # Safety
+    /// The write has just been made to this table, and its indexes.
+    unsafe fn fire_triggers(&self, write: Write) {
+        if self.has_triggers() {
+            // SAFETY: as the caller promises.
+            unsafe { trigger::fire(&self.relation, write) };
         }
     }
 
     /// One of the table's indexes, which stays open for as long as the table does.
-    pub(super) fn searchable(&self, index: &'static Relation) -> pg_sys::Relation {
-        let is_it = |open: &&Searched| std::ptr::eq(open.known, index);
-        if let Some(open) = self.searched.borrow().iter().find(is_it) {
-            return open.relation;
+    fn open_index(&self, definition: &'static Definition) -> pg_sys::Relation {
+        let is_it = |index: &&Relation| std::ptr::eq(index.definition, definition);
+        if let Some(index) = self.searched.borrow().iter().find(is_it) {
+            return index.raw();
         }
-        let opened = Searched::open(self, index);
-        let relation = opened.relation;
-        self.searched.borrow_mut().push(opened);
-        relation
-    }
-}
-
-/// A command cannot change a row that it wrote itself, so this starts the next.
-fn see_own_write(id: RowId) {
-    if super::transaction::is_own(id.creator) {
-        // SAFETY: our functions are volatile, so they may advance the command counter.
-        unsafe { pg_sys::CommandCounterIncrement() };
-    }
-}
-
-impl Drop for Table {
-    fn drop(&mut self) {
-        drop((self.searched.take(), self.maintained.take()));
-        let released = if self.is_written.get() {
-            pg_sys::NoLock
-        } else {
-            self.mode
+        let (kind, mode) = (pg_sys::RELKIND_INDEX, pg_sys::AccessShareLock);
+        let index = Relation::open(definition, kind, mode, self.wait);
+        let raw = index.raw();
+        // SAFETY: both relations are open, and one is an index.
+        let is_usable = unsafe {
+            let form = &*(*raw).rd_index;
+            form.indrelid == (*self.relation.raw()).rd_id && form.indisvalid
         };
-        // SAFETY: it was opened in this mode, and no scan outlives it.
-        unless_aborting(|| unsafe { infallible::relation_close(self.relation, released as c_int) });
+        if !is_usable {
+            definition.refuse("is not a valid index of its table", "Run REINDEX on it.");
+        }
+        self.searched.borrow_mut().push(index);
+        raw
     }
 }

@@ -8,11 +8,14 @@ use std::ffi::{CStr, CString, c_char, c_int};
 
 use pgrx::pg_sys;
 
-use super::infallible;
+unsafe extern "C" {
+    // pgrx has no binding of it. It only reads the bytes, and raises no error.
+    fn hash_bytes_extended(bytes: *const u8, length: c_int, seed: u64) -> u64;
+}
 
 fn is_utf8() -> bool {
     // SAFETY: it reads this backend's state.
-    let encoding = unsafe { infallible::GetDatabaseEncoding() };
+    let encoding = unsafe { pg_sys::GetDatabaseEncoding() };
     encoding == pg_sys::pg_enc::PG_UTF8 as c_int
 }
 
@@ -32,7 +35,7 @@ pub fn encode(text: &str) -> Cow<'_, [u8]> {
     bytes.collect()
 }
 
-/// The server's text never has a zero byte.
+/// The text as a C string. No text from the server has a zero byte; any other becomes empty.
 pub(super) fn to_c(text: &str) -> CString {
     CString::new(encode(text)).unwrap_or_default()
 }
@@ -44,27 +47,38 @@ pub(super) unsafe fn from_c(text: *const c_char) -> Option<String> {
     (!text.is_null()).then(|| decode(unsafe { CStr::from_ptr(text) }.to_bytes()).into_owned())
 }
 
-/// As SQL's `length` counts them.
+/// As [`from_c`], and frees the server's string.
+///
+/// # Safety
+/// `text` is null, or a C string from palloc that nothing else points at.
+pub(super) unsafe fn from_new_c(text: *mut c_char) -> Option<String> {
+    // SAFETY: as the caller promises.
+    unsafe { from_c(text).inspect(|_| pg_sys::pfree(text.cast())) }
+}
+
+/// How many characters the text has, as SQL's `length` counts them.
 pub fn characters(text: &str) -> usize {
     if text.is_ascii() || is_utf8() {
         return text.chars().count();
     }
     let bytes = encode(text);
     // SAFETY: the pointer and the length are those of one slice.
-    unsafe { pg_sys::pg_mbstrlen_with_len(bytes.as_ptr().cast(), bytes.len() as c_int) as usize }
+    unsafe { pg_sys::pg_mbstrlen_with_len(bytes.as_ptr().cast(), length_of(&bytes)) as usize }
+}
+
+fn length_of(bytes: &[u8]) -> c_int {
+    c_int::try_from(bytes.len()).expect("a text is under 2 GB")
 }
 
 /// As SQL's `hashtextextended`.
 pub fn hash(text: &str, seed: i64) -> i64 {
     let bytes = encode(text);
     // SAFETY: the pointer and the length are those of one slice.
-    unsafe {
-        infallible::hash_bytes_extended(bytes.as_ptr(), bytes.len() as c_int, seed as u64) as i64
-    }
+    unsafe { hash_bytes_extended(bytes.as_ptr(), length_of(&bytes), seed as u64) as i64 }
 }
 
 /// As SQL's `quote_literal`.
 pub fn literal(text: &str) -> String {
-    // SAFETY: both the argument and the result are C strings.
-    unsafe { from_c(pg_sys::quote_literal_cstr(to_c(text).as_ptr())) }.unwrap_or_default()
+    // SAFETY: it takes a C string, and returns a new one.
+    unsafe { from_new_c(pg_sys::quote_literal_cstr(to_c(text).as_ptr())) }.unwrap_or_default()
 }

@@ -5,22 +5,35 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use pgrx::pg_sys::{self, SyncCommitLevel};
 
-use super::infallible;
+use super::report::keeping_errors;
+use super::scope::Scope;
 
-/// They rise in the order in which they begin, so aborting one undoes it and every greater one.
+unsafe extern "C-unwind" {
+    fn SPI_commit();
+}
+
+/// A subtransaction's id. Ids rise in the order in which subtransactions begin, so a rollback to a
+/// savepoint undoes one id and every greater one.
 pub type SubId = pg_sys::SubTransactionId;
 
 pub fn subtransaction() -> SubId {
     // SAFETY: it reads this backend's state.
-    unsafe { infallible::GetCurrentSubTransactionId() }
+    unsafe { pg_sys::GetCurrentSubTransactionId() }
 }
 
 /// Whether this is the XID of this transaction, or of a part of it that has not been rolled back.
-pub(super) fn is_own(xid: beehive_rules::Xid) -> bool {
+pub(super) fn is_own(xid: u32) -> bool {
     // SAFETY: any XID may be asked about.
-    unsafe { infallible::TransactionIdIsCurrentTransactionId(xid.into()) }
+    unsafe { pg_sys::TransactionIdIsCurrentTransactionId(xid.into()) }
 }
 
+/// Whether the client has sent other statements of this transaction in the same pipeline.
+pub fn is_in_pipeline() -> bool {
+    // SAFETY: a plain variable of this backend.
+    unsafe { pg_sys::MyXactFlags & pg_sys::XACT_FLAGS_PIPELINING as c_int != 0 }
+}
+
+/// Whether the transaction has an XID.
 pub fn has_written() -> bool {
     // SAFETY: it reads this backend's state.
     unsafe { pg_sys::GetTopTransactionIdIfAny() }.into_inner() != 0
@@ -37,9 +50,10 @@ pub fn wal_position() -> u64 {
     unsafe { pg_sys::XactLastRecEnd }
 }
 
-pub fn has_synchronous_standby() -> bool {
-    // SAFETY: a setting is null or a C string.
-    unsafe { pg_sys::SyncRepStandbyNames.as_ref() }.is_some_and(|first| *first != 0)
+/// Returns once the WAL up to `end` is on disk.
+pub fn flush_wal(end: u64) {
+    // SAFETY: the server refuses a position past what has been written.
+    unsafe { pg_sys::XLogFlush(end) };
 }
 
 /// Makes the commit that is under way wait for the disk, and for a synchronous standby.
@@ -48,7 +62,7 @@ pub fn force_flush() {
     if unsafe { pg_sys::synchronous_commit }
         < SyncCommitLevel::SYNCHRONOUS_COMMIT_REMOTE_FLUSH as c_int
     {
-        super::setting::set_local(c"synchronous_commit", c"on");
+        super::server_setting::set_local(c"synchronous_commit", c"on");
     }
 }
 
@@ -72,7 +86,7 @@ impl Drop for SkippedFlush {
 }
 
 /// Runs `work` in a subtransaction, which is rolled back unless it returns `Ok(true)`.
-/// It must close what it opens.
+/// No table or scan can be used both inside and outside it.
 pub fn all_or_nothing<E>(work: impl FnOnce() -> Result<bool, E>) -> Result<bool, E> {
     // SAFETY: the subtransaction is ended on every path, also after a server error, and the
     // caller's memory context and resource owner are put back, as PL/pgSQL does it.
@@ -80,7 +94,9 @@ pub fn all_or_nothing<E>(work: impl FnOnce() -> Result<bool, E>) -> Result<bool,
         let (memory, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
         pg_sys::CurrentMemoryContext = memory;
+        let outer = Scope::begin();
         let result = catch_unwind(AssertUnwindSafe(work));
+        outer.resume();
         pg_sys::CurrentMemoryContext = memory;
         if matches!(result, Ok(Ok(true))) {
             pg_sys::ReleaseCurrentSubTransaction();
@@ -92,13 +108,20 @@ pub fn all_or_nothing<E>(work: impl FnOnce() -> Result<bool, E>) -> Result<bool,
     }
 }
 
+/// The server's permission for the current call, a procedure's, to commit.
+pub struct MayCommit(pub(super) Scope);
+
 /// Commits, runs `pause` with no snapshot, and goes on in a new transaction. This is for a
-/// procedure that may commit and has nothing open; anywhere else the server raises an error.
-pub fn between_transactions(pause: impl FnOnce()) {
-    // SAFETY: the connection is closed here, or by the abort after an error.
+/// procedure that may commit. No table or scan that was open before can be used afterwards.
+pub fn between_transactions(permission: &mut MayCommit, pause: impl FnOnce()) {
+    permission.0.assert_current();
+    Scope::begin();
+    permission.0 = Scope::current();
+    // SAFETY: the server has allowed this call to commit. The SPI connection is closed here, or by
+    // the abort after an error, which may be that of a deferred trigger.
     unsafe {
         pg_sys::SPI_connect_ext(pg_sys::SPI_OPT_NONATOMIC as c_int);
-        pg_sys::SPI_commit();
+        keeping_errors(|| SPI_commit());
         pg_sys::SPI_finish();
         pause();
         pg_sys::EnsurePortalSnapshotExists();
@@ -107,19 +130,23 @@ pub fn between_transactions(pause: impl FnOnce()) {
 
 /// Runs `work` in a transaction of its own, as the backend exits. Its commit waits for nothing.
 pub fn last_transaction(work: impl FnOnce()) {
+    Scope::begin();
     // SAFETY: the steps by which the server drops temporary tables at the same moment.
     unsafe {
+        assert!(pg_sys::proc_exit_inprogress);
         pg_sys::AbortOutOfAnyTransaction();
         pg_sys::StartTransactionCommand();
         // At SERIALIZABLE a snapshot could be waited for.
         pg_sys::XactIsoLevel = pg_sys::XACT_READ_COMMITTED as c_int;
         with_snapshot(work);
-        super::setting::set_local(c"synchronous_commit", c"off");
+        Scope::begin();
+        super::server_setting::set_local(c"synchronous_commit", c"off");
         pg_sys::CommitTransactionCommand();
     }
 }
 
-/// Outside a statement there is no snapshot, without which a long value cannot be read or removed.
+/// Runs `work` with a snapshot. Outside a statement there is none, and the server needs one to read
+/// or remove a value that is stored out of line.
 pub fn with_snapshot<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: the snapshot is popped here, or by the abort after an error.
     unsafe {

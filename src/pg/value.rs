@@ -9,6 +9,7 @@ use beehive_rules::time::DAY;
 use beehive_rules::{Micros, Role};
 use pgrx::pg_sys::{self, Datum, Oid};
 
+use super::memory::temporarily;
 use super::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,9 +19,10 @@ pub enum Type {
     Int4,
     Int8,
     /// `timestamptz`
-    Moment,
+    Timestamp,
     Interval,
     Text,
+    /// `text[]`
     Texts,
     Jsonb,
     Inet,
@@ -29,6 +31,17 @@ pub enum Type {
 }
 
 impl Type {
+    /// The size of a value that is stored in the row itself, aligned to that size.
+    pub(super) fn fixed_size(self) -> Option<usize> {
+        match self {
+            Self::Bool => Some(1),
+            Self::Int2 => Some(2),
+            Self::Int4 | Self::Role => Some(4),
+            Self::Int8 | Self::Timestamp => Some(8),
+            _ => None,
+        }
+    }
+
     /// Whether a datum of this type is a valid datum of the SQL type `oid`, and the reverse.
     pub(super) fn is(self, oid: Oid) -> bool {
         oid == match self {
@@ -36,7 +49,7 @@ impl Type {
             Self::Int2 => pg_sys::INT2OID,
             Self::Int4 => pg_sys::INT4OID,
             Self::Int8 => pg_sys::INT8OID,
-            Self::Moment => pg_sys::TIMESTAMPTZOID,
+            Self::Timestamp => pg_sys::TIMESTAMPTZOID,
             Self::Interval => pg_sys::INTERVALOID,
             Self::Text => pg_sys::TEXTOID,
             Self::Texts => pg_sys::TEXTARRAYOID,
@@ -60,13 +73,13 @@ pub struct Blob {
 #[derive(Clone, Debug)]
 pub enum Value<'a> {
     Null,
-    /// A function's `void`.
-    Nothing,
+    /// The result of a function that has none.
+    Void,
     Bool(bool),
     Int2(i16),
     Int4(i32),
     Int8(i64),
-    Moment(Micros),
+    Timestamp(Micros),
     Duration(Micros),
     Text(Cow<'a, str>),
     Texts(Vec<String>),
@@ -86,7 +99,7 @@ macro_rules! value_from {
 }
 
 value_from! {
-    () => |()| Value::Nothing,
+    () => |()| Value::Void,
     bool => Value::Bool,
     i16 => Value::Int2,
     i32 => Value::Int4,
@@ -103,15 +116,14 @@ impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
 }
 
 impl Value<'_> {
-    #[inline(always)]
     pub(super) fn kind(&self) -> Option<Type> {
         Some(match self {
-            Self::Null | Self::Nothing => return None,
+            Self::Null | Self::Void => return None,
             Self::Bool(_) => Type::Bool,
             Self::Int2(_) => Type::Int2,
             Self::Int4(_) => Type::Int4,
             Self::Int8(_) => Type::Int8,
-            Self::Moment(_) => Type::Moment,
+            Self::Timestamp(_) => Type::Timestamp,
             Self::Duration(_) => Type::Interval,
             Self::Text(_) => Type::Text,
             Self::Texts(_) => Type::Texts,
@@ -121,16 +133,15 @@ impl Value<'_> {
         })
     }
 
-    /// In the current memory context. None is NULL.
-    #[inline(always)]
+    /// The value as the server takes it, in the current memory context. None is NULL.
     pub(super) fn to_datum(&self) -> Option<Datum> {
         Some(match self {
             Self::Null => return None,
-            Self::Nothing => Datum::from(0),
+            Self::Void => Datum::from(0),
             Self::Bool(value) => Datum::from(*value),
             Self::Int2(value) => Datum::from(*value),
             Self::Int4(value) => Datum::from(*value),
-            Self::Int8(value) | Self::Moment(value) => Datum::from(*value),
+            Self::Int8(value) | Self::Timestamp(value) => Datum::from(*value),
             Self::Role(role) => Datum::from(*role),
             Self::Duration(length) => interval_datum(*length),
             Self::Text(text) => text_datum(text),
@@ -143,7 +154,6 @@ impl Value<'_> {
 
 const TEXT_ALIGN: c_char = pg_sys::TYPALIGN_INT as c_char;
 
-#[inline(never)]
 fn palloc(size: usize) -> *mut u8 {
     // SAFETY: it returns that many bytes, aligned for any C type, or raises an error.
     unsafe { pg_sys::palloc(size).cast() }
@@ -151,7 +161,7 @@ fn palloc(size: usize) -> *mut u8 {
 
 pub(super) fn palloc_copy<T: Copy>(items: &[T]) -> *mut T {
     let copy = palloc(size_of_val(items)).cast::<T>();
-    // SAFETY: there is room for them.
+    // SAFETY: palloc has made room for the items.
     unsafe { copy.copy_from_nonoverlapping(items.as_ptr(), items.len()) };
     copy
 }
@@ -178,7 +188,8 @@ fn interval_datum(length: Micros) -> Datum {
 
 fn array_datum(texts: &[String]) -> Datum {
     let mut datums = Vec::from_iter(texts.iter().map(|text| text_datum(text)));
-    let (first, count) = (datums.as_mut_ptr(), datums.len() as c_int);
+    let count = c_int::try_from(datums.len()).expect("palloc has refused so many texts");
+    let first = datums.as_mut_ptr();
     // SAFETY: `count` text datums, described as text is.
     Datum::from(unsafe {
         pg_sys::construct_array(first, count, pg_sys::TEXTOID, -1, false, TEXT_ALIGN)
@@ -192,9 +203,9 @@ fn jsonb_datum(json: &str) -> Option<Datum> {
     unsafe { pgrx::direct_function_call_as_datum(pg_sys::jsonb_in, &[argument]) }
 }
 
-/// What a datum can be read as.
+/// A Rust value that a datum can be copied into.
 pub trait Read: Sized {
-    /// The types that it can be read from.
+    /// The SQL types that it can be read from.
     const FROM: &[Type];
 
     /// # Safety
@@ -217,7 +228,7 @@ macro_rules! read_by_value {
 read_by_value! {
     i16: Int2;
     i32: Int4;
-    i64: Int8 | Moment;
+    i64: Int8 | Timestamp;
     u32: Role;
 }
 
@@ -249,11 +260,13 @@ impl Read for Rc<str> {
     unsafe fn read(datum: Datum, _: Type) -> Self {
         // SAFETY: text is a varlena, whose bytes are copied before anything can free them.
         unsafe {
-            let mut varlena = datum.cast_mut_ptr::<pg_sys::varlena>();
+            let copy = |text| Self::from(text::decode(pgrx::varlena_to_byte_slice(text)));
+            let varlena = datum.cast_mut_ptr::<pg_sys::varlena>();
             if pgrx::varatt_is_1b_e(varlena) || pgrx::varatt_is_4b_c(varlena) {
-                varlena = pg_sys::pg_detoast_datum_packed(varlena);
+                temporarily(|| copy(pg_sys::pg_detoast_datum_packed(varlena)))
+            } else {
+                copy(varlena)
             }
-            Self::from(text::decode(pgrx::varlena_to_byte_slice(varlena)))
         }
     }
 }
@@ -263,43 +276,10 @@ impl Read for Blob {
 
     unsafe fn read(datum: Datum, kind: Type) -> Self {
         // SAFETY: both are varlenas, and a detoasted one is as long as its header says.
-        let bytes = unsafe {
+        let bytes = temporarily(|| unsafe {
             let varlena = pg_sys::pg_detoast_datum(datum.cast_mut_ptr());
             std::slice::from_raw_parts(varlena.cast::<u8>(), pgrx::varsize_any(varlena)).into()
-        };
+        });
         Self { kind, bytes }
-    }
-}
-
-/// A `text[]` argument, whose elements are not read until they are asked for.
-pub struct Texts(*mut pg_sys::ArrayType);
-
-impl Read for Texts {
-    const FROM: &[Type] = &[Type::Texts];
-
-    unsafe fn read(datum: Datum, _: Type) -> Self {
-        // SAFETY: an array is a varlena.
-        Self(unsafe { pg_sys::pg_detoast_datum(datum.cast_mut_ptr()) }.cast())
-    }
-}
-
-impl Texts {
-    pub fn count(&self) -> usize {
-        // SAFETY: the dimensions follow the header. The array lasts as long as the call does.
-        unsafe { pg_sys::ArrayGetNItems((*self.0).ndim, self.0.add(1).cast()) as usize }
-    }
-
-    pub fn elements(&self) -> impl Iterator<Item = Option<Rc<str>>> {
-        let (mut datums, mut nulls, mut count) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);
-        // SAFETY: an array of text, which this takes apart into `count` datums and flags.
-        unsafe {
-            let (datums_out, nulls_out) = (&raw mut datums, &raw mut nulls);
-            let (kind, count_out) = (pg_sys::TEXTOID, &raw mut count);
-            pg_sys::deconstruct_array(
-                self.0, kind, -1, false, TEXT_ALIGN, datums_out, nulls_out, count_out,
-            );
-            (0..count as usize)
-                .map(move |at| (!*nulls.add(at)).then(|| Rc::read(*datums.add(at), Type::Text)))
-        }
     }
 }

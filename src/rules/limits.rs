@@ -1,12 +1,14 @@
-//! What arguments may be.
+//! The values that arguments may have.
 
 use crate::Mode;
 use crate::acquire::IfHeld;
 use crate::describe::Quoted;
 use crate::time::{DAY, Micros, YEAR};
 
-/// In a name, a node or a thread.
+/// The most characters in a name, a node or a thread.
 pub const NAME_CHARACTERS: usize = 255;
+/// No character has more than four bytes in any of the server's encodings.
+pub const NAME_BYTES: usize = 4 * NAME_CHARACTERS;
 pub const DESCRIPTION_CHARACTERS: usize = 4096;
 pub const METADATA_BYTES: usize = 64 * 1024;
 pub const NAMES_IN_ARRAY: usize = 100_000;
@@ -74,10 +76,13 @@ impl Interval {
 
 pub fn at_most(what: &str, size: usize, limit: usize, unit: &str) -> Checked<()> {
     if size > limit {
-        let message = format!("{what} is over the limit of {limit} {unit}");
-        return Err(BadArgument::new(message));
+        return Err(over(what, limit, unit));
     }
     Ok(())
+}
+
+pub fn over(what: &str, limit: usize, unit: &str) -> BadArgument {
+    BadArgument::new(format!("{what} is over the limit of {limit} {unit}"))
 }
 
 pub fn if_held(word: &str) -> Checked<IfHeld> {

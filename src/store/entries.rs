@@ -1,10 +1,10 @@
-//! The columns of `beehive_private.entries`.
+//! The columns of `beehive_private.entries`, and how a row becomes an [`Entry`] and back.
 
 use std::rc::Rc;
 
-use beehive_rules::{Entry, Holder, Job, Lane, Notes, Stamp};
+use beehive_rules::{Annotations, Entry, Holder, Job, Lane, Micros, Stamp, stored};
 
-use crate::pg::catalog::Relation;
+use crate::pg::catalog::Definition;
 use crate::pg::columns::Columns;
 use crate::pg::row::Row;
 use crate::pg::value::{Blob, Read, Type, Value};
@@ -13,6 +13,7 @@ use crate::pg::{backend, text};
 macro_rules! columns {
     ($($name:ident: $kind:ident,)*) => {
         #[derive(Clone, Copy)]
+        #[allow(dead_code)]
         enum Column { $($name),* }
         const TYPES: &[Type] = &[$(Type::$kind),*];
     };
@@ -25,8 +26,8 @@ columns! {
     Token: Int8,
     Lease: Int8,
     Steady: Int8,
-    RenewedAt: Moment,
-    Since: Moment,
+    RenewedAt: Timestamp,
+    Since: Timestamp,
     Place: Int8,
     Run: Int8,
     NodeKey: Int8,
@@ -46,42 +47,52 @@ columns! {
     JobSteady: Int8,
     JobRetention: Int8,
     JobKeptFor: Int8,
-    JobFinishedAt: Moment,
+    JobFinishedAt: Timestamp,
     ClientAddr: Inet,
     ApplicationName: Text,
     Description: Text,
     Metadata: Jsonb,
+    Weight: Int4,
 }
 
-pub static TABLE: Relation = Relation::new(c"entries", TYPES);
-/// Name, lane and place.
-pub static BY_NAME: Relation =
-    Relation::new(c"entries_pkey", &[Type::Text, Type::Int2, Type::Int8]);
-/// [`node_key`] and [`holder_key`]. The names themselves could be too long for an index.
-pub static BY_NODE: Relation = Relation::new(c"entries_by_node", &[Type::Int8, Type::Int8]);
+pub static TABLE: Definition = Definition::new(c"entries", TYPES).overwriting(&[
+    Column::Free as usize,
+    Column::Steady as usize,
+    Column::RenewedAt as usize,
+    Column::Run as usize,
+]);
+/// The index by name, lane and place.
+pub static BY_NAME: Definition =
+    Definition::new(c"entries_pkey", &[Type::Text, Type::Int2, Type::Int8]);
+/// The index by [`node_key`] and [`holder_key`]. The names themselves could be too long for an index.
+pub static BY_NODE: Definition = Definition::new(c"entries_by_node", &[Type::Int8, Type::Int8]);
 
-/// As the generated column.
+/// A run's id is odd. Without this bit, the column `run` says that the row's keeper belonged to an
+/// earlier run and no longer counts. The column `keeper` itself cannot be overwritten in place.
+const KEEPER_COUNTS: i64 = 1;
+
+/// What the generated column has. A node's notices have another key than its other rows.
 pub fn node_key(node: &str, lane: Lane) -> i64 {
     text::hash(node, (lane == Lane::Loss).into())
 }
 
-/// As the generated column.
+/// What the generated column has. A node's notices for one lock have one key, whatever the thread.
 pub fn holder_key(name: &str, thread: &str, lane: Lane) -> i64 {
     let thread = if lane == Lane::Loss { "" } else { thread };
     text::hash(thread, text::hash(name, 0))
 }
 
-/// The description and the metadata that a call gives.
+/// A description and metadata, for whoever looks at a lock.
 #[derive(Clone, Default)]
-pub struct Remarks {
+pub struct Annotation {
     pub description: Option<Rc<str>>,
     pub metadata: Option<Blob>,
 }
 
-/// The columns that no rule reads.
+/// The columns that only the views show.
 #[derive(Default)]
 pub struct Details {
-    pub remarks: Remarks,
+    pub annotation: Annotation,
     pub client_addr: Option<Blob>,
     pub application_name: Option<Rc<str>>,
 }
@@ -94,13 +105,14 @@ fn get<T: Read + Default>(row: &Row, column: Column) -> T {
     maybe(row, column).unwrap_or_default()
 }
 
-#[inline(always)]
 fn set<'a>(columns: &mut Columns, column: Column, value: impl Into<Value<'a>>) {
     columns.set(column as usize, value);
 }
 
 pub fn entry(row: &Row) -> Entry {
-    let since = get(row, Column::Since);
+    let (since, lease) = (get(row, Column::Since), get(row, Column::Lease));
+    let lane = Lane::from_number(get(row, Column::Lane)).unwrap_or_default();
+    let (place, run): (_, i64) = (get(row, Column::Place), get(row, Column::Run));
     let job = |name| Job {
         name,
         is_permanent: get(row, Column::JobPermanent),
@@ -113,14 +125,14 @@ pub fn entry(row: &Row) -> Entry {
         },
         retention: get(row, Column::JobRetention),
         kept_for: get(row, Column::JobKeptFor),
-        finished_at: maybe(row, Column::JobFinishedAt),
+        state: stored::job_state(lease, maybe(row, Column::JobFinishedAt)),
     };
     Entry {
         id: row.id,
-        flight: row.flight,
-        is_free: get(row, Column::Free),
-        lane: Lane::from_number(get(row, Column::Lane)).unwrap_or_default(),
-        place: get(row, Column::Place),
+        uncommitted: row.uncommitted,
+        kind: stored::kind(lane, get(row, Column::Free), place),
+        lane,
+        place,
         holder: Holder {
             node: get(row, Column::Node),
             thread: get(row, Column::Thread),
@@ -129,21 +141,26 @@ pub fn entry(row: &Row) -> Entry {
         token: get(row, Column::Token),
         levels: get(row, Column::Levels),
         permits: maybe(row, Column::Permits),
-        crowd: get(row, Column::Crowd),
-        lease: get(row, Column::Lease),
+        max_sharers: get(row, Column::Crowd),
+        lease,
         stamp: Stamp {
-            run: get(row, Column::Run),
+            run: run | KEEPER_COUNTS,
             steady: get(row, Column::Steady),
             wall: get(row, Column::RenewedAt),
         },
         since,
-        keeper: maybe(row, Column::Keeper),
+        keeper: maybe(row, Column::Keeper).filter(|_| run & KEEPER_COUNTS != 0),
         job: maybe(row, Column::Job).map(job).map(Rc::new),
     }
 }
 
 pub fn named(row: &Row) -> super::Named {
     (get(row, Column::Name), entry(row))
+}
+
+/// A row with its name and its [`holder_key`].
+pub fn keyed(row: &Row) -> (i64, super::Named) {
+    (get(row, Column::HolderKey), named(row))
 }
 
 pub fn name_and_is_job(row: &Row) -> (Rc<str>, bool) {
@@ -153,7 +170,7 @@ pub fn name_and_is_job(row: &Row) -> (Rc<str>, bool) {
 
 pub fn details(row: &Row) -> Details {
     Details {
-        remarks: Remarks {
+        annotation: Annotation {
             description: maybe(row, Column::Description),
             metadata: maybe(row, Column::Metadata),
         },
@@ -162,29 +179,53 @@ pub fn details(row: &Row) -> Details {
     }
 }
 
-/// Sets the columns that make `new` of `old`, or of nothing.
+/// What to overwrite in a row to mark it as free.
+pub fn freed() -> [(usize, Value<'static>); 1] {
+    [(Column::Free as usize, true.into())]
+}
+
+/// What to overwrite in a row to renew it within its run.
+pub fn restamped(steady: Micros, wall: Micros) -> [(usize, Value<'static>); 2] {
+    [
+        (Column::Steady as usize, steady.into()),
+        (Column::RenewedAt as usize, Value::Timestamp(wall)),
+    ]
+}
+
+/// What to overwrite in a hold to give it this stamp and no keeper.
+pub fn without_keeper(stamp: Stamp) -> [(usize, Value<'static>); 2] {
+    [
+        (Column::RenewedAt as usize, Value::Timestamp(stamp.wall)),
+        (Column::Run as usize, (stamp.run & !KEEPER_COUNTS).into()),
+    ]
+}
+
+/// Sets the columns that turn `old`, or nothing, into `new`. `annotation` is the call's.
+///
+/// Renewing, unlocking and taking a lock again as the same holder change no indexed column, so
+/// each is a HOT update.
 pub fn fill(
     columns: &mut Columns,
     name: &str,
     (old, new): (Option<&Entry>, &Entry),
-    notes: Notes,
-    remarks: &Remarks,
+    source: Annotations,
+    annotation: &Annotation,
 ) {
-    set(columns, Column::Free, new.is_free);
+    set(columns, Column::Free, new.is_free());
     set(columns, Column::Levels, new.levels);
     set(columns, Column::Place, new.place);
     set(columns, Column::Token, new.token);
-    set(columns, Column::Lease, new.lease);
+    set(columns, Column::Lease, stored::lease(new));
     set(columns, Column::Run, new.stamp.run);
     set(columns, Column::Steady, new.stamp.steady);
-    set(columns, Column::RenewedAt, Value::Moment(new.stamp.wall));
-    set(columns, Column::Since, Value::Moment(new.since));
-    set(columns, Column::Crowd, new.crowd);
+    set(columns, Column::RenewedAt, Value::Timestamp(new.stamp.wall));
+    set(columns, Column::Since, Value::Timestamp(new.since));
+    set(columns, Column::Crowd, new.max_sharers);
     set(columns, Column::Permits, new.permits);
     set(columns, Column::Keeper, new.keeper);
 
-    let is_moved = old.is_none_or(|old| old.holder != new.holder || old.lane != new.lane);
-    if is_moved {
+    let has_new_keys = old.is_none_or(|old| old.holder != new.holder || old.lane != new.lane);
+    if has_new_keys {
         fill_keys(columns, name, new);
     }
     if new.job.as_ref() != old.and_then(|old| old.job.as_ref()) {
@@ -192,25 +233,27 @@ pub fn fill(
     }
 
     // A marker that keeps its holder keeps these too, so that the WAL has less to record.
-    if new.is_claim() && (notes == Notes::Fresh || old.is_some_and(|old| old.token != new.token)) {
+    if new.is_claim()
+        && (source == Annotations::Replace || old.is_some_and(|old| old.token != new.token))
+    {
         set(columns, Column::ClientAddr, backend::client_address());
         set(
             columns,
             Column::ApplicationName,
             backend::application_name(),
         );
-    } else if is_moved && !new.is_claim() {
+    } else if has_new_keys && !new.is_claim() {
         set(columns, Column::ClientAddr, Value::Null);
         set(columns, Column::ApplicationName, Value::Null);
     }
 
-    let given = (notes != Notes::Cleared).then_some(remarks);
+    let given = (source != Annotations::Clear).then_some(annotation);
     let description = given.and_then(|given| given.description.as_deref());
-    if description.is_some() || notes != Notes::Kept {
+    if description.is_some() || source != Annotations::Keep {
         set(columns, Column::Description, description);
     }
     let metadata = given.and_then(|given| given.metadata.clone());
-    if metadata.is_some() || notes != Notes::Kept {
+    if metadata.is_some() || source != Annotations::Keep {
         set(columns, Column::Metadata, metadata);
     }
 }
@@ -231,7 +274,7 @@ fn fill_keys(columns: &mut Columns, name: &str, new: &Entry) {
 }
 
 fn fill_job(columns: &mut Columns, job: Option<&Job>) {
-    let finished_at = job.and_then(|job| job.finished_at).map(Value::Moment);
+    let finished_at = job.and_then(|job| job.finished_at()).map(Value::Timestamp);
     set(columns, Column::Job, job.map(|job| &*job.name));
     set(
         columns,

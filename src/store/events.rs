@@ -1,68 +1,135 @@
-//! The table of takeovers, forced unlocks and evictions.
+//! Takeovers, forced unlocks and evictions: their table, their counters and their log lines.
 
 use std::rc::Rc;
 
-use beehive_rules::{Event, Holder, Micros};
+use beehive_rules::describe::Quoted;
+use beehive_rules::time::MILLISECOND;
+use beehive_rules::{Counter, Event, Holder, Micros, Pid};
 
-use super::tokens;
-use crate::pg::catalog::Relation;
+use super::{table_wait, tokens};
+use crate::board;
+use crate::pg::catalog::Definition;
 use crate::pg::mutex::{Mutex, Subject};
 use crate::pg::row::Row;
 use crate::pg::scan::View;
 use crate::pg::table::{Access, Table};
-use crate::pg::value::Type::{Int8, Moment, Text};
+use crate::pg::value::Type::{Int8, Text, Timestamp};
 use crate::pg::value::Value;
-use crate::pg::{role, time};
+use crate::pg::{report, role, time};
 
 /// `id`, then the columns of `beehive_events`.
-static TABLE: Relation = Relation::new(
+static TABLE: Definition = Definition::new(
     c"events",
-    &[Int8, Moment, Text, Text, Text, Text, Text, Text],
+    &[Int8, Timestamp, Text, Text, Text, Text, Text, Text],
 );
-static BY_ID: Relation = Relation::new(c"events_pkey", &[Int8]);
+static BY_ID: Definition = Definition::new(c"events_pkey", &[Int8]);
 
-pub fn record(event: Event, name: &str, loser: &str, by: &Holder, reason: Option<&str>) {
-    let table = Table::open(&TABLE, Access::Write);
-    let values = [
-        tokens::row_id().into(),
-        Value::Moment(time::wall()),
-        event.word().into(),
-        name.into(),
-        loser.into(),
-        (*by.node).into(),
-        role::name_of(by.role).into(),
-        reason.into(),
-    ];
-    table.insert(|columns| columns.set_all(&values));
+/// One holder's loss of a lock to another.
+pub struct Loss<'a> {
+    pub event: Event,
+    pub name: &'a str,
+    pub loser: &'a str,
+    pub by: &'a Holder,
+    pub reason: Option<&'a str>,
+}
+
+impl Loss<'_> {
+    #[cold]
+    pub fn record(&self) {
+        self.insert();
+        self.count_and_log();
+    }
+
+    fn insert(&self) {
+        let table = Table::open(&TABLE, Access::Write, table_wait::wait);
+        let values = [
+            tokens::row_id().into(),
+            Value::Timestamp(time::wall()),
+            self.event.word().into(),
+            self.name.into(),
+            self.loser.into(),
+            (*self.by.node).into(),
+            role::name_of(self.by.role).into(),
+            self.reason.into(),
+        ];
+        table.insert(|columns| columns.set_all(&values));
+    }
+
+    fn count_and_log(&self) {
+        board::get().count(match self.event {
+            Event::Takeover => Counter::Takeovers,
+            Event::ForceUnlock => Counter::ForcedUnlocks,
+            Event::Eviction => Counter::Evictions,
+        });
+        // A takeover is ordinary contention, which leaves the server's log alone.
+        if self.event != Event::Takeover {
+            let (name, loser, event) = (Quoted(self.name), Quoted(self.loser), self.event.word());
+            let role = role::name_of(self.by.role).unwrap_or_default();
+            let why = (self.reason).map_or(String::new(), |why| format!(": {}", Quoted(why)));
+            report::log(format!(
+                "beehive {event} of node {loser} on lock {name} by {} as role {}{why}",
+                self.by,
+                Quoted(&role)
+            ));
+        }
+    }
+}
+
+/// The termination of a backend that froze in a transaction which had changed this lock.
+pub struct Eviction {
+    pub pid: Pid,
+    pub name: Rc<str>,
+    pub node: Rc<str>,
+    pub stall: Micros,
+    pub allowance: Micros,
+}
+
+impl Eviction {
+    /// A caller that cannot write leaves only the log line.
+    pub fn record(&self, by: &Holder, is_writable: bool) {
+        let reason = format!(
+            "process {} waited {} ms for its client inside a transaction, past a lease of {} ms",
+            self.pid,
+            self.stall / MILLISECOND,
+            self.allowance / MILLISECOND,
+        );
+        let loss = Loss {
+            event: Event::Eviction,
+            name: &self.name,
+            loser: &self.node,
+            by,
+            reason: Some(&reason),
+        };
+        if is_writable {
+            loss.insert();
+        }
+        loss.count_and_log();
+    }
 }
 
 /// Calls `visit` with each row of `beehive_events`, from the oldest.
 pub fn for_each(mut visit: impl FnMut(&[Value])) {
     fn decode(row: &Row) -> Vec<Value<'static>> {
-        let text = |column| {
-            row.get::<Rc<str>>(column)
-                .map(|text| text.to_string())
-                .into()
-        };
-        let at = row.get(1).map(Value::Moment).into();
+        let text = |column| (row.get::<Rc<str>>(column).map(|text| text.to_string())).into();
+        let at = row.get(1).map(Value::Timestamp).into();
         [at].into_iter().chain((2..8).map(text)).collect()
     }
-    let table = Table::open(&TABLE, Access::Read);
+    let table = Table::open(&TABLE, Access::Read, table_wait::wait);
     (table.search(&BY_ID, &[], View::Committed, decode)).for_each(|values| visit(&values));
 }
 
 /// Removes up to `most` of the oldest events, as far as they are from before `cutoff`.
+/// Answers how many.
 pub fn remove_before(cutoff: Micros, most: usize) -> usize {
-    let table = Table::open(&TABLE, Access::Write);
+    let table = Table::open(&TABLE, Access::Write, table_wait::wait);
     let Some(_alone) = Mutex::try_lock(Subject::EventCleanup) else {
         return 0;
     };
-    let decode = |row: &Row| (row.id, row.flight, row.get(1).unwrap_or(Micros::MAX));
-    let old = (table.search(&BY_ID, &[], View::Dirty, decode))
+    let decode = |row: &Row| (row.id, row.uncommitted, row.get(1).unwrap_or(Micros::MAX));
+    (table.search(&BY_ID, &[], View::Dirty, decode))
         .take(most)
         .take_while(|(_, _, at)| *at <= cutoff)
-        .filter_map(|(id, flight, _)| flight.is_none().then_some(id));
-    let old = Vec::from_iter(old);
-    old.iter().for_each(|id| table.delete(*id));
-    old.len()
+        .filter(|(_, uncommitted, _)| uncommitted.is_none())
+        .inspect(|(id, ..)| table.delete(*id))
+        .count()
 }

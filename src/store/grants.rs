@@ -2,15 +2,16 @@
 
 use beehive_rules::{Role, RowId};
 
-use super::tokens;
-use crate::pg::catalog::Relation;
+use super::{table_wait, tokens};
+use crate::pg::catalog::Definition;
 use crate::pg::role;
 use crate::pg::row::Row;
 use crate::pg::scan::View;
 use crate::pg::table::{Access, Table};
+use crate::pg::table_lock::TableLock;
 use crate::pg::value::{Type, Value};
 
-static TABLE: Relation = Relation::new(c"grants", &[Type::Int8, Type::Role, Type::Int2]);
+static TABLE: Definition = Definition::new(c"grants", &[Type::Int8, Type::Role, Type::Int2]);
 
 pub struct Grant {
     id: RowId,
@@ -28,12 +29,14 @@ fn read(table: &Table) -> Vec<Grant> {
 }
 
 pub fn all() -> Vec<Grant> {
-    read(&Table::open(&TABLE, Access::Read))
+    read(&Table::open(&TABLE, Access::Read, table_wait::wait))
 }
 
-/// Gives the role this level in place of any other, or none. Grants to dropped roles go too.
+/// Gives the role this level in place of any other, or with none, takes its level away. The grants
+/// of dropped roles are removed too.
 pub fn set(role: Role, level: Option<i16>) {
-    let table = Table::open(&TABLE, Access::WriteAlone);
+    // Whoever is ahead may be another such call, so this one waits like any statement.
+    let table = Table::open(&TABLE, Access::WriteAlone, TableLock::acquire);
     for grant in read(&table) {
         if grant.role == role || role::name_of(grant.role).is_none() {
             table.delete(grant.id);

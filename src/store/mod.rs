@@ -4,6 +4,9 @@ mod entries;
 pub mod events;
 pub mod grants;
 mod lock;
+mod node;
+pub mod renewal;
+mod table_wait;
 mod tokens;
 
 use std::ops::RangeInclusive;
@@ -11,61 +14,67 @@ use std::rc::Rc;
 
 use beehive_rules::{Entry, Lane, RowId};
 
-use crate::board::{self, Bookmark};
+use crate::board;
 use crate::pg::mutex::{Mutex, Subject};
 use crate::pg::scan::{Key, View};
 use crate::pg::table::{Access, Table};
 use crate::pg::value::Value;
-pub use entries::{Details, Remarks};
+pub use entries::{Annotation, Details};
 pub use lock::StoredLock;
+pub use node::NodeCursor;
 pub use tokens::ticket;
 
 /// The open table of holds, requests, free locks, notices and heartbeats.
 pub struct Store {
     table: Table,
+    access: Access,
 }
 
-/// A row and the name that it is filed under.
+/// A row and the name that it is filed under: a lock's, or for a heartbeat a node's.
 pub type Named = (Rc<str>, Entry);
 
 impl Store {
     pub fn open(access: Access) -> Self {
-        Self {
-            table: Table::open(&entries::TABLE, access),
-        }
+        let table = Table::open(&entries::TABLE, access, table_wait::wait);
+        board::get().note_table_file(table.file_number());
+        Self { table, access }
     }
 
-    pub fn exists() -> bool {
-        entries::TABLE.exists()
-    }
-
-    /// Takes the name's mutex, which lasts as long as the result.
+    /// Takes the lock's mutex, which is held for as long as the result lives.
     pub fn lock<'a>(&'a self, name: &'a str) -> StoredLock<'a> {
         let key = board::key_of(name);
         StoredLock::new(self, name, key, Mutex::lock(Subject::Name(key)))
     }
 
-    pub fn try_lock<'a>(&'a self, name: &'a str) -> Option<StoredLock<'a>> {
-        let key = board::key_of(name);
-        Some(StoredLock::new(
-            self,
-            name,
-            key,
-            Mutex::try_lock(Subject::Name(key))?,
-        ))
+    /// Takes the node's mutex, under which its heartbeats are written as if they were a lock's rows.
+    pub fn lock_heartbeats<'a>(&'a self, node: &'a str) -> StoredLock<'a> {
+        let key = board::key_of_node(node);
+        StoredLock::new(self, node, key, Mutex::lock(Subject::Node(key)))
     }
 
-    /// The lock's exclusive hold, if it is settled and where it was last seen. This needs no mutex.
-    pub fn sole_hold(&self, name: &str) -> Option<Entry> {
-        let bookmark = board::get().bookmark(board::key_of(name));
-        let row = self.recall(name, bookmark.filter(|bookmark| bookmark.is_hold)?);
-        row.filter(Entry::is_hold)
+    /// Takes the mutex that protects this row, unless that would have to wait and `may_wait` is false.
+    pub fn lock_row<'a>(
+        &'a self,
+        (name, row): &'a Named,
+        may_wait: bool,
+    ) -> Option<StoredLock<'a>> {
+        let (key, subject): (_, fn(u64) -> Subject) = match row.lane {
+            Lane::Heartbeat => (board::key_of_node(name), Subject::Node),
+            _ => (board::key_of(name), Subject::Name),
+        };
+        let mutex = match may_wait {
+            true => Mutex::lock(subject(key)),
+            false => Mutex::try_lock(subject(key))?,
+        };
+        Some(StoredLock::new(self, name, key, mutex))
     }
 
-    /// The bookmarked row, if it is settled, and this lock's exclusive hold or marker.
-    fn recall(&self, name: &str, bookmark: Bookmark) -> Option<Entry> {
-        let (found, row) = self.table.recall(bookmark.location, entries::named)?;
-        (row.lane == Lane::Sole && row.is_settled() && *found == *name).then_some(row)
+    /// The lock's exclusive hold, if it is settled and where its bookmark says. This needs no mutex,
+    /// and the hold may have a later stamp that is pending.
+    pub fn bookmarked_hold(&self, name: &str, key: u64) -> Option<Entry> {
+        let (found, row) = (self.table).fetch_at(board::get().bookmark(key)?, entries::named)?;
+        let is_it = row.lane == Lane::Exclusive && row.is_hold() && *found == *name;
+        (is_it && row.is_settled()).then_some(row)
     }
 
     /// The next few names after this one that have, or lately had, a row in one of the lanes.
@@ -82,13 +91,8 @@ impl Store {
             Key::Below(1, Value::Int2(*lanes.end() as i16 + 1)),
         ];
         let mut names = Vec::new();
-        let rows = self.table.search(
-            &entries::BY_NAME,
-            &keys,
-            View::Recent,
-            entries::name_and_is_job,
-        );
-        for (name, is_job) in rows {
+        let decode = entries::name_and_is_job;
+        for (name, is_job) in (self.table).search(&entries::BY_NAME, &keys, View::Recent, decode) {
             if (is_job || !only_jobs) && names.last() != Some(&name) {
                 names.push(name);
                 if names.len() == BATCH {
@@ -99,46 +103,26 @@ impl Store {
         names
     }
 
-    /// The node's rows, other than its notices.
-    pub fn rows_of(&self, node: &str, view: View) -> impl Iterator<Item = Named> {
-        self.by_node(node, Lane::Sole, view)
-    }
-
-    /// The node's notices of loss, committed or not.
-    pub fn losses_of(&self, node: &str) -> impl Iterator<Item = Named> {
-        let rows = self.by_node(node, Lane::Loss, View::Dirty);
-        rows.filter(|(_, row)| !row.is_free)
-    }
-
-    fn by_node(&self, node: &str, lane: Lane, view: View) -> impl Iterator<Item = Named> {
-        let keys = [Key::Equal(0, entries::node_key(node, lane).into())];
-        let rows = self
-            .table
-            .search(&entries::BY_NODE, &keys, view, entries::named);
-        rows.filter(move |(_, row)| {
-            *row.holder.node == *node && (row.lane == Lane::Loss) == (lane == Lane::Loss)
-        })
-    }
-
     pub fn blocks(&self) -> u32 {
         self.table.blocks()
     }
 
-    /// The rows of `count` blocks from `first`, both wrapping around.
+    /// The rows of `count` blocks from `first`. Both wrap around at the end of the table.
     pub fn rows_in(&self, first: u32, count: u32, view: View) -> impl Iterator<Item = Named> {
         self.table.scan(first, count, view, entries::named)
     }
 
     /// This version of a row, unless it has been replaced for good.
-    pub fn fetch(&self, id: RowId) -> Option<Entry> {
+    fn fetch(&self, id: RowId) -> Option<Entry> {
         self.table.fetch(id, entries::entry)
     }
 
     pub fn details(&self, entry: &Entry) -> Details {
-        let details = self.table.revisit(entry.id, entry.flight, entries::details);
+        let details = (self.table).reread(entry.id, entry.uncommitted, entries::details);
         details.unwrap_or_default()
     }
 
+    /// How many transactions have begun since the oldest snapshot that keeps the table's old rows.
     pub fn age_of_horizon(&self) -> u32 {
         self.table.age_of_horizon()
     }

@@ -1,8 +1,9 @@
 //! Numbers that only rise: tokens, tickets and the ids of rows.
 //!
-//! Each is the greater of the last plus one and the wall clock in microseconds, which carries it
-//! past a restore. A sequence holds a ceiling a little above them, which carries it past a crash
-//! with the clock set back. Only moving the ceiling writes WAL.
+//! Each is the greater of the last one plus one and the wall clock in microseconds. The clock keeps
+//! the numbers rising after the restore of an old dump. A sequence holds a *ceiling* a little above
+//! them, which keeps them rising after a crash with the clock set back. Only moving the ceiling
+//! writes WAL.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,25 +16,26 @@ use crate::pg::catalog;
 use crate::pg::mutex::{Mutex, Subject};
 use crate::pg::sequence::Sequence;
 
-static CEILING: Sequence = Sequence::new(c"token_ceiling");
+static CEILING: Sequence = Sequence::new(c"token_ceiling", super::table_wait::wait);
 
 /// How far the ceiling is put above the clock, or above the token if the clock is behind.
 const HEADROOM_IN_TIME: Micros = 100 * MILLISECOND;
 const HEADROOM_IN_TOKENS: i64 = 64;
 
-/// The ceiling as this backend last saw it. Only a restore or a new extension can have lowered it.
+/// The ceiling as this backend last saw it, and when. Only a restore or a new `CREATE EXTENSION`
+/// can have lowered it since, so it is read again after a change to the catalog or a short time.
 #[derive(Clone, Copy, Default)]
-struct Known {
+struct SeenCeiling {
     ceiling: Token,
     steady: Micros,
     generation: u64,
 }
 
-thread_local!(static KNOWN: Cell<Known> = Cell::default());
+thread_local!(static SEEN_CEILING: Cell<SeenCeiling> = Cell::default());
 
-/// A number above `seen` that no later one will be below.
+/// A number above `seen` and all earlier ones, which stays so after a crash.
 pub fn fresh(now: Stamp, seen: Token) -> Token {
-    let known = known(now);
+    let known = seen_ceiling(now);
     let token = next(now, seen);
     if token > known.ceiling {
         let _alone = Mutex::lock(Subject::TokenCeiling);
@@ -43,14 +45,15 @@ pub fn fresh(now: Stamp, seen: Token) -> Token {
             CEILING.set(ceiling);
             board::get().marks().ceiling.store(ceiling, SeqCst);
         }
-        KNOWN.set(Known { ceiling, ..known });
+        SEEN_CEILING.set(SeenCeiling { ceiling, ..known });
     }
     token
 }
 
-/// A number above all that are stored, for which nothing is written.
+/// A number above all that are stored, for a blocked call. A crash ends that call too, so the
+/// ceiling need not move.
 pub fn ticket(now: Stamp) -> i64 {
-    known(now);
+    seen_ceiling(now);
     next(now, 0)
 }
 
@@ -59,23 +62,23 @@ pub fn row_id() -> i64 {
     fresh(board::get().clock().now, 0)
 }
 
-fn known(now: Stamp) -> Known {
-    let (known, generation) = (KNOWN.get(), catalog::generation());
+fn seen_ceiling(now: Stamp) -> SeenCeiling {
+    let (known, generation) = (SEEN_CEILING.get(), catalog::generation());
     if known.generation == generation && now.steady - known.steady < HEADROOM_IN_TIME {
         return known;
     }
     let _alone = Mutex::lock(Subject::TokenCeiling);
     let (ceiling, marks) = (CEILING.get(), board::get().marks());
-    // One that this run did not put there has tokens under it that it never saw.
+    // A ceiling that this run did not set may have tokens under it that this run has never seen.
     if marks.ceiling.swap(ceiling, SeqCst) != ceiling {
         marks.token.fetch_max(ceiling, SeqCst);
     }
-    KNOWN.set(Known {
+    SEEN_CEILING.set(SeenCeiling {
         ceiling,
         steady: now.steady,
         generation,
     });
-    KNOWN.get()
+    SEEN_CEILING.get()
 }
 
 fn next(now: Stamp, seen: Token) -> Token {

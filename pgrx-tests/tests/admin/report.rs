@@ -68,7 +68,11 @@ fn it_warns_of_an_old_snapshot_once_that_bloats_the_table() {
     a.takes("x");
     reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
     assert!(!a.is(&bloating));
-    a.run("DO $$ BEGIN FOR n IN 1..1500 LOOP PERFORM beehive_renew('x'); COMMIT; END LOOP; END $$");
+    a.run(
+        "DO $$ BEGIN FOR n IN 1..1500 LOOP
+             PERFORM beehive_acquire('x', if_held => 'replace'); COMMIT;
+         END LOOP; END $$",
+    );
     assert!(a.is(&bloating));
     reader.run("COMMIT");
     a.wait_until(&format!("SELECT NOT ({bloating})"));

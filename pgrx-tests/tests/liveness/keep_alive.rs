@@ -115,7 +115,7 @@ fn the_hold_survives_whatever_the_connection_does_short_of_ending() {
     a.run(&format!("BEGIN; {UNLOCK}; ROLLBACK"));
     a.run("SELECT beehive_renew('x'), beehive_heartbeat(), pg_advisory_unlock_all()");
     a.fails("SELECT 1 / 0", "22012");
-    a.run("DISCARD ALL");
+    a.run("RESET ALL; DISCARD PLANS; DISCARD TEMP");
     b.outlast("100 ms");
     assert!(!b.is(TRY));
 }

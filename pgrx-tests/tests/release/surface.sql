@@ -42,4 +42,4 @@ WITH members AS (
     SELECT 'setting ' || name, 0, format('setting %s %s = %L set by %s', name, vartype, boot_val, context)
     FROM pg_settings WHERE name LIKE 'beehive.%'
 )
-SELECT line FROM lines ORDER BY object COLLATE "C", position, line COLLATE "C"
+SELECT regexp_replace(line, 'declarations_[0-9]+', 'declarations_CHECKSUM') FROM lines ORDER BY object COLLATE "C", position, line COLLATE "C"

@@ -2,18 +2,23 @@
 
 mod write;
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ops::RangeInclusive;
 
 use beehive_rules::describe::Phrasing;
-use beehive_rules::{Clock, Entry, Holder, Lane, Lock, Micros, Token, Waiter};
+use beehive_rules::time::MILLISECOND;
+use beehive_rules::{
+    Clock, ConnectionId, Entry, Holder, Lane, Lock, Micros, RowId, Ticket, Token, Waiter, Xid,
+    expiry,
+};
 
-use super::{Store, entries, tokens};
-use crate::board::{self, Bookmark};
+use super::{Store, entries, renewal, tokens};
+use crate::board::{self, GuardedTokens, PendingRenewal, QueuePosition};
 use crate::pg::mutex::{Mutex, Subject};
-use crate::pg::pinned::Location;
-use crate::pg::scan::{Key, Scan, View};
+use crate::pg::scan::{Key, View};
+use crate::pg::table::Access;
 use crate::pg::value::Value;
-use crate::pg::{backend, process, time};
+use crate::pg::{backend, time, transaction};
 
 /// Nearly every lock has no more rows than this, and is read in one search of the index.
 const FIRST_ROWS: usize = 16;
@@ -24,23 +29,25 @@ pub struct StoredLock<'a> {
     pub key: u64,
     clock: Clock,
     view: Cell<View>,
-    /// The bookmarked row, and whether the lock has no other.
-    recalled: OnceCell<Option<(Entry, bool)>>,
-    searched: OnceCell<Vec<Entry>>,
-    has_inserted: Cell<bool>,
-    waiters: OnceCell<Vec<Waiter>>,
+    pending: Vec<(Xid, bool, PendingRenewal)>,
+    /// The lock's first rows, and the first lane that they do not cover in full.
+    first_rows: OnceCell<(Vec<Entry>, Lane)>,
+    queue: OnceCell<Vec<QueuePosition>>,
+    guarded: OnceCell<GuardedTokens>,
     /// The greatest token or ticket among the rows that have been read.
-    seen: Cell<Token>,
-    gate: OnceCell<Mutex>,
+    greatest_seen: Cell<Token>,
+    /// The mutexes of the nodes whose heartbeats are held off until the plan has been written.
+    held_off: RefCell<Vec<Mutex>>,
     _mutex: Mutex,
 }
 
-/// Reads until no transaction in flight has ended meanwhile, which would mix before and after.
+/// Reads until no open transaction that the rows show has ended meanwhile. Otherwise some rows
+/// could be from before its commit and some from after.
 fn consistently(read: impl Fn() -> Vec<Entry>) -> Vec<Entry> {
     loop {
         let rows = read();
-        let mut flights = rows.iter().filter_map(|row| row.flight);
-        if flights.all(|flight| process::is_running(flight.xid)) {
+        let mut writes = rows.iter().filter_map(|row| row.uncommitted);
+        if writes.all(|write| board::get().is_open(write.xid)) {
             return rows;
         }
         backend::check_for_interrupts();
@@ -49,123 +56,137 @@ fn consistently(read: impl Fn() -> Vec<Entry>) -> Vec<Entry> {
 
 impl<'a> StoredLock<'a> {
     pub(super) fn new(store: &'a Store, name: &'a str, key: u64, mutex: Mutex) -> Self {
+        let board = board::get();
         Self {
             store,
             name,
             key,
-            clock: board::get().clock(),
+            clock: board.clock(),
             view: Cell::new(View::Dirty),
-            recalled: OnceCell::new(),
-            searched: OnceCell::new(),
-            has_inserted: Cell::new(false),
-            waiters: OnceCell::new(),
-            seen: Cell::new(0),
-            gate: OnceCell::new(),
+            pending: board.pending_renewals(key),
+            first_rows: OnceCell::new(),
+            queue: OnceCell::new(),
+            guarded: OnceCell::new(),
+            greatest_seen: Cell::new(0),
+            held_off: RefCell::default(),
             _mutex: mutex,
         }
     }
 
-    /// Keeps out whoever could end a hold for want of a heartbeat, for as long as the mutex lasts.
-    pub fn begin_heartbeat(&self) {
-        self.gate.get_or_init(|| Mutex::lock(Subject::Heartbeating));
-    }
-
     /// Before the first read, makes this transaction's own changes look as they do to others.
     pub fn see_from_outside(&self) {
-        self.view.set(View::Outside);
+        self.view.set(View::FromOutside);
     }
 
-    fn search(&self, name: &str, lanes: Key) -> Scan<'a, Entry> {
-        let keys = [Key::Equal(0, name.into()), lanes];
-        (self.store.table).search(&entries::BY_NAME, &keys, self.view.get(), entries::entry)
+    /// The next rows of a lane after this place, for a walk over a lock that has very many. It must
+    /// be the first read: no later one then passes over the rows that the walk has deleted.
+    pub fn batch(&self, lane: Lane, after: Option<i64>, count: usize) -> Vec<Entry> {
+        self.first_rows
+            .get_or_init(|| (Vec::new(), Lane::Exclusive));
+        let mut keys = vec![Key::Equal(0, self.name.into()), in_lane(lane)];
+        keys.extend(after.map(|place| Key::Above(2, place.into())));
+        let rows = self.search(&keys).take(count);
+        rows.flat_map(|row| self.versions(row)).collect()
     }
 
-    fn search_lane(&self, name: &str, lane: Lane) -> Scan<'a, Entry> {
-        self.search(name, Key::Equal(1, Value::Int2(lane as i16)))
+    /// This version of one of the lock's rows, unless it has been replaced for good.
+    pub fn fetch(&self, id: RowId) -> Option<Entry> {
+        self.versions(self.store.fetch(id)?).next()
     }
 
-    fn recalled(&self) -> Option<&(Entry, bool)> {
-        let recall = || {
-            let bookmark = board::get().bookmark(self.key)?;
-            let row = self.store.recall(self.name, bookmark)?;
-            self.see(&row);
-            // `pg_restore --disable-triggers` adds rows unannounced, and leaves a sign of that.
-            let is_lone = bookmark.is_lone && self.store.table.always_fires_triggers();
-            Some((row, is_lone))
+    /// Keeps these nodes from sending a heartbeat for as long as this value lives.
+    pub fn hold_off_heartbeats<'n>(&self, nodes: impl Iterator<Item = &'n str>) {
+        // In the order of their keys, so that no two callers wait for each other.
+        let keys = std::collections::BTreeSet::from_iter(nodes.map(board::key_of_node));
+        let mutexes = keys
+            .into_iter()
+            .map(|key| Mutex::lock(Subject::NodeShared(key)));
+        let mutexes = Vec::from_iter(mutexes);
+        self.held_off.borrow_mut().extend(mutexes);
+    }
+
+    fn search(&self, keys: &[Key]) -> impl Iterator<Item = Entry> + use<'a> {
+        (self.store.table).search(&entries::BY_NAME, keys, self.view.get(), entries::entry)
+    }
+
+    /// What the rules are shown of a row that has been read.
+    fn versions(&self, row: Entry) -> impl Iterator<Item = Entry> + use<> {
+        (self.greatest_seen).set(self.greatest_seen.get().max(row.token).max(row.place));
+        let row = match row.keeper {
+            Some(_) => self.drop_earlier_keeper(row),
+            None => row,
         };
-        self.recalled.get_or_init(recall).as_ref()
+        renewal::versions(row, &self.pending, self.view.get() != View::FromOutside)
     }
 
-    fn see(&self, row: &Entry) {
-        self.seen.set(self.seen.get().max(row.token).max(row.place));
+    /// Turns a `keep_alive` hold of an earlier run into an ordinary one, on disk. It is done in
+    /// place, since the caller may be a refused contender, whose transaction must not block the row.
+    fn drop_earlier_keeper(&self, row: Entry) -> Entry {
+        let may_write = self.store.access != Access::Read && row.is_settled();
+        let Some(new) = expiry::without_earlier_keeper(&self.clock, &row).filter(|_| may_write)
+        else {
+            return row;
+        };
+        let values = entries::without_keeper(new.stamp);
+        transaction::flush_wal(self.store.table.overwrite(row.id, &values));
+        new
     }
 
-    /// The lock's first rows, and the lane before which they are all here.
-    fn first(&self) -> (&[Entry], Lane) {
-        if self.view.get() == View::Dirty
-            && let Some((row, true)) = self.recalled()
-        {
-            return (std::slice::from_ref(row), Lane::Heartbeat);
-        }
-        let rows = self.searched.get_or_init(|| self.search_first());
-        let last = rows.get(FIRST_ROWS - 1);
-        (rows, last.map_or(Lane::Heartbeat, |row| row.lane))
+    fn first_rows(&self) -> &(Vec<Entry>, Lane) {
+        self.first_rows.get_or_init(|| {
+            let lanes = Key::Below(1, Value::Int2(Lane::Heartbeat as i16));
+            let keys = [Key::Equal(0, self.name.into()), lanes];
+            let rows = consistently(|| self.search(&keys).take(FIRST_ROWS).collect());
+            let cut_at = (rows.get(FIRST_ROWS - 1)).map_or(Lane::Heartbeat, |row| row.lane);
+            let rows = Vec::from_iter(rows.into_iter().flat_map(|row| self.versions(row)));
+            let is_bookmarked =
+                |row: &&Entry| row.lane == Lane::Exclusive && row.is_hold() && row.is_settled();
+            if let Some(hold) = rows
+                .iter()
+                .find(is_bookmarked)
+                .filter(|_| !self.clock.is_standby)
+            {
+                board::get().set_bookmark(self.key, self.store.table.locate(hold.id));
+            }
+            (rows, cut_at)
+        })
     }
 
-    fn search_first(&self) -> Vec<Entry> {
-        let lanes = || Key::Below(1, Value::Int2(Lane::Heartbeat as i16));
-        let rows = consistently(|| self.search(self.name, lanes()).take(FIRST_ROWS).collect());
-        rows.iter().for_each(|row| self.see(row));
-        let is_sole = |row: &&Entry| row.lane == Lane::Sole && row.is_hold() && row.is_settled();
-        if let Some(hold) = rows.iter().find(is_sole).filter(|_| !self.clock.is_standby) {
-            self.bookmark(hold, self.store.table.locate(hold.id), false);
-        }
-        rows
-    }
-
-    fn bookmark(&self, row: &Entry, location: Location, is_lone: bool) {
-        let is_hold = row.is_hold();
-        board::get().set_bookmark(
-            self.key,
-            Bookmark {
-                location,
-                is_hold,
-                is_lone,
-            },
-        );
-    }
-
-    /// The node's rows that are filed under this thread, in these lanes.
-    fn rows_of(
-        &self,
-        node: &str,
-        thread: &str,
-        lanes: std::ops::RangeInclusive<Lane>,
-    ) -> Vec<Entry> {
-        let ((first, cut_at), last) = (self.first(), *lanes.end());
+    /// The node's rows in these lanes that are filed under this thread.
+    fn rows_of(&self, node: &str, thread: &str, lanes: RangeInclusive<Lane>) -> Vec<Entry> {
+        let ((first, cut_at), last) = (self.first_rows(), *lanes.end());
         let matches = |row: &Entry| {
-            !row.is_free
+            !row.is_free()
                 && lanes.contains(&row.lane)
                 && *row.holder.node == *node
                 && (last == Lane::Loss || *row.holder.thread == *thread)
         };
-        if last < cut_at {
+        if last < *cut_at {
             return first.iter().filter(|row| matches(row)).cloned().collect();
         }
         let keys = [
             Key::Equal(0, entries::node_key(node, last).into()),
             Key::Equal(1, entries::holder_key(self.name, thread, last).into()),
         ];
-        consistently(|| {
-            (self
-                .store
-                .table
-                .search(&entries::BY_NODE, &keys, self.view.get(), entries::named))
-            .filter(|(name, row)| **name == *self.name && matches(row))
-            .map(|(_, row)| row)
+        let rows = consistently(|| {
+            (self.store.table)
+                .search(&entries::BY_NODE, &keys, self.view.get(), entries::named)
+                .filter(|(name, row)| **name == *self.name && matches(row))
+                .map(|(_, row)| row)
+                .collect()
+        });
+        rows.into_iter()
+            .flat_map(|row| self.versions(row))
             .collect()
-        })
     }
+
+    fn queue(&self) -> &[QueuePosition] {
+        self.queue.get_or_init(|| board::get().queue(self.key))
+    }
+}
+
+fn in_lane(lane: Lane) -> Key<'static> {
+    Key::Equal(1, Value::Int2(lane as i16))
 }
 
 impl Lock for StoredLock<'_> {
@@ -173,65 +194,83 @@ impl Lock for StoredLock<'_> {
         &self.clock
     }
 
-    fn sole_hold(&self) -> Option<Entry> {
-        let (row, _) = self.recalled()?;
-        row.is_hold().then(|| row.clone())
-    }
-
-    fn all_rows(&self) -> Option<impl AsRef<[Entry]>> {
-        // Whoever only renews a hold is to be spared the search.
-        if matches!(self.recalled(), Some((row, false)) if row.is_hold()) {
-            return None;
-        }
-        let (first, cut_at) = self.first();
-        (cut_at == Lane::Heartbeat).then_some(first)
-    }
-
     fn lane(&self, lane: Lane) -> impl Iterator<Item = Entry> {
-        let (first, cut_at) = self.first();
-        let rest = (lane >= cut_at).then(|| self.search_lane(self.name, lane));
-        let is_at_hand = move |row: &&Entry| row.lane == lane && lane < cut_at;
-        let at_hand = first.iter().filter(is_at_hand).cloned();
-        at_hand.chain(rest.into_iter().flatten())
+        let (first, cut_at) = self.first_rows();
+        let keys = || [Key::Equal(0, self.name.into()), in_lane(lane)];
+        let searched = (lane >= *cut_at).then(|| self.search(&keys()));
+        let searched = searched
+            .into_iter()
+            .flatten()
+            .flat_map(|row| self.versions(row));
+        let is_at_hand = move |row: &&Entry| row.lane == lane && lane < *cut_at;
+        first.iter().filter(is_at_hand).cloned().chain(searched)
+    }
+
+    fn settled_exclusive_hold(&self) -> Option<Entry> {
+        let is_it = |row: &Entry| row.is_hold() && row.is_settled();
+        let may_save_search = self.first_rows.get().is_none() && self.view.get() == View::Dirty;
+        let bookmarked = may_save_search.then(|| self.store.bookmarked_hold(self.name, self.key));
+        match bookmarked.flatten() {
+            Some(hold) => self.versions(hold).find(is_it),
+            None => self.lane(Lane::Exclusive).find(is_it),
+        }
     }
 
     fn claims_of(&self, holder: &Holder) -> Vec<Entry> {
-        self.rows_of(&holder.node, &holder.thread, Lane::Sole..=Lane::WantsShared)
+        self.rows_of(
+            &holder.node,
+            &holder.thread,
+            Lane::Exclusive..=Lane::SharedQueue,
+        )
     }
 
-    fn losses_of(&self, node: &str) -> Vec<Entry> {
-        self.rows_of(node, "", Lane::Loss..=Lane::Loss)
+    fn losses_of(&self, node: &str) -> impl Iterator<Item = Entry> {
+        self.rows_of(node, "", Lane::Loss..=Lane::Loss).into_iter()
     }
 
     fn heartbeats_of(&self, node: &str) -> Vec<Entry> {
-        (self.gate).get_or_init(|| Mutex::lock(Subject::ReadingHeartbeats));
-        consistently(|| self.search_lane(node, Lane::Heartbeat).collect())
+        let key = board::key_of_node(node);
+        let _unchanging = (key != self.key).then(|| Mutex::lock(Subject::NodeShared(key)));
+        let pending = board::get().pending_renewals(key);
+        let keys = [Key::Equal(0, node.into()), in_lane(Lane::Heartbeat)];
+        let rows = consistently(|| self.search(&keys).collect()).into_iter();
+        let sees_own = self.view.get() != View::FromOutside;
+        rows.flat_map(|row| renewal::versions(row, &pending, sees_own))
+            .collect()
     }
 
-    fn waiters(&self) -> &[Waiter] {
-        (self.waiters).get_or_init(|| board::get().waiters(self.name, self.key))
+    fn waiters_ahead_of(&self, ticket: Option<Ticket>) -> impl Iterator<Item = Waiter> {
+        let is_ahead = move |other: &&QueuePosition| ticket.is_none_or(|own| other.ticket < own);
+        let ahead = self.queue().iter().filter(is_ahead);
+        ahead.filter_map(|position| board::get().waiter(*position, self.name))
     }
 
-    fn is_connected(&self, keeper: i64) -> bool {
+    fn has_waiter(&self, ticket: Ticket) -> bool {
+        self.queue()
+            .iter()
+            .any(|position| position.ticket == ticket)
+    }
+
+    fn is_connected(&self, keeper: ConnectionId) -> bool {
         board::get().is_connected(keeper)
     }
 
     fn is_guarded(&self, token: Token) -> bool {
-        board::get().is_guarded(token)
+        (self.guarded.get_or_init(|| board::get().guarded_tokens())).contains(token)
     }
 
     fn fresh_token(&self) -> Token {
-        tokens::fresh(self.clock.now, self.seen.get())
+        tokens::fresh(self.clock.now, self.greatest_seen.get())
     }
 }
 
 impl Phrasing for StoredLock<'_> {
     fn moment(&self, wall: Micros) -> String {
-        time::format(wall - wall.rem_euclid(beehive_rules::time::MILLISECOND))
+        time::format(wall - wall.rem_euclid(MILLISECOND))
     }
 
     fn description(&self, hold: &Entry) -> Option<String> {
-        let description = self.store.details(hold).remarks.description;
+        let description = self.store.details(hold).annotation.description;
         description.map(|text| text.to_string())
     }
 }

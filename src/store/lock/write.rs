@@ -1,43 +1,47 @@
-//! Writing one lock's rows, and keeping its bookmark true.
+//! Writing one lock's rows, and keeping its bookmark on its exclusive hold.
 
-use beehive_rules::{Change, Entry, Lane, Notes, RowId};
+use beehive_rules::{Annotations, Change, Entry, Lane};
 
 use super::StoredLock;
 use crate::board;
-use crate::store::entries::{self, Remarks};
+use crate::pg::page::Location;
+use crate::store::entries::{self, Annotation};
 
 impl StoredLock<'_> {
-    /// Writes one change to the table. `remarks` are the call's.
-    pub fn write(&self, change: &Change, remarks: &Remarks) {
+    /// Writes one change to the table. `annotation` is the call's.
+    pub fn write(&self, change: &Change, annotation: &Annotation) {
         let table = &self.store.table;
         match change {
             Change::Insert(new) => {
-                let is_lone = self.has_only(None);
-                self.note_company();
-                let notes = if new.is_claim() {
-                    Notes::Fresh
-                } else {
-                    Notes::Cleared
+                let source = match new.is_claim() {
+                    true => Annotations::Replace,
+                    false => Annotations::Clear,
                 };
                 let id = table.insert(|columns| {
-                    entries::fill(columns, self.name, (None, new), notes, remarks);
+                    entries::fill(columns, self.name, (None, new), source, annotation);
                 });
-                if new.lane == Lane::Sole {
-                    self.bookmark(new, table.locate(id), is_lone);
-                }
+                self.move_bookmark(new, || table.locate(id));
             }
-            Change::Update { old, new, notes } => {
+            Change::Update {
+                old,
+                new,
+                annotations,
+            } => {
                 let location = table.update(old.id, |columns| {
-                    entries::fill(columns, self.name, (Some(old), new), *notes, remarks);
+                    entries::fill(
+                        columns,
+                        self.name,
+                        (Some(old), new),
+                        *annotations,
+                        annotation,
+                    );
                 });
-                if new.lane == Lane::Sole {
-                    self.bookmark(new, location, self.has_only(Some(old.id)));
-                }
+                self.move_bookmark(new, || location);
             }
             Change::Delete(old) => table.delete(old.id),
             Change::Discard(old) => {
-                if !old.is_free {
-                    table.raise_flag(old.id);
+                if !old.is_free() {
+                    table.overwrite(old.id, &entries::freed());
                 }
                 table.delete(old.id);
             }
@@ -45,20 +49,11 @@ impl StoredLock<'_> {
         }
     }
 
-    /// The lock is getting another row, or has got one from elsewhere.
-    pub fn note_company(&self) {
-        self.has_inserted.set(true);
-        board::get().note_company(self.key);
-    }
-
-    /// Whether the lock is known to have no row but this one, or with none, no row at all.
-    fn has_only(&self, row: Option<RowId>) -> bool {
-        let is_it = |other: &Entry| Some(other.id) == row;
-        !self.has_inserted.get()
-            && match (self.searched.get(), self.recalled.get()) {
-                (Some(rows), _) => rows.iter().all(is_it),
-                (None, Some(Some((other, is_lone)))) => *is_lone && is_it(other),
-                (None, _) => false,
-            }
+    fn move_bookmark(&self, written: &Entry, location: impl FnOnce() -> Location) {
+        match written.lane {
+            Lane::Exclusive if written.is_hold() => board::get().set_bookmark(self.key, location()),
+            Lane::Exclusive => board::get().clear_bookmark(self.key),
+            _ => {}
+        }
     }
 }

@@ -1,0 +1,151 @@
+\echo Use "ALTER EXTENSION beehive UPDATE" to load this file. \quit
+
+-- Calls queue behind a request for these locks, so it is given up quickly and repeated: an open transaction must not
+-- keep holders from renewing. Readers of the views lock a view before a table, so the views are part of each attempt.
+DO $$
+DECLARE
+    given_timeout text := pg_catalog.current_setting('lock_timeout');
+BEGIN
+    IF pg_catalog.current_setting('transaction_isolation') OPERATOR(pg_catalog.<>) 'read committed' THEN
+        RAISE 'cannot update beehive at this isolation level' USING ERRCODE = '0A000',
+            DETAIL = 'The update has to see the holds that are granted while it waits for the tables.',
+            HINT = 'Run it after BEGIN ISOLATION LEVEL READ COMMITTED.';
+    END IF;
+    PERFORM pg_catalog.set_config('lock_timeout', '100 ms', true);
+    LOOP
+        BEGIN
+            LOCK TABLE @extschema@.beehive_locks, @extschema@.beehive_held_locks, @extschema@.beehive_requests,
+                @extschema@.beehive_jobs, @extschema@.beehive_nodes, @extschema@.beehive_events,
+                beehive_private.entries, beehive_private.events, beehive_private.grants IN ACCESS EXCLUSIVE MODE;
+            EXIT;
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            PERFORM pg_catalog.pg_sleep(0.2);
+        END;
+    END LOOP;
+    PERFORM pg_catalog.set_config('lock_timeout', given_timeout, true);
+END $$;
+
+-- 0.1.0 let an administrator add indexes, which it did not always keep up to date.
+DO $$
+DECLARE
+    added text := (
+        SELECT pg_catalog.string_agg(indexrelid::pg_catalog.regclass::text, ', ')
+        FROM pg_catalog.pg_index JOIN pg_catalog.pg_class ON oid OPERATOR(pg_catalog.=) indexrelid
+        WHERE indrelid OPERATOR(pg_catalog.=) 'beehive_private.entries'::pg_catalog.regclass::pg_catalog.oid
+          AND relname OPERATOR(pg_catalog.<>) ALL ('{entries_pkey,entries_by_node}'::name[]));
+BEGIN
+    IF added IS NOT NULL THEN
+        RAISE 'cannot update beehive while its table has other indexes than its own' USING ERRCODE = '0A000',
+            DETAIL = 'beehive writes its tables directly, and keeps only its own indexes up to date.',
+            HINT = pg_catalog.format('Run DROP INDEX %s first.', added);
+    END IF;
+END $$;
+
+DROP TRIGGER note_row ON beehive_private.entries;
+DROP FUNCTION beehive_private.note_row();
+
+-- From here on the library of 0.1.0 refuses the table, in every connection that has it loaded.
+ALTER TABLE beehive_private.entries ADD COLUMN weight integer;
+
+-- Each version has a library file of its own.
+DO $$
+DECLARE
+    definition text;
+BEGIN
+    FOR definition IN
+        SELECT pg_catalog.pg_get_functiondef(oid) FROM pg_catalog.pg_proc
+        WHERE probin OPERATOR(pg_catalog.=) '$libdir/beehive'
+    LOOP
+        EXECUTE pg_catalog.replace(definition, $old$'$libdir/beehive'$old$, $new$'MODULE_PATHNAME'$new$);
+    END LOOP;
+END $$;
+
+CREATE FUNCTION beehive_private.role_recv(internal) RETURNS beehive_private.role_id
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'beehive_role_recv';
+COMMENT ON FUNCTION beehive_private.role_recv IS 'Reads a role_id in binary form, which is its name too.';
+CREATE FUNCTION beehive_private.role_send(beehive_private.role_id) RETURNS bytea
+    LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'beehive_role_send';
+COMMENT ON FUNCTION beehive_private.role_send IS 'Writes a role_id in binary form.';
+ALTER TYPE beehive_private.role_id SET (RECEIVE = beehive_private.role_recv, SEND = beehive_private.role_send);
+
+-- What 0.2.0 adds to the tables, the views and the calls.
+
+CREATE FUNCTION beehive_private.protect_tables() RETURNS event_trigger
+    LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_protect_tables';
+COMMENT ON FUNCTION beehive_private.protect_tables IS 'Refuses new indexes on beehive''s tables, and changes to their columns.';
+CREATE EVENT TRIGGER beehive_protect_tables ON ddl_command_start WHEN TAG IN ('CREATE INDEX', 'ALTER TABLE')
+    EXECUTE FUNCTION beehive_private.protect_tables();
+ALTER EVENT TRIGGER beehive_protect_tables ENABLE ALWAYS;
+-- Only a superuser may own these, and the installer's objects may be reassigned to a role that is none.
+DO $$
+DECLARE
+    bootstrap_superuser constant name := pg_catalog.pg_get_userbyid(10);
+BEGIN
+    EXECUTE pg_catalog.format('ALTER FUNCTION beehive_private.protect_tables OWNER TO %I', bootstrap_superuser);
+    EXECUTE pg_catalog.format('ALTER EVENT TRIGGER beehive_protect_tables OWNER TO %I', bootstrap_superuser);
+END $$;
+
+CREATE VIEW beehive_private.declarations_@SQL_FINGERPRINT@ AS SELECT;
+COMMENT ON VIEW beehive_private.declarations_@SQL_FINGERPRINT@ IS
+    'Named for the checksum of these declarations. A library that was built for others refuses this database.';
+
+-- As in a new installation, the tables are closed and the functions open, whatever ALTER DEFAULT PRIVILEGES says.
+DO $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT pg_catalog.format('REVOKE ALL ON %s FROM %s', object, COALESCE(pg_catalog.quote_ident(rolname), 'PUBLIC'))
+        FROM (
+            SELECT 'SCHEMA beehive_private', nspacl, nspowner FROM pg_catalog.pg_namespace
+            WHERE nspname OPERATOR(pg_catalog.=) 'beehive_private'
+            UNION ALL
+            SELECT pg_catalog.format('beehive_private.%I', relname), relacl, relowner FROM pg_catalog.pg_class
+            WHERE relnamespace OPERATOR(pg_catalog.=) 'beehive_private'::pg_catalog.regnamespace::pg_catalog.oid
+        ) AS private (object, acl, owner)
+        CROSS JOIN pg_catalog.aclexplode(acl)
+        LEFT JOIN pg_catalog.pg_roles ON oid OPERATOR(pg_catalog.=) grantee
+        WHERE grantee OPERATOR(pg_catalog.<>) owner
+        UNION
+        SELECT pg_catalog.format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', oid::pg_catalog.regprocedure)
+        FROM pg_catalog.pg_proc
+        WHERE probin OPERATOR(pg_catalog.=) 'MODULE_PATHNAME' AND proacl IS NOT NULL
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;
+GRANT USAGE ON SCHEMA beehive_private TO pg_database_owner;
+GRANT SELECT ON ALL TABLES IN SCHEMA beehive_private TO pg_database_owner;
+GRANT SELECT ON SEQUENCE beehive_private.token_ceiling TO pg_database_owner;
+
+-- The new library begins a run of its own, and judges the stamps of 0.1.0 by the wall clock. So a keep_alive hold is
+-- handed to the new run, and a stamp from before a step of the wall clock is put right.
+CREATE FUNCTION beehive_private.inherit_from_0_1() RETURNS TABLE (
+    old_run bigint, skew bigint, new_run bigint, new_steady bigint, now timestamptz, old_keeper bigint, new_keeper bigint
+) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_inherit_from_0_1';
+DO $$
+DECLARE
+    run_of_0_1 record;
+    epoch constant timestamptz := '2000-01-01 UTC';
+    microsecond constant interval := '1 microsecond';
+    step constant interval := '100 ms';
+BEGIN
+    PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
+    SELECT old_run, max(skew) AS skew, max(new_run) AS new_run, max(new_steady) AS new_steady, max(now) AS now,
+           array_agg(old_keeper) AS old_keepers, array_agg(new_keeper) AS new_keepers
+    INTO run_of_0_1 FROM beehive_private.inherit_from_0_1() GROUP BY old_run;
+
+    -- No connection has the id -1, so the hold of a keeper that has gone stays free.
+    UPDATE beehive_private.entries
+    SET keeper = coalesce(run_of_0_1.new_keepers[array_position(run_of_0_1.old_keepers, keeper)], -1),
+        run = run_of_0_1.new_run, steady = run_of_0_1.new_steady, renewed_at = run_of_0_1.now
+    WHERE run = run_of_0_1.old_run AND keeper IS NOT NULL AND lane <= 1 AND NOT free;
+
+    UPDATE beehive_private.entries SET renewed_at = epoch + (steady + run_of_0_1.skew) * microsecond
+    WHERE run = run_of_0_1.old_run
+      AND renewed_at - (epoch + (steady + run_of_0_1.skew) * microsecond) NOT BETWEEN -step AND step;
+    UPDATE beehive_private.entries SET since = epoch + (job_steady + run_of_0_1.skew) * microsecond
+    WHERE job_run = run_of_0_1.old_run
+      AND since - (epoch + (job_steady + run_of_0_1.skew) * microsecond) NOT BETWEEN -step AND step;
+END $$;
+DROP FUNCTION beehive_private.inherit_from_0_1();

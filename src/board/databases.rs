@@ -1,0 +1,101 @@
+//! When each database's lock table last opened for calls.
+//!
+//! Holders cannot renew while the table is locked, rewritten, restored or updated. That is an
+//! outage of one database, and its end starts the same grace as a restart of the server.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI64, AtomicU32};
+
+use beehive_rules::Micros;
+
+use super::{Board, Slot};
+use crate::pg::backend;
+use crate::pg::shared::shareable;
+
+/// Past this many, a database that nobody is connected to is forgotten, and opens again at its
+/// next call.
+const MOST_DATABASES: usize = 4096;
+
+shareable! {
+    pub(super) struct Databases {
+        all: [Database; MOST_DATABASES],
+    }
+
+    struct Database {
+        oid: AtomicU32,
+        /// The file that the lock table was in when it opened. Zero if it has yet to open.
+        table_file: AtomicU32,
+        /// How many calls are waiting for one of the tables.
+        blocked_calls: AtomicU32,
+        /// On the steady clock.
+        opened: AtomicI64,
+    }
+}
+
+/// A call's wait for a table. The outage lasts until the last of these is dropped.
+pub struct Outage<'a>(&'a Board);
+
+impl Drop for Outage<'_> {
+    fn drop(&mut self) {
+        self.0.end_one_outage();
+    }
+}
+
+impl Board {
+    /// Finds or makes the entry of this backend's database. The caller has the board's lock.
+    pub(super) fn enter_database(&self, slots: &[Slot]) -> usize {
+        let all = &self.header().databases.all;
+        let position =
+            |wanted: &dyn Fn(u32) -> bool| all.iter().position(|it| wanted(it.oid.load(SeqCst)));
+        position(&|oid| oid == backend::database()).unwrap_or_else(|| {
+            let unused = || position(&|oid| slots.iter().all(|slot| slot.database != oid));
+            let index = position(&|oid| oid == 0).or_else(unused);
+            let index = index.expect("fewer databases than that are in use at once");
+            all[index].oid.store(backend::database(), SeqCst);
+            all[index].table_file.store(0, SeqCst);
+            index
+        })
+    }
+
+    fn database(&self) -> &Database {
+        &self.header().databases.all[self.database]
+    }
+
+    /// For a call that has opened the lock table. If that is not the file that earlier calls used,
+    /// the table has been rewritten or created since, and so opens now.
+    pub fn note_table_file(&self, file: u32) {
+        if self.database().table_file.load(SeqCst) != file && self.open_run() {
+            self.reopen();
+            self.database().table_file.store(file, SeqCst);
+        }
+    }
+
+    /// Starts the grace of an outage now.
+    pub fn reopen(&self) {
+        self.database().opened.fetch_max(self.now().steady, SeqCst);
+    }
+
+    /// When the table last opened, or none while calls are waiting for it.
+    pub(super) fn opened(&self) -> Option<Micros> {
+        let database = self.database();
+        (database.blocked_calls.load(SeqCst) == 0).then(|| database.opened.load(SeqCst))
+    }
+
+    pub fn begin_outage(&self) -> Outage<'_> {
+        self.outages.set(self.outages.get() + 1);
+        self.database().blocked_calls.fetch_add(1, SeqCst);
+        Outage(self)
+    }
+
+    fn end_one_outage(&self) {
+        if self.is_run_open() {
+            self.reopen();
+        }
+        self.database().blocked_calls.fetch_sub(1, SeqCst);
+        self.outages.set(self.outages.get() - 1);
+    }
+
+    pub(super) fn end_outages(&self) {
+        (0..self.outages.get()).for_each(|_| self.end_one_outage());
+    }
+}

@@ -1,0 +1,233 @@
+//! One call from SQL: its access to the tables, and the writing of what the rules decide.
+
+use std::cell::{Cell, OnceCell};
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use beehive_rules::describe::{self, Quoted};
+use beehive_rules::liveness::{self, Liveness};
+use beehive_rules::{Change, Holder, Lane, Lock, Micros, Plan, Refusal, invariants};
+
+use super::{access, cleanup, keeper, transaction};
+use crate::board;
+use crate::error::{Error, Result};
+use crate::pg::table::Access;
+use crate::pg::transaction::MayCommit;
+use crate::pg::{self, backend, role, time};
+use crate::store::events::Loss;
+use crate::store::{Annotation, Store, StoredLock};
+
+pub struct Call {
+    /// What the call gives for the holds and requests that it writes.
+    pub annotation: Annotation,
+    /// Why the call forces a lock.
+    pub reason: Option<Rc<str>>,
+    /// The call is a contender, which may have a stalled transaction in its way terminated.
+    pub evicts: bool,
+    /// Set if the call is a procedure's, which commits before each sleep.
+    may_commit: Option<MayCommit>,
+    access: Access,
+    store: OnceCell<Store>,
+    /// How many rows the call has added, once it has written anything.
+    rows_added: Cell<Option<u32>>,
+}
+
+impl Call {
+    /// A call that the server makes, such as at a commit, for which nothing is checked.
+    pub(super) fn new(access: Access) -> Self {
+        Self {
+            annotation: Annotation::default(),
+            reason: None,
+            evicts: access != Access::Read,
+            may_commit: None,
+            access,
+            store: OnceCell::new(),
+            rows_added: Cell::new(None),
+        }
+    }
+
+    pub fn reading<T>(work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        work(&mut Self::new(Access::Read))
+    }
+
+    /// Runs work that may write. If it does, it also takes a step of the cleanup.
+    pub fn writing<T>(work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        access::require_writable()?;
+        let mut call = Self::new(Access::Write);
+        let result = work(&mut call)?;
+        if let Some(rows_added) = call.rows_added.get() {
+            cleanup::step_if_due(&call, rows_added);
+        }
+        Ok(result)
+    }
+
+    /// Whether the transaction has written anything, a renewal that is deferred included.
+    pub fn has_any_write() -> bool {
+        pg::transaction::has_written() || transaction::has_own_writes()
+    }
+
+    /// For a procedure. What its caller has written is committed now, and not only if it has to wait.
+    pub fn begin_committing(&mut self, mut permission: MayCommit) {
+        if Self::has_any_write() {
+            pg::transaction::between_transactions(&mut permission, || ());
+        }
+        self.may_commit = Some(permission);
+    }
+
+    pub fn store(&self) -> &Store {
+        self.store.get_or_init(|| {
+            transaction::own_wal_begins();
+            Store::open(self.access)
+        })
+    }
+
+    /// Closes the table, as before a sleep. It opens again when it is needed.
+    fn close(&mut self) {
+        if self.store.take().is_some() {
+            transaction::own_wal_ends();
+        }
+    }
+
+    /// Lets time pass.
+    pub fn pause(&mut self, duration: Micros) {
+        if duration > 0 {
+            self.close();
+            sleep_until(time::monotonic() + duration, || false);
+        }
+    }
+
+    /// Lets time pass until the call is woken. A procedure commits first.
+    pub(super) fn sleep(&mut self, duration: Micros) {
+        self.close();
+        let sleep = || sleep_until(time::monotonic() + duration, || board::get().take_wake_up());
+        match &mut self.may_commit {
+            Some(permission) => pg::transaction::between_transactions(permission, sleep),
+            None => sleep(),
+        }
+    }
+
+    /// Undoes `work` unless it answers true.
+    pub fn all_or_nothing(&mut self, work: impl FnOnce(&mut Self) -> Result<bool>) -> Result<bool> {
+        // The table must be closed by the subtransaction that opened it.
+        self.close();
+        pg::transaction::all_or_nothing(|| {
+            let result = work(self);
+            self.close();
+            result
+        })
+    }
+
+    /// Runs `work` on the lock, under its mutex.
+    pub fn with_lock<T>(&self, name: &str, work: impl FnOnce(&StoredLock) -> T) -> T {
+        backend::check_for_interrupts();
+        work(&self.store().lock(name))
+    }
+
+    /// Runs `work` on each lock that may have a row in these lanes, in the order of their names.
+    pub fn with_each_lock(
+        &self,
+        lanes: RangeInclusive<Lane>,
+        only_jobs: bool,
+        mut work: impl FnMut(&StoredLock),
+    ) {
+        let mut last = Rc::from("");
+        loop {
+            let names = self.store().names_after(&last, &lanes, only_jobs);
+            (names.iter()).for_each(|name| self.with_lock(name, &mut work));
+            match names.last() {
+                Some(name) => last = name.clone(),
+                None => return,
+            }
+        }
+    }
+
+    /// Writes the plan's changes on behalf of `actor`, and gives its answer. None, with nothing
+    /// written, if a heartbeat has saved a claim that the plan would end: the caller decides again.
+    #[must_use]
+    pub fn apply<T>(&self, lock: &StoredLock, actor: &Holder, plan: Plan<T>) -> Option<T> {
+        if !plan.changes.is_empty() {
+            if !are_still_expired(lock, &plan) {
+                return None;
+            }
+            if let Err(violation) = invariants::check(lock, &plan.changes) {
+                let name = lock.name.into();
+                Error::Violation { name, violation }.raise();
+            }
+            transaction::note_plan(lock, actor, &plan);
+            self.rows_added.set(self.rows_added.get().or(Some(0)));
+            if !(plan.restamp()).is_some_and(|(row, stamp)| lock.defer_renewal(row, stamp)) {
+                (plan.changes.iter()).for_each(|change| self.write(lock, actor, change));
+            }
+        }
+        if let Some(counter) = plan.outcome.counter() {
+            board::get().count(counter);
+        }
+        Some(plan.answer)
+    }
+
+    fn write(&self, lock: &StoredLock, actor: &Holder, change: &Change) {
+        lock.write(change, &self.annotation);
+        if let Change::Insert(_) | Change::Log(..) = change {
+            (self.rows_added).set(self.rows_added.get().map(|rows| rows.saturating_add(1)));
+        }
+        if let Change::Log(event, hold) = change {
+            let loss = Loss {
+                event: *event,
+                name: lock.name,
+                loser: &hold.holder.node,
+                by: actor,
+                reason: self.reason.as_deref(),
+            };
+            loss.record();
+        } else if let Some(written) = change.written() {
+            keeper::adopt(lock, written);
+        }
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.close();
+        }
+    }
+}
+
+/// Holds off the heartbeats of the nodes whose claims the plan ends, and looks at those once more.
+fn are_still_expired<T>(lock: &StoredLock, plan: &Plan<T>) -> bool {
+    lock.hold_off_heartbeats(plan.expired_claims().map(|claim| &*claim.holder.node));
+    let mut claims = plan.expired_claims();
+    claims.all(|claim| {
+        matches!(
+            liveness::of(lock, claim),
+            Liveness::Expired | Liveness::Gone
+        )
+    })
+}
+
+/// Returns only while the client is still there, so that no lock is granted to one that has gone.
+fn sleep_until(end: Micros, is_woken: impl Fn() -> bool) {
+    while !is_woken() && time::monotonic() < end {
+        backend::sleep(end - time::monotonic());
+    }
+    backend::check_connection();
+}
+
+/// The error for a refusal, with who holds the lock.
+#[cold]
+pub(super) fn refused(lock: &StoredLock, caller: &Holder, refusal: Refusal) -> Error {
+    let mut holders = describe::holders(lock, lock);
+    let namesakes = (refusal == Refusal::OtherRole).then(|| lock.claims_of(caller));
+    if let Some(other) = namesakes.iter().flatten().next() {
+        holders += &role::name_of(other.holder.role).map_or_else(
+            || "; that role has been dropped".to_owned(),
+            |role| format!("; that role is {}", Quoted(&role)),
+        );
+    }
+    Error::Refused {
+        name: lock.name.into(),
+        caller: caller.clone(),
+        refusal,
+        holders,
+    }
+}

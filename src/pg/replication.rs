@@ -1,0 +1,132 @@
+//! Whether the synchronous standby has a commit, and what to do if the wait for it was cancelled.
+
+use std::ffi::{c_char, c_int};
+
+use pgrx::pg_sys::{self, SyncCommitLevel};
+
+use super::report::Report;
+use super::text;
+
+/// The first members of the server's `PQcommMethods`.
+#[repr(C)]
+struct CommunicationMethods {
+    _reset: unsafe extern "C-unwind" fn(),
+    flush: unsafe extern "C-unwind" fn() -> c_int,
+}
+
+unsafe extern "C" {
+    static PqCommMethods: *const CommunicationMethods;
+}
+
+/// Whether `synchronous_standby_names` is set.
+pub fn has_synchronous_standby() -> bool {
+    // SAFETY: a setting is null or a C string.
+    unsafe { pg_sys::SyncRepStandbyNames.as_ref() }.is_some_and(|first| *first != 0)
+}
+
+/// How far a standby must have got with the WAL, in the order of the server's `SYNC_REP_WAIT_*`.
+#[derive(Clone, Copy)]
+pub enum Confirmation {
+    Written,
+    Flushed,
+}
+
+/// Whether commits wait for a synchronous standby that has yet to confirm the WAL up to `end`.
+pub fn is_unconfirmed(end: u64, needed: Confirmation) -> bool {
+    // SAFETY: the walsenders' shared state always exists. Its words are read whole.
+    unsafe {
+        let confirmed = (&raw const (*pg_sys::WalSndCtl).lsn).cast::<u64>();
+        // The checkpointer's copy of the setting, which commits go by, follows the three positions.
+        let is_required = || means_required(confirmed.add(3).cast::<u8>().read_volatile());
+        pg_sys::max_wal_senders > 0
+            && end > confirmed.add(needed as usize).read_volatile()
+            && is_required()
+    }
+}
+
+/// The byte was a boolean until the minor releases of May 2025. Since then 1 means "known", and
+/// 2 "required". A library may run in an earlier minor release than it was built for.
+fn means_required(status: u8) -> bool {
+    const FIRST_WITH_FLAGS: [i32; 3] = [150_013, 160_009, 170_005];
+    let is_boolean = || {
+        // SAFETY: it takes a C string, and returns one.
+        let version = unsafe {
+            text::from_c(pg_sys::GetConfigOption(
+                c"server_version_num".as_ptr(),
+                false,
+                false,
+            ))
+        };
+        let version = version.and_then(|it| it.parse::<i32>().ok()).unwrap_or(0);
+        (FIRST_WITH_FLAGS.iter()).any(|first| version / 100 == first / 100 && version < *first)
+    };
+    status & 2 != 0 || (status == 1 && has_synchronous_standby() && is_boolean())
+}
+
+/// A position in the WAL that is past all that was committed before the server last started.
+pub fn end_of_earlier_runs() -> u64 {
+    // SAFETY: it reads shared state. A start follows a checkpoint, also after crash recovery.
+    unsafe { pg_sys::GetRedoRecPtr() }
+}
+
+/// The end of the WAL of the transaction that has just committed.
+pub fn end_of_last_commit() -> u64 {
+    // SAFETY: a plain variable of this backend.
+    unsafe { pg_sys::XactLastCommitEnd }
+}
+
+/// What `synchronous_commit` has a commit wait for from the standby, if anything.
+pub fn confirmation_awaited() -> Option<Confirmation> {
+    // SAFETY: a plain variable of this backend.
+    match unsafe { pg_sys::synchronous_commit } as u32 {
+        ..=SyncCommitLevel::SYNCHRONOUS_COMMIT_LOCAL_FLUSH => None,
+        SyncCommitLevel::SYNCHRONOUS_COMMIT_REMOTE_WRITE => Some(Confirmation::Written),
+        _ => Some(Confirmation::Flushed),
+    }
+}
+
+/// Waits for the synchronous standby as a commit does, for WAL that belongs to no transaction id.
+/// Like a commit's, the wait ends early on a cancel.
+pub fn wait_for_standby(end: u64) {
+    // SAFETY: the server wants interrupts held off during the wait, which raises no error.
+    unsafe {
+        pg_sys::InterruptHoldoffCount += 1;
+        pg_sys::SyncRepWaitForLSN(end, true);
+        pg_sys::InterruptHoldoffCount -= 1;
+    }
+}
+
+/// Sends the client a fatal error in place of the reply to its commit, and has the backend exit.
+///
+/// An error cannot be raised once the transaction has committed: the server would try to abort
+/// it, and panic. So this does what the server does if it is terminated while it waits for a standby.
+pub fn hang_up(report: &Report) {
+    let fields = [
+        (b'S', Some("FATAL")),
+        (b'V', Some("FATAL")),
+        (b'C', Some(report.sqlstate)),
+        (b'M', Some(report.message.as_str())),
+        (b'D', report.detail.as_deref()),
+        (b'H', report.hint.as_deref()),
+    ];
+    let mut body = Vec::new();
+    for (code, text) in fields {
+        if let Some(text) = text {
+            body.push(code);
+            body.extend(text::to_c(text).as_bytes_with_nul());
+        }
+    }
+    body.push(0);
+    // SAFETY: there is a client if the output goes to one. The rest are plain variables.
+    unsafe {
+        if pg_sys::whereToSendOutput == pg_sys::CommandDest::DestRemote {
+            let mut message = pg_sys::StringInfoData::default();
+            pg_sys::pq_beginmessage(&raw mut message, b'E' as c_char);
+            pg_sys::pq_sendbytes(&raw mut message, body.as_ptr().cast(), body.len() as c_int);
+            pg_sys::pq_endmessage(&raw mut message);
+            pg_sys::ffi::pg_guard_ffi_boundary(|| ((*PqCommMethods).flush)());
+        }
+        pg_sys::whereToSendOutput = pg_sys::CommandDest::DestNone;
+        (pg_sys::ProcDiePending, pg_sys::InterruptPending) = (1, 1);
+    }
+}

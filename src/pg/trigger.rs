@@ -1,0 +1,72 @@
+//! Firing a table's `AFTER ... FOR EACH ROW` triggers for a direct write.
+//!
+//! beehive has no triggers of its own. Tools such as pg_repack add one to follow a table while
+//! they copy it, and a write that did not fire it would be missing from the copy.
+
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, EState, HeapTuple, ItemPointerData};
+
+use super::relation::Relation;
+use super::report::keeping_errors;
+
+unsafe extern "C-unwind" {
+    fn AfterTriggerEndQuery(state: *mut EState);
+}
+
+/// What has just been written.
+pub(super) enum Write {
+    Insert(HeapTuple),
+    Update(ItemPointerData, HeapTuple),
+    Delete(ItemPointerData),
+}
+
+pub(super) fn has_any(table: &Relation) -> bool {
+    // SAFETY: the relation is open.
+    !unsafe { (*table.raw()).trigdesc }.is_null()
+}
+
+/// # Safety
+/// The write has just been made to this table, and its indexes.
+#[cold]
+pub(super) unsafe fn fire(table: &Relation, write: Write) {
+    let (table, none) = (table.raw(), null_mut::<u8>());
+    // SAFETY: the steps by which the server's logical replication fires triggers. The executor's
+    // state is freed here, or with the current memory context after an error.
+    unsafe {
+        let state = pg_sys::CreateExecutorState();
+        let target = pg_sys::palloc0(size_of::<pg_sys::ResultRelInfo>()).cast();
+        pg_sys::InitResultRelInfo(target, table, 0, null_mut(), 0);
+        let slot_of = |tuple: HeapTuple| {
+            let kind = &raw const pg_sys::TTSOpsHeapTuple;
+            let slot = pg_sys::ExecInitExtraTupleSlot(state, (*table).rd_att, kind);
+            pg_sys::ExecStoreHeapTuple(tuple, slot, false)
+        };
+        pg_sys::AfterTriggerBeginQuery();
+        match write {
+            Write::Insert(new) => {
+                pg_sys::ExecARInsertTriggers(state, target, slot_of(new), none.cast(), none.cast());
+            }
+            Write::Update(mut old, new) => pg_sys::ExecARUpdateTriggers(
+                state,
+                target,
+                none.cast(),
+                none.cast(),
+                &raw mut old,
+                none.cast(),
+                slot_of(new),
+                none.cast(),
+                none.cast(),
+                false,
+            ),
+            Write::Delete(mut old) => {
+                let old = &raw mut old;
+                pg_sys::ExecARDeleteTriggers(state, target, old, none.cast(), none.cast(), false);
+            }
+        }
+        keeping_errors(|| AfterTriggerEndQuery(state));
+        pg_sys::ExecCloseResultRelations(state);
+        pg_sys::ExecResetTupleTable((*state).es_tupleTable, false);
+        pg_sys::FreeExecutorState(state);
+    }
+}

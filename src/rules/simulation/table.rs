@@ -1,142 +1,174 @@
-//! One lock's rows in memory, with versions and open transactions as PostgreSQL has them.
+//! The lock table in memory, with row versions, savepoints and a log as PostgreSQL has them.
 
-use std::cell::Cell;
+use std::hash::{Hash, Hasher};
+use std::rc::Rc;
 
-use crate::{Change, Clock, Entry, Holder, Lane, Lock, Token, Uncommitted, Waiter, Xid};
+use crate::{Change, Clock, Entry, Lane, RowId, Xid, expiry, stored};
 
-struct Version {
-    entry: Entry,
-    /// The open transactions that made it, and that removed it.
-    maker: Option<Xid>,
-    remover: Option<Xid>,
+/// How many commits an asynchronous standby may lag behind.
+const LONGEST_LAG: usize = 6;
+
+/// An open transaction, and how many savepoints it had when it wrote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Writer {
+    pub xid: Xid,
+    pub savepoints: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Debug)]
+pub struct Version {
+    /// The lock's name, or the node's for a heartbeat.
+    pub name: Rc<str>,
+    pub entry: Entry,
+    pub inserter: Option<Writer>,
+    pub deleter: Option<Writer>,
+}
+
+impl Version {
+    fn key(&self) -> (&str, Lane, i64) {
+        (&self.name, self.entry.lane, self.entry.place)
+    }
+}
+
+/// Leaves out the address, so that the model takes tables that differ only in that for one state.
+impl Hash for Version {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let entry = Entry {
+            id: RowId::default(),
+            ..self.entry.clone()
+        };
+        (&self.name, entry, self.inserter, self.deleter).hash(state);
+    }
+}
+
+#[derive(Clone, Default, Hash)]
 pub struct Table {
+    /// In the order of name, lane and place.
     versions: Vec<Version>,
-    pub clock: Clock,
-    pub waiters: Vec<Waiter>,
-    /// Tokens whose guarded transactions are committing.
-    pub guarded: Vec<Token>,
-    pub connections: Vec<i64>,
-    last_number: Cell<i64>,
+    /// The committed rows before each of the latest commits, oldest first.
+    log: Vec<Rc<[Version]>>,
+    /// How many of those commits are not on disk yet.
+    unflushed: usize,
 }
 
 impl Table {
-    pub fn seen_by(&self, xid: Xid) -> View<'_> {
-        View { table: self, xid }
+    pub fn versions(&self) -> &[Version] {
+        &self.versions
     }
 
-    pub fn next_number(&self) -> i64 {
-        self.last_number.replace(self.last_number.get() + 1) + 1
+    /// The versions filed under one name, in these lanes.
+    pub fn range(&self, name: &str, first: Lane, last: Lane) -> &[Version] {
+        let start = (self.versions).partition_point(|row| row.key() < (name, first, i64::MIN));
+        let end = (self.versions).partition_point(|row| row.key() <= (name, last, i64::MAX));
+        &self.versions[start..end]
     }
 
-    /// What would be left if every open transaction rolled back.
-    pub fn committed(&self) -> impl Iterator<Item = &Entry> {
-        let committed = self.versions.iter().filter(|row| row.maker.is_none());
-        committed.map(|row| &row.entry)
+    /// What would be left of a lock if every open transaction rolled back.
+    pub fn committed(&self, name: &str) -> impl Iterator<Item = &Entry> + Clone {
+        let versions = self.range(name, Lane::Exclusive, Lane::Loss).iter();
+        (versions.filter(|row| row.inserter.is_none())).map(|row| &row.entry)
     }
 
-    pub fn has_claims(&self) -> bool {
-        self.versions.iter().any(|row| row.entry.is_claim()) || !self.waiters.is_empty()
-    }
-
-    pub fn write(&mut self, xid: Xid, changes: Vec<Change>) {
+    pub fn write(&mut self, name: &str, writer: Writer, changes: &[Change]) {
+        let addresses = self.versions.iter().map(|row| row.entry.id.address);
+        let mut address = addresses.max().unwrap_or(0);
         for change in changes {
-            if let Change::Discard(old) = &change {
-                self.find(old).entry.kind = crate::stored::kind(old.lane, true, old.place);
+            if let Some(old) = change.removed() {
+                let found = self.versions.iter_mut().find(|row| row.entry.id == old.id);
+                let row = found.expect("a change is to a row that exists");
+                assert!(row.deleter.is_none(), "a row is deleted twice: {change:?}");
+                row.deleter = Some(writer);
+                if let Change::Discard(_) = change {
+                    row.entry.kind = stored::kind(old.lane, true, old.place);
+                }
             }
-            if let Change::Update { old, .. } | Change::Delete(old) | Change::Discard(old) = &change
-            {
-                let row = self.find(old);
-                let is_untouched = row.remover.is_none() && row.maker.is_none_or(|by| by == xid);
-                assert!(is_untouched, "this write would wait or fail: {change:?}");
-                row.remover = Some(xid);
-            }
-            if let Some(mut entry) = change.written().cloned() {
-                entry.id.address = self.next_number().cast_unsigned();
-                let (maker, remover) = (Some(xid), None);
-                self.versions.push(Version {
+            if let Some(new) = change.written() {
+                address += 1;
+                let mut entry = as_stored(new);
+                entry.id.address = address;
+                let new = Version {
+                    name: name.into(),
                     entry,
-                    maker,
-                    remover,
-                });
+                    inserter: Some(writer),
+                    deleter: None,
+                };
+                let position = self.versions.partition_point(|row| row.key() <= new.key());
+                self.versions.insert(position, new);
             }
         }
     }
 
-    fn find(&mut self, old: &Entry) -> &mut Version {
-        let found = self.versions.iter_mut().find(|row| row.entry.id == old.id);
-        found.expect("a change is to a row that exists")
+    /// What the store does in place when it meets a `keep_alive` hold of an earlier run.
+    pub fn drop_earlier_keepers(&mut self, name: &str, clock: &Clock) {
+        for row in self.versions.iter_mut().filter(|row| *row.name == *name) {
+            if let Some(hold) = expiry::without_earlier_keeper(clock, &row.entry) {
+                row.entry = hold;
+            }
+        }
     }
 
-    pub fn end(&mut self, xid: Xid, commits: bool) {
-        let ended = Some(xid);
-        (self.versions).retain(|row| ended != if commits { row.remover } else { row.maker });
+    pub fn has_writes_of(&self, xid: Xid) -> bool {
+        let mut writers = self
+            .versions
+            .iter()
+            .flat_map(|row| [row.inserter, row.deleter]);
+        writers.any(|writer| writer.is_some_and(|writer| writer.xid == xid))
+    }
+
+    /// The commit is not on disk until [`Self::flush`].
+    pub fn commit(&mut self, xid: Xid) {
+        let before = self.versions.iter().filter(|row| row.inserter.is_none());
+        let before = before.map(|row| Version {
+            deleter: None,
+            ..row.clone()
+        });
+        self.log.push(before.collect());
+        self.unflushed += 1;
+
+        (self.versions).retain(|row| row.deleter.is_none_or(|by| by.xid != xid));
         for row in &mut self.versions {
-            row.maker.take_if(|by| *by == xid);
-            row.remover.take_if(|by| *by == xid);
+            row.inserter.take_if(|by| by.xid == xid);
         }
     }
-}
 
-pub struct View<'a> {
-    table: &'a Table,
-    xid: Xid,
-}
+    /// Undoes what the transaction wrote while it had at least this many savepoints.
+    pub fn roll_back(&mut self, xid: Xid, savepoints: usize) {
+        let is_undone = |by: Writer| by.xid == xid && by.savepoints >= savepoints;
+        (self.versions).retain(|row| !row.inserter.is_some_and(is_undone));
+        for row in &mut self.versions {
+            row.deleter.take_if(|by| is_undone(*by));
+        }
+    }
 
-impl View<'_> {
-    pub fn rows(&self, matches: impl Fn(&Entry) -> bool) -> Vec<Entry> {
-        let visible = self.table.versions.iter();
-        let visible = visible.filter(|row| row.remover != Some(self.xid) && matches(&row.entry));
-        let mut rows = Vec::from_iter(visible.map(|row| {
-            let maker = row.maker.filter(|by| *by != self.xid);
-            Entry {
-                uncommitted: Uncommitted::of(maker, row.remover),
-                ..row.entry.clone()
-            }
-        }));
-        rows.sort_by_key(|row| (row.lane, row.place));
-        rows
+    pub fn flush(&mut self, has_lagging_standby: bool) {
+        let lag = if has_lagging_standby { LONGEST_LAG } else { 0 };
+        self.log.drain(..self.log.len().saturating_sub(lag));
+        self.unflushed = 0;
+    }
+
+    pub fn unflushed_commits(&self) -> usize {
+        self.unflushed
+    }
+
+    /// Goes back by up to this many commits, with no transaction open. Answers whether any is lost.
+    pub fn lose_commits(&mut self, count: usize) -> bool {
+        let count = count.min(self.log.len());
+        if count > 0 {
+            self.versions = self.log[self.log.len() - count].to_vec();
+        }
+        self.flush(false);
+        count > 0
     }
 }
 
-impl Lock for View<'_> {
-    fn clock(&self) -> &Clock {
-        &self.table.clock
+/// The row after a trip through the table's columns, which must not change it.
+fn as_stored(row: &Entry) -> Entry {
+    assert_eq!(stored::kind(row.lane, row.is_free(), row.place), row.kind);
+    if let Some(job) = &row.job {
+        assert_eq!(
+            stored::job_state(stored::lease(row), job.finished_at()),
+            job.state
+        );
     }
-
-    fn lane(&self, lane: Lane) -> impl Iterator<Item = Entry> {
-        self.rows(|row| row.lane == lane).into_iter()
-    }
-
-    fn claims_of(&self, holder: &Holder) -> Vec<Entry> {
-        self.rows(|row| row.is_claim() && row.holder.is_named_like(holder))
-    }
-
-    fn losses_of(&self, node: &str) -> impl Iterator<Item = Entry> {
-        self.rows(|row| row.lane == Lane::Loss && !row.is_free() && *row.holder.node == *node)
-            .into_iter()
-    }
-
-    fn heartbeats_of(&self, node: &str) -> Vec<Entry> {
-        self.rows(|row| row.lane == Lane::Heartbeat && *row.holder.node == *node)
-    }
-
-    fn waiters_ahead_of(&self, ticket: Option<i64>) -> impl Iterator<Item = Waiter> {
-        let waiters = self.table.waiters.iter().cloned();
-        waiters.filter(move |waiter| ticket.is_none_or(|own| waiter.ticket < own))
-    }
-
-    fn is_connected(&self, keeper: i64) -> bool {
-        self.table.connections.contains(&keeper)
-    }
-
-    fn is_guarded(&self, token: Token) -> bool {
-        self.table.guarded.contains(&token)
-    }
-
-    fn fresh_token(&self) -> Token {
-        self.table.next_number()
-    }
+    row.clone()
 }

@@ -1,379 +1,257 @@
-//! Connections that call the rules at random, and what each holder is entitled to believe.
+//! A server and its clients, and the part of the engine that writes plans and commits them.
 
 use std::collections::BTreeMap;
 
-use fastrand::Rng;
-
-use super::table::{Table, View};
-use crate::acquire::{self, IfHeld, Terms};
-use crate::cleanup::{self, Policy};
-use crate::time::{NEVER, SECOND};
+use super::beliefs::{Belief, Effect};
+use super::bugs::{Bug, NO_BUG};
+use super::promises::{self, Broken, Promise};
+use super::table::{Table, Writer};
+use super::view::View;
+use crate::acquire::Terms;
+use crate::durability::{self, Commit, Flush};
+use crate::time::{DAY, SECOND};
 use crate::{
-    Decision, Holder, Lane, Lock, Micros, Mode, Outcome, Stop, Token, TokenCheck, WaitFor, Waiter,
-    Xid,
+    Change, Clock, ConnectionId, Decision, Holder, Micros, Pid, Role, Stamp, Token, Waiter, Xid,
+    invariants,
 };
-use crate::{guard, heartbeat, loss, release, renew, request};
 
-/// What a holder has been told, and has not given up.
-#[derive(Clone, Copy, Debug)]
-pub struct Belief {
-    pub token: Token,
-    pub mode: Mode,
-    pub lease: Micros,
-    pub until: Micros,
-    pub keeper: Option<i64>,
+/// A lock's name, or a node's.
+pub type Name = &'static str;
+/// An index into [`World::clients`].
+pub type Who = usize;
+
+/// `beehive.restart_grace`
+pub const GRACE: Micros = 16 * SECOND;
+/// No operation asks for a longer lease. It exceeds the grace, which then does not cover it.
+pub const LONGEST_LEASE: Micros = 20 * SECOND;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Standby {
+    None,
+    Synchronous,
+    /// Asynchronous, with `beehive.failover_quiet` set to the longest lease.
+    Lagging,
 }
 
-pub struct Connection {
+#[derive(Clone, Copy, Debug, Hash)]
+pub struct Setup {
+    pub locks: &'static [Name],
+    /// The node, the thread and the role of each connection.
+    pub clients: &'static [(Name, &'static str, Role)],
+    pub standby: Standby,
+    pub synchronous_commit: bool,
+    /// The wall clock is stepped. The server then never restarts, since the next run trusts it.
+    pub has_clock_steps: bool,
+}
+
+#[derive(Clone, Default, Hash)]
+pub struct Transaction {
+    pub savepoints: usize,
+    /// What the client may believe once this commits, each with the savepoints at that time.
+    pub effects: Vec<(usize, Effect)>,
+    flush: Flush,
+    first_unflushed_renewal: Option<Micros>,
+}
+
+#[derive(Clone, Hash)]
+pub struct Client {
+    pub node: Name,
     pub holder: Holder,
-    id: i64,
-    xid: Xid,
-    /// What the holder will believe if the open transaction commits.
-    pending: Option<Option<Belief>>,
-    heartbeat: Option<Micros>,
+    pub connection: ConnectionId,
+    pub transaction: Transaction,
     /// The call that is blocked.
-    pub waiting: Option<Terms>,
-    /// The token of a guarded commit that is under way.
-    committing: Option<Token>,
+    pub waiting: Option<(Name, Terms)>,
+    /// The guarded tokens of a commit that has passed its check, and cannot be seen yet.
+    pub committing: Vec<Token>,
 }
 
-/// How often the things that the checks are about have happened.
-#[derive(Debug, Default)]
-pub struct Tally {
-    pub grants: usize,
-    pub served: usize,
-    pub losses: usize,
-    pub guarded_commits: usize,
-}
-
+#[derive(Clone)]
 pub struct World {
+    pub setup: Setup,
+    pub bug: &'static Bug,
+    /// Its steady clock is also the true time.
+    pub clock: Clock,
     pub table: Table,
-    pub connections: Vec<Connection>,
-    pub beliefs: BTreeMap<Holder, Belief>,
-    pub tally: Tally,
-    pub rng: Rng,
-    last_token: Token,
+    pub clients: Vec<Client>,
+    pub waiters: BTreeMap<Name, Vec<Waiter>>,
+    pub last_number: i64,
+    /// Everything that was committed before this is known to be on disk.
+    pub flushed: Micros,
+    pub beliefs: Vec<Belief>,
+    /// The greatest token that each lock has granted.
+    pub last_tokens: BTreeMap<Name, Token>,
+    /// The first promise that was broken.
+    pub broken: Option<Broken>,
+    /// What the latest step did, so that a test can tell that the run was not an idle one.
+    pub happened: Vec<&'static str>,
+}
+
+pub fn xid(who: Who) -> Xid {
+    who as Xid + 1
 }
 
 impl World {
-    /// Six connections: two of one holder, and one of another role under the same node.
-    pub fn new(seed: u64) -> Self {
-        let mut table = Table::default();
-        (table.clock.now.run, table.clock.grace) = (1, 600 * SECOND);
-        let connect = |(node, role): (&str, u32)| Connection {
+    pub fn new(setup: Setup, bug: &'static Bug) -> Self {
+        let client = |(who, &(node, thread, role)): (Who, &(Name, &str, Role))| Client {
+            node,
             holder: Holder {
                 node: node.into(),
+                thread: thread.into(),
                 role,
-                ..Holder::default()
             },
-            id: table.next_number(),
-            xid: table.next_number() as Xid,
-            pending: None,
-            heartbeat: None,
+            connection: who as ConnectionId,
+            transaction: Transaction::default(),
             waiting: None,
-            committing: None,
+            committing: Vec::new(),
         };
-        let holders = [("a", 1), ("a", 1), ("a", 2), ("b", 1), ("c", 1), ("d", 1)];
-        let connections = Vec::from(holders.map(connect));
-        table.connections = connections.iter().map(|connection| connection.id).collect();
+        let now = Stamp {
+            run: 1,
+            steady: DAY,
+            wall: DAY,
+        };
+        let is_lagging = setup.standby == Standby::Lagging;
         Self {
-            table,
-            connections,
-            beliefs: BTreeMap::new(),
-            tally: Tally::default(),
-            rng: Rng::with_seed(seed),
-            last_token: 0,
+            setup,
+            bug,
+            clock: Clock {
+                now,
+                started: now.steady,
+                opened: now.steady,
+                grace: GRACE,
+                quiet: if is_lagging { LONGEST_LEASE } else { 0 },
+                ..Clock::default()
+            },
+            table: Table::default(),
+            clients: setup.clients.iter().enumerate().map(client).collect(),
+            waiters: BTreeMap::new(),
+            last_number: 0,
+            flushed: 0,
+            beliefs: Vec::new(),
+            last_tokens: BTreeMap::new(),
+            broken: None,
+            happened: Vec::new(),
         }
     }
 
     pub fn now(&self) -> Micros {
-        self.table.clock.now.steady
+        self.clock.now.steady
     }
 
     pub fn pass(&mut self, time: Micros) {
-        self.table.clock.now.steady += time;
-        self.table.clock.now.wall += time + self.rng.i64(-1..=1) * 3600 * SECOND;
+        self.clock.now.steady += time;
+        self.clock.now.wall += time;
     }
 
-    /// One random step of one connection.
-    pub fn step(&mut self) {
-        let who = self.rng.usize(..self.connections.len());
-        self.pass(1);
-        if self.connections[who].committing.is_some() {
-            return self.end(who, true);
+    pub fn holder(&self, who: Who) -> Holder {
+        self.clients[who].holder.clone()
+    }
+
+    pub fn is_connected(&self, connection: ConnectionId) -> bool {
+        (self.clients.iter()).any(|client| client.connection == connection)
+    }
+
+    /// The lock as the rules see it in this client's transaction, with the planted bug if any.
+    pub fn view(&self, who: Who, name: Name) -> View<'_> {
+        View::new(self, name, xid(who), self.bug)
+    }
+
+    /// Records a broken promise, unless it `is_kept`.
+    pub fn require(&mut self, is_kept: bool, promise: Promise, detail: impl FnOnce() -> String) {
+        if !is_kept && self.broken.is_none() {
+            self.broken = Some(Broken::new(promise, detail()));
         }
-        if self.connections[who].waiting.is_some() && self.rng.u8(..10) > 0 {
-            return self.retry(who);
+    }
+
+    /// Has a rule decide in the client's transaction, checks the plan, and writes it.
+    pub fn call<T>(
+        &mut self,
+        who: Who,
+        name: Name,
+        rule: impl FnOnce(&View) -> Decision<T>,
+    ) -> Decision<T> {
+        self.table.drop_earlier_keepers(name, &self.clock);
+        let view = self.view(who, name);
+        let mut plan = rule(&view)?;
+        self.last_number = view.last_number.get();
+        (self.bug.alter_changes)(&mut plan.changes);
+
+        let unaltered = View::new(self, name, xid(who), &NO_BUG);
+        if let Err(violation) = invariants::check(&unaltered, &plan.changes) {
+            self.require(false, Promise::Invariants, || violation.to_string());
+            return Ok(plan);
         }
+        promises::check_plan(self, who, name, &plan);
+        self.learn_from(who, &plan);
+        if plan.changes.is_empty() {
+            return Ok(plan);
+        }
+
+        let (outcome, now) = ((self.bug.alter_durability)(plan.outcome), self.now());
+        let transaction = &mut self.clients[who].transaction;
+        transaction.flush = transaction.flush.max(outcome.flush());
+        if outcome.relies_on_grace() {
+            transaction.first_unflushed_renewal.get_or_insert(now);
+        }
+        let writer = Writer {
+            xid: xid(who),
+            savepoints: transaction.savepoints,
+        };
+        self.table.write(name, writer, &plan.changes);
+        let events = plan.changes.iter().filter_map(|change| match change {
+            Change::Log(event, _) => Some(event.word()),
+            _ => None,
+        });
+        self.happened.extend(events);
+        Ok(plan)
+    }
+
+    /// Commits at once. Guards are checked before this, by the operation that commits.
+    pub fn commit(&mut self, who: Who) {
+        let transaction = std::mem::take(&mut self.clients[who].transaction);
+        self.clients[who].committing.clear();
+        if self.table.has_writes_of(xid(who)) {
+            self.table.commit(xid(who));
+            self.flush_as_needed(&transaction);
+        }
+        for (_, effect) in transaction.effects {
+            self.take_effect(who, effect);
+        }
+    }
+
+    fn flush_as_needed(&mut self, transaction: &Transaction) {
+        let commit = Commit {
+            flush: transaction.flush,
+            renewed: transaction.first_unflushed_renewal,
+            flushed: self.flushed,
+            has_other_writes: false,
+            has_synchronous_standby: self.setup.standby == Standby::Synchronous,
+        };
+        match durability::at_commit(&self.clock, &commit) {
+            Flush::Required => self.flushed = self.now(),
+            Flush::AsConfigured if self.setup.synchronous_commit => {}
+            Flush::AsConfigured | Flush::Optional => return,
+        }
+        self.table.flush(self.setup.standby == Standby::Lagging);
+    }
+
+    pub fn roll_back(&mut self, who: Who) {
         self.stop_waiting(who);
-        let holder = self.connections[who].holder.clone();
-        let (terms, id) = (self.random_terms(who), self.connections[who].id);
-        match self.rng.u8(..20) {
-            0..4 => self.acquire(who, terms, false),
-            4..7 => self.acquire(who, terms, true),
-            7 => self.update(who, |lock| request::request(lock, &terms)),
-            8 => self.update(who, |lock| request::take_up(lock, &holder, id)),
-            9 | 10 => self.update(who, |lock| {
-                renew::renew(lock, &holder, None, TokenCheck::Unchecked)
-            }),
-            11 | 12 => self.update(who, |lock| {
-                release::unlock(lock, &holder, TokenCheck::Unchecked)
-            }),
-            13 => self.release(who),
-            14 => self.heartbeat(who),
-            15 => self.begin_guarded_commit(who),
-            16 => self.clean_up(who),
-            17 => self.reconnect(who),
-            _ => {
-                let time = self.rng.i64(0..3 * SECOND);
-                self.pass(time);
-            }
-        }
-        let connection = &self.connections[who];
-        if connection.waiting.is_none() && connection.committing.is_none() && self.rng.u8(..3) > 0 {
-            let commits = self.rng.u8(..5) > 0;
-            self.end(who, commits);
-        }
+        self.table.roll_back(xid(who), 0);
+        self.clients[who].transaction = Transaction::default();
+        self.clients[who].committing.clear();
     }
 
-    fn random_terms(&mut self, who: usize) -> Terms {
-        use IfHeld::{Reenter, Refuse, Renew, Replace};
-        let connection = &self.connections[who];
-        let lease = self.rng.i64(1..4) * SECOND;
-        Terms {
-            mode: [Mode::Exclusive, Mode::Shared, Mode::Semaphore(2)][self.rng.usize(..3)],
-            if_held: [Renew, Renew, Reenter, Refuse, Replace][self.rng.usize(..5)],
-            keeper: Some(connection.id).filter(|_| self.rng.u8(..8) == 0),
-            ..Terms::exclusive(connection.holder.clone(), Some(lease), SECOND)
-        }
+    /// Ends the client's connection, and gives it a new one.
+    pub fn reconnect(&mut self, who: Who) {
+        self.roll_back(who);
+        self.clients[who].connection += self.clients.len() as ConnectionId;
     }
 
-    fn update<T>(&mut self, who: usize, rule: impl FnOnce(&View) -> Decision<T>) {
-        let _ = self.call(who, rule);
-    }
-
-    /// Applies a rule, and notes what that makes the caller believe.
-    fn call<T>(&mut self, who: usize, rule: impl FnOnce(&View) -> Decision<T>) -> Result<T, Stop> {
-        let (xid, holder) = (
-            self.connections[who].xid,
-            self.connections[who].holder.clone(),
-        );
-        let plan = rule(&self.table.seen_by(xid))?;
-        crate::invariants::check(&self.table.seen_by(xid), &plan.changes).unwrap();
-        let own = self.table.seen_by(xid).claims_of(&holder);
-        let had_hold = own
-            .iter()
-            .any(|claim| claim.is_hold() && claim.holder == holder);
-        for change in &plan.changes {
-            let ended = change.ends();
-            assert!(!ended.is_some_and(|token| self.table.guarded.contains(&token)));
-            let own = |belief: Belief| Some(belief.token) == ended;
-            if self.belief_of(who).is_some_and(own) {
-                // A holder stops its work before it lets go, whether or not that commits.
-                self.beliefs.remove(&holder);
-                self.connections[who].pending = Some(None);
-            }
-        }
-        for hold in plan.changes.iter().filter_map(|change| change.written()) {
-            if hold.is_hold() {
-                let belief = Belief {
-                    token: hold.token,
-                    mode: hold.mode(),
-                    lease: hold.lease,
-                    until: hold
-                        .keeper
-                        .map_or(hold.stamp.steady + hold.lease, |_| NEVER),
-                    keeper: hold.keeper,
-                };
-                if plan.outcome == Outcome::Granted {
-                    self.check_grant(&holder, belief, !had_hold);
-                }
-                self.connections[who].pending = Some(Some(belief));
-            }
-        }
-        self.table.write(xid, plan.changes);
-        Ok(plan.answer)
-    }
-
-    fn belief_of(&self, who: usize) -> Option<Belief> {
-        let connection = &self.connections[who];
-        (connection.pending).unwrap_or_else(|| self.beliefs.get(&connection.holder).copied())
-    }
-
-    fn check_grant(&mut self, holder: &Holder, granted: Belief, is_new: bool) {
-        assert!(granted.token > self.last_token, "a token fell");
-        (self.last_token, self.tally.grants) = (granted.token, self.tally.grants + 1);
-        let others = self.live_beliefs().filter(|(other, _)| *other != holder);
-        let limit = granted.mode.permits().filter(|_| is_new);
-        assert!(
-            limit.is_none_or(|permits| others.count() < permits as usize),
-            "too many permits"
-        );
-    }
-
-    pub fn live_beliefs(&self) -> impl Iterator<Item = (&Holder, &Belief)> {
-        self.beliefs.iter().filter(|(_, belief)| {
-            belief.until > self.now()
-                && belief
-                    .keeper
-                    .is_none_or(|id| self.table.connections.contains(&id))
-        })
-    }
-
-    fn acquire(&mut self, who: usize, terms: Terms, waits: bool) {
-        let place = self
-            .table
-            .waiters
-            .iter()
-            .position(|waiter| waiter.pid == who as i32);
-        let ticket = place.map(|place| self.table.waiters[place].ticket);
-        let xid = self.connections[who].xid;
-        let own = self.table.seen_by(xid).claims_of(&terms.holder);
-        let is_newcomer = own.iter().all(|claim| claim.holder != terms.holder);
-
-        match self.call(who, |lock| acquire::acquire(lock, &terms, ticket)) {
-            Err(Stop::Blocked(obstacle)) => {
-                assert!(self.table.has_claims(), "a free lock was refused");
-                let WaitFor::Grant { mode, ticket } = obstacle.wait_for else {
-                    return;
-                };
-                if waits && place.is_none() {
-                    self.table.waiters.push(Waiter {
-                        pid: who as i32,
-                        holder: terms.holder.clone(),
-                        mode,
-                        ticket: ticket.unwrap_or_else(|| self.table.next_number()),
-                        since: 0,
-                    });
-                    self.connections[who].waiting = Some(terms);
-                }
-            }
-            outcome => {
-                let is_jumped = |waiter: &Waiter| {
-                    waiter.holder != terms.holder
-                        && ticket.is_none_or(|own| waiter.ticket < own)
-                        && (waiter.mode == Mode::Exclusive || terms.mode == Mode::Exclusive)
-                };
-                let is_granted = is_newcomer && matches!(outcome, Ok(Some(_)));
-                assert!(
-                    !(is_granted && self.table.waiters.iter().any(is_jumped)),
-                    "out of order"
-                );
-                self.tally.served += usize::from(place.is_some());
-                self.stop_waiting(who);
-            }
-        }
-    }
-
-    pub fn retry(&mut self, who: usize) {
-        if let Some(terms) = self.connections[who].waiting.clone() {
-            self.acquire(who, terms, true);
-        }
-    }
-
-    fn stop_waiting(&mut self, who: usize) {
-        self.connections[who].waiting = None;
-        self.table.waiters.retain(|waiter| waiter.pid != who as i32);
-    }
-
-    pub fn release(&mut self, who: usize) {
-        let holder = self.connections[who].holder.clone();
-        if self
-            .call(who, |lock| {
-                release::release(lock, &holder, TokenCheck::Unchecked)
-            })
-            .is_ok()
-        {
-            self.beliefs.remove(&holder);
-        }
-    }
-
-    fn heartbeat(&mut self, who: usize) {
-        let (xid, holder) = (
-            self.connections[who].xid,
-            self.connections[who].holder.clone(),
-        );
-        self.update(who, |lock| Ok(heartbeat::heartbeat(lock, &holder)?));
-        let losses = Vec::from_iter(self.table.seen_by(xid).losses_of(&holder.node));
-        let named = losses.into_iter().map(|row| ("lock".into(), row));
-        if !loss::reported(named, holder.role).is_empty() {
-            self.tally.losses += usize::from(self.beliefs.remove(&holder).is_some());
-        } else {
-            self.connections[who].heartbeat = Some(self.now());
-        }
-    }
-
-    fn begin_guarded_commit(&mut self, who: usize) {
-        let (xid, holder) = (
-            self.connections[who].xid,
-            self.connections[who].holder.clone(),
-        );
-        let Ok(token) = self.call(who, |lock| {
-            guard::guard(lock, &holder, TokenCheck::Unchecked)
-        }) else {
-            return;
-        };
-        if guard::still_stands(&self.table.seen_by(xid), &holder, token) {
-            self.table.guarded.push(token);
-            self.connections[who].committing = Some(token);
-        }
-    }
-
-    fn clean_up(&mut self, who: usize) {
-        let policy = Policy {
-            retention: 5 * SECOND,
-            is_asked_for: false,
-        };
-        let xid = self.connections[who].xid;
-        for row in self.table.seen_by(xid).rows(|row| row.lane < Lane::Loss) {
-            let (holder, token) = (row.holder.clone(), row.is_hold().then_some(row.token));
-            let plan = cleanup::remove(&self.table.seen_by(xid), row, policy, || true);
-            if plan.answer && token.is_some() {
-                let is_live = |(_, belief): (_, &Belief)| Some(belief.token) == token;
-                assert!(
-                    !self.live_beliefs().any(is_live),
-                    "cleanup removed a live hold"
-                );
-                // Past the retention, a heartbeat no longer vouches for a hold.
-                self.beliefs.remove(&holder);
-                if self.connections[who].holder == holder {
-                    self.connections[who].pending = Some(None);
-                }
-            }
-            self.table.write(xid, plan.changes);
-        }
-    }
-
-    fn reconnect(&mut self, who: usize) {
-        self.end(who, false);
-        self.connections[who].id = self.table.next_number();
-        self.table.connections[who] = self.connections[who].id;
-    }
-
-    pub fn end(&mut self, who: usize, commits: bool) {
-        let connection = &mut self.connections[who];
-        let next = self.table.next_number() as Xid;
-        self.table
-            .end(std::mem::replace(&mut connection.xid, next), commits);
-        if let Some(token) = connection.committing.take() {
-            let stands = (self.table.committed()).any(|row| row.is_hold() && row.token == token);
-            assert!(stands, "a stale holder committed");
-            let guard = self.table.guarded.iter().position(|other| *other == token);
-            self.table.guarded.remove(guard.expect("it was published"));
-            self.tally.guarded_commits += 1;
-        }
-
-        let (pending, heartbeat) = (connection.pending.take(), connection.heartbeat.take());
-        let holder = connection.holder.clone();
-        match pending.filter(|_| commits) {
-            Some(Some(belief)) => drop(self.beliefs.insert(holder.clone(), belief)),
-            Some(None) => drop(self.beliefs.remove(&holder)),
-            None => {}
-        }
-        if let (Some(at), Some(belief)) =
-            (heartbeat.filter(|_| commits), self.beliefs.get_mut(&holder))
-        {
-            belief.until = belief.until.max(at + belief.lease);
-        }
+    pub fn stop_waiting(&mut self, who: Who) {
+        self.clients[who].waiting = None;
+        self.waiters.retain(|_, waiters| {
+            waiters.retain(|waiter| waiter.pid != who as Pid);
+            !waiters.is_empty()
+        });
     }
 }

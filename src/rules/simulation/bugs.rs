@@ -1,0 +1,108 @@
+//! Planted bugs. Each changes what the rules see or what they answer, and leaves their code alone.
+
+use super::promises::Promise::{self, *};
+use crate::{Change, Clock, Entry, Kind, Outcome, Renewal};
+
+pub struct Bug {
+    pub name: &'static str,
+    /// The promises by which the bug may be found first.
+    pub breaks: &'static [Promise],
+    pub hides_row: fn(&Entry) -> bool,
+    pub hides_waiters: bool,
+    pub hides_guards: bool,
+    pub alter_clock: fn(&mut Clock),
+    pub alter_changes: fn(&mut Vec<Change>),
+    /// The outcome by which a plan's flush is chosen.
+    pub alter_durability: fn(Outcome) -> Outcome,
+}
+
+pub const NO_BUG: Bug = Bug {
+    name: "none",
+    breaks: &[],
+    hides_row: |_| false,
+    hides_waiters: false,
+    hides_guards: false,
+    alter_clock: |_| (),
+    alter_changes: |_| (),
+    alter_durability: |outcome| outcome,
+};
+
+pub const BUGS: &[Bug] = &[
+    Bug {
+        name: "a renewal that the grace does not cover skips its flush",
+        breaks: &[NotTakeableEarly],
+        alter_durability: |outcome| match outcome {
+            Outcome::Renewed(Renewal::PlainFlushed) => Outcome::Renewed(Renewal::Plain),
+            other => other,
+        },
+        ..NO_BUG
+    },
+    Bug {
+        name: "a grant is only as durable as a release",
+        breaks: &[NotTakeableEarly],
+        alter_durability: |outcome| match outcome {
+            Outcome::Granted => Outcome::Released,
+            other => other,
+        },
+        ..NO_BUG
+    },
+    Bug {
+        name: "there is no grace after an outage",
+        breaks: &[NotTakeableEarly],
+        alter_clock: |clock| clock.opened = 0,
+        ..NO_BUG
+    },
+    Bug {
+        name: "there is no quiet time after a promotion",
+        breaks: &[NotTakeableEarly],
+        alter_clock: |clock| clock.quiet = 0,
+        ..NO_BUG
+    },
+    Bug {
+        name: "a takeover writes no notice",
+        breaks: &[Exclusion, NotTakeableEarly],
+        alter_changes: |changes| {
+            changes.retain(|change| change.written().is_none_or(|row| row.kind != Kind::Notice));
+        },
+        ..NO_BUG
+    },
+    Bug {
+        name: "a taker does not see an uncommitted heartbeat",
+        breaks: &[Exclusion, NotTakeableEarly],
+        hides_row: |row| row.kind == Kind::Heartbeat && row.is_being_inserted(),
+        ..NO_BUG
+    },
+    Bug {
+        name: "a caller does not see an uncommitted grant",
+        breaks: &[Invariants, Exclusion, Fairness, WellFormed],
+        hides_row: |row| row.is_hold() && row.is_being_inserted(),
+        ..NO_BUG
+    },
+    Bug {
+        name: "a grant keeps the token of the row that it overwrites",
+        breaks: &[RisingTokens],
+        alter_changes: |changes| {
+            for change in changes {
+                if let Change::Update { old, new, .. } = change
+                    && new.is_hold()
+                    && old.kind == Kind::Marker
+                {
+                    new.token = old.token;
+                }
+            }
+        },
+        ..NO_BUG
+    },
+    Bug {
+        name: "a hold is ended during its guarded commit",
+        breaks: &[Invariants],
+        hides_guards: true,
+        ..NO_BUG
+    },
+    Bug {
+        name: "a newcomer does not see the blocked calls",
+        breaks: &[Fairness],
+        hides_waiters: true,
+        ..NO_BUG
+    },
+];

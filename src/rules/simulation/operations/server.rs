@@ -1,0 +1,124 @@
+//! What happens to the server: time, crashes, promotions, and outages of the lock table.
+
+use std::rc::Rc;
+
+use fastrand::Rng;
+
+use super::{Operation, pick};
+use crate::Micros;
+use crate::simulation::beliefs::Record;
+use crate::simulation::world::{GRACE, Standby, Who, World};
+use crate::time::{HOUR, MILLISECOND, SECOND};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Server {
+    Wait(Micros),
+    StepWallClock(Micros),
+    /// Loses up to `lost` of the commits that were not flushed. The server starts after `down`, and
+    /// gets its first call after `idle` more.
+    Crash {
+        lost: usize,
+        down: Micros,
+        idle: Micros,
+    },
+    /// The primary dies. After `down` the standby takes over, with up to `lost` commits missing.
+    Promote {
+        lost: usize,
+        down: Micros,
+    },
+    /// No call can reach the lock table for this long, as during `VACUUM FULL`.
+    Outage(Micros),
+}
+
+pub fn draw(rng: &mut Rng, world: &World, _: Who) -> Rc<dyn Operation> {
+    let (lost, idle) = (rng.usize(..6), pick(rng, &[0, 0, SECOND, 10 * SECOND]));
+    let down = pick(rng, &[0, 0, 1, 4, 12, 15, 40]) * SECOND;
+    Rc::new(match rng.u8(..40) {
+        0 => Server::Outage(down),
+        1..6 if world.setup.has_clock_steps => Server::StepWallClock(pick(rng, &[-HOUR, HOUR])),
+        1 if world.setup.standby != Standby::None => Server::Promote { lost, down },
+        1..4 => Server::Crash { lost, down, idle },
+        4..20 => Server::Wait(rng.i64(0..500) * MILLISECOND),
+        _ => Server::Wait(rng.i64(0..4_000) * MILLISECOND),
+    })
+}
+
+impl Operation for Server {
+    fn apply(&self, world: &mut World, _: Who) {
+        match *self {
+            Self::Wait(time) => world.pass(time),
+            Self::StepWallClock(step) => world.clock.now.wall += step,
+            Self::Crash { lost, down, idle } => {
+                stop(world, lost.min(world.table.unflushed_commits()));
+                start(world, down);
+                reopen(world, idle);
+            }
+            Self::Promote { lost, down } => {
+                if world.setup.standby == Standby::Lagging {
+                    stop(world, lost);
+                    doubt(world, Record::MayLackGrant);
+                } else {
+                    stop(world, lost.min(world.table.unflushed_commits()));
+                }
+                start(world, down);
+                world.clock.promoted = Some(world.now());
+                reopen(world, 0);
+                world.happened.push("promotion");
+            }
+            Self::Outage(time) => {
+                // The table cannot be locked while a transaction that wrote to it is open.
+                (0..world.clients.len()).for_each(|who| world.roll_back(who));
+                reopen(world, time);
+                world.happened.push("outage");
+            }
+        }
+    }
+
+    fn is_clients(&self) -> bool {
+        false
+    }
+}
+
+fn stop(world: &mut World, lost: usize) {
+    let (now, beliefs) = (world.now(), std::mem::take(&mut world.beliefs));
+    for mut belief in beliefs {
+        // A holder whose keeper dies with the server has one lease in which to come back.
+        match belief.keeper.take() {
+            Some(keeper) if !world.is_connected(keeper) => continue,
+            Some(_) => belief.until = now + belief.lease,
+            None => {}
+        }
+        world.beliefs.push(belief);
+    }
+    (0..world.clients.len()).for_each(|who| world.reconnect(who));
+    if world.table.lose_commits(lost) {
+        doubt(world, Record::MayLackRenewals);
+        world.happened.push("commits lost");
+    }
+}
+
+fn doubt(world: &mut World, record: Record) {
+    (world.beliefs.iter_mut()).for_each(|belief| belief.record = belief.record.max(record));
+}
+
+fn start(world: &mut World, down: Micros) {
+    world.pass(down);
+    world.clock.now.run += 1;
+    (world.clock.started, world.flushed) = (world.now(), 0);
+}
+
+/// The lock table opens after `time`. Each hold that is still there, and that is live or expired
+/// less than the grace ago, is then owed its lease or the grace, whichever is shorter.
+fn reopen(world: &mut World, time: Micros) {
+    world.pass(time);
+    let now = world.now();
+    world.clock.opened = now;
+    for belief in &mut world.beliefs {
+        let mut rows = world.table.committed(belief.lock);
+        let is_owed = belief.follows_heartbeats
+            && belief.record == Record::Whole
+            && belief.until > now - GRACE
+            && rows.any(|row| row.is_hold() && row.token == belief.token);
+        belief.grace_until = is_owed.then_some(now + belief.lease.min(GRACE));
+    }
+}

@@ -46,7 +46,8 @@ pub struct Entry {
     pub lease: Micros,
     /// When the lease last started: at the grant, or at the latest renewal.
     pub stamp: Stamp,
-    /// The wall clock at the grant or the request.
+    /// The wall clock at the grant or the request. For a notice or a waiver, the steady clock at the
+    /// last renewal of the claim that it is about.
     pub since: Micros,
     /// The connection that keeps this hold alive. For a request, the connection that asked for
     /// `keep_alive`; the hold will be kept by the connection that takes the request up.

@@ -30,7 +30,7 @@ pub(crate) fn notice(claim: &Entry, now: Stamp, allowance: Micros) -> Entry {
         token: number(claim),
         lease: allowance,
         stamp: now,
-        since: now.wall,
+        since: claim.stamp.steady,
         ..Entry::default()
     }
 }
@@ -63,14 +63,16 @@ pub(crate) fn is_waived(lock: &impl Lock, hold: &Entry) -> bool {
 pub fn reported(rows: impl Iterator<Item = (Rc<str>, Entry)>, role: Role) -> BTreeSet<Rc<str>> {
     let (mut lost, mut waived) = (Vec::new(), HashSet::new());
     for (name, row) in rows.filter(|(_, row)| row.holder.role == role) {
+        // If the hold was renewed after its waiver, a later notice is for another renewal.
+        let renewal = (name, row.token, row.since);
         match row.kind {
-            Kind::Notice => lost.push((name, row.token)),
-            Kind::Waiver if !row.is_being_inserted() => drop(waived.insert((name, row.token))),
+            Kind::Notice => lost.push(renewal),
+            Kind::Waiver if !row.is_being_inserted() => drop(waived.insert(renewal)),
             _ => {}
         }
     }
     let unwaived = lost.into_iter().filter(|loss| !waived.contains(loss));
-    unwaived.map(|(name, _)| name).collect()
+    unwaived.map(|(name, ..)| name).collect()
 }
 
 /// The changes that drop the caller's notices among `rows`. A caller that names no thread drops

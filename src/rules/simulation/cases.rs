@@ -434,3 +434,22 @@ fn the_invariants_refuse_each_kind_of_unsafe_plan() {
     let unsettled = Err(Violation::WritesUnsettledRow { xid: 1 });
     assert_eq!(check(&world, Change::Delete(changing)), unsettled);
 }
+
+#[test]
+fn a_waiver_does_not_hide_the_loss_of_a_hold_that_was_renewed_after_it() {
+    for is_renewed in [true, false] {
+        let mut world = world();
+        world.committed(A, Call::Try(ask(Exclusive, SECOND)));
+        world.pass(SECOND);
+        world.open(B, Call::Try(ask(Exclusive, HOUR)));
+        world.committed(A, Call::Release(LOCK));
+        world.open(B, Control::Rollback);
+        if is_renewed {
+            world.committed(A, Call::Renew(LOCK, None));
+        }
+        world.pass(SECOND);
+        world.committed(B, Call::Try(ask(Exclusive, HOUR)));
+        world.committed(A, Node::Heartbeat);
+        assert_eq!(world.happened.contains(&"loss reported"), is_renewed);
+    }
+}

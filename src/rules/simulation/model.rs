@@ -185,7 +185,7 @@ fn guards() -> Configuration {
             wait(SHORT),
         ],
         quick_depth: 5,
-        full_depth: 8,
+        full_depth: 9,
     }
 }
 
@@ -220,7 +220,7 @@ fn jobs() -> Configuration {
             Step::open(0, promote),
         ],
         quick_depth: 5,
-        full_depth: 8,
+        full_depth: 10,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::acquire::{self, Terms};
 use crate::claims::Claims;
+use crate::liveness::{self, Liveness};
 use crate::release::{self, wait_if_guarded};
 use crate::renew::{renewal, restamped};
 use crate::{
@@ -20,7 +21,11 @@ pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {
     let mut changes = Vec::new();
     if let Some(gone) = claims.gone {
         wait_if_guarded(lock, &gone)?;
-        changes.push(Change::Discard(gone));
+        // A hold that a newer one has outranked may still look live to others.
+        changes.push(match liveness::of(lock, &gone) {
+            Liveness::Gone => Change::Discard(gone),
+            _ => Change::Delete(gone),
+        });
     }
     if let Some(hold) = claims.hold {
         if clock.quiet_until().is_some() {

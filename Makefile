@@ -6,7 +6,7 @@ SECONDS ?= 60
 # Bash would take this for its own timer.
 unexport SECONDS
 
-.PHONY: all run test test-assert test-upgrade test-package soak bench lint install uninstall package stage clean help
+.PHONY: all run test test-assert test-upgrade test-package model soak bench lint install uninstall package stage clean help
 .NOTPARALLEL:
 
 all: ## Build the extension
@@ -27,6 +27,9 @@ test-upgrade: ## Take live holds through pg_upgrade to PostgreSQL 18, or to NEW_
 test-package: ## Run the README's example from the .deb, the tarball and a fresh clone
 	@scripts/test-package
 	@scripts/test-command-package
+
+model: ## Explore every order of a few calls and faults on the rules alone. About a minute
+	@scripts/model
 
 soak: ## Check a history of clients under random faults. SEED=n SECONDS=n
 	@scripts/with-postgres faults cargo run --release -p beehive-soak -- --seed $(SEED) --seconds $(SECONDS)

@@ -10,6 +10,7 @@ pub struct Bug {
     pub hides_row: fn(&Entry) -> bool,
     pub hides_waiters: bool,
     pub hides_guards: bool,
+    pub skips_second_look: bool,
     pub alter_clock: fn(&mut Clock),
     pub alter_changes: fn(&mut Vec<Change>),
     /// The outcome by which a plan's flush is chosen.
@@ -22,6 +23,7 @@ pub const NO_BUG: Bug = Bug {
     hides_row: |_| false,
     hides_waiters: false,
     hides_guards: false,
+    skips_second_look: false,
     alter_clock: |_| (),
     alter_changes: |_| (),
     alter_durability: |outcome| outcome,
@@ -70,6 +72,12 @@ pub const BUGS: &[Bug] = &[
         name: "a taker does not see an uncommitted heartbeat",
         breaks: &[Exclusion, NotTakeableEarly],
         hides_row: |row| row.kind == Kind::Heartbeat && row.is_being_inserted(),
+        ..NO_BUG
+    },
+    Bug {
+        name: "a taker misses a heartbeat that comes between its decision and its write",
+        breaks: &[NotTakeableEarly, Exclusion],
+        skips_second_look: true,
         ..NO_BUG
     },
     Bug {

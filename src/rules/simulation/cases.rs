@@ -19,7 +19,7 @@ use crate::invariants::{self, Violation};
 use crate::time::{HOUR, MILLISECOND, Micros, SECOND};
 use crate::{
     BATCH_ROWS, Change, Decision, Entry, Holder, Kind, Lane, Lock, Obstacle, Outcome, Refusal,
-    Renewal, Stop, force, guard, job, listing, loss, release, renew,
+    Renewal, Stop, force, guard, job, listing, loss, release, renew, request,
 };
 
 const LOCK: Name = "x";
@@ -269,6 +269,9 @@ fn an_expired_hold_that_a_copy_revives_beside_a_newer_one_is_not_its_holders() {
         assert!(guard::guard(&lock, &caller, Unchecked).is_err());
         assert_eq!(guard::live_token(&lock, &caller), None);
         assert!(world.obstacle(A, old).is_some());
+        let terms = ask(old, SECOND).terms(&world, A);
+        let queued = request::request(&lock, &terms).unwrap();
+        assert!(world.are_still_expired(A, LOCK, &queued));
         assert!(renew::renew(&world.view(B, LOCK), &world.holder(B), None, Unchecked).is_ok());
     }
 }

@@ -118,6 +118,7 @@ fn heartbeats() -> Configuration {
         steps: vec![
             Step::committed(0, Call::Try(ask(Exclusive, SHORT))),
             Step::open(0, Node::Heartbeat),
+            Step::open(0, Node::HeartbeatDuringTry(1, ask(Exclusive, SHORT))),
             Step::open(0, Call::Release(LOCK)),
             Step::open(0, Control::Commit),
             Step::open(0, Control::Rollback),

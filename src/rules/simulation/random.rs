@@ -33,6 +33,7 @@ const EXPECTED: &[&str] = &[
     "promotion",
     "rollback to a savepoint",
     "row cleaned up",
+    "saved by a heartbeat",
     "takeover",
 ];
 const OFTEN: usize = 10;

@@ -4,7 +4,9 @@ use std::cell::Cell;
 
 use super::bugs::Bug;
 use super::world::{Name, World};
-use crate::{Clock, ConnectionId, Entry, Holder, Lane, Lock, Token, Uncommitted, Waiter, Xid};
+use crate::{
+    Clock, ConnectionId, Entry, Holder, Lane, Lock, Ticket, Token, Uncommitted, Waiter, Xid,
+};
 
 pub struct View<'a> {
     pub world: &'a World,
@@ -86,11 +88,11 @@ impl Lock for View<'_> {
             .collect()
     }
 
-    fn waiters(&self) -> &[Waiter] {
-        let waiters = self.world.waiters.get(self.name);
-        waiters
-            .filter(|_| !self.bug.hides_waiters)
-            .map_or(&[], Vec::as_slice)
+    fn waiters_ahead_of(&self, ticket: Option<Ticket>) -> impl Iterator<Item = Waiter> {
+        let waiters = self.world.waiters.get(self.name).into_iter().flatten();
+        (waiters.filter(|_| !self.bug.hides_waiters))
+            .filter(move |waiter| ticket.is_none_or(|own| waiter.ticket < own))
+            .cloned()
     }
 
     fn is_connected(&self, keeper: ConnectionId) -> bool {

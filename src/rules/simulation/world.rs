@@ -9,10 +9,11 @@ use super::table::{Table, Writer};
 use super::view::View;
 use crate::acquire::Terms;
 use crate::durability::{self, Commit, Flush};
+use crate::liveness::{self, Liveness};
 use crate::time::{DAY, SECOND};
 use crate::{
-    Change, Clock, ConnectionId, Decision, Holder, Micros, Pid, Role, Stamp, Token, Waiter, Xid,
-    invariants,
+    Change, Clock, ConnectionId, Decision, Holder, Micros, Pid, Plan, Role, Stamp, Token, Waiter,
+    Xid, invariants,
 };
 
 /// A lock's name, or a node's.
@@ -169,21 +170,51 @@ impl World {
         name: Name,
         rule: impl FnOnce(&View) -> Decision<T>,
     ) -> Decision<T> {
+        let plan = self.decide(who, name, rule)?;
+        // With no heartbeat in between, the engine would decide the same again, for ever.
+        let is_confirmed = self.are_still_expired(who, name, &plan);
+        self.require(is_confirmed, Promise::WellFormed, || {
+            format!("a plan ends a live claim: {:?}", plan.changes)
+        });
+        self.write(who, name, &plan);
+        Ok(plan)
+    }
+
+    pub fn decide<T>(
+        &mut self,
+        who: Who,
+        name: Name,
+        rule: impl FnOnce(&View) -> Decision<T>,
+    ) -> Decision<T> {
         self.table.drop_earlier_keepers(name, &self.clock);
         let view = self.view(who, name);
         let mut plan = rule(&view)?;
         self.last_number = view.last_number.get();
         (self.bug.alter_changes)(&mut plan.changes);
+        Ok(plan)
+    }
 
+    /// The engine's second look before it writes, since a heartbeat may have come meanwhile.
+    pub fn are_still_expired<T>(&self, who: Who, name: Name, plan: &Plan<T>) -> bool {
+        let view = self.view(who, name);
+        let is_over = |claim| {
+            matches!(
+                liveness::of(&view, claim),
+                Liveness::Expired | Liveness::Gone
+            )
+        };
+        self.bug.skips_second_look || plan.expired_claims().all(is_over)
+    }
+
+    pub fn write<T>(&mut self, who: Who, name: Name, plan: &Plan<T>) {
         let unaltered = View::new(self, name, xid(who), &NO_BUG);
         if let Err(violation) = invariants::check(&unaltered, &plan.changes) {
-            self.require(false, Promise::Invariants, || violation.to_string());
-            return Ok(plan);
+            return self.require(false, Promise::Invariants, || violation.to_string());
         }
-        promises::check_plan(self, who, name, &plan);
-        self.learn_from(who, &plan);
+        promises::check_plan(self, who, name, plan);
+        self.learn_from(who, plan);
         if plan.changes.is_empty() {
-            return Ok(plan);
+            return;
         }
 
         let (outcome, now) = ((self.bug.alter_durability)(plan.outcome), self.now());
@@ -202,7 +233,6 @@ impl World {
             _ => None,
         });
         self.happened.extend(events);
-        Ok(plan)
     }
 
     /// Commits at once. Guards are checked before this, by the operation that commits.

@@ -5,14 +5,19 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
-use super::{Operation, holds, pick};
+use super::holds::{self, Ask};
+use super::transactions::Control;
+use super::{Operation, draw_lease, draw_lock, pick};
 use crate::simulation::beliefs::Effect;
-use crate::simulation::world::{Who, World};
-use crate::{Holder, Lock, heartbeat, loss, release};
+use crate::simulation::world::{Who, World, xid};
+use crate::{Holder, Lock, Mode, acquire, heartbeat, loss, release};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Node {
     Heartbeat,
+    /// The client's heartbeat, committed between the decision and the write of this other client's
+    /// try.
+    HeartbeatDuringTry(Who, Ask),
     /// `beehive_release_node`, for the client's own thread.
     Leave,
     /// The connection closes, and frees the holds that it keeps alive.
@@ -21,9 +26,11 @@ pub enum Node {
     Vanish,
 }
 
-pub fn draw(rng: &mut Rng, _: &World, _: Who) -> Rc<dyn Operation> {
-    Rc::new(match rng.u8(..10) {
+pub fn draw(rng: &mut Rng, world: &World, _: Who) -> Rc<dyn Operation> {
+    let ask = Ask::new(draw_lock(rng, world), Mode::Exclusive, draw_lease(rng));
+    Rc::new(match rng.u8(..12) {
         0..7 => Node::Heartbeat,
+        7..9 => Node::HeartbeatDuringTry(rng.usize(..world.clients.len()), ask),
         _ => pick(rng, &[Node::Leave, Node::Disconnect, Node::Vanish]),
     })
 }
@@ -33,6 +40,7 @@ impl Operation for Node {
         let caller = world.holder(who);
         match self {
             Self::Heartbeat => beat(world, who),
+            Self::HeartbeatDuringTry(taker, ask) => beat_during_try(world, who, *taker, *ask),
             Self::Leave => {
                 for name in world.setup.locks {
                     if world
@@ -56,6 +64,30 @@ impl Operation for Node {
             }
             Self::Vanish => world.reconnect(who),
         }
+    }
+}
+
+fn beat_during_try(world: &mut World, who: Who, taker: Who, ask: Ask) {
+    // Only the heartbeat may be committed in between: the taker has the lock's mutex.
+    let is_idle = |who: Who| {
+        let client = &world.clients[who];
+        client.waiting.is_none()
+            && client.transaction.effects.is_empty()
+            && !world.table.has_writes_of(xid(who))
+    };
+    if taker == who || !is_idle(who) || !is_idle(taker) {
+        return;
+    }
+    let terms = ask.terms(world, taker);
+    let decision = world.decide(taker, ask.lock, |lock| acquire::acquire(lock, &terms, None));
+    beat(world, who);
+    Control::Commit.apply(world, who);
+    let Ok(plan) = decision else { return };
+    if world.are_still_expired(taker, ask.lock, &plan) {
+        world.write(taker, ask.lock, &plan);
+        world.tell(taker, ask.lock, &plan, terms.lease);
+    } else {
+        world.happened.push("saved by a heartbeat");
     }
 }
 

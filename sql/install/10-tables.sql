@@ -91,7 +91,9 @@ CREATE TABLE beehive_private.events (
     node    text NOT NULL,
     by_node text NOT NULL,
     by_role text,
-    reason  text
+    reason  text,
+    thread  text,
+    token   bigint
 ) USING heap WITH (vacuum_truncate = false);
 COMMENT ON TABLE beehive_private.events IS 'The rows of beehive_events.';
 

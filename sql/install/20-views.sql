@@ -4,7 +4,8 @@
 CREATE FUNCTION beehive_private.list_locks() RETURNS TABLE (
     name text, state text, node text, thread text, mode text, token bigint, hold_count integer,
     acquired_at timestamptz, renewed_at timestamptz, expires_at timestamptz, lease interval,
-    description text, metadata jsonb, role text, client_addr inet, application_name text, pid integer, permits integer
+    description text, metadata jsonb, role text, client_addr inet, application_name text, pid integer, permits integer,
+    free_since timestamptz, job_state text
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_locks';
 COMMENT ON FUNCTION beehive_private.list_locks IS 'The rows of beehive_locks.';
 
@@ -48,12 +49,12 @@ CREATE VIEW beehive_nodes AS
 COMMENT ON VIEW beehive_nodes IS 'Each node that has a hold or has sent a heartbeat, with its number of live holds.';
 
 CREATE FUNCTION beehive_private.list_events() RETURNS TABLE (
-    at timestamptz, event text, name text, node text, by_node text, by_role text, reason text
+    at timestamptz, event text, name text, node text, by_node text, by_role text, reason text, thread text, token bigint
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_events';
 COMMENT ON FUNCTION beehive_private.list_events IS 'The rows of beehive_events.';
 
 CREATE VIEW beehive_events AS SELECT * FROM beehive_private.list_events();
-COMMENT ON VIEW beehive_events IS 'Takeovers, forced unlocks and evictions. node is the loser.';
+COMMENT ON VIEW beehive_events IS 'Takeovers, forced unlocks and evictions. node, thread and token are the loser''s.';
 
 CREATE FUNCTION beehive_private.list_stats() RETURNS TABLE (
     started_at timestamptz, grants bigint, renewals bigint, refusals bigint, releases bigint, takeovers bigint,

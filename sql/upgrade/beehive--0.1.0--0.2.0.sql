@@ -70,6 +70,41 @@ ALTER TYPE beehive_private.role_id SET (RECEIVE = beehive_private.role_recv, SEN
 
 -- What 0.2.0 adds to the tables, the views and the calls.
 
+-- A function cannot be given more columns, and users' views depend on the views, so those cannot be dropped. Each view
+-- is moved to a new function instead.
+ALTER FUNCTION beehive_private.list_locks RENAME TO list_locks_0_1;
+CREATE FUNCTION beehive_private.list_locks() RETURNS TABLE (
+    name text, state text, node text, thread text, mode text, token bigint, hold_count integer,
+    acquired_at timestamptz, renewed_at timestamptz, expires_at timestamptz, lease interval,
+    description text, metadata jsonb, role text, client_addr inet, application_name text, pid integer, permits integer,
+    free_since timestamptz, job_state text
+) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_locks';
+COMMENT ON FUNCTION beehive_private.list_locks IS 'The rows of beehive_locks.';
+CREATE OR REPLACE VIEW @extschema@.beehive_locks AS SELECT * FROM beehive_private.list_locks();
+CREATE OR REPLACE VIEW @extschema@.beehive_held_locks AS
+    SELECT * FROM beehive_private.list_locks() WHERE state OPERATOR(pg_catalog.=) 'held';
+CREATE OR REPLACE VIEW @extschema@.beehive_nodes AS
+    SELECT node, pg_catalog.count(*) FILTER (WHERE is_held) AS holds, pg_catalog.max(at) AS last_seen_at
+    FROM (
+        SELECT node, state OPERATOR(pg_catalog.=) 'held' AS is_held, renewed_at AS at
+        FROM beehive_private.list_locks() WHERE node IS NOT NULL
+        UNION ALL
+        SELECT node, false, at FROM beehive_private.list_heartbeats()
+    ) AS signs
+    GROUP BY node;
+DROP FUNCTION beehive_private.list_locks_0_1();
+
+ALTER TABLE beehive_private.events ADD COLUMN thread text, ADD COLUMN token bigint;
+ALTER FUNCTION beehive_private.list_events RENAME TO list_events_0_1;
+CREATE FUNCTION beehive_private.list_events() RETURNS TABLE (
+    at timestamptz, event text, name text, node text, by_node text, by_role text, reason text, thread text, token bigint
+) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_events';
+COMMENT ON FUNCTION beehive_private.list_events IS 'The rows of beehive_events.';
+CREATE OR REPLACE VIEW @extschema@.beehive_events AS SELECT * FROM beehive_private.list_events();
+COMMENT ON VIEW @extschema@.beehive_events IS
+    'Takeovers, forced unlocks and evictions. node, thread and token are the loser''s.';
+DROP FUNCTION beehive_private.list_events_0_1();
+
 CREATE FUNCTION beehive_private.protect_tables() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_protect_tables';
 COMMENT ON FUNCTION beehive_private.protect_tables IS 'Refuses new indexes on beehive''s tables, and changes to their columns.';

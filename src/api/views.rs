@@ -58,10 +58,18 @@ pub fn push_lock(rows: &Rows, lock: &StoredLock) {
         push_hold(rows, lock, hold);
     }
     if holds.is_empty() && listing::exists(lock) {
-        let mut values = [const { Value::Null }; 18];
-        (values[0], values[1], values[6]) = (lock.name.into(), "free".into(), 0.into());
-        rows.push(&values);
+        push_free(rows, lock);
     }
+}
+
+fn push_free(rows: &Rows, lock: &StoredLock) {
+    const COLUMNS: usize = 20;
+    const HOLD_COUNT: usize = 6;
+    const FREE_SINCE: usize = 18;
+    let mut values = [const { Value::Null }; COLUMNS];
+    (values[0], values[1], values[HOLD_COUNT]) = (lock.name.into(), "free".into(), 0.into());
+    values[FREE_SINCE] = listing::free_since(lock).map(Value::Timestamp).into();
+    rows.push(&values);
 }
 
 fn push_hold(rows: &Rows, lock: &StoredLock, hold: &Hold) {
@@ -90,6 +98,8 @@ fn push_hold(rows: &Rows, lock: &StoredLock, hold: &Hold) {
         details.application_name.as_deref().into(),
         pid.into(),
         entry.permits.into(),
+        Value::Null,
+        entry.job.as_ref().map(|_| hold.job_state()).into(),
     ]);
 }
 

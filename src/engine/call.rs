@@ -24,6 +24,8 @@ pub struct Call {
     pub reason: Option<Rc<str>>,
     /// The call is a contender, which may have a stalled transaction in its way terminated.
     pub evicts: bool,
+    /// Each hold that the call forces gets a line in the server's log.
+    pub(super) logs_each_loss: bool,
     /// Set if the call is a procedure's, which commits before each sleep.
     may_commit: Option<MayCommit>,
     access: Access,
@@ -39,6 +41,7 @@ impl Call {
             annotation: Annotation::default(),
             reason: None,
             evicts: access != Access::Read,
+            logs_each_loss: true,
             may_commit: None,
             access,
             store: OnceCell::new(),
@@ -175,10 +178,16 @@ impl Call {
                 event: *event,
                 name: lock.name,
                 loser: &hold.holder.node,
+                thread: &hold.holder.thread,
+                token: Some(hold.token),
                 by: actor,
                 reason: self.reason.as_deref(),
             };
-            loss.record();
+            if self.logs_each_loss {
+                loss.record();
+            } else {
+                loss.record_unlogged();
+            }
         } else if let Some(written) = change.written() {
             keeper::adopt(lock, written);
         }

@@ -52,6 +52,8 @@ pub fn stalled(call: &Call, name: &str, caller: &Holder, obstacle: &Obstacle) ->
             pid,
             name,
             node,
+            thread: blocking.thread.clone(),
+            token: blocking.token,
             stall,
             allowance,
         }

@@ -11,7 +11,7 @@ use super::{Call, Rules};
 use crate::error::{Error, Result};
 use crate::pg::scan::View;
 use crate::settings::DEFAULT_LEASE;
-use crate::store::{NodeCursor, StoredLock};
+use crate::store::{NodeCursor, StoredLock, events};
 
 /// Renews the node's holds and requests, and answers with the names that it has lost.
 pub fn heartbeat(call: &Call, node: &Holder) -> Result<BTreeSet<Rc<str>>> {
@@ -34,7 +34,8 @@ pub fn release(call: &mut Call, node: &Holder, by: &Holder) -> Result<i64> {
         refuse_if_another_roles(call, node)?;
     }
     let is_given_up = |row: &Entry| row.is_claim() || (row.lane == Lane::Loss && !row.is_free());
-    let (mut cursor, mut freed) = (NodeCursor::new(&node.node), 0);
+    let (mut cursor, mut freed, mut forced) = (NodeCursor::new(&node.node), 0, 0);
+    call.logs_each_loss = false;
     while let Some(rows) = cursor.next(call.store(), is_given_up) {
         // In the order of names, as `beehive_acquire_all` takes them.
         for (name, holder) in
@@ -44,12 +45,15 @@ pub fn release(call: &mut Call, node: &Holder, by: &Holder) -> Result<i64> {
                 freed += i64::from(leave(call, &name, &holder)?);
             } else if is_admin {
                 let allowance = DEFAULT_LEASE.duration();
-                freed +=
+                forced +=
                     call.decide(&name, by, |lock| force::force_out(lock, &holder, allowance))?;
             }
         }
     }
-    Ok(freed)
+    if forced > 0 {
+        events::log_release_of(&node.node, forced, by);
+    }
+    Ok(freed + forced)
 }
 
 fn leave(call: &mut Call, name: &str, holder: &Holder) -> Result<bool> {

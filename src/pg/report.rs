@@ -103,6 +103,16 @@ pub fn log(message: String) {
     }
 }
 
+/// [`log`], without the second line in which the server quotes the statement.
+pub fn log_without_statement(message: String) {
+    // SAFETY: a plain variable of this backend, which may be null. After an error the server resets it.
+    unsafe {
+        let statement = (&raw mut pg_sys::debug_query_string).replace(std::ptr::null());
+        log(message);
+        pg_sys::debug_query_string = statement;
+    }
+}
+
 /// Calls a function of the server's that runs users' code, such as a trigger, and keeps the error
 /// that it may raise whole.
 ///

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::time::Micros;
-use crate::{Entry, Lane, Lock, Xid, loss};
+use crate::{Entry, Lane, Lock, Token, Xid, loss};
 
 /// A taker's new hold is looked for among this many of the newest shared holds.
 const NEWEST_SHARED: usize = 64;
@@ -16,6 +16,10 @@ pub struct BlockingTransaction {
     pub allowance: Micros,
     /// The node that the transaction acts for, if the rows tell. For a forced unlock they do not.
     pub node: Option<Rc<str>>,
+    /// That node's thread, or empty.
+    pub thread: Rc<str>,
+    /// The token of that holder's hold, if it has one.
+    pub token: Option<Token>,
 }
 
 impl BlockingTransaction {
@@ -25,6 +29,8 @@ impl BlockingTransaction {
             xid,
             allowance: claim.lease,
             node: Some(claim.holder.node.clone()),
+            thread: claim.holder.thread.clone(),
+            token: claim.is_hold().then_some(claim.token),
         }
     }
 
@@ -50,11 +56,18 @@ impl BlockingTransaction {
         // The taker may have renewed its new hold with a longer lease since.
         let taker =
             new_hold.and_then(|hold| Self::with_longest_lease(&lock.claims_of(&hold.holder)));
-        Self {
+        let unknown = Self {
             xid,
-            allowance: (taker.as_ref()).map_or(notice.lease, |it| it.allowance.max(notice.lease)),
-            node: taker.and_then(|taker| taker.node),
-        }
+            allowance: notice.lease,
+            node: None,
+            thread: Rc::default(),
+            token: None,
+        };
+        taker.map_or(unknown, |taker| Self {
+            xid,
+            allowance: taker.allowance.max(notice.lease),
+            ..taker
+        })
     }
 
     fn with_longest_lease(versions: &[Entry]) -> Option<Self> {

@@ -99,6 +99,15 @@ pub fn exists(lock: &impl Lock) -> bool {
     lock.lanes(Lane::CLAIMS).any(|row| !row.is_being_inserted())
 }
 
+/// When a lock that has no hold was last given up, or else was made. The rows do not tell if its
+/// last hold ended with no call, or if it has had only requests.
+pub fn free_since(lock: &impl Lock) -> Option<Micros> {
+    // A hold that was discarded in place reads as a marker, but still has its levels and its times.
+    let is_marker = |row: &Entry| row.is_free() && row.levels == 0 && !row.is_being_inserted();
+    let markers = lock.lane(Lane::Exclusive).filter(is_marker);
+    markers.map(|marker| marker.since).max()
+}
+
 /// A member of the wait queue: a request, a blocked call, or a call that waits on its request.
 #[derive(Clone, Debug)]
 pub struct Queued {

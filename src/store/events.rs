@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use beehive_rules::describe::Quoted;
 use beehive_rules::time::MILLISECOND;
-use beehive_rules::{Counter, Event, Holder, Micros, Pid};
+use beehive_rules::{Counter, Event, Holder, Micros, Pid, Token};
 
 use super::{table_wait, tokens};
 use crate::board;
@@ -20,7 +20,9 @@ use crate::pg::{report, role, time};
 /// `id`, then the columns of `beehive_events`.
 static TABLE: Definition = Definition::new(
     c"events",
-    &[Int8, Timestamp, Text, Text, Text, Text, Text, Text],
+    &[
+        Int8, Timestamp, Text, Text, Text, Text, Text, Text, Text, Int8,
+    ],
 );
 static BY_ID: Definition = Definition::new(c"events_pkey", &[Int8]);
 
@@ -28,7 +30,11 @@ static BY_ID: Definition = Definition::new(c"events_pkey", &[Int8]);
 pub struct Loss<'a> {
     pub event: Event,
     pub name: &'a str,
+    /// The loser's node.
     pub loser: &'a str,
+    /// Empty if the loser has no thread.
+    pub thread: &'a str,
+    pub token: Option<Token>,
     pub by: &'a Holder,
     pub reason: Option<&'a str>,
 }
@@ -36,8 +42,14 @@ pub struct Loss<'a> {
 impl Loss<'_> {
     #[cold]
     pub fn record(&self) {
+        self.record_unlogged();
+        self.log();
+    }
+
+    /// For one of many losses that the caller sums up in one line of the log.
+    pub fn record_unlogged(&self) {
         self.insert();
-        self.count_and_log();
+        self.count();
     }
 
     fn insert(&self) {
@@ -51,16 +63,21 @@ impl Loss<'_> {
             (*self.by.node).into(),
             role::name_of(self.by.role).into(),
             self.reason.into(),
+            Some(self.thread).filter(|it| !it.is_empty()).into(),
+            self.token.into(),
         ];
         table.insert(|columns| columns.set_all(&values));
     }
 
-    fn count_and_log(&self) {
+    fn count(&self) {
         board::get().count(match self.event {
             Event::Takeover => Counter::Takeovers,
             Event::ForceUnlock => Counter::ForcedUnlocks,
             Event::Eviction => Counter::Evictions,
         });
+    }
+
+    fn log(&self) {
         // A takeover is ordinary contention, which leaves the server's log alone.
         if self.event != Event::Takeover {
             let (name, loser, event) = (Quoted(self.name), Quoted(self.loser), self.event.word());
@@ -75,11 +92,23 @@ impl Loss<'_> {
     }
 }
 
+/// The log's one line for an administrator's release of another role's node.
+pub fn log_release_of(node: &str, holds: i64, by: &Holder) {
+    let (node, role) = (Quoted(node), role::name_of(by.role).unwrap_or_default());
+    let plural = if holds == 1 { "" } else { "s" };
+    report::log_without_statement(format!(
+        "beehive force_unlock of node {node} on {holds} hold{plural} by {by} as role {}",
+        Quoted(&role)
+    ));
+}
+
 /// The termination of a backend that froze in a transaction which had changed this lock.
 pub struct Eviction {
     pub pid: Pid,
     pub name: Rc<str>,
     pub node: Rc<str>,
+    pub thread: Rc<str>,
+    pub token: Option<Token>,
     pub stall: Micros,
     pub allowance: Micros,
 }
@@ -97,13 +126,16 @@ impl Eviction {
             event: Event::Eviction,
             name: &self.name,
             loser: &self.node,
+            thread: &self.thread,
+            token: self.token,
             by,
             reason: Some(&reason),
         };
         if is_writable {
             loss.insert();
         }
-        loss.count_and_log();
+        loss.count();
+        loss.log();
     }
 }
 
@@ -112,7 +144,9 @@ pub fn for_each(mut visit: impl FnMut(&[Value])) {
     fn decode(row: &Row) -> Vec<Value<'static>> {
         let text = |column| (row.get::<Rc<str>>(column).map(|text| text.to_string())).into();
         let at = row.get(1).map(Value::Timestamp).into();
-        [at].into_iter().chain((2..8).map(text)).collect()
+        let token = row.get::<i64>(9).into();
+        let texts = (2..9).map(text);
+        [at].into_iter().chain(texts).chain([token]).collect()
     }
     let table = Table::open(&TABLE, Access::Read, table_wait::wait);
     (table.search(&BY_ID, &[], View::Committed, decode)).for_each(|values| visit(&values));

@@ -83,6 +83,8 @@ fn evict_frozen(holders: &[Pid], evictions: &mut Vec<Eviction>) -> bool {
                 pid: write.pid,
                 name: write.name,
                 node: write.node,
+                thread: "".into(),
+                token: None,
                 stall,
                 allowance: write.lease,
             });

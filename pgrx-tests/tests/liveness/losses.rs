@@ -121,6 +121,16 @@ fn a_hold_released_during_a_takeover_that_rolls_back_is_not_kept_until_acquired_
 }
 
 #[test]
+fn a_hold_acquired_again_after_such_a_release_is_reported_when_it_is_lost() {
+    let (mut a, mut b) = release_during_a_takeover("COMMIT");
+    b.run("ROLLBACK");
+    assert!(a.is("SELECT beehive_try_acquire('x', lease => '1 ms')"));
+    b.wait_for_expiry("x");
+    assert!(b.is(TRY));
+    assert_eq!(a.text(HEARTBEAT), "{x}");
+}
+
+#[test]
 fn a_loss_after_the_snapshot_is_reported_at_repeatable_read() {
     let (_, mut a, mut b) = expired_hold_of_a("1 ms");
     a.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");

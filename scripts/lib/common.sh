@@ -51,4 +51,5 @@ source scripts/lib/packages.sh
 source scripts/lib/rootless.sh
 source scripts/lib/postgres.sh
 source scripts/lib/extension.sh
+source scripts/lib/released.sh
 source scripts/lib/server.sh

@@ -37,9 +37,7 @@ echo "Now run CREATE EXTENSION beehive, or ALTER EXTENSION beehive UPDATE in eac
 
 # The name without a version is for LOAD 'beehive' and preloading. Version 0.1.0 has no other name.
 link=$lib/beehive.${library##*.}
-if [ "$lib/$library" = "$link" ]; then
-    :
-elif [ -f "$link" ] && [ ! -L "$link" ]; then
+if [ -f "$link" ] && [ ! -L "$link" ]; then
     echo "Kept $link, the library of beehive 0.1.0. Once every database is updated, replace it:"
     echo "    ln -sf $library '$link'"
 else

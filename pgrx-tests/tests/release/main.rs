@@ -1,10 +1,9 @@
-//! What ships around the extension: the examples, the manual, the SQL surface and upgrades.
+//! What ships around the extension: the examples, the manual and the SQL surface.
 
 mod examples;
 mod link;
 mod operations;
 mod page;
-mod pg_upgrade;
 mod psql;
 mod readme;
 mod surface;

@@ -9,7 +9,7 @@ use crate::{path, read};
 const SNAPSHOT: &str = "pgrx-tests/tests/release/surface.txt";
 
 /// Describes the extension in this connection's database, in the snapshot's form.
-pub fn describe(conn: &mut Conn) -> String {
+fn describe(conn: &mut Conn) -> String {
     // The settings exist once the library is loaded.
     conn.run("LOAD 'beehive'");
     conn.rows(include_str!("surface.sql")).join("\n") + "\n"

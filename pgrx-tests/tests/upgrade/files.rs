@@ -1,0 +1,75 @@
+//! The time between installing the new files and the update.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use beehive_tests::{Build, Inspect, Installation, Locks, OldLibrary, enqueue};
+
+use crate::{MISMATCH, Site, UPDATE, VERSION, assert_asks_for_update, version};
+
+#[test]
+#[ignore = "make test-upgrade"]
+fn the_name_without_a_version_is_a_link_and_installing_again_changes_no_file() {
+    let files = Installation::of(Build::Current);
+    let link = files.lib_dir().join("beehive.so");
+    let inode = || fs::metadata(&link).expect("the library").ino();
+    let before = inode();
+    files.install(Build::Current);
+    assert_eq!(inode(), before);
+    let target = fs::read_link(&link).expect("a link");
+    assert_eq!(target.to_str(), Some(&*format!("beehive-{VERSION}.so")));
+}
+
+#[test]
+#[ignore = "make test-upgrade"]
+fn installing_the_files_disturbs_nobody() {
+    let site = Site::start(Build::Released);
+    let mut old = site.db.node("old");
+    old.run("SELECT beehive_acquire('x', lease => '1 ms', keep_alive => true)");
+    site.files.upgrade(OldLibrary::Kept);
+
+    let mut new = site.db.node("new");
+    assert_eq!(version(&mut new), "0.1.0");
+    assert!(!new.tries("x"));
+    new.takes("y");
+    assert!(!old.tries("y"));
+    let waiter = enqueue(&site.db, "waiter", "SELECT beehive_acquire('x') > 0");
+    drop(old);
+    assert_eq!(waiter.text(), "t");
+
+    let mut fresh = site.server.create_database("fresh").connect();
+    assert_eq!(version(&mut fresh), VERSION);
+    fresh.takes("y");
+}
+
+#[test]
+#[ignore = "make test-upgrade"]
+fn with_the_old_library_replaced_new_connections_are_refused_until_the_update() {
+    let site = Site::start(Build::Released);
+    let mut old = site.db.node("old");
+    old.run("SELECT beehive_acquire('x', lease => '1 h')");
+    site.files.upgrade(OldLibrary::Replaced);
+
+    let mut new = site.db.node("new");
+    for call in [
+        "SELECT beehive_try_acquire('x')",
+        "SELECT beehive_acquire('y', 'new')",
+        "CALL beehive_lock('y', 'new')",
+        "SELECT beehive_heartbeat('new')",
+        "SELECT beehive_guard('x', 'old')",
+        "SELECT beehive_job_finish('x', 'old')",
+        "SELECT beehive_force_unlock('x')",
+        "SELECT beehive_status('x')",
+        "SELECT * FROM beehive_locks",
+        "SELECT * FROM beehive_events",
+        "SELECT * FROM beehive_stats",
+    ] {
+        assert_asks_for_update(&new.fails(call, MISMATCH));
+    }
+    old.run("SELECT beehive_renew('x')");
+    old.takes("y");
+
+    new.run(UPDATE);
+    assert_eq!([new.holders("x"), new.holders("y")], ["old", "old"]);
+    new.takes("z");
+}

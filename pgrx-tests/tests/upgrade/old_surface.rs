@@ -1,0 +1,134 @@
+//! Whatever a client of 0.1.0 could call or select, it still can, with the same results.
+
+use std::fs;
+
+use beehive_tests::postgres::Column;
+use beehive_tests::{Build, Conn, Locks, OldLibrary};
+
+use crate::Site;
+
+/// An argument as 0.1.0's surface.txt declares it: `[IN] name type [DEFAULT value]`.
+struct Argument<'a> {
+    name: &'a str,
+    type_name: &'a str,
+    default: Option<&'a str>,
+}
+
+impl<'a> Argument<'a> {
+    fn parse(text: &'a str) -> Self {
+        let text = text.trim_start_matches("INOUT ").trim_start_matches("IN ");
+        let (declaration, default) = match text.split_once(" DEFAULT ") {
+            Some((declaration, default)) => (declaration, Some(default)),
+            None => (text, None),
+        };
+        let (name, type_name) = declaration.split_once(' ').expect("a name and a type");
+        Self {
+            name,
+            type_name,
+            default,
+        }
+    }
+
+    /// A value of exactly the old type, as a driver would bind it.
+    fn value(&self) -> String {
+        let value = self.default.unwrap_or(match self.name {
+            "names" => "'{x}'",
+            "role" => "'pg_monitor'",
+            _ => "'x'",
+        });
+        format!("({value})::{}", self.type_name)
+    }
+}
+
+/// The argument lists of a call: the required ones alone, all by position, and all by name.
+fn argument_lists(arguments: &[Argument]) -> [String; 3] {
+    let required = arguments.iter().filter(|it| it.default.is_none());
+    let named = |argument: &Argument| format!("{} => {}", argument.name, argument.value());
+    [
+        required.map(Argument::value).collect::<Vec<_>>(),
+        arguments.iter().map(Argument::value).collect(),
+        arguments.iter().rev().map(named).collect(),
+    ]
+    .map(|list| list.join(", "))
+}
+
+/// The statements that use the public function, procedure or view that a line declares, if any.
+fn uses_of(line: &str) -> Vec<String> {
+    let Some((kind, rest)) = line.split_once(' ') else {
+        return Vec::new();
+    };
+    let (name, rest) = rest.split_once(['(', ' ']).unwrap_or((rest, ""));
+    let verb = match kind {
+        _ if name.starts_with("beehive_private.") => return Vec::new(),
+        "view" => return vec![format!("SELECT * FROM {name}")],
+        "function" => "SELECT * FROM",
+        "procedure" => "CALL",
+        _ => return Vec::new(),
+    };
+    let arguments = rest.split_once(") returns ").map(|(list, _)| list);
+    let arguments = arguments.or(rest.strip_suffix(')')).expect("arguments");
+    let arguments: Vec<_> = (arguments.split_terminator(", ").map(Argument::parse)).collect();
+    let calls = argument_lists(&arguments).map(|list| format!("{verb} {name}({list})"));
+    calls.into()
+}
+
+/// Runs a statement while the caller holds `x`. Gives its columns' names and types, and the value
+/// of each boolean, since those do not change with the time.
+fn outcome(conn: &mut Conn, sql: &str) -> Vec<String> {
+    conn.run("SELECT beehive_acquire('x')");
+    let rows = conn.rows(sql);
+    let statement = conn.prepare(sql).expect("it has just run");
+    let columns = statement.columns().iter();
+    let describe = |column: &Column| match column.type_().name() {
+        "bool" => format!("{} bool = {rows:?}", column.name()),
+        type_name => format!("{} {type_name}", column.name()),
+    };
+    columns.map(describe).collect()
+}
+
+#[test]
+#[ignore = "make test-upgrade"]
+fn every_call_and_view_still_works_by_position_and_by_name() {
+    let surface = fs::read_to_string(Build::Released.dir().join("surface.txt"));
+    let surface = surface.expect("0.1.0's surface.txt");
+    let statements: Vec<_> = surface.lines().flat_map(uses_of).collect();
+    assert_eq!(statements.len(), 27 * 3 + 8, "27 routines and 8 views");
+
+    let site = Site::start(Build::Released);
+    let outcomes = || {
+        let mut conn = site.db.node("a");
+        let outcomes = statements.iter().map(|sql| outcome(&mut conn, sql));
+        outcomes.collect::<Vec<_>>()
+    };
+    let before = outcomes();
+    site.update(OldLibrary::Kept);
+    for ((sql, before), after) in statements.iter().zip(before).zip(outcomes()) {
+        assert!(
+            after.starts_with(&before),
+            "{sql}\ngave {before:?}\nand now gives {after:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "make test-upgrade"]
+fn every_argument_and_setting_keeps_its_default() {
+    const ARGUMENTS: &str = "SELECT proname || '(' || pg_get_function_arguments(oid) FROM pg_proc
+        WHERE pronamespace = 'public'::regnamespace";
+    const SETTINGS: &str = "SELECT name, setting FROM pg_settings WHERE name LIKE 'beehive.%'";
+    let site = Site::start(Build::Released);
+    let describe = || {
+        let mut conn = site.db.connect();
+        conn.takes("x");
+        conn.run("SELECT beehive_unlock('x')");
+        [conn.rows(ARGUMENTS), conn.rows(SETTINGS)].concat()
+    };
+    let before = describe();
+    site.update(OldLibrary::Replaced);
+    let after = describe();
+    for old in &before {
+        let is_extended = |new: &String| new.starts_with(&format!("{old}, "));
+        let is_kept = after.contains(old) || after.iter().any(is_extended);
+        assert!(is_kept, "{old}\nis not the start of any of {after:#?}");
+    }
+}

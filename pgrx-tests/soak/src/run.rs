@@ -11,7 +11,7 @@ use strum::IntoEnumIterator;
 use crate::client::{Client, Route};
 use crate::faults::{Cluster, Injector};
 use crate::history::{Event, Fault, FaultKind, History, Pool};
-use crate::limits::HANG;
+use crate::limits::{HANG, LONGEST_LEASE};
 use crate::report::Ticker;
 use crate::world::World;
 
@@ -44,6 +44,13 @@ pub struct Options {
     pub settings: Vec<(String, String)>,
 }
 
+impl Options {
+    /// The upgrade that was asked for. No run has one otherwise.
+    fn upgrade(&self) -> Option<FaultKind> {
+        self.faults.iter().copied().find(|kind| kind.is_upgrade())
+    }
+}
+
 fn setting(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
@@ -52,7 +59,7 @@ fn setting(text: &str) -> Result<(String, String), &'static str> {
 /// Runs the soak, printing its progress. It stops early if a lock gets stuck.
 pub fn run(options: &Options) -> History {
     let mut rng = Rng::with_seed(options.seed);
-    let cluster = Cluster::start(&options.settings);
+    let cluster = Cluster::start(&options.settings, options.upgrade().is_some());
     let world = &World::new(cluster.site.address());
 
     thread::scope(|scope| {
@@ -82,14 +89,25 @@ pub fn run(options: &Options) -> History {
     })
 }
 
-/// Deals the faults from a shuffled deck, each once the one before has been recovered from.
+/// Deals the faults from a shuffled deck, each once the one before has been recovered from. An
+/// upgrade comes before the deck, once the clients are at work.
 fn inject(options: &Options, world: &World, injector: &mut Injector, rng: &mut Rng) -> Vec<Fault> {
     let wanted = |kind: &FaultKind| options.faults.is_empty() || options.faults.contains(kind);
-    let mut deck: Vec<_> = FaultKind::iter().filter(wanted).collect();
+    let is_card = |kind: &FaultKind| !kind.is_upgrade() && injector.can_inject(*kind);
+    let mut deck: Vec<_> = FaultKind::iter().filter(wanted).filter(is_card).collect();
     let (mut faults, mut ticker) = (Vec::new(), Ticker::default());
 
-    while faults.len() < deck.len() || world.now().as_secs() < options.seconds {
-        let card = faults.len() % deck.len();
+    if let Some(upgrade) = options.upgrade() {
+        world.recovers(world.now() + LONGEST_LEASE);
+        faults.push(injector.inject(upgrade));
+        world.recovers(world.now());
+    }
+    for dealt in 0.. {
+        let is_over = dealt >= deck.len() && world.now().as_secs() >= options.seconds;
+        if is_over || deck.is_empty() {
+            break;
+        }
+        let card = dealt % deck.len();
         if card == 0 {
             rng.shuffle(&mut deck);
         }

@@ -12,6 +12,9 @@ const DISCONNECTED: [&str; 4] = ["57P01", "57P02", "57P03", "08P01"];
 /// What `beehive.failover_quiet` gives.
 const QUIET: &str = "57P03";
 
+/// What a library gives that does not fit the database.
+const MISMATCH: &str = "42P16";
+
 /// What is known of a client from its calls so far.
 #[derive(Default)]
 struct Past<'h> {
@@ -55,6 +58,7 @@ fn judge(history: &History, past: &Past, event: &Event) -> Option<(Kind, &'stati
         Reply::Failed { sqlstate, .. } => {
             let explained = match sqlstate.as_deref() {
                 Some(QUIET) if may_be_quiet(history, event) => true,
+                Some(MISMATCH) => met_upgrade(history, past, event),
                 Some(code) if !DISCONNECTED.contains(&code) => false,
                 _ => may_be_disconnected(history, past, event),
             };
@@ -68,6 +72,17 @@ fn may_be_quiet(history: &History, event: &Event) -> bool {
     let predecessor = event.server.checked_sub(1);
     matches!(event.op, Op::Renew | Op::Heartbeat | Op::GuardedWrite)
         && predecessor.is_some_and(|server| history.lost_since(server).is_some())
+}
+
+/// Whether the call was under way during an upgrade. A guarded write is dated by its COMMIT, but its
+/// guard may have come right after the client's previous call.
+fn met_upgrade(history: &History, past: &Past, event: &Event) -> bool {
+    let began = match past.previous {
+        Some(previous) if event.op == Op::GuardedWrite => previous.told,
+        _ => event.sent,
+    };
+    let mut upgrades = history.faults.iter().filter(|it| it.kind.is_upgrade());
+    upgrades.any(|upgrade| upgrade.start <= event.told && began <= upgrade.end)
 }
 
 /// A client learns of a closed connection at its next call, so the cause may lie in the one before.

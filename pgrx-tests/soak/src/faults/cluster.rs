@@ -1,6 +1,9 @@
 //! The primary of the moment, with its pooler and its wall clock.
 
-use beehive_tests::{FakeClock, POSTGRES, PgBouncer, Replication, Server, ServerBuilder};
+use beehive_tests::{
+    Build, FakeClock, Installation, OldLibrary, POSTGRES, PgBouncer, Replication, Server,
+    ServerBuilder,
+};
 
 use crate::history::Row;
 use crate::limits::{LONGEST_LEASE, RETENTION, interval};
@@ -56,12 +59,17 @@ pub struct Cluster {
     overrides: Vec<(String, String)>,
     /// Those in the logs of earlier primaries.
     crashes: Vec<String>,
+    /// The files that the servers run from, if the run is to upgrade them.
+    installation: Option<Installation>,
 }
 
 impl Cluster {
-    pub fn start(overrides: &[(String, String)]) -> Self {
+    /// Starts on 0.1.0 if the run `is_upgrade`.
+    pub fn start(overrides: &[(String, String)], is_upgrade: bool) -> Self {
         let clock = FakeClock::new();
-        let builder = Server::builder()
+        let installation = is_upgrade.then(|| Installation::of(Build::Released));
+        let builder = (installation.as_ref())
+            .map_or_else(Server::builder, Installation::server)
             .clock(&clock)
             .own_initdb(&["--wal-segsize=1"])
             // The faults kill processes, not the kernel: what was written survives without a sync,
@@ -84,7 +92,16 @@ impl Cluster {
             clock,
             overrides: overrides.to_vec(),
             crashes: Vec::new(),
+            installation,
         }
+    }
+
+    /// Installs the checkout's files over those of 0.1.0.
+    pub fn install_current(&self, old_library: OldLibrary) {
+        let installation = self.installation.as_ref();
+        installation
+            .expect("the run began on 0.1.0")
+            .upgrade(old_library);
     }
 
     /// Starts a standby, set up so that its promotion is promised to be safe.

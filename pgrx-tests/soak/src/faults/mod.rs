@@ -2,11 +2,13 @@
 
 mod cluster;
 mod failover;
+mod maintenance;
+mod upgrade;
 
 use std::thread::sleep;
 use std::time::Duration;
 
-use beehive_tests::{Server, Signal, eventually, output_of, signal};
+use beehive_tests::{OldLibrary, Server, Signal, eventually, output_of, signal};
 use fastrand::Rng;
 
 pub use cluster::Cluster;
@@ -50,6 +52,11 @@ impl<'w> Injector<'w> {
         self.sleeper.into_events()
     }
 
+    /// Whether the server has the tools that this kind of fault needs.
+    pub fn can_inject(&self, kind: FaultKind) -> bool {
+        kind != FaultKind::Repack || self.cluster.site.server.bin().join("pg_repack").exists()
+    }
+
     /// Injects one fault, and returns once it is over and a primary takes writes.
     pub fn inject(&mut self, kind: FaultKind) -> Fault {
         let start = self.world.now();
@@ -66,6 +73,11 @@ impl<'w> Injector<'w> {
             FaultKind::ClockForward => self.step_clock_forward(),
             FaultKind::ClockBack => self.step_clock_back(),
             FaultKind::Dump => drop(output_of(&mut self.cluster.site.server.program("pg_dump"))),
+            FaultKind::Repack => self.repack(),
+            FaultKind::VacuumFull => self.maintain("VACUUM FULL"),
+            FaultKind::Reindex => self.maintain("REINDEX TABLE"),
+            FaultKind::Upgrade => self.upgrade(OldLibrary::Kept),
+            FaultKind::UpgradeReplacingLibrary => self.upgrade(OldLibrary::Replaced),
             FaultKind::FreezeInTransaction
             | FaultKind::FreezeBeforeSync
             | FaultKind::FreezeGuardedWriter => froze = Some(self.sleeper.freeze(kind)),

@@ -26,9 +26,19 @@ pub enum FaultKind {
     FreezeBeforeSync,
     FreezeGuardedWriter,
     Dump,
+    Repack,
+    VacuumFull,
+    Reindex,
+    Upgrade,
+    UpgradeReplacingLibrary,
 }
 
 impl FaultKind {
+    /// Whether it updates the extension from 0.1.0, which can happen only once in a run.
+    pub fn is_upgrade(self) -> bool {
+        matches!(self, Self::Upgrade | Self::UpgradeReplacingLibrary)
+    }
+
     /// Whether it breaks the connections of clients that did nothing wrong.
     pub fn disconnects(self) -> bool {
         matches!(

@@ -55,6 +55,22 @@ fn only_the_successor_of_a_lost_primary_may_be_quiet() {
 }
 
 #[test]
+fn only_a_call_that_was_under_way_during_an_upgrade_may_meet_a_mismatch() {
+    for (kind, op, sent, verdict) in [
+        (FaultKind::Upgrade, Op::Acquire, 150, vec![]),
+        (FaultKind::Upgrade, Op::GuardedWrite, 250, vec![]),
+        (FaultKind::Upgrade, Op::Acquire, 250, vec![UnexpectedError]),
+        (FaultKind::Repack, Op::Acquire, 150, vec![UnexpectedError]),
+    ] {
+        let mut story = Story::default();
+        story.fault(kind, 100..200, &[]);
+        story.call(1, 0..10, Op::TryAcquire, Reply::Refused);
+        story.call(1, sent..300, op, failed("42P16"));
+        assert_eq!(story.verdict(), verdict);
+    }
+}
+
+#[test]
 fn what_a_call_reports_is_what_it_did() {
     for (op, told, reply, verdict) in [
         (Op::Probe, 10, Reply::Phantom, vec![NotUndone]),

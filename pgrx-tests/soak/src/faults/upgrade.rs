@@ -1,0 +1,27 @@
+//! Taking the server from the released beehive to the checkout's.
+
+use std::thread::sleep;
+
+use beehive_tests::OldLibrary;
+
+use super::Injector;
+use crate::history::Effect;
+use crate::limits::LONGEST_LEASE;
+
+impl Injector<'_> {
+    /// Installs the new files, lets the clients run on, and updates the extension. The update is
+    /// kept from committing for longer than any lease, so that every holder needs the grace.
+    pub(super) fn upgrade(&mut self, old_library: OldLibrary) {
+        self.cluster.install_current(old_library);
+        sleep(LONGEST_LEASE * 2);
+
+        let mut admin = self.cluster.site.server.connect();
+        admin.run("BEGIN; ALTER EXTENSION beehive UPDATE");
+        let down = self.world.now();
+        sleep(LONGEST_LEASE);
+        let up = self.world.now();
+        admin.run("COMMIT");
+        let server = self.cluster.site.number;
+        self.effects.push(Effect::Outage { server, down, up });
+    }
+}

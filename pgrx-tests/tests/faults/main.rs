@@ -3,9 +3,12 @@
 mod backups;
 mod bounded;
 mod clock;
+mod costs_of_crowds;
+mod costs_of_history;
 mod crashes;
 mod failover;
 mod frozen;
+mod in_place;
 mod pooler;
 mod publication;
 mod restarts;

@@ -26,6 +26,11 @@ fn repack(db: &Database, args: &[&str]) {
     output_of(db.program("pg_repack").args(args));
 }
 
+/// A query for whether pg_repack has made its copy of the table.
+fn has_copied(table: &str) -> String {
+    format!("SELECT to_regclass('repack.table_' || '{table}'::regclass::oid) IS NOT NULL")
+}
+
 fn file_of(conn: &mut Conn, relation: &str) -> i64 {
     conn.int(&format!("SELECT pg_relation_filenode('{relation}')"))
 }
@@ -66,9 +71,9 @@ fn pg_repack_carries_every_write_to_every_table() {
     let tables = private_tables(&mut Database::new().connect());
     together(tables.len(), |index| {
         let ((_server, db), table) = (start_with_pg_repack(), &tables[index]);
-        let has_copied =
-            format!("SELECT to_regclass('repack.table_' || '{table}'::regclass::oid) IS NOT NULL");
-        assert_nothing_lost(&db, table, &has_copied, || repack(&db, &["--table", table]));
+        assert_nothing_lost(&db, table, &has_copied(table), || {
+            repack(&db, &["--table", table])
+        });
     });
 }
 
@@ -149,6 +154,32 @@ fn an_after_row_trigger_can_keep_a_copy_of_each_table() {
         let rows = admin.int(&format!("SELECT count(*) FROM {table}"));
         assert_eq!(inserted_less_deleted, rows, "{table}");
     }
+}
+
+#[test]
+fn pg_repack_carries_plain_renewals_and_heartbeats_which_are_otherwise_written_in_place() {
+    if !has_pg_repack() {
+        return;
+    }
+    let (_server, db) = start_with_pg_repack();
+    let mut a = db.node("a");
+    let renew_both = "SELECT beehive_renew('x'); COMMIT; SELECT beehive_heartbeat('b')";
+    a.run(&format!(
+        "SELECT beehive_acquire('x'), beehive_acquire('y', 'b'); {renew_both}"
+    ));
+    let sent = thread::scope(|scope| {
+        let mut older = db.connect();
+        older.run("BEGIN; SELECT 1");
+        scope.spawn(|| repack(&db, &["--table", ENTRIES]));
+        a.wait_until(&has_copied(ENTRIES));
+        let sent = a.now();
+        a.run(renew_both);
+        sent
+    });
+    a.gives(
+        &format!("SELECT renewed_at >= '{sent}' FROM beehive_locks"),
+        "t\nt",
+    );
 }
 
 /// Checks that a hold that ran out before or during `rewrite` has a whole lease after it.

@@ -5,7 +5,9 @@ use std::{env, thread};
 
 use beehive_tests::postgres::Error;
 use beehive_tests::postgres::error::Severity;
-use beehive_tests::{Conn, Database, Inspect, Locks, Pending, Replication, Server, output_of};
+use beehive_tests::{
+    Conn, Database, Inspect, Locks, Pending, Psql, Replication, Server, output_of,
+};
 
 use crate::support::{for_each, start};
 
@@ -140,6 +142,20 @@ fn a_cancelled_wait_closes_the_connection_in_the_extended_protocol() {
         cut_off.cancel(pid);
         let (conn, outcome) = call.join().unwrap();
         assert_told_and_closed(conn, outcome);
+    });
+}
+
+#[test]
+fn psql_is_told_why_its_connection_closes() {
+    let cut_off = CutOff::after(HOLDS);
+    for_each(CALLS, |sql| {
+        let mut a = Psql::start(&cut_off.db);
+        a.run("SET beehive.node_id = a;");
+        a.send(&format!("{sql};"));
+        cut_off.wait_for_commit_of(a.backend());
+        cut_off.cancel(a.backend());
+        let printed = a.try_reply().expect_err("psql must not see a success");
+        assert!(printed.contains("FATAL:  08007:"), "{printed}");
     });
 }
 

@@ -170,7 +170,21 @@ fn refused(name: &str, caller: &Holder, refusal: Refusal) -> Report {
             "55006",
             format!("{caller} holds lock {name} in another mode"),
         )
-        .hint("Unlock it first: a hold cannot change between shared and exclusive."),
+        .hint("Change its mode with beehive_convert, or unlock it first."),
+        Refusal::NotAPath => Report::new(
+            "55006",
+            format!("{caller} holds {name} as a plain lock, and not as a path"),
+        )
+        .hint("Unlock it first."),
+        Refusal::LighterHold(weight) => Report::new(
+            "55006",
+            format!("{caller} holds lock {name} with a weight of only {weight}"),
+        )
+        .hint("Unlock it first, or take the further permits under another thread."),
+        Refusal::NotConvertible => Report::new(
+            "55006",
+            format!("{caller} holds lock {name} as a job or a path, which cannot be shared"),
+        ),
         Refusal::TooManyLevels => Report::new(
             "22023",
             format!("{caller} has reentered lock {name} too many times"),

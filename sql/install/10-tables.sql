@@ -62,7 +62,9 @@ CREATE TABLE beehive_private.entries (
     application_name text,
     description      text,
     metadata         jsonb,
-    weight           integer
+    weight           integer,
+    path_number      bigint,
+    path             text COLLATE pg_catalog."C"
 ) USING heap WITH (
     -- Room for renewals to stay on their page.
     fillfactor = 80,
@@ -79,7 +81,8 @@ ALTER TABLE beehive_private.entries
     ALTER name SET STORAGE PLAIN,
     ALTER node SET STORAGE PLAIN,
     ALTER thread SET STORAGE PLAIN,
-    ALTER job SET STORAGE PLAIN;
+    ALTER job SET STORAGE PLAIN,
+    ALTER path SET STORAGE PLAIN;
 ALTER TABLE beehive_private.entries ADD CONSTRAINT entries_pkey PRIMARY KEY (name, lane, place);
 CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key);
 

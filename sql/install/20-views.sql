@@ -5,7 +5,7 @@ CREATE FUNCTION beehive_private.list_locks() RETURNS TABLE (
     name text, state text, node text, thread text, mode text, token bigint, hold_count integer,
     acquired_at timestamptz, renewed_at timestamptz, expires_at timestamptz, lease interval,
     description text, metadata jsonb, role text, client_addr inet, application_name text, pid integer, permits integer,
-    free_since timestamptz, job_state text
+    free_since timestamptz, job_state text, weight integer, is_path boolean
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_locks';
 COMMENT ON FUNCTION beehive_private.list_locks IS 'The rows of beehive_locks.';
 
@@ -17,7 +17,7 @@ COMMENT ON VIEW beehive_held_locks IS 'The rows of beehive_locks that are held.'
 
 CREATE FUNCTION beehive_private.list_requests() RETURNS TABLE (
     name text, "position" integer, node text, thread text, mode text, requested_at timestamptz,
-    permits integer, pid integer
+    permits integer, pid integer, weight integer
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_requests';
 COMMENT ON FUNCTION beehive_private.list_requests IS 'The rows of beehive_requests.';
 

@@ -12,7 +12,8 @@ CREATE FUNCTION beehive_acquire(
     if_held text DEFAULT 'renew',
     shared boolean DEFAULT false,
     permits integer DEFAULT NULL,
-    keep_alive boolean DEFAULT false
+    keep_alive boolean DEFAULT false,
+    weight integer DEFAULT 1
 ) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION beehive_acquire IS
     'Waits in the lock''s queue, and returns the token, or NULL once wait has passed.';
@@ -29,7 +30,8 @@ CREATE PROCEDURE beehive_lock(
     shared boolean DEFAULT false,
     permits integer DEFAULT NULL,
     keep_alive boolean DEFAULT false,
-    INOUT token bigint DEFAULT NULL
+    INOUT token bigint DEFAULT NULL,
+    weight integer DEFAULT 1
 ) LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON PROCEDURE beehive_lock IS
     'beehive_acquire for long waits: it keeps no snapshot. Not inside a transaction block.';
@@ -44,7 +46,8 @@ CREATE FUNCTION beehive_request(
     if_held text DEFAULT 'renew',
     shared boolean DEFAULT false,
     permits integer DEFAULT NULL,
-    keep_alive boolean DEFAULT false
+    keep_alive boolean DEFAULT false,
+    weight integer DEFAULT 1
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION beehive_request IS 'Joins the lock''s queue, and returns at once.';
 

@@ -27,7 +27,7 @@ BEGIN
 END $$;
 
 GRANT SELECT ON beehive_locks, beehive_held_locks, beehive_requests, beehive_jobs, beehive_nodes, beehive_events,
-    beehive_stats, beehive_grants TO PUBLIC;
+    beehive_stats, beehive_grants, beehive_limits TO PUBLIC;
 
 -- So that the database's owner can dump it.
 GRANT USAGE ON SCHEMA beehive_private TO pg_database_owner;

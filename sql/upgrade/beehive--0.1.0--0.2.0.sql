@@ -77,7 +77,7 @@ CREATE FUNCTION beehive_private.list_locks() RETURNS TABLE (
     name text, state text, node text, thread text, mode text, token bigint, hold_count integer,
     acquired_at timestamptz, renewed_at timestamptz, expires_at timestamptz, lease interval,
     description text, metadata jsonb, role text, client_addr inet, application_name text, pid integer, permits integer,
-    free_since timestamptz, job_state text
+    free_since timestamptz, job_state text, weight integer, is_path boolean
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_locks';
 COMMENT ON FUNCTION beehive_private.list_locks IS 'The rows of beehive_locks.';
 CREATE OR REPLACE VIEW @extschema@.beehive_locks AS SELECT * FROM beehive_private.list_locks();
@@ -104,6 +104,164 @@ CREATE OR REPLACE VIEW @extschema@.beehive_events AS SELECT * FROM beehive_priva
 COMMENT ON VIEW @extschema@.beehive_events IS
     'Takeovers, forced unlocks and evictions. node, thread and token are the loser''s.';
 DROP FUNCTION beehive_private.list_events_0_1();
+
+-- Paths and capacity.
+ALTER TABLE beehive_private.entries ADD COLUMN path_number bigint, ADD COLUMN path text COLLATE pg_catalog."C";
+ALTER TABLE beehive_private.entries ALTER path SET STORAGE PLAIN;
+
+ALTER FUNCTION beehive_private.list_requests RENAME TO list_requests_0_1;
+CREATE FUNCTION beehive_private.list_requests() RETURNS TABLE (
+    name text, "position" integer, node text, thread text, mode text, requested_at timestamptz,
+    permits integer, pid integer, weight integer
+) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_requests';
+COMMENT ON FUNCTION beehive_private.list_requests IS 'The rows of beehive_requests.';
+CREATE OR REPLACE VIEW @extschema@.beehive_requests AS SELECT * FROM beehive_private.list_requests();
+DROP FUNCTION beehive_private.list_requests_0_1();
+
+-- These three get the argument weight. An old function that a user's view or function depends on leaves the extension
+-- under another name, and calls the new one. Nothing can depend on a procedure.
+DO $$
+BEGIN
+    DROP FUNCTION @extschema@.beehive_acquire(
+        text, text, interval, text, text, jsonb, interval, text, boolean, integer, boolean);
+EXCEPTION WHEN dependent_objects_still_exist THEN
+    CREATE OR REPLACE FUNCTION @extschema@.beehive_acquire(
+        name text,
+        node text DEFAULT @extschema@.beehive_node_id(),
+        lease interval DEFAULT NULL,
+        thread text DEFAULT NULL,
+        description text DEFAULT NULL,
+        metadata jsonb DEFAULT NULL,
+        wait interval DEFAULT NULL,
+        if_held text DEFAULT 'renew',
+        shared boolean DEFAULT false,
+        permits integer DEFAULT NULL,
+        keep_alive boolean DEFAULT false
+    ) RETURNS bigint LANGUAGE plpgsql AS
+        'BEGIN RETURN @extschema@.beehive_acquire($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11); END';
+    ALTER EXTENSION beehive DROP FUNCTION @extschema@.beehive_acquire(
+        text, text, interval, text, text, jsonb, interval, text, boolean, integer, boolean);
+    ALTER FUNCTION @extschema@.beehive_acquire(
+        text, text, interval, text, text, jsonb, interval, text, boolean, integer, boolean) RENAME TO beehive_acquire_0_1;
+END $$;
+CREATE FUNCTION beehive_acquire(
+    name text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    lease interval DEFAULT NULL,
+    thread text DEFAULT NULL,
+    description text DEFAULT NULL,
+    metadata jsonb DEFAULT NULL,
+    wait interval DEFAULT NULL,
+    if_held text DEFAULT 'renew',
+    shared boolean DEFAULT false,
+    permits integer DEFAULT NULL,
+    keep_alive boolean DEFAULT false,
+    weight integer DEFAULT 1
+) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_acquire IS
+    'Waits in the lock''s queue, and returns the token, or NULL once wait has passed.';
+
+DO $$
+BEGIN
+    DROP FUNCTION @extschema@.beehive_request(
+        text, text, interval, text, text, jsonb, text, boolean, integer, boolean);
+EXCEPTION WHEN dependent_objects_still_exist THEN
+    CREATE OR REPLACE FUNCTION @extschema@.beehive_request(
+        name text,
+        node text DEFAULT @extschema@.beehive_node_id(),
+        lease interval DEFAULT NULL,
+        thread text DEFAULT NULL,
+        description text DEFAULT NULL,
+        metadata jsonb DEFAULT NULL,
+        if_held text DEFAULT 'renew',
+        shared boolean DEFAULT false,
+        permits integer DEFAULT NULL,
+        keep_alive boolean DEFAULT false
+    ) RETURNS void LANGUAGE plpgsql AS
+        'BEGIN PERFORM @extschema@.beehive_request($1, $2, $3, $4, $5, $6, $7, $8, $9, $10); END';
+    ALTER EXTENSION beehive DROP FUNCTION @extschema@.beehive_request(
+        text, text, interval, text, text, jsonb, text, boolean, integer, boolean);
+    ALTER FUNCTION @extschema@.beehive_request(
+        text, text, interval, text, text, jsonb, text, boolean, integer, boolean) RENAME TO beehive_request_0_1;
+END $$;
+CREATE FUNCTION beehive_request(
+    name text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    lease interval DEFAULT NULL,
+    thread text DEFAULT NULL,
+    description text DEFAULT NULL,
+    metadata jsonb DEFAULT NULL,
+    if_held text DEFAULT 'renew',
+    shared boolean DEFAULT false,
+    permits integer DEFAULT NULL,
+    keep_alive boolean DEFAULT false,
+    weight integer DEFAULT 1
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_request IS 'Joins the lock''s queue, and returns at once.';
+
+DROP PROCEDURE @extschema@.beehive_lock(
+        text, text, interval, text, text, jsonb, interval, text, boolean, integer, boolean, bigint);
+CREATE PROCEDURE beehive_lock(
+    name text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    lease interval DEFAULT NULL,
+    thread text DEFAULT NULL,
+    description text DEFAULT NULL,
+    metadata jsonb DEFAULT NULL,
+    wait interval DEFAULT NULL,
+    if_held text DEFAULT 'renew',
+    shared boolean DEFAULT false,
+    permits integer DEFAULT NULL,
+    keep_alive boolean DEFAULT false,
+    INOUT token bigint DEFAULT NULL,
+    weight integer DEFAULT 1
+) LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON PROCEDURE beehive_lock IS
+    'beehive_acquire for long waits: it keeps no snapshot. Not inside a transaction block.';
+
+CREATE FUNCTION beehive_acquire_path(
+    name text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    lease interval DEFAULT NULL,
+    wait interval DEFAULT NULL,
+    thread text DEFAULT NULL,
+    description text DEFAULT NULL
+) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_acquire_path IS
+    'Takes a name such as tenant/42, excluding the paths above and below it. Returns the token, or NULL after wait.';
+
+CREATE FUNCTION beehive_request_path(
+    name text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    lease interval DEFAULT NULL,
+    thread text DEFAULT NULL,
+    description text DEFAULT NULL
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_request_path IS
+    'Joins the queue for a path, and returns at once. beehive_acquire_path or beehive_await takes the path.';
+
+CREATE FUNCTION beehive_set_permits(name text, permits integer) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_set_permits IS
+    'Stores the limit that governs every shared acquisition of the lock. 0 pauses them, and NULL removes the limit.';
+
+CREATE FUNCTION beehive_convert(
+    name text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    shared boolean DEFAULT false,
+    wait interval DEFAULT NULL,
+    thread text DEFAULT NULL,
+    token bigint DEFAULT -9223372036854775807
+) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_convert IS
+    'Makes the caller''s hold shared or exclusive, with no gap. Returns the token, or NULL once wait has passed.';
+
+CREATE FUNCTION beehive_private.list_limits() RETURNS TABLE (name text, permits integer, used bigint, wanted bigint)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_limits';
+COMMENT ON FUNCTION beehive_private.list_limits IS 'The rows of beehive_limits.';
+
+CREATE VIEW beehive_limits AS SELECT * FROM beehive_private.list_limits();
+COMMENT ON VIEW beehive_limits IS 'Each stored limit, with the permits that holders use and that waiters want.';
+GRANT SELECT ON @extschema@.beehive_limits TO PUBLIC;
 
 CREATE FUNCTION beehive_private.protect_tables() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_protect_tables';

@@ -2,10 +2,12 @@
 
 mod admin;
 mod args;
+mod capacity;
 mod installation;
 mod jobs;
 mod leases;
 mod liveness;
+mod paths;
 mod report;
 mod sets;
 mod views;

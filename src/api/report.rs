@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use beehive_rules::describe::Quoted;
 use beehive_rules::listing::{self, State};
 use beehive_rules::time::SECOND;
-use beehive_rules::{Counter, Lane, Micros};
+use beehive_rules::{Counter, Lane, Micros, capacity};
 use serde::Serialize;
 
 use super::args::Args;
@@ -54,6 +54,9 @@ struct Locks {
     /// Those of the held ones that a connection keeps alive.
     #[serde(skip)]
     kept: u64,
+    /// A few of the locks whose holders disagree on `permits`.
+    #[serde(skip)]
+    disputed: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -83,6 +86,7 @@ fn report(_: &mut Args) -> Result<Value<'static>> {
             unsafe_failover().filter(|_| has_standby),
             kept_holds(&locks).filter(|_| has_standby),
             old_snapshot(store),
+            disputed_permits(&locks),
         ];
         let warnings = warnings.into_iter().flatten();
         Ok(Report {
@@ -105,7 +109,7 @@ fn report(_: &mut Args) -> Result<Value<'static>> {
 
 fn count_locks(call: &Call) -> Locks {
     let mut locks = Locks::default();
-    call.with_each_lock(Lane::Exclusive..=Lane::SharedQueue, false, |lock| {
+    call.with_each_lock(Lane::FIRST..=Lane::SharedQueue, false, |lock| {
         let mut is_free = true;
         for hold in listing::holds(lock) {
             is_free = false;
@@ -115,6 +119,9 @@ fn count_locks(call: &Call) -> Locks {
                 State::Expired => locks.expired += 1,
                 State::Pending => locks.pending += 1,
             }
+        }
+        if locks.disputed.len() < LISTED && capacity::is_disputed(lock) {
+            locks.disputed.push(Quoted(lock.name).to_string());
         }
         locks.free += u64::from(is_free && listing::exists(lock));
     });
@@ -163,6 +170,17 @@ fn kept_holds(locks: &Locks) -> Option<Warning> {
             "{} holds rely on keep_alive. A holder that stays connected to the old primary does \
              not notice a promotion, and loses its lock one lease later. Have it renew as well.",
             locks.kept
+        ),
+    })
+}
+
+fn disputed_permits(locks: &Locks) -> Option<Warning> {
+    (!locks.disputed.is_empty()).then(|| Warning {
+        code: "permits_disagree",
+        message: format!(
+            "the holders of {} disagree on permits, so the greatest value rules. Store one limit \
+             with beehive_set_permits.",
+            locks.disputed.join(", ")
         ),
     })
 }

@@ -23,7 +23,7 @@ export! {
 }
 
 /// Makes the call return the rows that `fill` pushes.
-fn view(args: &mut Args, fill: impl FnOnce(&Call, &Rows)) -> Result<()> {
+pub fn view(args: &mut Args, fill: impl FnOnce(&Call, &Rows)) -> Result<()> {
     let rows = args.rows();
     Call::reading(|call| {
         fill(call, &rows);
@@ -45,7 +45,7 @@ fn describe(args: &mut Args) -> Result<String> {
 
 fn locks(args: &mut Args) -> Result<()> {
     view(args, |call, rows| {
-        call.with_each_lock(Lane::Exclusive..=Lane::SharedQueue, false, |lock| {
+        call.with_each_lock(Lane::FIRST..=Lane::SharedQueue, false, |lock| {
             push_lock(rows, lock)
         });
     })
@@ -63,7 +63,7 @@ pub fn push_lock(rows: &Rows, lock: &StoredLock) {
 }
 
 fn push_free(rows: &Rows, lock: &StoredLock) {
-    const COLUMNS: usize = 20;
+    const COLUMNS: usize = 22;
     const HOLD_COUNT: usize = 6;
     const FREE_SINCE: usize = 18;
     let mut values = [const { Value::Null }; COLUMNS];
@@ -100,6 +100,8 @@ fn push_hold(rows: &Rows, lock: &StoredLock, hold: &Hold) {
         entry.permits.into(),
         Value::Null,
         entry.job.as_ref().map(|_| hold.job_state()).into(),
+        entry.weight().into(),
+        entry.path.is_some().into(),
     ]);
 }
 
@@ -139,6 +141,7 @@ fn requests(args: &mut Args) -> Result<()> {
                     Value::Timestamp(place.since),
                     place.mode.permits().into(),
                     place.pid.into(),
+                    place.mode.weight().into(),
                 ]);
             }
         });

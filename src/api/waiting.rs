@@ -1,10 +1,11 @@
 //! Waiting for a lock, or for a change to it.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use beehive_rules::acquire::Terms;
 use beehive_rules::limits::{self, Checked};
-use beehive_rules::{Holder, Token, listing, request};
+use beehive_rules::{Holder, Plan, Token, listing, path, request};
 
 use super::Allowed::OnLockAt;
 use super::args::Args;
@@ -33,6 +34,12 @@ fn refine(args: &mut Args, terms: Terms) -> Checked<Terms> {
     })
 }
 
+/// Reads `weight`.
+fn weigh(args: &mut Args, terms: Terms) -> Checked<Terms> {
+    let mode = limits::weighted(terms.mode, args.required("weight")?)?;
+    Ok(Terms { mode, ..terms })
+}
+
 fn acquire(args: &mut Args) -> Result<Option<Token>> {
     let name = args.name()?;
     wait_for(args, &name, None)
@@ -44,13 +51,8 @@ fn lock(args: &mut Args) -> Result<Option<Token>> {
     // it would keep writes that the client expects a later error to undo.
     let is_in_work = guards::exist() || (transaction::is_in_pipeline() && Call::has_any_write());
     let permission = args.may_commit().filter(|_| !is_in_work);
-    let token = wait_for(
-        args,
-        &name,
-        Some(permission.ok_or(Error::InTransactionBlock)?),
-    )?;
-    let _only_for_output: Option<Token> = args.optional();
-    Ok(token)
+    let permission = permission.ok_or(Error::InTransactionBlock)?;
+    wait_for(args, &name, Some(permission))
 }
 
 fn wait_for(
@@ -60,6 +62,10 @@ fn wait_for(
 ) -> Result<Option<Token>> {
     let ((terms, annotation), wait) = (args.terms()?, args.wait());
     let terms = refine(args, terms)?;
+    if may_commit.is_some() {
+        let _only_for_output: Option<Token> = args.optional();
+    }
+    let terms = weigh(args, terms)?;
     Call::writing(|call| {
         call.annotation = annotation;
         if let Some(permission) = may_commit {
@@ -72,6 +78,7 @@ fn wait_for(
 fn request(args: &mut Args) -> Result<()> {
     let (name, (terms, annotation)) = (args.name()?, args.terms()?);
     let terms = refine(args, terms)?;
+    let terms = weigh(args, terms)?;
     Call::writing(|call| {
         call.annotation = annotation;
         call.decide(&name, &terms.holder, |lock| request::request(lock, &terms))
@@ -83,13 +90,24 @@ fn await_turn(args: &mut Args) -> Result<Option<Token>> {
     let caller = args.thread(caller)?;
     Call::writing(|call| {
         let (patience, connection) = (Patience::of(wait), board::get().connection());
-        let take_up = |lock: &StoredLock, _| request::take_up(lock, &caller, connection);
+        let path_lease = Cell::new(None);
+        let take_up = |lock: &StoredLock, _| {
+            path_lease.set(path::requested_lease(lock, &name, &caller));
+            match path_lease.get() {
+                Some(_) => Ok(Plan::answer(None)),
+                None => request::take_up(lock, &caller, connection),
+            }
+        };
         let clear = |lock: &StoredLock, rows| request::clear(lock, &caller, rows);
         let keep_place = |lock: &StoredLock| request::keep_place(lock, &caller);
         let rules = Rules::new(&take_up)
             .clearing(&clear)
             .at_timeout(&keep_place);
-        Ok(call.decide_by(&name, &caller, patience, rules)?.token())
+        let token = call.decide_by(&name, &caller, patience, rules)?.token();
+        match path_lease.get() {
+            Some(lease) => call.await_path(&name, &caller, lease, patience),
+            None => Ok(token),
+        }
     })
 }
 

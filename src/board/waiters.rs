@@ -23,6 +23,9 @@ pub struct WaitState {
     /// The end of any transaction that touched the lock wakes it. Otherwise it is woken only when
     /// it is first in the queue.
     pub wakes_on_any_change: bool,
+    /// Those behind it in the queue may be granted first. It is woken whenever the queue may move,
+    /// and so is the first of the others.
+    pub lets_others_pass: bool,
     /// The transaction that it waits for outright: another connection's, of the same holder.
     pub transaction: Option<Xid>,
 }
@@ -50,7 +53,10 @@ shareable! {
     pub(super) struct Wait {
         is_waiting: bool,
         wakes_on_any_change: bool,
-        is_shared: bool,
+        lets_others_pass: bool,
+        is_intent: bool,
+        /// Zero unless it waits for a shared hold.
+        weight: i32,
         /// Zero unless it waits for a semaphore.
         permits: i32,
         key: u64,
@@ -75,21 +81,28 @@ shareable! {
 
 impl Wait {
     fn state(&self) -> WaitState {
-        let mode = match (self.is_shared, self.permits) {
-            (false, _) => Mode::Exclusive,
-            (true, 0) => Mode::Shared,
-            (true, permits) => Mode::Semaphore(permits),
+        let mode = match self.weight {
+            _ if self.is_intent => Mode::Intent,
+            0 => Mode::Exclusive,
+            weight => Mode::shared((self.permits != 0).then_some(self.permits), weight),
         };
         WaitState {
             queued: (self.ticket != 0).then_some((mode, self.ticket)),
             wakes_on_any_change: self.wakes_on_any_change,
+            lets_others_pass: self.lets_others_pass,
             transaction: (self.transaction != 0).then_some(self.transaction),
         }
     }
 
     fn set_state(&mut self, state: WaitState) {
         let (mode, ticket) = state.queued.unwrap_or((Mode::Exclusive, 0));
-        (self.is_shared, self.permits) = (mode != Mode::Exclusive, mode.permits().unwrap_or(0));
+        self.weight = if mode == Mode::Exclusive {
+            0
+        } else {
+            mode.weight()
+        };
+        (self.is_intent, self.permits) = (mode == Mode::Intent, mode.permits().unwrap_or(0));
+        self.lets_others_pass = state.lets_others_pass;
         (self.ticket, self.wakes_on_any_change) = (ticket, state.wakes_on_any_change);
         self.transaction = state.transaction.unwrap_or(0);
         self.serial += 1;
@@ -252,6 +265,9 @@ impl Board {
         let mut heads = Vec::<(u64, Ticket, (usize, Process))>::new();
         let mut chosen = self.collect(|index, Slot { process, wait, .. }| {
             if wait.ticket != 0 && freed.contains(wait.key) {
+                if wait.lets_others_pass {
+                    return Some((index, *process));
+                }
                 let this = (wait.key, wait.ticket, (index, *process));
                 match heads.binary_search_by_key(&wait.key, |(key, ..)| *key) {
                     Ok(at) if wait.ticket < heads[at].1 => heads[at] = this,

@@ -1,13 +1,14 @@
 //! One call from SQL: its access to the tables, and the writing of what the rules decide.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use beehive_rules::describe::{self, Quoted};
 use beehive_rules::liveness::{self, Liveness};
-use beehive_rules::{Change, Holder, Lane, Lock, Micros, Plan, Refusal, invariants};
+use beehive_rules::{Change, Holder, Lane, Lock, Micros, Plan, Refusal, intent, invariants};
 
+use super::paths::EndedPath;
 use super::{access, cleanup, keeper, transaction};
 use crate::board;
 use crate::error::{Error, Result};
@@ -32,6 +33,8 @@ pub struct Call {
     store: OnceCell<Store>,
     /// How many rows the call has added, once it has written anything.
     rows_added: Cell<Option<u32>>,
+    /// The paths that the call has ended, whose intents go as soon as it holds no mutex.
+    pub(super) ended_paths: RefCell<Vec<EndedPath>>,
 }
 
 impl Call {
@@ -46,6 +49,7 @@ impl Call {
             access,
             store: OnceCell::new(),
             rows_added: Cell::new(None),
+            ended_paths: RefCell::default(),
         }
     }
 
@@ -123,7 +127,9 @@ impl Call {
     /// Runs `work` on the lock, under its mutex.
     pub fn with_lock<T>(&self, name: &str, work: impl FnOnce(&StoredLock) -> T) -> T {
         backend::check_for_interrupts();
-        work(&self.store().lock(name))
+        let result = work(&self.store().lock(name));
+        self.remove_intents();
+        result
     }
 
     /// Runs `work` on each lock that may have a row in these lanes, in the order of their names.
@@ -170,6 +176,11 @@ impl Call {
 
     fn write(&self, lock: &StoredLock, actor: &Holder, change: &Change) {
         lock.write(change, &self.annotation);
+        if let Some(claim) = intent::ended_by(change) {
+            self.ended_paths
+                .borrow_mut()
+                .push(EndedPath::by(change, claim));
+        }
         if let Change::Insert(_) | Change::Log(..) = change {
             (self.rows_added).set(self.rows_added.get().map(|rows| rows.saturating_add(1)));
         }
@@ -203,7 +214,7 @@ impl Drop for Call {
 }
 
 /// Holds off the heartbeats of the nodes whose claims the plan ends, and looks at those once more.
-fn are_still_expired<T>(lock: &StoredLock, plan: &Plan<T>) -> bool {
+pub(super) fn are_still_expired<T>(lock: &StoredLock, plan: &Plan<T>) -> bool {
     lock.hold_off_heartbeats(plan.expired_claims().map(|claim| &*claim.holder.node));
     let mut claims = plan.expired_claims();
     claims.all(|claim| {

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use beehive_rules::cleanup::{self, Policy};
 use beehive_rules::durability::Flush;
 use beehive_rules::time::SECOND;
-use beehive_rules::{Counter, Lane, Micros};
+use beehive_rules::{Counter, Kind, Lane, Micros};
 
 use super::{Call, transaction};
 use crate::board;
@@ -111,6 +111,9 @@ fn remove(call: &Call, policy: Policy, candidates: Vec<Named>) -> usize {
     let remove_one = |candidate: &Named| {
         backend::check_for_interrupts();
         let (name, seen) = candidate;
+        if seen.kind == Kind::Intent {
+            return call.remove_if_stray(candidate, policy.is_asked_for);
+        }
         let lock = store.lock_row(candidate, policy.is_asked_for)?;
         let has_claims = || {
             let mut rows = store.rows_of(name, View::Recent);
@@ -120,7 +123,9 @@ fn remove(call: &Call, policy: Policy, candidates: Vec<Named>) -> usize {
         call.apply(&lock, &seen.holder, plan)
     };
     let removed = candidates.iter().filter_map(remove_one);
-    removed.filter(|is_removed| *is_removed).count()
+    let removed = removed.filter(|is_removed| *is_removed).count();
+    call.remove_intents();
+    removed
 }
 
 fn remove_events(policy: Policy, most: usize) -> usize {

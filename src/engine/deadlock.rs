@@ -127,6 +127,7 @@ impl Search<'_> {
                 // A connection may wait for what it holds as another holder, since that can expire.
                 who: pids.filter(|other| *other != blocked.pid).collect(),
                 quorum: blocker.quorum,
+                weight: blocker.weight,
                 is_queued: blocker.is_queued,
             }
         });

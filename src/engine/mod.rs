@@ -9,6 +9,7 @@ mod evict;
 pub mod guards;
 mod keeper;
 pub mod nodes;
+mod paths;
 mod patience;
 mod take;
 mod transaction;

@@ -92,7 +92,11 @@ pub(super) fn note_plan<T>(lock: &StoredLock, actor: &Holder, plan: &Plan<T>) {
     if guards::exist() {
         guards::note(&plan.changes);
     }
-    if plan.outcome != Outcome::CleanedUp {
+    // An intent is written along with a claim, which says what the transaction is about.
+    if !matches!(
+        plan.outcome,
+        Outcome::CleanedUp | Outcome::IntentAdded | Outcome::IntentRemoved
+    ) {
         let rows = (plan.changes.iter()).flat_map(|change| [change.removed(), change.written()]);
         let own = rows
             .flatten()

@@ -1,5 +1,6 @@
 //! Asking a rule again and again until it has an answer, and sleeping in between.
 
+use beehive_rules::intent::Takeover;
 use beehive_rules::time::NEVER;
 use beehive_rules::{
     BATCH_ROWS, Counter, Decision, Entry, Holder, Lane, Lock, Micros, Mode, Obstacle, Outcome,
@@ -10,7 +11,7 @@ use super::call::refused;
 use super::evict::{self, Evicted};
 use super::patience::{Patience, RECHECK, RECHECK_BEHIND};
 use super::{Call, deadlock};
-use crate::board::{self, WaitState};
+use crate::board::{self, KeySet, WaitState};
 use crate::error::{Error, Result};
 use crate::pg::{server_setting, time};
 use crate::store::{self, StoredLock};
@@ -76,6 +77,8 @@ struct Wait<'a, T> {
     state: Option<WaitState>,
     /// The lane that the call is clearing, and the place up to which it has got.
     clearing: Option<(Lane, Option<i64>)>,
+    /// What kept the call from ending the expired paths below the lock, since its last look.
+    obstacle_below: Option<Obstacle>,
     /// For how long the call may sleep if nothing wakes it.
     recheck: Micros,
     /// When the call first slept. This time and the next are monotonic.
@@ -88,6 +91,8 @@ enum Attempt<T> {
     Done(T),
     /// The call has to look again at once.
     Again,
+    /// The call has to end the expired paths below the lock, with the lock's own mutex released.
+    ExpiredPaths(Box<Takeover>),
     Blocked(Obstacle),
 }
 
@@ -107,6 +112,7 @@ impl Call {
             rules,
             state: None,
             clearing: None,
+            obstacle_below: None,
             recheck: RECHECK,
             began: None,
             next_deadlock_check: NEVER,
@@ -149,6 +155,10 @@ impl<T> Wait<'_, T> {
             let obstacle = match call.with_lock(self.name, |lock| self.attempt(call, lock))? {
                 Attempt::Done(answer) => return Ok(Ok(answer)),
                 Attempt::Again => continue,
+                Attempt::ExpiredPaths(takeover) => {
+                    self.obstacle_below = call.take_over_paths(self.name, &takeover).err();
+                    continue;
+                }
                 Attempt::Blocked(obstacle) => obstacle,
             };
             let until_eviction = match evict::stalled(call, self.name, self.caller, &obstacle) {
@@ -177,6 +187,7 @@ impl<T> Wait<'_, T> {
             board::get().take_wake_up();
         }
         let attempt = match self.clearing.take() {
+            _ if let Some(obstacle) = self.obstacle_below.take() => Err(obstacle.into()),
             Some((lane, after)) => self.clear_batch(call, lock, lane, after),
             None => (self.rules.decide)(lock, self.queued().map(|(_, ticket)| ticket))
                 .map(|plan| self.finish(call, lock, plan)),
@@ -187,6 +198,7 @@ impl<T> Wait<'_, T> {
                 self.clearing = Some((lane, None));
                 Ok(Attempt::Again)
             }
+            Stop::ExpiredPaths(takeover) => Ok(Attempt::ExpiredPaths(takeover)),
             // A transaction that ended before the call was on the board has woken nobody.
             Stop::Blocked(obstacle) if self.enqueue(lock, &obstacle) => Ok(Attempt::Again),
             Stop::Blocked(obstacle) => Ok(Attempt::Blocked(obstacle)),
@@ -244,11 +256,17 @@ impl<T> Wait<'_, T> {
         } else {
             RECHECK
         };
-        let has_changed = self.state.replace(state) != Some(state);
-        if has_changed {
+        let before = self.state.replace(state);
+        if before != Some(state) {
             board::get().set_wait(self.name, self.caller, state);
         }
-        has_changed
+        // The call may have been woken as the first in the queue, which another now is.
+        if state.lets_others_pass && before.is_some_and(|before| !before.lets_others_pass) {
+            let mut freed = KeySet::EMPTY;
+            freed.add(lock.key);
+            board::get().wake(&KeySet::EMPTY, &freed);
+        }
+        before != Some(state)
     }
 
     /// Fails on `lock_timeout` or a deadlock. Otherwise answers when `lock_timeout` is due.
@@ -297,11 +315,13 @@ fn wait_state(lock: &StoredLock, obstacle: &Obstacle, queued: Option<(Mode, Tick
                 ticket.unwrap_or_else(|| store::ticket(lock.clock().now)),
             )),
             wakes_on_any_change: transaction.is_some(),
+            lets_others_pass: obstacle.lets_others_pass,
             transaction: None,
         },
         WaitFor::Transaction | WaitFor::AnyChange => WaitState {
             queued,
             wakes_on_any_change: true,
+            lets_others_pass: false,
             transaction,
         },
     }

@@ -7,7 +7,7 @@ use crate::renew::{renewal, restamped};
 use crate::time::{Clock, Micros};
 use crate::{
     Change, ConnectionId, Decision, Entry, Holder, Job, Lock, Mode, Obstacle, Outcome, Plan,
-    Refusal, Renewal, Stop, Ticket, Token, WaitFor, grant, marker, queue,
+    Refusal, Renewal, Stop, Ticket, Token, WaitFor, grant, intent, marker, queue,
 };
 
 /// What to do if the caller has the lock already.
@@ -77,7 +77,7 @@ pub fn acquire(lock: &impl Lock, terms: &Terms, ticket: Option<Ticket>) -> Decis
 pub fn rehearse(lock: &impl Lock, terms: &Terms) -> Decision<bool> {
     Ok(Plan::answer(match consider(lock, terms, None) {
         Ok(Verdict::AlreadyHeld(plan)) => plan.answer.is_some(),
-        Ok(Verdict::Admitted(..)) | Err(Stop::TooManyRows(_)) => true,
+        Ok(Verdict::Admitted(..)) | Err(Stop::TooManyRows(_) | Stop::ExpiredPaths(_)) => true,
         Err(stop) => return Err(stop),
     }))
 }
@@ -121,13 +121,17 @@ pub fn clear(lock: &impl Lock, terms: &Terms, rows: Vec<Entry>) -> Decision<()> 
     Ok(Plan::new((), Outcome::Cleared, changes))
 }
 
-enum Verdict {
+pub(crate) enum Verdict {
     AlreadyHeld(Plan<Option<Token>>),
     /// No live rival conflicts. The caller's request, if it has one, is to become the hold.
     Admitted(Admission, Option<Box<Entry>>),
 }
 
-fn consider(lock: &impl Lock, terms: &Terms, ticket: Option<Ticket>) -> Result<Verdict, Stop> {
+pub(crate) fn consider(
+    lock: &impl Lock,
+    terms: &Terms,
+    ticket: Option<Ticket>,
+) -> Result<Verdict, Stop> {
     let claims = Claims::of(lock, &terms.holder);
     let request = claims.request.as_ref();
     let request = request.filter(|request| request.lane == terms.mode.queue_lane());
@@ -155,7 +159,8 @@ fn consider(lock: &impl Lock, terms: &Terms, ticket: Option<Ticket>) -> Result<V
     if let Some(decision) = (claims.hold.as_ref()).and_then(|hold| reacquire(lock, terms, hold)) {
         return decision.map(Verdict::AlreadyHeld);
     }
-    let admission = admit(lock, applicant)?;
+    let lease = terms.lease_after(claims.request.as_ref());
+    let admission = intent::admit_above(lock, applicant, lease, admit(lock, applicant))?;
     Ok(Verdict::Admitted(admission, claims.request.map(Box::new)))
 }
 
@@ -168,10 +173,12 @@ pub(crate) fn reacquire(
 ) -> Option<Decision<Option<Token>>> {
     let is_refused = terms.if_held == IfHeld::Refuse || hold.job.is_some();
     let is_other_mode = hold.lane != terms.mode.hold_lane();
-    if is_refused || is_other_mode {
+    let is_lighter = hold.weight() < terms.mode.weight();
+    if is_refused || is_other_mode || is_lighter {
         return match liveness::of(lock, hold) {
             Liveness::Expired => None,
             _ if is_other_mode && terms.job.is_none() => Some(Err(Refusal::OtherMode.into())),
+            _ if !is_refused => Some(Err(Refusal::LighterHold(hold.weight()).into())),
             _ => Some(Ok(Plan::new(None, Outcome::Refused, Vec::new()))),
         };
     }

@@ -1,6 +1,6 @@
 //! Whether a caller may be granted a new hold: who conflicts with it, and what a grant has to end.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::iter;
 
 use crate::liveness::Liveness;
@@ -8,7 +8,7 @@ use crate::queue::{self, Claimant};
 use crate::time::NEVER;
 use crate::{
     BATCH_ROWS, BlockingTransaction, Entry, Holder, Kind, Lane, Lock, Mode, Obstacle, Stop, Ticket,
-    WaitFor,
+    WaitFor, capacity,
 };
 
 /// After this many shared holds that are not live, the queue is read before the remaining holds.
@@ -31,7 +31,7 @@ impl Applicant<'_> {
         }
     }
 
-    /// Whether a live `rival` only uses up one of the applicant's permits, and does not block it
+    /// Whether a live `rival` only uses up some of the applicant's permits, and does not block it
     /// outright.
     pub(crate) fn can_share_with(&self, rival: &Entry) -> bool {
         self.mode.permits().is_some()
@@ -50,12 +50,18 @@ impl Applicant<'_> {
     fn permits(&self) -> usize {
         self.mode.permits().unwrap_or(1).unsigned_abs() as usize
     }
+
+    pub(crate) fn weight(&self) -> usize {
+        self.mode.weight().unsigned_abs() as usize
+    }
 }
 
 /// Which shared holds are read as rivals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sharers {
     All,
+    /// All but the applicant's own, which it is converting.
+    Others,
     /// Only a hold under the applicant's own node and thread, which have one hold at most.
     Namesake,
 }
@@ -72,21 +78,33 @@ pub(crate) fn rivals(
     sharers: Sharers,
 ) -> impl Iterator<Item = Claimant> {
     // A plain shared caller need not let another go first: neither can keep the other waiting.
-    let concerns = move |lane: Lane| lane != Lane::SharedQueue || applicant.mode != Mode::Shared;
+    let concerns = move |lane: Lane| match lane {
+        Lane::ExclusiveQueue => true,
+        Lane::IntentQueue => applicant.mode == Mode::Exclusive,
+        _ if applicant.mode == Mode::Intent => false,
+        _ => lane != Lane::SharedQueue || !applicant.mode.is_unlimited(),
+    };
     let is_another = move |member: &Claimant| member.claim.holder != *applicant.holder;
     let rival = |row| Claimant::of_row(lock, row);
 
     let waiters = queue::waiters_ahead(lock, applicant.ticket)
-        .filter(move |waiter| concerns(waiter.claim.lane) && is_another(waiter));
-    let exclusive = lock.lanes([Lane::Exclusive]).map(rival);
-    let mut shared = (lock.lanes((sharers == Sharers::All).then_some(Lane::Shared)))
+        .filter(move |waiter| concerns(waiter.claim.lane) && is_another(waiter))
+        .filter_map(|waiter| capacity::in_queue(lock, waiter));
+    // A holder's own lock does not keep it from the paths below that lock.
+    let exclusive = (lock.lanes([Lane::Exclusive]))
+        .filter(move |row| applicant.mode != Mode::Intent || row.holder != *applicant.holder)
+        .map(rival);
+    let mut shared = (lock.lanes((sharers != Sharers::Namesake).then_some(Lane::Shared)))
+        .filter(move |row| sharers == Sharers::All || row.holder != *applicant.holder)
         .map(rival)
         .fuse();
     let mut requests = (Lane::QUEUE.into_iter().filter(move |lane| concerns(*lane)))
         .flat_map(move |lane| queue::requests_ahead(lock, lane, applicant.ticket))
         .filter(is_another)
+        .filter_map(|request| capacity::in_queue(lock, request))
         .fuse();
-    let namesake = (sharers == Sharers::Namesake).then_some(applicant.holder);
+    let is_sharing = sharers == Sharers::Namesake && applicant.mode != Mode::Intent;
+    let namesake = is_sharing.then_some(applicant.holder);
     let namesake = (namesake.into_iter())
         .flat_map(|holder| lock.claims_of(holder))
         .filter(|claim| claim.lane == Lane::Shared);
@@ -113,29 +131,47 @@ pub(crate) struct Admission {
     pub discarded: Vec<Entry>,
     /// The lock's markers, which a held lock does not need.
     pub markers: Vec<Entry>,
-    /// At most this many shared holds stay.
+    /// The shared holds that stay use at most this many permits.
     pub max_sharers: i32,
 }
 
-/// An upper bound on the lock's shared holds, whichever open transactions commit. A new hold always
-/// goes to the front of the lane, so the first committed one has counted all that are behind it.
+/// An upper bound on the permits that the lock's shared holds use, whichever open transactions
+/// commit. A new hold always goes to the front of the lane, so the first committed one has counted
+/// all that are behind it.
 pub(crate) fn max_sharers(lock: &impl Lock) -> i32 {
     let mut uncommitted = 0;
     for row in lock.lane(Lane::Shared) {
         if !row.is_being_inserted() {
             return row.max_sharers.saturating_add(uncommitted);
         }
-        uncommitted += 1;
+        uncommitted = row.weight().saturating_add(uncommitted);
     }
     uncommitted
 }
 
 pub(crate) fn admit(lock: &impl Lock, applicant: Applicant) -> Result<Admission, Stop> {
+    capacity::under_limit(lock, applicant, |applicant| admit_by_mode(lock, applicant))
+}
+
+/// [`admit`] for an exclusive applicant that has a shared hold.
+pub(crate) fn admit_conversion(lock: &impl Lock, applicant: Applicant) -> Result<Admission, Stop> {
+    Survey::of(lock, applicant, Sharers::Others)?.conclude(lock, applicant)
+}
+
+/// [`admit`] for an intent. Only expired requests can be too many, and the rest of those may stay.
+pub(crate) fn admit_intent(lock: &impl Lock, applicant: Applicant) -> Result<Admission, Stop> {
+    let mut survey = Survey::of(lock, applicant, Sharers::Namesake)?;
+    survey.to_end = Default::default();
+    survey.conclude(lock, applicant)
+}
+
+fn admit_by_mode(lock: &impl Lock, applicant: Applicant) -> Result<Admission, Stop> {
     if applicant.mode != Mode::Exclusive {
         // A semaphore's holders are counted one by one only when it may be full.
         let mut survey = Survey::of(lock, applicant, Sharers::Namesake)?;
         let max_sharers = max_sharers(lock);
-        if applicant.mode == Mode::Shared || survey.room() > max_sharers.unsigned_abs() as usize {
+        let needed = max_sharers.unsigned_abs() as usize + applicant.weight();
+        if applicant.mode.is_unlimited() || survey.room() >= needed {
             survey.admission.max_sharers = max_sharers;
             return survey.conclude(lock, applicant);
         }
@@ -150,13 +186,13 @@ struct Survey {
     admission: Admission,
     /// How many rows have to be ended in each of [`Lane::CLAIMS`].
     to_end: [usize; Lane::CLAIMS.len()],
-    /// How many may share the lock, the applicant included.
+    /// How many permits may be in use, the applicant's included.
     limit: usize,
-    /// How many live rivals use up a permit.
+    /// How many permits live rivals use up.
     live_sharers: usize,
-    /// Those of them that may turn up again: as another version, or as both waiter and row.
-    counted: HashSet<Holder>,
-    /// How many expired holds use up a permit, and the oldest of them.
+    /// The weights of those that may turn up again: as another version, or as both waiter and row.
+    counted: HashMap<Holder, usize>,
+    /// How many permits expired holds use up, and the oldest of those holds.
     expired_sharers: usize,
     oldest_expired_sharers: VecDeque<Entry>,
 }
@@ -191,22 +227,24 @@ impl Survey {
             return false;
         }
         self.limit = self.limit.min(applicant.limit_behind(&rival.claim));
-        if !self.counted.contains(&rival.claim.holder) {
-            self.live_sharers += 1;
+        let counted = self.counted.get(&rival.claim.holder).copied().unwrap_or(0);
+        let weight = weight_of(&rival.claim);
+        if weight > counted {
+            self.live_sharers += weight - counted;
             // Once the set is full, a holder may be counted twice, which errs towards refusing.
             let may_recur = !rival.claim.is_settled() && self.counted.len() < BATCH_ROWS;
             if may_recur || rival.pid.is_some() {
-                self.counted.insert(rival.claim.holder);
+                self.counted.insert(rival.claim.holder, weight);
             }
         }
-        self.room() > 0
+        self.room() >= applicant.weight()
     }
 
     fn note_dead(&mut self, applicant: Applicant, rival: Claimant) {
         let row = rival.claim;
         let is_expired_hold = rival.liveness == Liveness::Expired && row.is_hold();
         if is_expired_hold && applicant.can_share_with(&row) {
-            self.expired_sharers += 1;
+            self.expired_sharers += weight_of(&row);
             if self.oldest_expired_sharers.len() == BATCH_ROWS {
                 self.oldest_expired_sharers.pop_front();
             }
@@ -225,13 +263,17 @@ impl Survey {
 
     /// Expired permits are taken over only as far as the applicant needs, the oldest first.
     fn take_over_permits(&mut self, applicant: Applicant) {
-        let spare_permits = applicant.permits().saturating_sub(self.live_sharers + 1);
-        let spared = self.expired_sharers.min(spare_permits);
-        let needed = self.expired_sharers - spared;
-        self.to_end[Lane::Shared as usize] += needed;
-        let newer = self.oldest_expired_sharers.len().saturating_sub(needed);
-        (self.admission.taken_over).extend(self.oldest_expired_sharers.drain(newer..));
-        self.admission.max_sharers = (self.live_sharers + spared) as i32;
+        let spare = (applicant.permits()).saturating_sub(self.live_sharers + applicant.weight());
+        while self.expired_sharers > spare {
+            self.to_end[Lane::Shared as usize] += 1;
+            let Some(hold) = self.oldest_expired_sharers.pop_back() else {
+                // That was a whole batch, and more are needed.
+                return;
+            };
+            self.expired_sharers -= weight_of(&hold);
+            self.admission.taken_over.push(hold);
+        }
+        self.admission.max_sharers = (self.live_sharers + self.expired_sharers) as i32;
     }
 
     fn is_too_large(&self) -> bool {
@@ -252,8 +294,12 @@ impl Survey {
     }
 }
 
+pub(crate) fn weight_of(claim: &Entry) -> usize {
+    claim.weight().unsigned_abs() as usize
+}
+
 /// Records when, or with the end of which transaction, a live rival may go.
-fn add_to(obstacle: &mut Obstacle, lock: &impl Lock, rival: &Claimant) {
+pub(crate) fn add_to(obstacle: &mut Obstacle, lock: &impl Lock, rival: &Claimant) {
     let claim = &rival.claim;
     match rival.liveness {
         Liveness::Live(until) => obstacle.until = obstacle.until.min(until),

@@ -21,7 +21,7 @@ pub fn may_be_due(clock: &Clock, row: &Entry, policy: Policy) -> bool {
     } else {
         clock.steady(row.stamp)
     };
-    row.is_settled() && is_past(clock, row, ended, policy)
+    row.is_settled() && row.kind != Kind::Limit && is_past(clock, row, ended, policy)
 }
 
 /// Removes the row if it is due, and answers whether it was.
@@ -42,6 +42,8 @@ pub fn remove(
         && match row.kind {
             Kind::Marker | Kind::Discarded => true,
             Kind::Heartbeat => !has_claims(),
+            // An intent goes with its claim: see `intent::remove`.
+            Kind::Limit | Kind::Intent => false,
             // A notice stays for as long as its node sends heartbeats, which report it.
             Kind::Notice | Kind::Waiver => {
                 heartbeats().all(|beat| may_be_due(clock, &beat, policy))

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use crate::Lane;
-use crate::admission::{Applicant, Sharers, rivals};
+use crate::admission::{Applicant, Sharers, rivals, weight_of};
 use crate::liveness::Liveness;
 use crate::queue::{self, Claimant};
-use crate::{ConnectionId, Holder, Lock, Mode, Pid, Xid, expiry};
+use crate::{ConnectionId, Holder, Lock, Mode, Pid, Xid, capacity, expiry, intent};
 
 /// Who has to act before a claim that blocks a process can go.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,8 +23,10 @@ pub enum Party {
 pub struct Blocker<T> {
     /// The blocker is stuck if any of these is.
     pub who: Vec<T>,
-    /// The process is stuck if at least this many such blockers are: 1, or a semaphore's permits.
+    /// The process is stuck if the weights of its stuck blockers add up to this: 1, or as many
+    /// permits as leave too few for the process.
     pub quorum: usize,
+    pub weight: usize,
     /// The blocker holds nothing yet, and is only ahead in the queue: a soft edge.
     pub is_queued: bool,
 }
@@ -34,18 +36,20 @@ impl<T> Blocker<T> {
         Self {
             who: vec![who],
             quorum: 1,
+            weight: 1,
             is_queued: false,
         }
     }
 }
 
-/// Whom the lock's live holds and stored requests depend on. Whoever waits for the lock waits for
+/// Whom the lock's live holds, stored requests and intents depend on. Whoever waits for the lock waits for
 /// some of these, directly or through the blocked calls ahead of it.
 pub fn parties(lock: &impl Lock) -> impl Iterator<Item = Party> {
     let requests = Lane::QUEUE.into_iter();
     let requests = requests.flat_map(|lane| queue::requests_ahead(lock, lane, None));
     let holds = (lock.lanes(Lane::HOLDS)).map(|row| Claimant::of_row(lock, row));
-    (holds.chain(requests)).flat_map(|claimant| parties_of(lock, &claimant))
+    let own = (holds.chain(requests)).flat_map(|claimant| parties_of(lock, &claimant));
+    own.chain(intent::parties(lock))
 }
 
 /// Nobody, if the claim is not live.
@@ -65,10 +69,15 @@ fn parties_of<L: Lock>(lock: &L, claimant: &Claimant) -> impl Iterator<Item = Pa
 
 /// Every live claim that blocks the applicant.
 pub fn blockers(lock: &impl Lock, applicant: Applicant) -> Vec<Blocker<Party>> {
-    let mut blockers = Vec::new();
+    // A caller that is heavier than the stored limit waits for an operator, and for no holder.
+    let Some(applicant) = capacity::governed(lock, applicant) else {
+        return Vec::new();
+    };
+    let mut blockers = intent::blockers(lock, applicant);
     let mut sharers = BTreeSet::new();
     let shared_holds = match applicant.mode {
-        Mode::Shared => Sharers::Namesake,
+        mode if mode.is_unlimited() || mode == Mode::Intent => Sharers::Namesake,
+        _ if applicant.ticket.is_some_and(|ticket| ticket < 0) => Sharers::Others,
         _ => Sharers::All,
     };
     for rival in rivals(lock, applicant, shared_holds) {
@@ -79,12 +88,13 @@ pub fn blockers(lock: &impl Lock, applicant: Applicant) -> Vec<Blocker<Party>> {
         }
         let quorum = match applicant.can_share_with(claim) {
             true if !sharers.insert(claim.holder.clone()) => continue,
-            true => applicant.limit_behind(claim),
+            true => (applicant.limit_behind(claim) + 1).saturating_sub(applicant.weight()),
             false => 1,
         };
         blockers.push(Blocker {
             who,
             quorum,
+            weight: weight_of(claim),
             is_queued: claim.is_request(),
         });
     }
@@ -131,7 +141,8 @@ fn stuck(graph: &Graph, counts: impl Fn(&Blocker<Pid>) -> bool) -> Graph {
                 blocker.who.retain(|pid| remaining.contains(pid));
                 counts(blocker) && !blocker.who.is_empty()
             });
-            (blockers.iter()).any(|blocker| blocker.quorum <= blockers.len())
+            let weight = blockers.iter().map(|blocker| blocker.weight).sum();
+            blockers.iter().any(|blocker| blocker.quorum <= weight)
         });
         if graph.len() == remaining.len() {
             return graph;
@@ -149,6 +160,7 @@ mod tests {
             graph.entry(from).or_default().push(Blocker {
                 who: vec![who],
                 quorum,
+                weight: 1,
                 is_queued,
             });
         }

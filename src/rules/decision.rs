@@ -1,5 +1,6 @@
 //! What a rule returns.
 
+use crate::intent::Takeover;
 use crate::time::{Micros, Stamp};
 use crate::{Change, Entry, Event, Lane, Obstacle, Outcome};
 
@@ -35,6 +36,16 @@ impl<T> Plan<T> {
         Plan::new(convert(self.answer), self.outcome, self.changes)
     }
 
+    /// The hold or the request that this plan writes.
+    pub(crate) fn claim_mut(&mut self) -> Option<&mut Entry> {
+        self.changes.iter_mut().find_map(|change| match change {
+            Change::Insert(new) | Change::Update { new, .. } => {
+                Some(new).filter(|it| it.is_claim())
+            }
+            _ => None,
+        })
+    }
+
     /// For a plain renewal or heartbeat: the row as it is, and the stamp that it is to get.
     pub fn restamp(&self) -> Option<(&Entry, Stamp)> {
         match self.changes.as_slice() {
@@ -63,12 +74,15 @@ impl<T> Plan<T> {
             Outcome::Unchanged | Outcome::Refused | Outcome::Heartbeat(_) => false,
             // It only moves the expiry later, and the waiter wakes at the earlier one.
             plain if plain.is_plain_renewal() => false,
+            Outcome::IntentAdded => self.changes.len() > 1,
             Outcome::Granted | Outcome::Renewed(_) | Outcome::Enqueued | Outcome::LevelReleased => {
                 (self.changes.iter()).any(|change| may_unblock_within(change, recheck))
             }
             Outcome::Released
             | Outcome::Withdrawn
             | Outcome::Created
+            | Outcome::LimitSet
+            | Outcome::IntentRemoved
             | Outcome::JobFinished
             | Outcome::Forced
             | Outcome::Cleared
@@ -99,6 +113,9 @@ pub enum Stop {
     /// hands that lane's rows, a batch at a time, to the `clear` function in the rule's module, and
     /// then asks the rule again.
     TooManyRows(Lane),
+    /// Only expired paths below the lock keep the caller from it. The engine hands each of the
+    /// lock's intents to [`crate::intent::take_over`], and then asks the rule again.
+    ExpiredPaths(Box<Takeover>),
 }
 
 impl From<Obstacle> for Stop {
@@ -121,6 +138,12 @@ pub enum Refusal {
     OtherRole,
     /// The caller holds the lock in the other mode.
     OtherMode,
+    /// The caller holds the name as a plain lock, and asks for it as a path.
+    NotAPath,
+    /// The caller's hold has a smaller weight than the caller asks for: this one.
+    LighterHold(i32),
+    /// The hold is a job's or a path's, and those are always exclusive.
+    NotConvertible,
     /// After a promotion, nothing is renewed or guarded for this much longer.
     Quiet(Micros),
     TooManyLevels,

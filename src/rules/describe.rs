@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Write};
 
 use crate::listing::{self, Hold, State};
 use crate::time::Micros;
-use crate::{Entry, Holder, Lock};
+use crate::{Entry, Holder, Lock, intent};
 
 /// How many holders or waiters a line names.
 const NAMED: usize = 3;
@@ -46,6 +46,9 @@ pub trait Phrasing {
 /// Who has the lock, since when, until when, what for, and who waits.
 pub fn describe(lock: &impl Lock, name: &str, phrasing: &impl Phrasing) -> String {
     let mut line = format!("lock {} {}", Quoted(name), holders(lock, phrasing));
+    if let Some(permits) = lock.stored_limit() {
+        line += &format!("; its stored limit on permits is {permits}");
+    }
     let mut queue = listing::queue(lock).fuse();
     let named = queue.by_ref().take(NAMED);
     let named = Vec::from_iter(named.map(|queued| queued.holder.to_string()));
@@ -64,6 +67,9 @@ pub fn holders(lock: &impl Lock, phrasing: &impl Phrasing) -> String {
     let mut named = Vec::from_iter(named.map(|hold| one_hold(&hold, phrasing)));
     if holds.next().is_some() {
         named.push("and has more holders".to_owned());
+    }
+    if let Some((path, holder)) = intent::a_held_path(lock) {
+        named.push(format!("is above the path {} of {holder}", Quoted(&path)));
     }
     if !named.is_empty() {
         named.join("; ")
@@ -89,6 +95,9 @@ fn one_hold(hold: &Hold, phrasing: &impl Phrasing) -> String {
         phrasing.moment(entry.since),
         phrasing.moment(hold.expires_at),
     );
+    if let Some(weight) = entry.weight {
+        text += &format!(" with weight {weight}");
+    }
     if let Some(job) = &entry.job {
         text += &format!(" as job {}, {}", Quoted(&job.name), hold.job_state());
     }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use crate::path::Path;
 use crate::time::{Micros, Stamp};
 use crate::{ConnectionId, Holder, Lane, Mode, RowId, Uncommitted};
 
@@ -22,6 +23,10 @@ pub enum Kind {
     /// Cancels a notice that its node could not delete.
     Waiver,
     Heartbeat,
+    /// Points to the claim on a path below this name. See [`crate::intent`].
+    Intent,
+    /// The lock's stored limit, which is in `permits`.
+    Limit,
     /// Means nothing any more. See [`crate::Change::Discard`].
     Discarded,
 }
@@ -40,7 +45,10 @@ pub struct Entry {
     /// How many unlocks it takes to end the hold: one, plus one for each re-entry.
     pub levels: i32,
     pub permits: Option<i32>,
-    /// For a shared hold: the lock had at most this many shared holds after this one was granted.
+    /// How many permits a shared claim uses, if that is more than one.
+    pub weight: Option<i32>,
+    /// For a shared hold: the lock's shared holds used at most this many permits after this one
+    /// was granted.
     pub max_sharers: i32,
     /// For a notice: how long the transaction that wrote it may stall before it is evicted.
     pub lease: Micros,
@@ -53,6 +61,8 @@ pub struct Entry {
     /// `keep_alive`; the hold will be kept by the connection that takes the request up.
     pub keeper: Option<ConnectionId>,
     pub job: Option<Rc<Job>>,
+    /// Set on the claim on a path that has ancestors, and on that claim's intents.
+    pub path: Option<Rc<Path>>,
 }
 
 /// What a job's hold has beyond an ordinary one.
@@ -117,8 +127,14 @@ impl Entry {
     pub fn mode(&self) -> Mode {
         match self.lane {
             Lane::Exclusive | Lane::ExclusiveQueue => Mode::Exclusive,
-            _ => self.permits.map_or(Mode::Shared, Mode::Semaphore),
+            Lane::Intent | Lane::IntentQueue => Mode::Intent,
+            _ => Mode::shared(self.permits, self.weight()),
         }
+    }
+
+    /// How many permits a claim uses.
+    pub fn weight(&self) -> i32 {
+        self.weight.unwrap_or(1)
     }
 
     /// A version is *settled* if no other transaction is changing it, so that this one may.

@@ -55,12 +55,11 @@ pub(crate) fn grant(
 /// Exchanges the caller's hold for one with a new token, in the same mode.
 pub(crate) fn replace(lock: &impl Lock, terms: &Terms, hold: &Entry) -> Decision<Option<Token>> {
     wait_if_guarded(lock, hold)?;
-    let new = new_hold(
-        lock,
-        terms,
-        terms.lease_after(Some(hold)),
-        max_sharers(lock),
-    );
+    let lease = terms.lease_after(Some(hold));
+    let new = Entry {
+        path: hold.path.clone(),
+        ..new_hold(lock, terms, lease, max_sharers(lock))
+    };
     let token = new.token;
     let changes = vec![overwrite(hold.clone(), new, Annotations::Replace)];
     Ok(Plan::new(Some(token), Outcome::Granted, changes))
@@ -93,7 +92,7 @@ fn new_hold(lock: &impl Lock, terms: &Terms, lease: Micros, other_sharers: i32) 
     let (place, max_sharers) = match lane {
         Lane::Exclusive => (token, 0),
         // The newest shared hold sorts first.
-        _ => (-token, other_sharers.saturating_add(1)),
+        _ => (-token, other_sharers.saturating_add(terms.mode.weight())),
     };
     Entry {
         kind: Kind::Hold,
@@ -103,6 +102,7 @@ fn new_hold(lock: &impl Lock, terms: &Terms, lease: Micros, other_sharers: i32) 
         token,
         levels: 1,
         permits: terms.mode.permits(),
+        weight: terms.mode.extra_weight(),
         max_sharers,
         lease,
         stamp: now,

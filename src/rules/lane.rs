@@ -4,6 +4,12 @@
 /// The numbers are stored in the table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Lane {
+    /// The stored limit on permits. See [`crate::capacity`].
+    Limit = -3,
+    /// Intents for the paths below this name that are requested, oldest first.
+    IntentQueue = -2,
+    /// Intents for the paths below this name that are held, newest first. See [`crate::intent`].
+    Intent = -1,
     /// The exclusive hold, and the markers of a free lock.
     #[default]
     Exclusive = 0,
@@ -22,12 +28,15 @@ pub enum Lane {
 }
 
 impl Lane {
+    /// No lane sorts before this one.
+    pub const FIRST: Self = Self::Limit;
     pub const HOLDS: [Self; 2] = [Self::Exclusive, Self::Shared];
     pub const QUEUE: [Self; 3] = [
         Self::ExclusiveQueue,
         Self::SemaphoreQueue,
         Self::SharedQueue,
     ];
+    pub const INTENTS: [Self; 2] = [Self::Intent, Self::IntentQueue];
     pub const CLAIMS: [Self; 5] = [
         Self::Exclusive,
         Self::Shared,
@@ -37,9 +46,9 @@ impl Lane {
     ];
 
     pub fn from_number(number: i16) -> Option<Self> {
-        let mut all = Self::CLAIMS
-            .into_iter()
-            .chain([Self::Loss, Self::Heartbeat]);
+        let mut all = (Self::CLAIMS.into_iter())
+            .chain([Self::Loss, Self::Heartbeat, Self::Limit])
+            .chain(Self::INTENTS);
         all.find(|lane| *lane as i16 == number)
     }
 }

@@ -8,7 +8,9 @@
 
 pub mod acquire;
 pub mod admission;
+pub mod capacity;
 pub mod cleanup;
+pub mod convert;
 pub mod deadlock;
 pub mod describe;
 pub mod durability;
@@ -16,12 +18,14 @@ pub mod expiry;
 pub mod force;
 pub mod guard;
 pub mod heartbeat;
+pub mod intent;
 pub mod invariants;
 pub mod job;
 pub mod limits;
 pub mod listing;
 pub mod liveness;
 pub mod loss;
+pub mod path;
 pub mod period;
 pub mod release;
 pub mod renew;

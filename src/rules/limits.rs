@@ -107,6 +107,20 @@ pub fn mode(is_shared: bool, permits: Option<i32>) -> Checked<Mode> {
     }
 }
 
+/// The mode with its `weight` argument.
+pub fn weighted(mode: Mode, weight: i32) -> Checked<Mode> {
+    match mode.permits() {
+        _ if weight < 1 => Err(BadArgument::new("weight must be at least 1")),
+        _ if weight == 1 => Ok(mode),
+        _ if mode == Mode::Exclusive => Err(BadArgument::new("an exclusive hold has no weight")
+            .hint("Pass shared => true, or permits.")),
+        Some(permits) if weight > permits => Err(BadArgument::new(format!(
+            "a weight of {weight} can never fit into {permits} permits"
+        ))),
+        permits => Ok(Mode::shared(permits, weight)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

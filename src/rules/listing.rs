@@ -96,7 +96,7 @@ fn show(lock: &impl Lock, entry: Entry) -> Hold {
 
 /// Whether a lock that has no hold exists all the same.
 pub fn exists(lock: &impl Lock) -> bool {
-    lock.lanes(Lane::CLAIMS).any(|row| !row.is_being_inserted())
+    lock.lanes(Lane::CLAIMS).any(|row| !row.is_being_inserted()) || lock.stored_limit().is_some()
 }
 
 /// When a lock that has no hold was last given up, or else was made. The rows do not tell if its

@@ -1,5 +1,6 @@
 //! What a rule may ask about one lock.
 
+use crate::intent::Standing;
 use crate::time::{Clock, Micros};
 use crate::{ConnectionId, Entry, Holder, Lane, Mode, Token};
 
@@ -59,6 +60,23 @@ pub trait Lock {
     fn has_waiter(&self, ticket: Ticket) -> bool {
         (self.waiters_ahead_of(None)).any(|waiter| waiter.ticket == ticket)
     }
+
+    /// The limit that is committed, or that this transaction has stored. The answer must not
+    /// change while this value lives, even if another transaction commits a new limit.
+    fn stored_limit(&self) -> Option<i32> {
+        crate::capacity::in_force(self.lane(Lane::Limit))
+    }
+
+    /// Whether the holder has a path below this name.
+    fn has_intent_of(&self, holder: &Holder) -> bool {
+        (self.lane(Lane::Intent)).any(|row| !row.is_free() && row.holder == *holder)
+    }
+
+    /// [`crate::intent::standing`], on the lock that one of this lock's intents points to.
+    ///
+    /// That lock is read without its mutex, so a claim may be missed. The answer is therefore a
+    /// reason to wait, and never a reason to grant.
+    fn look_below(&self, intent: &Entry) -> Option<Standing>;
 
     fn is_connected(&self, keeper: ConnectionId) -> bool;
 

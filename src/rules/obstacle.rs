@@ -11,6 +11,9 @@ pub struct Obstacle {
     pub until: Micros,
     /// The open transactions that are part of the obstacle, each once.
     pub transactions: Vec<BlockingTransaction>,
+    /// Calls further back in the queue may be granted while this one waits. So it must not be the
+    /// only one that is woken when it is first, and must be woken when it is not.
+    pub lets_others_pass: bool,
 }
 
 /// How a blocked call waits.
@@ -31,6 +34,7 @@ impl Obstacle {
             wait_for,
             until,
             transactions: Vec::new(),
+            lets_others_pass: false,
         }
     }
 

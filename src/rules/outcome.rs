@@ -24,6 +24,12 @@ pub enum Outcome {
     Withdrawn,
     /// A free lock has been made.
     Created,
+    /// The lock's limit on permits has been stored or removed.
+    LimitSet,
+    /// An intent has been written, for a claim that the same transaction writes.
+    IntentAdded,
+    /// An intent has been removed, since its claim has ended.
+    IntentRemoved,
     /// A job has finished, and its hold stays as the record of that.
     JobFinished,
     /// An administrator has ended other holders' claims.
@@ -61,6 +67,9 @@ impl Outcome {
             | Self::LevelReleased
             | Self::Withdrawn
             | Self::Created
+            | Self::LimitSet
+            | Self::IntentAdded
+            | Self::IntentRemoved
             | Self::JobFinished
             | Self::Forced
             | Self::Cleared => None,
@@ -74,6 +83,7 @@ impl Outcome {
             Self::Unchanged
             | Self::Refused
             | Self::CleanedUp
+            | Self::IntentRemoved
             | Self::Renewed(Renewal::Plain)
             | Self::Heartbeat(Renewal::Plain) => Flush::Optional,
             Self::LevelReleased
@@ -85,6 +95,8 @@ impl Outcome {
             | Self::Renewed(_)
             | Self::Heartbeat(_)
             | Self::Enqueued
+            | Self::LimitSet
+            | Self::IntentAdded
             | Self::JobFinished
             | Self::Forced => Flush::Required,
         }

@@ -6,8 +6,8 @@
 use std::iter;
 
 use crate::liveness::{self, Liveness};
-use crate::time::NEVER;
-use crate::{Entry, Kind, Lane, Lock, Pid, Ticket, Waiter};
+use crate::time::{Clock, NEVER};
+use crate::{Entry, Kind, Lane, Lock, Mode, Pid, Ticket, Waiter};
 
 /// A hold or a member of the queue, with how it stands.
 pub(crate) struct Claimant {
@@ -35,6 +35,7 @@ impl Claimant {
                 place: waiter.ticket,
                 holder: waiter.holder,
                 permits: waiter.mode.permits(),
+                weight: waiter.mode.extra_weight(),
                 since: waiter.since,
                 ..Entry::default()
             },
@@ -51,6 +52,18 @@ impl Claimant {
 /// Whether this row is a request that a blocked call is waiting on.
 pub(crate) fn is_awaited(lock: &impl Lock, row: &Entry) -> bool {
     row.is_request() && lock.has_waiter(row.place)
+}
+
+/// The ticket of a holder that converts its shared hold. It is ahead of every ordinary ticket, which
+/// is positive, because the whole queue may be waiting for that hold.
+pub(crate) fn conversion_ticket(clock: &Clock) -> Ticket {
+    Ticket::MIN / 4 + clock.now.steady
+}
+
+/// The ticket of a holder that asks for a path above or below one that it has. It is ahead of
+/// conversions too, since those wait for that holder's paths.
+pub(crate) fn nested_path_ticket(clock: &Clock) -> Ticket {
+    Ticket::MIN / 2 + clock.now.steady
 }
 
 /// Every ticket is ahead of a caller that has none.
@@ -81,6 +94,8 @@ pub(crate) fn requests_ahead(
 /// The live members, each once, in the order in which they are served.
 pub(crate) fn in_order(lock: &impl Lock) -> impl Iterator<Item = Claimant> {
     let mut waiters = Vec::from_iter(waiters_ahead(lock, None));
+    // A call on its way to a path below is listed there, by its request.
+    waiters.retain(|waiter| waiter.claim.mode() != Mode::Intent);
     waiters.sort_by_key(|waiter| waiter.claim.place);
     let waiters = waiters.into_iter().map(|mut waiter| {
         // A call that waits on its request has been in the queue since it made the request.

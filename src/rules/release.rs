@@ -101,7 +101,7 @@ pub fn disconnect(lock: &impl Lock, holder: &Holder, connection: ConnectionId) -
 pub fn create(lock: &impl Lock) -> Decision<bool> {
     // A row that cleanup is deleting no longer shows that the lock exists.
     let counts = |row: Entry| !(row.is_free() && row.is_being_deleted());
-    if lock.lanes(Lane::CLAIMS).any(counts) {
+    if lock.lanes(Lane::CLAIMS).any(counts) || lock.stored_limit().is_some() {
         return Ok(Plan::answer(false));
     }
     let changes = vec![Change::Insert(marker::new(lock, lock.fresh_token()))];

@@ -6,7 +6,7 @@ use crate::liveness::{self, Liveness};
 use crate::release::{self, wait_if_guarded};
 use crate::renew::{renewal, restamped};
 use crate::{
-    Change, ConnectionId, Decision, Entry, Holder, Kind, Lock, Outcome, Plan, Stop, Token,
+    Change, ConnectionId, Decision, Entry, Holder, Kind, Lock, Outcome, Plan, Refusal, Stop, Token,
 };
 
 /// Joins the queue, or renews the caller's request. A caller that has the lock needs no request,
@@ -47,6 +47,7 @@ pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {
         place: same_mode.map_or_else(|| lock.fresh_token(), |old| old.place),
         holder: terms.holder.clone(),
         permits: terms.mode.permits(),
+        weight: terms.mode.extra_weight(),
         lease: terms.lease_after(old.as_ref()),
         stamp: clock.now,
         since: same_mode.map_or(clock.now.wall, |old| old.since),
@@ -68,6 +69,10 @@ pub fn take_up(
     connection: ConnectionId,
 ) -> Decision<Option<Token>> {
     let (claim, mut terms) = requested(lock, caller)?;
+    if claim.is_request() && claim.path.is_some() {
+        // Only `path::acquire` looks at the ancestors.
+        return Err(Refusal::OtherMode.into());
+    }
     terms.keeper = (claim.is_request() && claim.keeper.is_some()).then_some(connection);
     acquire::acquire(lock, &terms, None)
 }

@@ -1,6 +1,9 @@
 //! How states that have no column of their own are kept in the table. Dumps carry this encoding
 //! from one release to the next, so it cannot change.
 
+use std::borrow::Cow;
+use std::rc::Rc;
+
 use crate::{Entry, JobState, Kind, Lane, Micros};
 
 /// The kind of a row, from its columns `lane`, `free` and `place`.
@@ -13,6 +16,8 @@ pub fn kind(lane: Lane, free: bool, place: i64) -> Kind {
         Lane::Loss if place < 0 => Kind::Waiver,
         Lane::Loss => Kind::Notice,
         Lane::Heartbeat => Kind::Heartbeat,
+        Lane::Intent | Lane::IntentQueue => Kind::Intent,
+        Lane::Limit => Kind::Limit,
     }
 }
 
@@ -28,6 +33,23 @@ pub fn job_state(lease: Micros, finished_at: Option<Micros>) -> JobState {
 /// The column `lease` of a row.
 pub fn lease(row: &Entry) -> Micros {
     if row.is_given_up() { 0 } else { row.lease }
+}
+
+/// The column `thread` of a row. An intent's has a `/` in front. Rows are indexed by node, name and
+/// thread, so a search for a holder's claim would otherwise walk over all that holder's intents.
+pub fn thread(lane: Lane, thread: &str) -> Cow<'_, str> {
+    match lane {
+        Lane::Intent | Lane::IntentQueue => format!("/{thread}").into(),
+        _ => thread.into(),
+    }
+}
+
+/// The holder's thread, from a row's column `thread`.
+pub fn thread_of(lane: Lane, column: Rc<str>) -> Rc<str> {
+    match lane {
+        Lane::Intent | Lane::IntentQueue => column.strip_prefix('/').unwrap_or(&column).into(),
+        _ => column,
+    }
 }
 
 /// The column `place` of a waiver, from a positive number that no other row has.

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use beehive_rules::path::Path;
 use beehive_rules::{Annotations, Entry, Holder, Job, Lane, Micros, Stamp, stored};
 
 use crate::pg::catalog::Definition;
@@ -53,6 +54,8 @@ columns! {
     Description: Text,
     Metadata: Jsonb,
     Weight: Int4,
+    PathNumber: Int8,
+    Path: Text,
 }
 
 pub static TABLE: Definition = Definition::new(c"entries", TYPES).overwriting(&[
@@ -127,6 +130,11 @@ pub fn entry(row: &Row) -> Entry {
         kept_for: get(row, Column::JobKeptFor),
         state: stored::job_state(lease, maybe(row, Column::JobFinishedAt)),
     };
+    // A claim's path is its own name, so only an intent stores one.
+    let path = |number| Path {
+        name: maybe(row, Column::Path).unwrap_or_else(|| get(row, Column::Name)),
+        number,
+    };
     Entry {
         id: row.id,
         uncommitted: row.uncommitted,
@@ -135,12 +143,13 @@ pub fn entry(row: &Row) -> Entry {
         place,
         holder: Holder {
             node: get(row, Column::Node),
-            thread: get(row, Column::Thread),
+            thread: stored::thread_of(lane, get(row, Column::Thread)),
             role: get(row, Column::Role),
         },
         token: get(row, Column::Token),
         levels: get(row, Column::Levels),
         permits: maybe(row, Column::Permits),
+        weight: maybe(row, Column::Weight),
         max_sharers: get(row, Column::Crowd),
         lease,
         stamp: Stamp {
@@ -151,6 +160,7 @@ pub fn entry(row: &Row) -> Entry {
         since,
         keeper: maybe(row, Column::Keeper).filter(|_| run & KEEPER_COUNTS != 0),
         job: maybe(row, Column::Job).map(job).map(Rc::new),
+        path: maybe(row, Column::PathNumber).map(path).map(Rc::new),
     }
 }
 
@@ -222,6 +232,7 @@ pub fn fill(
     set(columns, Column::Since, Value::Timestamp(new.since));
     set(columns, Column::Crowd, new.max_sharers);
     set(columns, Column::Permits, new.permits);
+    set(columns, Column::Weight, new.weight);
     set(columns, Column::Keeper, new.keeper);
 
     let has_new_keys = old.is_none_or(|old| old.holder != new.holder || old.lane != new.lane);
@@ -230,6 +241,12 @@ pub fn fill(
     }
     if new.job.as_ref() != old.and_then(|old| old.job.as_ref()) {
         fill_job(columns, new.job.as_deref());
+    }
+    if new.path.as_ref() != old.and_then(|old| old.path.as_ref()) {
+        let path = new.path.as_deref();
+        let below = path.map(|path| &*path.name).filter(|path| *path != name);
+        set(columns, Column::PathNumber, path.map(|path| path.number));
+        set(columns, Column::Path, below);
     }
 
     // A marker that keeps its holder keeps these too, so that the WAL has less to record.
@@ -260,6 +277,7 @@ pub fn fill(
 
 fn fill_keys(columns: &mut Columns, name: &str, new: &Entry) {
     let Holder { node, thread, role } = &new.holder;
+    let thread = &stored::thread(new.lane, thread);
     set(columns, Column::Lane, new.lane as i16);
     set(columns, Column::Name, name);
     set(columns, Column::Node, &**node);

@@ -1,6 +1,8 @@
 //! Runs the blocks of `docs/recipes.md`, and checks that they do what the page says.
 
+mod capacity;
 mod fencing;
+mod hierarchy;
 mod jobs;
 mod leaders;
 mod mistakes;

@@ -22,6 +22,8 @@ sections! {
     migrations: 1 in "Migrations at deploy time",
     shards: 1 in "Shards over workers",
     exports: 2 in "At most three exports",
+    stored_limit: 3 in "A limit that an operator changes",
+    downgrade: 2 in "Write, then go on reading",
     hierarchy: 3 in "A hierarchy of namespace, table and region",
     staying_alive: 1 in "Staying alive",
     guarded_writes: 1 in "Guarded writes",

@@ -1,4 +1,4 @@
-//! Several at a time: shards, exports and a hierarchy.
+//! Several at a time: shards and exports.
 
 use beehive_tests::{Database, Inspect, Psql};
 
@@ -49,37 +49,4 @@ fn a_fourth_export_waits_until_one_of_three_ends() {
     exports[0].run(end);
     assert_ne!(exports[3].reply(), "");
     assert_eq!(db.connect().holders("exports"), "a b b");
-}
-
-#[test]
-fn regions_run_side_by_side_and_the_table_runs_alone() {
-    let [lock_region, lock_table, release] = page::hierarchy();
-    let db = Database::new();
-    let mut observer = db.connect();
-    let [mut east, mut west, mut north] =
-        ["east", "west", "north"].map(|region| Psql::node(&db, region).with("region", region));
-    east.run(lock_region);
-    west.run(lock_region);
-
-    let mut table = Psql::node(&db, "table");
-    table.block(&db, lock_table);
-    north.block(&db, lock_region);
-    assert_eq!(east.run(release), "3");
-    assert_eq!(observer.queue("sales/orders"), "table north");
-    west.run(release);
-    table.reply();
-    assert_eq!(observer.holders("sales/orders"), "table");
-    table.run(release);
-    north.reply();
-    assert_eq!(observer.holders("sales/orders/north"), "north");
-}
-
-#[test]
-fn an_error_at_the_leaf_leaves_no_ancestor_held() {
-    let [lock_region, ..] = page::hierarchy();
-    let db = Database::new();
-    let mut worker = Psql::node(&db, "a").with("region", &"r".repeat(255));
-    worker.send(lock_region);
-    assert!(worker.try_reply().unwrap_err().contains("22023"));
-    assert_eq!(db.connect().holders("sales"), "");
 }

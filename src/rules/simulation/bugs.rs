@@ -113,4 +113,16 @@ pub const BUGS: &[Bug] = &[
         hides_waiters: true,
         ..NO_BUG
     },
+    Bug {
+        name: "an ancestor does not see the paths below it",
+        breaks: &[Invariants, NotTakeableEarly, WellFormed],
+        hides_row: |row| row.kind == Kind::Intent,
+        ..NO_BUG
+    },
+    Bug {
+        name: "a caller does not see the stored limit",
+        breaks: &[Invariants, Exclusion],
+        hides_row: |row| row.kind == Kind::Limit,
+        ..NO_BUG
+    },
 ];

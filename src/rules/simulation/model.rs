@@ -10,9 +10,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::bugs::{BUGS, Bug, NO_BUG};
 use super::operations::Step;
 use super::operations::admin::{Admin, RETENTION};
+use super::operations::capacity::Capacity;
 use super::operations::holds::{Ask, Call, LookAgain};
 use super::operations::jobs::JobCall;
 use super::operations::nodes::Node;
+use super::operations::paths::PathCall;
 use super::operations::server::Server;
 use super::operations::transactions::Control;
 use super::promises::{self, Broken};
@@ -43,8 +45,9 @@ struct Configuration {
     full_depth: usize,
 }
 
-const CONFIGURATIONS: &[fn() -> Configuration] =
-    &[crashes, failover, heartbeats, queue, guards, jobs];
+const CONFIGURATIONS: &[fn() -> Configuration] = &[
+    crashes, failover, heartbeats, queue, guards, jobs, paths, capacity,
+];
 
 fn ask(mode: Mode, lease: Micros) -> Ask {
     Ask::new(LOCK, mode, lease)
@@ -222,6 +225,57 @@ fn jobs() -> Configuration {
         ],
         quick_depth: 5,
         full_depth: 10,
+    }
+}
+
+fn paths() -> Configuration {
+    Configuration {
+        name: "a path, its parent as a path, and its root as a plain lock",
+        setup: Setup {
+            locks: &["t", "t/a", "t/a/b"],
+            clients: &[("a", "", 1), ("b", "", 1), ("c", "", 1)],
+            ..TWO_NODES
+        },
+        steps: vec![
+            Step::committed(0, PathCall::Try("t/a/b", SHORT)),
+            Step::committed(0, PathCall::Request("t/a/b", SHORT)),
+            Step::committed(0, Node::Heartbeat),
+            Step::committed(0, Call::Unlock("t/a/b")),
+            Step::open(1, PathCall::Try("t/a", SHORT)),
+            Step::open(1, PathCall::Try("t/a/b", SHORT)),
+            Step::open(1, Admin::ForceUnlock("t/a/b", None)),
+            Step::open(1, Control::Commit),
+            Step::open(1, Control::Rollback),
+            Step::committed(2, Call::Try(Ask::new("t", Exclusive, SHORT))),
+            wait(SHORT),
+        ],
+        quick_depth: 5,
+        full_depth: 7,
+    }
+}
+
+fn capacity() -> Configuration {
+    Configuration {
+        name: "a changing limit, weights and conversions",
+        setup: Setup {
+            clients: &[("a", "", 1), ("b", "", 1), ("c", "", 1)],
+            ..TWO_NODES
+        },
+        steps: vec![
+            Step::committed(0, Call::Try(ask(Mode::shared(None, 2), SHORT))),
+            Step::committed(0, Capacity::ToExclusive(LOCK)),
+            Step::committed(0, Capacity::ToShared(LOCK)),
+            Step::open(1, Call::Try(ask(Semaphore(3), SHORT))),
+            Step::open(1, Capacity::ToExclusive(LOCK)),
+            Step::open(1, Control::Commit),
+            Step::open(1, Control::Rollback),
+            Step::committed(2, Capacity::SetLimit(LOCK, Some(2))),
+            Step::open(2, Capacity::SetLimit(LOCK, Some(3))),
+            Step::open(2, Control::Commit),
+            wait(SHORT),
+        ],
+        quick_depth: 5,
+        full_depth: 7,
     }
 }
 

@@ -3,16 +3,18 @@
 use std::collections::BTreeSet;
 
 use super::beliefs::{Belief, Record, written_hold};
+use super::bugs::NO_BUG;
+use super::operations::paths;
 use super::view::View;
-use super::world::{LONGEST_LEASE, Name, Who, World};
+use super::world::{LONGEST_LEASE, Name, Who, World, xid};
 use crate::acquire::{self, Terms};
 use crate::time::{DAY, SECOND};
-use crate::{Change, Entry, Holder, Lane, Mode, Outcome, Plan, Ticket, Xid};
+use crate::{Change, Entry, Holder, Lane, Lock, Mode, Outcome, Plan, Stop, Ticket, Xid, path};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
-    /// Two holders whose modes conflict never both believe that they hold a lock, and a semaphore
-    /// grants no more than its permits.
+    /// Two holders whose modes conflict never both believe that they hold a lock or related paths,
+    /// and weights never pass the limit that held at their grant.
     Exclusion,
     RisingTokens,
     /// No hold can be taken earlier than its holder was told, or during the grace that it is owed.
@@ -42,7 +44,13 @@ impl Broken {
 type Check = fn(&World, Name) -> Result<(), Broken>;
 
 /// These run for each lock after each step.
-const CHECKS: &[Check] = &[exclusion, not_takeable_early, well_formed];
+const CHECKS: &[Check] = &[
+    exclusion,
+    not_takeable_early,
+    well_formed,
+    paths::exclusion,
+    paths::well_formed,
+];
 
 pub fn check_world(world: &World) -> Result<(), Broken> {
     world.broken.clone().map_or(Ok(()), Err)?;
@@ -75,9 +83,15 @@ fn not_takeable_early(world: &World, lock: Name) -> Result<(), Broken> {
     view.clock.now.steady += ahead;
     view.clock.now.wall += ahead;
     let terms = Terms::exclusive(Holder::default(), Some(SECOND), LONGEST_LEASE);
-    if acquire::acquire(&view, &terms, Some(Ticket::MIN)).is_ok() {
-        let detail = format!("takeable at {}, despite {last:?}", view.clock.now.steady);
-        return Err(Broken::new(Promise::NotTakeableEarly, detail));
+    let ancestors = path::ancestors(lock).filter(|_| last.is_path);
+    for name in ancestors.chain([lock]) {
+        view.name = name;
+        let decision = acquire::acquire(&view, &terms, Some(Ticket::MIN));
+        if matches!(decision, Ok(_) | Err(Stop::ExpiredPaths(_))) {
+            let now = view.clock.now.steady;
+            let detail = format!("{name} is takeable at {now}, despite {last:?}");
+            return Err(Broken::new(Promise::NotTakeableEarly, detail));
+        }
     }
     Ok(())
 }
@@ -88,7 +102,8 @@ fn well_formed(world: &World, lock: Name) -> Result<(), Broken> {
     let (mut keys, mut names) = (BTreeSet::new(), BTreeSet::new());
     let mut claimants = BTreeSet::new();
     let counts_those_behind = |(position, hold): (usize, &&Entry)| {
-        hold.lane != Lane::Shared || holds.len() - position <= hold.max_sharers as usize
+        let used: i32 = holds[position..].iter().map(|it| it.weight()).sum();
+        hold.lane != Lane::Shared || used <= hold.max_sharers
     };
     let mut claims = rows
         .clone()
@@ -117,7 +132,7 @@ pub fn check_plan<T>(world: &mut World, who: Who, lock: Name, plan: &Plan<T>) {
         (plan.changes.iter()).for_each(|change| check_end(world, who, lock, change));
     }
     if let Some(hold) = written_hold(plan).filter(|_| plan.outcome == Outcome::Granted) {
-        check_grant(world, lock, hold, &plan.changes);
+        check_grant(world, who, lock, hold, &plan.changes);
     }
     if plan.outcome.is_plain_renewal() {
         let restamped = plan.restamp().map(|(old, stamp)| Entry {
@@ -155,7 +170,7 @@ fn check_end(world: &mut World, who: Who, lock: Name, change: &Change) {
     });
 }
 
-fn check_grant(world: &mut World, lock: Name, hold: &Entry, changes: &[Change]) {
+fn check_grant(world: &mut World, who: Who, lock: Name, hold: &Entry, changes: &[Change]) {
     let last = world.last_tokens.insert(lock, hold.token);
     world.require(last < Some(hold.token), Promise::RisingTokens, || {
         format!("token {} is granted after {last:?}", hold.token)
@@ -164,12 +179,14 @@ fn check_grant(world: &mut World, lock: Name, hold: &Entry, changes: &[Change]) 
     // A holder that replaces its own shared hold uses no further permit.
     let mut removed = changes.iter().filter_map(Change::removed);
     let is_replacement = removed.any(|old| old.lane == Lane::Shared && old.holder == hold.holder);
-    let others = world
-        .live_beliefs(lock)
-        .filter(|it| it.holder != hold.holder)
-        .count();
-    let has_room = hold.permits.is_none_or(|permits| others < permits as usize);
+    let others = (world.live_beliefs(lock)).filter(|it| it.holder != hold.holder);
+    let others: i32 = others.map(|it| it.mode.weight()).sum();
+    let stored = View::new(world, lock, xid(who), &NO_BUG).stored_limit();
+    let limit = stored
+        .or(hold.permits)
+        .filter(|_| hold.lane == Lane::Shared);
+    let has_room = limit.is_none_or(|limit| others + hold.weight() <= limit);
     world.require(has_room || is_replacement, Promise::Exclusion, || {
-        format!("{hold:?} is granted beside {others} holders")
+        format!("{hold:?} is granted beside {others} used permits")
     });
 }

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use super::bugs::{BUGS, Bug, NO_BUG};
+use super::operations::capacity::RemoveLimits;
 use super::operations::holds::LookAgain;
 use super::operations::nodes::Node;
 use super::operations::server::Server;
@@ -22,6 +23,8 @@ const STEPS: usize = 400;
 /// Each of these must happen at least [`OFTEN`] times, or the checks would prove little.
 const EXPECTED: &[&str] = &[
     "commits lost",
+    "conversion to exclusive",
+    "conversion to shared",
     "force_unlock",
     "grant",
     "grant after a wait",
@@ -30,6 +33,8 @@ const EXPECTED: &[&str] = &[
     "job recorded",
     "loss reported",
     "outage",
+    "path granted",
+    "path taken over from above",
     "promotion",
     "rollback to a savepoint",
     "row cleaned up",
@@ -50,8 +55,19 @@ fn draw_setup(rng: &mut Rng) -> Setup {
         ("d", "", 1),
     ];
     const LOCKS: &[&str] = &["x", "y", "z"];
+    const TREE: &[&str] = &["t", "t/a", "t/a/b", "t/c"];
     Setup {
-        locks: &LOCKS[..pick(rng, &[1, 1, 2, 3])],
+        locks: pick(
+            rng,
+            &[
+                &LOCKS[..1],
+                &LOCKS[..1],
+                &LOCKS[..2],
+                LOCKS,
+                &TREE[..2],
+                TREE,
+            ],
+        ),
         clients: &CLIENTS[..rng.usize(2..=CLIENTS.len())],
         standby: pick(
             rng,
@@ -104,6 +120,7 @@ impl Run {
                     self.take(Step::open(who, CommitWhileWaiting))?;
                 }
             }
+            self.take(Step::open(0, RemoveLimits))?;
             self.take(Step::open(0, Server::Wait(2 * LONGEST_LEASE + GRACE)))?;
             (everyone.clone()).try_for_each(|who| self.take(Step::committed(who, LookAgain)))?;
         }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use super::bugs::Bug;
 use super::world::{Name, World};
+use crate::intent::{self, Standing};
 use crate::{
     Clock, ConnectionId, Entry, Holder, Lane, Lock, Ticket, Token, Uncommitted, Waiter, Xid,
 };
@@ -86,6 +87,13 @@ impl Lock for View<'_> {
         (self.rows(node, Lane::Heartbeat, Lane::Heartbeat))
             .inspect(|_| self.count_read())
             .collect()
+    }
+
+    fn look_below(&self, intent: &Entry) -> Option<Standing> {
+        self.count_read();
+        let mut below = Self::new(self.world, self.world.lock_of(intent), self.xid, self.bug);
+        below.clock = self.clock;
+        intent::standing(&below, intent)
     }
 
     fn waiters_ahead_of(&self, ticket: Option<Ticket>) -> impl Iterator<Item = Waiter> {

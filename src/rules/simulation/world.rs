@@ -233,6 +233,7 @@ impl World {
             _ => None,
         });
         self.happened.extend(events);
+        self.remove_intents(who, name, &plan.changes);
     }
 
     /// Commits at once. Guards are checked before this, by the operation that commits.

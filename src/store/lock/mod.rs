@@ -1,11 +1,13 @@
 //! Reading one lock's rows, under its mutex.
 
+mod paths;
 mod write;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::RangeInclusive;
 
 use beehive_rules::describe::Phrasing;
+use beehive_rules::intent::{self, Standing};
 use beehive_rules::time::MILLISECOND;
 use beehive_rules::{
     Clock, ConnectionId, Entry, Holder, Lane, Lock, Micros, RowId, Ticket, Token, Waiter, Xid,
@@ -38,7 +40,9 @@ pub struct StoredLock<'a> {
     greatest_seen: Cell<Token>,
     /// The mutexes of the nodes whose heartbeats are held off until the plan has been written.
     held_off: RefCell<Vec<Mutex>>,
-    _mutex: Mutex,
+    stored_limit: OnceCell<Option<i32>>,
+    /// None for a look from the lock above, which writes nothing: see [`Lock::look_below`].
+    mutex: Option<Mutex>,
 }
 
 /// Reads until no open transaction that the rows show has ended meanwhile. Otherwise some rows
@@ -55,7 +59,12 @@ fn consistently(read: impl Fn() -> Vec<Entry>) -> Vec<Entry> {
 }
 
 impl<'a> StoredLock<'a> {
-    pub(super) fn new(store: &'a Store, name: &'a str, key: u64, mutex: Mutex) -> Self {
+    pub(super) fn new(
+        store: &'a Store,
+        name: &'a str,
+        key: u64,
+        mutex: impl Into<Option<Mutex>>,
+    ) -> Self {
         let board = board::get();
         Self {
             store,
@@ -69,7 +78,8 @@ impl<'a> StoredLock<'a> {
             guarded: OnceCell::new(),
             greatest_seen: Cell::new(0),
             held_off: RefCell::default(),
-            _mutex: mutex,
+            stored_limit: OnceCell::new(),
+            mutex: mutex.into(),
         }
     }
 
@@ -81,8 +91,7 @@ impl<'a> StoredLock<'a> {
     /// The next rows of a lane after this place, for a walk over a lock that has very many. It must
     /// be the first read: no later one then passes over the rows that the walk has deleted.
     pub fn batch(&self, lane: Lane, after: Option<i64>, count: usize) -> Vec<Entry> {
-        self.first_rows
-            .get_or_init(|| (Vec::new(), Lane::Exclusive));
+        self.first_rows.get_or_init(|| (Vec::new(), Lane::FIRST));
         let mut keys = vec![Key::Equal(0, self.name.into()), in_lane(lane)];
         keys.extend(after.map(|place| Key::Above(2, place.into())));
         let rows = self.search(&keys).take(count);
@@ -122,7 +131,8 @@ impl<'a> StoredLock<'a> {
     /// Turns a `keep_alive` hold of an earlier run into an ordinary one, on disk. It is done in
     /// place, since the caller may be a refused contender, whose transaction must not block the row.
     fn drop_earlier_keeper(&self, row: Entry) -> Entry {
-        let may_write = self.store.access != Access::Read && row.is_settled();
+        let may_write =
+            self.store.access != Access::Read && self.mutex.is_some() && row.is_settled();
         let Some(new) = expiry::without_earlier_keeper(&self.clock, &row).filter(|_| may_write)
         else {
             return row;
@@ -144,7 +154,7 @@ impl<'a> StoredLock<'a> {
             if let Some(hold) = rows
                 .iter()
                 .find(is_bookmarked)
-                .filter(|_| !self.clock.is_standby)
+                .filter(|_| !self.clock.is_standby && self.mutex.is_some())
             {
                 board::get().set_bookmark(self.key, self.store.table.locate(hold.id));
             }
@@ -249,6 +259,18 @@ impl Lock for StoredLock<'_> {
         self.queue()
             .iter()
             .any(|position| position.ticket == ticket)
+    }
+
+    fn stored_limit(&self) -> Option<i32> {
+        *self.stored_limit.get_or_init(|| self.read_limit())
+    }
+
+    fn has_intent_of(&self, holder: &Holder) -> bool {
+        self.finds_intent_of(holder)
+    }
+
+    fn look_below(&self, row: &Entry) -> Option<Standing> {
+        intent::standing(&self.below(&row.path.as_ref()?.name), row)
     }
 
     fn is_connected(&self, keeper: ConnectionId) -> bool {

@@ -173,6 +173,7 @@ pub fn let_go(world: &mut World, who: Who, name: Name) {
 pub fn take(world: &mut World, who: Who, name: Name, terms: Terms, waits: bool) {
     let view = world.view(who, name);
     let is_newcomer = (view.claims_of(&terms.holder).iter()).all(|it| it.holder != terms.holder);
+    let limit = view.stored_limit();
     let waiters = world.waiters.get(name).cloned().unwrap_or_default();
     let own = waiters.iter().find(|waiter| waiter.pid == who as Pid);
     let ticket = own.map(|waiter| waiter.ticket);
@@ -180,18 +181,23 @@ pub fn take(world: &mut World, who: Who, name: Name, terms: Terms, waits: bool) 
     match world.call(who, name, |lock| acquire::acquire(lock, &terms, ticket)) {
         Ok(plan) => {
             if plan.outcome == Outcome::Granted && is_newcomer {
-                require_in_order(world, &terms, ticket, &waiters);
+                require_in_order(world, &terms, ticket, &waiters, limit);
                 (world.happened).push(ticket.map_or("grant", |_| "grant after a wait"));
             }
             tell_terms(world, who, name, &terms, &plan);
             world.stop_waiting(who);
         }
+        Err(Stop::ExpiredPaths(takeover)) => {
+            if world.take_over_paths(who, name, &takeover) {
+                take(world, who, name, terms, waits);
+            }
+        }
         Err(Stop::Blocked(obstacle)) => {
             let mut rows = world
                 .table
-                .range(name, Lane::Exclusive, Lane::SharedQueue)
+                .range(name, Lane::Limit, Lane::SharedQueue)
                 .iter();
-            let has_cause = rows.any(|row| row.entry.is_claim())
+            let has_cause = rows.any(|row| !row.entry.is_free())
                 || !waiters.is_empty()
                 || world.clock.quiet_until().is_some();
             world.require(has_cause, Promise::Fairness, || {
@@ -223,9 +229,17 @@ fn enqueue(world: &mut World, who: Who, name: Name, terms: Terms, ticket: Option
     world.clients[who].waiting = Some((name, terms));
 }
 
-fn require_in_order(world: &mut World, terms: &Terms, ticket: Option<Ticket>, waiters: &[Waiter]) {
+fn require_in_order(
+    world: &mut World,
+    terms: &Terms,
+    ticket: Option<Ticket>,
+    waiters: &[Waiter],
+    limit: Option<i32>,
+) {
     let passed = waiters.iter().find(|waiter| {
+        let is_too_heavy = limit.is_some_and(|limit| waiter.mode.weight() > limit);
         waiter.holder != terms.holder
+            && (waiter.mode == Mode::Exclusive || !is_too_heavy)
             && ticket.is_none_or(|own| waiter.ticket < own)
             && (waiter.mode == Mode::Exclusive || terms.mode == Mode::Exclusive)
     });

@@ -1,9 +1,11 @@
 //! The steps that a world can take. Each file has one family of them.
 
 pub mod admin;
+pub mod capacity;
 pub mod holds;
 pub mod jobs;
 pub mod nodes;
+pub mod paths;
 pub mod server;
 pub mod transactions;
 
@@ -24,9 +26,11 @@ type Draw = fn(&mut Rng, &World, Who) -> Rc<dyn Operation>;
 /// The families, each with how often the random simulation draws from it.
 const FAMILIES: &[(u32, Draw)] = &[
     (3, admin::draw),
+    (4, capacity::draw),
     (22, holds::draw),
     (4, jobs::draw),
     (5, nodes::draw),
+    (6, paths::draw),
     (8, server::draw),
     (7, transactions::draw),
 ];

@@ -1,13 +1,17 @@
 //! A second look at every plan before it is written.
 //!
-//! Exclusion rests on three invariants, which this module checks from the rows alone. It shares no
+//! Exclusion rests on a few invariants, which this module checks from the rows alone. It shares no
 //! code with the rules that made the plan, and knows nothing of leases or the clock. A violation is
 //! a bug in those rules, and rolls the transaction back.
+
+mod capacity;
+mod paths;
 
 use std::collections::HashSet;
 use std::fmt::{self, Display};
 
 use crate::{Change, Entry, Lane, Lock, RowId, Token, Xid};
+pub use paths::check_path;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Violation {
@@ -17,6 +21,12 @@ pub enum Violation {
     GrantsBesideConflict { granted: Token, conflicting: Token },
     /// The plan ends a hold while a transaction that the hold guards is committing.
     EndsGuardedHold { token: Token },
+    /// The plan grants a shared hold that takes the weights past the stored limit.
+    PassesLimit { granted: Token, limit: i32 },
+    /// The plan leaves one holder with a lock, and another with the path of this number below it.
+    SplitsTree { path: i64 },
+    /// The plan leaves the claim on the path of this number without one of its intents.
+    LeavesPathUnmarked { path: i64 },
 }
 
 impl Display for Violation {
@@ -32,6 +42,15 @@ impl Display for Violation {
                 out,
                 "a grant of token {granted} beside the conflicting hold with token {conflicting}"
             ),
+            Self::PassesLimit { granted, limit } => {
+                write!(out, "a grant of token {granted} past the limit of {limit}")
+            }
+            Self::SplitsTree { path } => {
+                write!(out, "a second holder above or below path number {path}")
+            }
+            Self::LeavesPathUnmarked { path } => {
+                write!(out, "a hold of path number {path} that lacks an intent")
+            }
             Self::EndsGuardedHold { token } => {
                 write!(
                     out,
@@ -50,6 +69,7 @@ pub fn check(lock: &impl Lock, changes: &[Change]) -> Result<(), Violation> {
         if let Some(write) = old.and_then(|old| old.uncommitted) {
             return Err(Violation::WritesUnsettledRow { xid: write.xid });
         }
+        paths::check_intent(lock, changes, change)?;
         if old
             .zip(new)
             .is_some_and(|(old, new)| is_same_hold(old, new))
@@ -61,6 +81,8 @@ pub fn check(lock: &impl Lock, changes: &[Change]) -> Result<(), Violation> {
         }
         if let Some(hold) = new.filter(|new| new.is_hold() && !new.is_given_up()) {
             check_grant(lock, changes, hold)?;
+            paths::check_grant(lock, hold)?;
+            capacity::check_grant(lock, changes, old, hold)?;
         }
     }
     Ok(())
@@ -70,6 +92,7 @@ fn is_same_hold(old: &Entry, new: &Entry) -> bool {
     old.is_hold()
         && new.is_hold()
         && (old.token, old.lane, &old.holder) == (new.token, new.lane, &new.holder)
+        && (old.weight, &old.path) == (new.weight, &new.path)
         && old.is_given_up() == new.is_given_up()
 }
 

@@ -1,0 +1,239 @@
+//! Paths: exclusive holds that also exclude the names above them, and the paths below them.
+//!
+//! A path is an ordinary exclusive claim on its name, with an intent at each ancestor: see
+//! [`crate::intent`]. The rule here decides for the name and all its ancestors at once, so a caller
+//! never has part of a path. One that has to wait makes a request, whose ticket is its place at
+//! every level. It then waits only for holders and for lower tickets, so callers that each take one
+//! path cannot wait in a circle.
+
+use std::rc::Rc;
+
+use crate::acquire::{IfHeld, Terms, Verdict, consider};
+use crate::admission::{Admission, Applicant, admit_intent};
+use crate::claims::Claims;
+use crate::describe::Quoted;
+use crate::limits::{BadArgument, Checked};
+use crate::time::Micros;
+use crate::{
+    Change, Decision, Entry, Holder, Lane, Lock, Mode, Obstacle, Outcome, Plan, Refusal, Stop,
+    Ticket, Token, WaitFor, grant, intent, marker, queue, request,
+};
+
+/// What ties the claim on a path to its intents.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Path {
+    pub name: Rc<str>,
+    /// A request's ticket, or a hold's first token. No other claim ever has it.
+    pub number: i64,
+}
+
+/// Refuses a name that has an empty part.
+pub fn check(name: &str) -> Checked<()> {
+    if name.split('/').any(str::is_empty) {
+        let message = format!("path {} has an empty part", Quoted(name));
+        return Err(BadArgument::new(message)
+            .hint("Write it like tenant/42, with no slash at either end and none doubled."));
+    }
+    Ok(())
+}
+
+/// The names above a path, from the top down.
+pub fn ancestors(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('/').map(|(end, _)| &name[..end])
+}
+
+/// The plans that give a caller a path. All are written, or none.
+#[derive(Debug)]
+pub struct Grant {
+    /// One for each ancestor, from the top down. There are none for a renewal.
+    pub ancestors: Vec<Plan<()>>,
+    pub own: Plan<Option<Token>>,
+}
+
+/// The lock at which a caller is stopped. It waits there, with [`passes`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hurdle {
+    /// Which ancestor it is, from the top. None for the path's own name.
+    pub ancestor: Option<usize>,
+    /// The caller's place in that lock's queue.
+    pub ticket: Option<Ticket>,
+    /// To wait there, the caller first needs a request for the path.
+    pub needs_request: bool,
+}
+
+/// Gives the caller the path `name`, whose lock is `own`, or renews its hold of it.
+pub fn acquire<L: Lock>(
+    ancestors: &[L],
+    own: &L,
+    name: &Rc<str>,
+    terms: &Terms,
+) -> Result<Grant, Hurdle> {
+    let request = Claims::of(own, &terms.holder).request;
+    let request = request.filter(|request| request.path.is_some());
+    let hurdle = |ancestor, ticket| Hurdle {
+        ancestor,
+        ticket,
+        needs_request: request.is_none(),
+    };
+    // Whoever is queued at or below a lock of the caller's is waiting for the caller.
+    let first_owned = ancestors.iter().position(|it| owns(it, &terms.holder));
+    let ticket_at = |depth: usize, lock: &L| {
+        let is_nested = first_owned.is_some_and(|owned| owned <= depth);
+        if is_nested || (has_queue(lock) && lock.has_intent_of(&terms.holder)) {
+            return Some(queue::nested_path_ticket(own.clock()));
+        }
+        request.as_ref().map(|request| request.place)
+    };
+
+    let own_ticket = ticket_at(ancestors.len(), own);
+    let verdict = match consider_path(own, terms, own_ticket) {
+        Ok(Verdict::AlreadyHeld(own)) => {
+            let ancestors = Vec::new();
+            return Ok(Grant { ancestors, own });
+        }
+        Ok(Verdict::Admitted(admission, request)) => Some((admission, request)),
+        Err(Stop::Blocked(Obstacle {
+            wait_for: WaitFor::Grant { .. },
+            ..
+        }))
+        | Err(Stop::TooManyRows(_) | Stop::ExpiredPaths(_)) => None,
+        // What stops the caller is its own claim, and no place in the queue helps with that.
+        Err(Stop::Blocked(_) | Stop::Refused(_)) => {
+            return Err(Hurdle {
+                needs_request: false,
+                ..hurdle(None, own_ticket)
+            });
+        }
+    };
+    let mut admissions = Vec::new();
+    for (depth, lock) in ancestors.iter().enumerate() {
+        let ticket = ticket_at(depth, lock);
+        let admission = admit_below(lock, &terms.holder, ticket);
+        admissions.push(admission.map_err(|_| hurdle(Some(depth), ticket))?);
+    }
+    let (admission, request) = verdict.ok_or_else(|| hurdle(None, own_ticket))?;
+
+    let mut own = grant::grant(own, terms, admission, request.map(|row| *row));
+    let mut plans = Vec::new();
+    if let Some(hold) = own.claim_mut() {
+        let (name, number) = (name.clone(), hold.token);
+        hold.path = Some(Rc::new(Path { name, number }));
+        let steps = ancestors.iter().zip(admissions);
+        plans.extend(steps.map(|(lock, admission)| mark(lock, hold, admission)));
+    }
+    let ancestors = plans;
+    Ok(Grant { ancestors, own })
+}
+
+/// Answers once this lock, which is the hurdle's, no longer stops the caller. It changes nothing.
+pub fn passes(lock: &impl Lock, terms: &Terms, hurdle: Hurdle) -> Decision<()> {
+    // Another connection of the caller's may have taken the path, or a related one, meanwhile.
+    let is_below_own = hurdle.ancestor.is_some() && owns(lock, &terms.holder);
+    let is_nested = is_below_own || lock.has_intent_of(&terms.holder);
+    let ticket = match hurdle.ticket {
+        Some(ticket @ ..0) => Some(ticket),
+        _ if is_nested => Some(queue::nested_path_ticket(lock.clock())),
+        ticket => ticket,
+    };
+    match hurdle.ancestor {
+        Some(_) => drop(admit_below(lock, &terms.holder, ticket)?),
+        None => drop(consider_path(lock, terms, ticket)?),
+    }
+    Ok(Plan::answer(()))
+}
+
+/// Joins the queue for the path, or renews the caller's request or hold. Answers with the request
+/// if it is new: [`intent::enqueue`] must then be applied to each ancestor, in the same transaction.
+pub fn request(own: &impl Lock, name: &Rc<str>, terms: &Terms) -> Decision<Option<Entry>> {
+    let claims = Claims::of(own, &terms.holder);
+    let (terms, is_plain) = against(claims.hold.as_ref(), terms);
+    let mut plan = request::request(own, &terms)?;
+    if is_plain && plan.outcome == Outcome::Refused {
+        return Err(Refusal::NotAPath.into());
+    }
+    let mut added = None;
+    if let Some(new) = plan.claim_mut().filter(|new| new.is_request()) {
+        new.path = claims.request.and_then(|old| old.path);
+        if new.path.is_none() {
+            // A plain request that becomes a path's goes to the back of the queue.
+            (new.place, new.since) = (own.fresh_token(), own.clock().now.wall);
+            let (name, number) = (name.clone(), new.place);
+            new.path = Some(Rc::new(Path { name, number }));
+            added = Some(new.clone());
+        }
+    }
+    Ok(plan.map(|()| added))
+}
+
+/// The lease of the caller's request, if that is a request for a path.
+pub fn requested_lease(lock: &impl Lock, name: &str, caller: &Holder) -> Option<Micros> {
+    let request = name
+        .contains('/')
+        .then(|| Claims::of(lock, caller).request)??;
+    request.path.is_some().then_some(request.lease)
+}
+
+fn owns(lock: &impl Lock, holder: &Holder) -> bool {
+    (lock.lane(Lane::Exclusive)).any(|row| row.is_hold() && row.holder == *holder)
+}
+
+fn has_queue(lock: &impl Lock) -> bool {
+    let mut stored = lock
+        .lanes([Lane::IntentQueue])
+        .chain(lock.lanes(Lane::QUEUE));
+    lock.waiters_ahead_of(None).next().is_some() || stored.next().is_some()
+}
+
+/// The terms on which to ask for a path, given the caller's hold of its name, and whether that is a
+/// plain hold. A plain hold has no intents, so it must not be renewed as if it were the path.
+fn against(hold: Option<&Entry>, terms: &Terms) -> (Terms, bool) {
+    let is_plain = hold.is_some_and(|hold| hold.path.is_none());
+    let if_held = if is_plain {
+        IfHeld::Refuse
+    } else {
+        terms.if_held
+    };
+    let terms = Terms {
+        if_held,
+        ..terms.clone()
+    };
+    (terms, is_plain)
+}
+
+fn consider_path(lock: &impl Lock, terms: &Terms, ticket: Option<Ticket>) -> Result<Verdict, Stop> {
+    let (terms, is_plain) = against(Claims::of(lock, &terms.holder).hold.as_ref(), terms);
+    match consider(lock, &terms, ticket)? {
+        Verdict::AlreadyHeld(_) if is_plain => Err(Refusal::NotAPath.into()),
+        verdict => Ok(verdict),
+    }
+}
+
+/// Whether the holder may have a path below this lock.
+fn admit_below(
+    lock: &impl Lock,
+    holder: &Holder,
+    ticket: Option<Ticket>,
+) -> Result<Admission, Stop> {
+    let applicant = Applicant {
+        holder,
+        mode: Mode::Intent,
+        ticket,
+    };
+    let mut decision = admit_intent(lock, applicant);
+    if let Err(Stop::Blocked(obstacle)) = &mut decision {
+        obstacle.lets_others_pass = true;
+    }
+    decision
+}
+
+/// Writes the intent for a new hold at one ancestor, and ends what `admission` lists there.
+fn mark(lock: &impl Lock, hold: &Entry, admission: Admission) -> Plan<()> {
+    let mut changes = Vec::from_iter(admission.discarded.into_iter().map(Change::Discard));
+    marker::keep_lock_in_existence(lock, &mut changes);
+    for expired in admission.taken_over {
+        let row = grant::take_over(lock, &hold.holder, hold.lease, expired, &mut changes);
+        changes.extend(row.map(|row| marker::replace_claim(lock, row)));
+    }
+    changes.push(Change::Insert(intent::of(hold)));
+    Plan::new((), Outcome::IntentAdded, changes)
+}

@@ -1,0 +1,50 @@
+//! Reading a lock's stored limit, its intents, and the locks that those point to.
+
+use beehive_rules::{Entry, Holder, Kind, Lane, Lock, capacity, intent, stored};
+
+use super::{StoredLock, consistently, in_lane};
+use crate::board;
+use crate::pg::scan::Key;
+use crate::store::entries;
+
+impl StoredLock<'_> {
+    /// A plain walk over the lane could pass the new limit just before it commits and the old one
+    /// just after, and so find neither in force.
+    pub(super) fn read_limit(&self) -> Option<i32> {
+        if self.first_rows().1 > Lane::Limit {
+            return capacity::in_force(self.lane(Lane::Limit));
+        }
+        let keys = [Key::Equal(0, self.name.into()), in_lane(Lane::Limit)];
+        capacity::in_force(consistently(|| self.search(&keys).collect()).into_iter())
+    }
+
+    pub(super) fn finds_intent_of(&self, holder: &Holder) -> bool {
+        let (lane, view) = (Lane::Intent, self.view.get());
+        let thread = stored::thread(lane, &holder.thread);
+        let keys = [
+            Key::Equal(0, entries::node_key(&holder.node, lane).into()),
+            Key::Equal(1, entries::holder_key(self.name, &thread, lane).into()),
+        ];
+        let mut rows = (self.store.table).search(&entries::BY_NODE, &keys, view, entries::named);
+        rows.any(|(name, row)| {
+            (row.kind, row.lane) == (Kind::Intent, lane)
+                && row.holder == *holder
+                && *name == *self.name
+        })
+    }
+
+    /// The lock of a path below this one, without its mutex.
+    pub(super) fn below<'b>(&'b self, name: &'b str) -> StoredLock<'b> {
+        let below = StoredLock::new(self.store, name, board::key_of(name), None);
+        below.view.set(self.view.get());
+        below
+    }
+
+    /// This lock's intent for a claim below it. Like [`Self::batch`], it must be the first read.
+    pub fn intent_for(&self, claim: &Entry) -> Vec<Entry> {
+        let (lane, place) = intent::address(claim);
+        let mut rows = self.batch(lane, Some(place - 1), 1);
+        rows.retain(|row| row.path == claim.path);
+        rows
+    }
+}

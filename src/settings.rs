@@ -36,7 +36,7 @@ pub static RETENTION: Setting = Setting::new(
         default: c"30 days",
     },
     SetBy::Superuser,
-    c"How long free locks, expired holds and events are kept. 0 keeps everything.",
+    c"How long free locks, expired holds, events and job history are kept. 0 keeps everything.",
 );
 
 pub static RESTART_GRACE: Setting = Setting::new(

@@ -22,6 +22,25 @@ COMMENT ON FUNCTION beehive_job_start IS 'The name of the job''s lock if the cal
 
 CREATE FUNCTION beehive_job_finish(
     name text,
-    node text DEFAULT @extschema@.beehive_node_id()
+    node text DEFAULT @extschema@.beehive_node_id(),
+    token bigint DEFAULT -9223372036854775807
 ) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION beehive_job_finish IS 'Marks the job as finished. False if its lock is no longer the caller''s.';
+
+CREATE FUNCTION beehive_job_fail(
+    name text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    token bigint DEFAULT -9223372036854775807,
+    error text DEFAULT NULL
+) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_fail IS
+    'Records the failure, and lets the job be tried again. False if its lock is no longer the caller''s.';
+
+CREATE FUNCTION beehive_job_extend(
+    name text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    retention interval DEFAULT NULL,
+    hold_at_least interval DEFAULT NULL
+) RETURNS timestamptz LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_extend IS
+    'Gives the running job a new end, counted from now. NULL if it has run out or is no longer the caller''s.';

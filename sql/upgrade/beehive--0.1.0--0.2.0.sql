@@ -263,6 +263,125 @@ CREATE VIEW beehive_limits AS SELECT * FROM beehive_private.list_limits();
 COMMENT ON VIEW beehive_limits IS 'Each stored limit, with the permits that holders use and that waiters want.';
 GRANT SELECT ON @extschema@.beehive_limits TO PUBLIC;
 
+-- A function cannot be given another argument. If a user's view or function depends on the old beehive_job_finish, that
+-- leaves the extension under another name, and calls the new one.
+DO $$
+BEGIN
+    DROP FUNCTION @extschema@.beehive_job_finish(text, text);
+EXCEPTION WHEN dependent_objects_still_exist THEN
+    CREATE OR REPLACE FUNCTION @extschema@.beehive_job_finish(name text, node text DEFAULT @extschema@.beehive_node_id())
+        RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RETURN @extschema@.beehive_job_finish(name, node); END';
+    ALTER EXTENSION beehive DROP FUNCTION @extschema@.beehive_job_finish(text, text);
+    ALTER FUNCTION @extschema@.beehive_job_finish(text, text) RENAME TO beehive_job_finish_0_1;
+END $$;
+
+CREATE FUNCTION beehive_job_finish(
+    name text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    token bigint DEFAULT -9223372036854775807
+) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_finish IS 'Marks the job as finished. False if its lock is no longer the caller''s.';
+
+CREATE FUNCTION beehive_job_fail(
+    name text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    token bigint DEFAULT -9223372036854775807,
+    error text DEFAULT NULL
+) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_fail IS
+    'Records the failure, and lets the job be tried again. False if its lock is no longer the caller''s.';
+
+CREATE FUNCTION beehive_job_extend(
+    name text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    retention interval DEFAULT NULL,
+    hold_at_least interval DEFAULT NULL
+) RETURNS timestamptz LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_extend IS
+    'Gives the running job a new end, counted from now. NULL if it has run out or is no longer the caller''s.';
+
+-- Schedules, and the history of jobs.
+
+-- place is minus the run's moment in microseconds, and id is minus a rising number, so a job's latest row comes first.
+CREATE TABLE beehive_private.job_runs (
+    place            bigint NOT NULL,
+    id               bigint NOT NULL,
+    oldest_open      timestamptz NOT NULL,
+    allowance        bigint NOT NULL,
+    scheduled_at     timestamptz,
+    missed_until     timestamptz,
+    started_at       timestamptz,
+    ended_at         timestamptz,
+    token            bigint,
+    attempt          integer,
+    max_attempts     integer,
+    earlier_failures integer,
+    section          smallint NOT NULL,
+    state            text NOT NULL,
+    job              text COLLATE pg_catalog."C" NOT NULL,
+    name             text COLLATE pg_catalog."C",
+    node             text COLLATE pg_catalog."C",
+    error            text,
+    CONSTRAINT job_runs_pkey PRIMARY KEY (job, section, place, id)
+) USING heap WITH (vacuum_truncate = false, autovacuum_vacuum_scale_factor = 0.05);
+COMMENT ON TABLE beehive_private.job_runs IS 'The rows of beehive_job_runs, and how far each job has got.';
+
+-- What a decision reads is never compressed or stored out of line.
+ALTER TABLE beehive_private.job_runs
+    ALTER state SET STORAGE PLAIN,
+    ALTER job SET STORAGE PLAIN,
+    ALTER name SET STORAGE PLAIN,
+    ALTER node SET STORAGE PLAIN;
+SELECT pg_catalog.pg_extension_config_dump('beehive_private.job_runs', '');
+
+CREATE FUNCTION beehive_private.may_read() RETURNS boolean LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'beehive_may_read';
+COMMENT ON FUNCTION beehive_private.may_read IS 'True, or an error if the caller has no level.';
+
+-- It is declared STABLE so that the planner may merge the view into a query, and use the index for one job.
+CREATE FUNCTION beehive_private.is_abandoned(job text, section smallint, place bigint, token bigint) RETURNS boolean
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'beehive_is_abandoned';
+COMMENT ON FUNCTION beehive_private.is_abandoned IS 'Whether an attempt that is recorded as running has no live hold.';
+
+CREATE VIEW beehive_job_runs AS
+    SELECT job, scheduled_at, attempt, node,
+           CASE WHEN state OPERATOR(pg_catalog.<>) 'running' THEN state
+                WHEN beehive_private.is_abandoned(job, section, place, token) THEN 'abandoned'
+                ELSE state END AS state,
+           started_at, CASE WHEN attempt IS NOT NULL THEN ended_at END AS finished_at, error, name, missed_until
+    FROM (SELECT * FROM beehive_private.job_runs) AS runs  -- With the table alone here, the view could be written to.
+    WHERE beehive_private.may_read() AND state OPERATOR(pg_catalog.<>) 'watermark';
+COMMENT ON VIEW beehive_job_runs IS 'A row for each attempt at a job, and for each missed run or long gap.';
+GRANT SELECT ON beehive_job_runs TO PUBLIC;
+
+CREATE FUNCTION beehive_job_claim(
+    job text,
+    schedule text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    time_zone text DEFAULT 'UTC',
+    lease interval DEFAULT NULL,
+    max_attempts integer DEFAULT 3,
+    backoff interval DEFAULT '10 s',
+    catch_up interval DEFAULT '1 hour',
+    backfill boolean DEFAULT false,
+    overlap boolean DEFAULT false,
+    at timestamptz DEFAULT NULL
+) RETURNS TABLE (name text, token bigint, scheduled_at timestamptz, attempt integer, next_at timestamptz)
+    LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_claim IS
+    'One row: the lock that the caller now holds if it is to run the job, or else NULLs, and when to ask again.';
+
+CREATE FUNCTION beehive_job_times(
+    schedule text,
+    time_zone text DEFAULT 'UTC',
+    after timestamptz DEFAULT NULL,
+    count integer DEFAULT 5
+) RETURNS SETOF timestamptz LANGUAGE c ROWS 5 AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_times IS 'The next moments at which a schedule fires.';
+
+CREATE FUNCTION beehive_job_forget(job text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_forget IS
+    'Deletes the job''s history, so that its runs may run again. False while one of them is running.';
+
 CREATE FUNCTION beehive_private.protect_tables() RETURNS event_trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_protect_tables';
 COMMENT ON FUNCTION beehive_private.protect_tables IS 'Refuses new indexes on beehive''s tables, and changes to their columns.';

@@ -2,20 +2,24 @@
 
 use std::rc::Rc;
 
-use beehive_rules::Micros;
-use beehive_rules::job::{self, Options};
+use beehive_rules::job::{self, Ending, Options};
 use beehive_rules::limits::{self, BadArgument, Checked, Interval};
 use beehive_rules::period::{self, Period};
+use beehive_rules::schedule::{ending, parse_run_name};
 use beehive_rules::time::MILLISECOND;
+use beehive_rules::{Holder, Lock, Micros, TokenCheck};
 
 use super::args::{self, Args};
+use super::schedules::{offsets_of, read_zone};
 use crate::engine::access::Level;
 use crate::engine::{Call, Patience};
 use crate::error::Result;
 use crate::pg::function::export;
 use crate::pg::time;
+use crate::pg::value::Value;
+use crate::store::StoredLock;
 
-export!(super::serve; super::Allowed::OnLockAt(Level::User) => [job_start, job_finish]);
+export!(super::serve; super::Allowed::OnLockAt(Level::User) => [job_start, job_finish, job_fail, job_extend]);
 
 fn job_start(args: &mut Args) -> Result<Option<String>> {
     let (job, caller) = (args.subject_named("job")?, args.node()?);
@@ -23,7 +27,7 @@ fn job_start(args: &mut Args) -> Result<Option<String>> {
     let name = Rc::from(format!("{job}{}", period.suffix));
     let name = args::within("job with its period", name, limits::NAME_CHARACTERS)?;
     let options = Options {
-        name: job,
+        name: job.clone(),
         is_permanent,
         retention: args.positive("retention")?,
         lease: args.lease()?,
@@ -54,11 +58,20 @@ fn job_start(args: &mut Args) -> Result<Option<String>> {
                 .token()
                 .is_some()
             {
+                if is_permanent {
+                    record_start(call, &job, &name);
+                }
                 return Ok(Some(name.to_string()));
             }
         }
         Ok(None)
     })
+}
+
+fn record_start(call: &Call, job: &str, name: &str) {
+    if let Some(hold) = call.with_lock(name, |lock| lock.settled_exclusive_hold()) {
+        call.with_history(job, |history| ending::record_start(history, name, &hold));
+    }
 }
 
 fn delay(args: &mut Args, what: &str) -> Checked<Micros> {
@@ -69,12 +82,7 @@ fn delay(args: &mut Args, what: &str) -> Checked<Micros> {
 fn read_period(args: &mut Args) -> Checked<Period> {
     let pattern = args.text("date_format", limits::NAME_CHARACTERS)?;
     let (every, at) = (args.optional(), args.optional().unwrap_or_else(time::wall));
-    let zone = args.word("time_zone")?;
-    let offset = period::may_be_iana_zone(&zone).then(|| time::utc_offset(&zone, at));
-    let offset = offset
-        .flatten()
-        .ok_or_else(|| period::unknown_zone(&zone))?;
-    let local = period::local_time(at, offset)?;
+    let local = period::local_time(at, offsets_of(&read_zone(args)?)(at))?;
     let period = match (pattern, every) {
         (None, None) => Ok(Period::default()),
         (Some(pattern), None) => period::formatted(&pattern, local),
@@ -87,6 +95,56 @@ fn read_period(args: &mut Args) -> Checked<Period> {
 }
 
 fn job_finish(args: &mut Args) -> Result<bool> {
-    let (name, caller) = (args.name()?, args.node()?);
-    Call::writing(|call| call.decide(&name, &caller, |lock| job::finish(lock, &caller)))
+    let (name, caller, token) = (args.name()?, args.node()?, args.token());
+    Call::writing(|call| {
+        let has_succeeded = |call: &Call, (job, run)| {
+            call.with_history(job, |it| {
+                ending::confirm_success(it, run, &caller.node, token)
+            })
+        };
+        Ok(end(call, &name, &caller, token, Ending::Success)?
+            || parse_run_name(&name).is_some_and(|run| has_succeeded(call, run)))
+    })
+}
+
+fn job_fail(args: &mut Args) -> Result<bool> {
+    let (name, caller, token) = (args.name()?, args.node()?, args.token());
+    // Refusing a long stack trace would leave the failure unrecorded, so it is cut instead.
+    let error = args.text("error", limits::ERROR_CHARACTERS)?;
+    let cut =
+        |error: Rc<str>| String::from_iter(error.chars().take(limits::DESCRIPTION_CHARACTERS));
+    Call::writing(|call| {
+        call.error = error.map(cut).map(Rc::from);
+        end(call, &name, &caller, token, Ending::Failure)
+    })
+}
+
+/// Ends the caller's attempt and records how. Answers whether the lock was the caller's.
+fn end(
+    call: &mut Call,
+    name: &str,
+    caller: &Holder,
+    token: TokenCheck,
+    how: Ending,
+) -> Result<bool> {
+    let hold = call.decide(name, caller, |lock| {
+        job::end(lock, name, caller, token, how)
+    })?;
+    if let Some(hold) = hold
+        .as_ref()
+        .filter(|it| ending::is_recorded(name, it, how))
+        && let Some(job) = &hold.job
+    {
+        call.with_history(&job.name, |it| ending::record_end(it, name, hold, how));
+    }
+    Ok(hold.is_some())
+}
+
+fn job_extend(args: &mut Args) -> Result<Option<Value<'static>>> {
+    let (name, caller, retention) = (args.name()?, args.node()?, args.positive("retention")?);
+    let at_least = args.optional::<Interval>();
+    let at_least = (at_least.map(|it| it.not_negative("hold_at_least"))).transpose()?;
+    let extend = |lock: &StoredLock| job::extend(lock, &caller, retention, at_least);
+    let end = Call::writing(|call| call.decide(&name, &caller, extend))?;
+    Ok(end.map(Value::Timestamp))
 }

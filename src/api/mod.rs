@@ -9,6 +9,7 @@ mod leases;
 mod liveness;
 mod paths;
 mod report;
+mod schedules;
 mod sets;
 mod views;
 mod waiting;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use beehive_rules::describe::Quoted;
 use beehive_rules::listing::{self, State};
+use beehive_rules::schedule::{self, History, trouble};
 use beehive_rules::time::SECOND;
 use beehive_rules::{Counter, Lane, Micros, capacity};
 use serde::Serialize;
@@ -17,7 +18,7 @@ use crate::error::Result;
 use crate::pg::function::export;
 use crate::pg::scan::View;
 use crate::pg::value::Value;
-use crate::pg::{backend, replication};
+use crate::pg::{backend, replication, time};
 use crate::settings::{DEFAULT_LEASE, FAILOVER_QUIET, RESTART_GRACE, RETENTION};
 use crate::store::Store;
 
@@ -100,7 +101,9 @@ fn report(_: &mut Args) -> Result<Value<'static>> {
             settings: settings
                 .map(|(name, value)| (name, value as f64 / SECOND as f64))
                 .into(),
-            warnings: warnings.chain(stalled_transactions()).collect(),
+            warnings: (warnings.chain(stalled_transactions()))
+                .chain(troubled_jobs(call))
+                .collect(),
         })
     })?;
     let json = serde_json::to_string(&report).expect("the report's keys are strings");
@@ -215,4 +218,22 @@ fn stalled_transactions() -> impl Iterator<Item = Warning> {
         })
     });
     stalled.take(LISTED)
+}
+
+fn troubled_jobs(call: &Call) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    call.with_each_history(|history| {
+        if let Some(run) = trouble::of_latest_run(history) {
+            let (code, outcome) = match run.state {
+                schedule::State::Failed => ("job_failed", "has failed"),
+                schedule::State::Abandoned => ("job_abandoned", "was abandoned"),
+                _ => ("job_missed", "was missed"),
+            };
+            let (job, at) = (Quoted(history.job()), time::format(run.at));
+            let message = format!("the run of job {job} at {at} {outcome}. See beehive_job_runs.");
+            warnings.push(Warning { code, message });
+        }
+        warnings.len() < LISTED
+    });
+    warnings
 }

@@ -23,6 +23,8 @@ pub struct Call {
     pub annotation: Annotation,
     /// Why the call forces a lock.
     pub reason: Option<Rc<str>>,
+    /// What the call gives as the cause of a job's failure.
+    pub error: Option<Rc<str>>,
     /// The call is a contender, which may have a stalled transaction in its way terminated.
     pub evicts: bool,
     /// Each hold that the call forces gets a line in the server's log.
@@ -35,6 +37,8 @@ pub struct Call {
     rows_added: Cell<Option<u32>>,
     /// The paths that the call has ended, whose intents go as soon as it holds no mutex.
     pub(super) ended_paths: RefCell<Vec<EndedPath>>,
+    /// How many versions of records it has added to the histories of jobs.
+    records_added: Cell<u32>,
 }
 
 impl Call {
@@ -43,6 +47,7 @@ impl Call {
         Self {
             annotation: Annotation::default(),
             reason: None,
+            error: None,
             evicts: access != Access::Read,
             logs_each_loss: true,
             may_commit: None,
@@ -50,6 +55,7 @@ impl Call {
             store: OnceCell::new(),
             rows_added: Cell::new(None),
             ended_paths: RefCell::default(),
+            records_added: Cell::new(0),
         }
     }
 
@@ -63,9 +69,14 @@ impl Call {
         let mut call = Self::new(Access::Write);
         let result = work(&mut call)?;
         if let Some(rows_added) = call.rows_added.get() {
-            cleanup::step_if_due(&call, rows_added);
+            cleanup::step_if_due(&call, rows_added, call.records_added.get());
         }
         Ok(result)
+    }
+
+    pub(super) fn note_record(&self) {
+        self.rows_added.set(self.rows_added.get().or(Some(0)));
+        (self.records_added).set(self.records_added.get().saturating_add(1));
     }
 
     /// Whether the transaction has written anything, a renewal that is deferred included.

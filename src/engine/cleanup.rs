@@ -1,20 +1,22 @@
 //! Removing old rows: a few pages at a time in passing, or the whole table on request.
 
 use std::cell::Cell;
+use std::thread::LocalKey;
 
 use beehive_rules::cleanup::{self, Policy};
 use beehive_rules::durability::Flush;
 use beehive_rules::time::SECOND;
 use beehive_rules::{Counter, Kind, Lane, Micros};
 
-use super::{Call, transaction};
+use super::{Call, history, transaction};
 use crate::board;
 use crate::pg::scan::View;
 use crate::pg::{backend, time};
 use crate::settings::RETENTION;
+use crate::store::job_runs::JobRuns;
 use crate::store::{Named, events};
 
-/// A *step* of the cleanup reads this many blocks of the lock table, and this many events.
+/// A *step* of the cleanup reads this many blocks of a table, and this many events.
 const BLOCKS_PER_STEP: u32 = 4;
 const EVENTS_PER_STEP: usize = 64;
 /// While steps find rows to remove, each writing call takes one step, and one more for this many
@@ -25,7 +27,7 @@ const MOST_STEPS: u32 = 256;
 const IDLE_PERIOD: Micros = SECOND;
 const IDLE_ROWS: u32 = 256;
 
-/// How far this connection's cleanup in passing has got.
+/// How far this connection's cleanup in passing has got in one table.
 #[derive(Clone, Copy, Default)]
 struct Sweep {
     /// The block after those in which a step last found something.
@@ -36,7 +38,10 @@ struct Sweep {
     inserted: u32,
 }
 
-thread_local!(static SWEEP: Cell<Sweep> = Cell::default());
+thread_local! {
+    static LOCK_SWEEP: Cell<Sweep> = Cell::default();
+    static HISTORY_SWEEP: Cell<Sweep> = Cell::default();
+}
 
 fn policy(is_asked_for: bool) -> Option<Policy> {
     let retention = RETENTION.duration();
@@ -46,28 +51,55 @@ fn policy(is_asked_for: bool) -> Option<Policy> {
     })
 }
 
-/// For the end of a call that has written, and has added this many rows.
-pub(super) fn step_if_due(call: &Call, inserted: u32) {
+/// For the end of a call that has written, and has added this many rows to the lock table and this
+/// many records to the histories of jobs.
+pub(super) fn step_if_due(call: &Call, rows: u32, records: u32) {
     let Some(policy) = policy(false) else { return };
-    let (mut sweep, now) = (SWEEP.get(), time::monotonic());
+    let now = time::monotonic();
+    go_on_if_due(&LOCK_SWEEP, rows, now, |sweep| {
+        take_steps(sweep, now, call.store().blocks(), |block| {
+            let due = candidates(call, policy, block, BLOCKS_PER_STEP);
+            remove(call, policy, due) + remove_events(policy, EVENTS_PER_STEP)
+        })
+    });
+    go_on_if_due(&HISTORY_SWEEP, records, now, |sweep| {
+        // A `VACUUM FULL` of a long history must not hold up the calls on locks.
+        if !JobRuns::is_available() {
+            return sweep;
+        }
+        let table = call.job_runs();
+        take_steps(sweep, now, table.blocks(), |block| {
+            history::clean(call, &table, (block, BLOCKS_PER_STEP), policy)
+        })
+    });
+}
+
+fn go_on_if_due(
+    progress: &'static LocalKey<Cell<Sweep>>,
+    inserted: u32,
+    now: Micros,
+    go_on: impl FnOnce(Sweep) -> Sweep,
+) {
+    let mut sweep = progress.get();
     sweep.inserted = sweep.inserted.saturating_add(inserted);
     if now >= sweep.due || sweep.inserted >= IDLE_ROWS {
-        sweep = take_steps(call, policy, sweep, now);
+        sweep = go_on(sweep);
     }
-    SWEEP.set(sweep);
+    progress.set(sweep);
 }
 
 /// Rows fall due in about the order of their blocks, so steps go on from the last find. After a miss
 /// they go to a random block, so that short-lived connections cover the table between them.
-fn take_steps(call: &Call, policy: Policy, sweep: Sweep, now: Micros) -> Sweep {
-    let blocks = call.store().blocks().max(1);
+///
+/// `step` cleans the table, which has this many `blocks`, from a block on, and counts what it removes.
+fn take_steps(sweep: Sweep, now: Micros, blocks: u32, step: impl Fn(u32) -> usize) -> Sweep {
+    let blocks = blocks.max(1);
     let (mut frontier, mut next) = (sweep.frontier, sweep.frontier);
     let least = 1 + u32::from(frontier.is_some());
     let mut misses = 0;
     for _ in 0..(least + sweep.inserted / ROWS_PER_STEP).min(MOST_STEPS) {
         let block = next.unwrap_or_else(|| backend::random() as u32 % blocks);
-        let due = candidates(call, policy, block, BLOCKS_PER_STEP);
-        let removed = remove(call, policy, due) + remove_events(policy, EVENTS_PER_STEP);
+        let removed = step(block);
         next = (removed > 0).then_some(block.saturating_add(BLOCKS_PER_STEP).min(blocks - 1));
         frontier = next.or(frontier);
         misses += u32::from(removed == 0);
@@ -94,6 +126,11 @@ pub fn everything(call: &Call) -> usize {
             due.retain(|(_, row)| (row.lane == Lane::Heartbeat) == is_heartbeats_turn);
             removed += remove(call, policy, due);
         }
+    }
+    let histories = call.job_runs();
+    let blocks = histories.blocks();
+    for first in (0..blocks).step_by(BATCH as usize) {
+        removed += history::clean(call, &histories, (first, BATCH.min(blocks - first)), policy);
     }
     removed + remove_events(policy, usize::MAX)
 }

@@ -7,6 +7,7 @@ mod commit;
 mod deadlock;
 mod evict;
 pub mod guards;
+mod history;
 mod keeper;
 pub mod nodes;
 mod paths;

@@ -8,6 +8,8 @@ use super::scope::Scope;
 /// What a mutex protects, in the order in which mutexes may be taken.
 #[derive(Clone, Copy)]
 pub enum Subject {
+    /// The history of the job whose name has this hash.
+    Job(u64),
     /// The rows of the lock whose name has this hash.
     Name(u64),
     /// The heartbeats of the node whose id has this hash, in order to write them.
@@ -40,6 +42,7 @@ impl Mutex {
             Subject::Name(hash) => (1, hash, pg_sys::ExclusiveLock),
             Subject::Node(hash) => (2, hash, pg_sys::ExclusiveLock),
             Subject::NodeShared(hash) => (2, hash, pg_sys::ShareLock),
+            Subject::Job(hash) => (9, hash, pg_sys::ExclusiveLock),
             Subject::TokenCeiling => (3, 0, pg_sys::ExclusiveLock),
             Subject::EventCleanup => (4, 0, pg_sys::ExclusiveLock),
         };

@@ -51,6 +51,13 @@ impl Relation {
         }
     }
 
+    pub fn is_available(definition: &'static Definition, mode: u32) -> bool {
+        let (oid, mode) = (definition.oid(), mode as LOCKMODE);
+        let acquired = TableLock { oid, mode }.try_acquire();
+        // SAFETY: it has just been locked in this mode.
+        (acquired.map(|_| unsafe { pg_sys::UnlockRelationOid(oid, mode) })).is_some()
+    }
+
     /// The server's descriptor, which is valid for as long as this value is borrowed.
     pub fn raw(&self) -> pg_sys::Relation {
         self.scope.assert_current();

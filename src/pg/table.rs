@@ -52,6 +52,11 @@ impl Table {
         }
     }
 
+    /// Whether the table could be opened for writing at this moment, without waiting.
+    pub fn is_available(definition: &'static Definition) -> bool {
+        Relation::is_available(definition, pg_sys::RowExclusiveLock)
+    }
+
     /// The rows that match the keys, in the order of `index`.
     pub fn search<T>(
         &self,

@@ -23,8 +23,10 @@ pub(crate) fn grant(
     new.job = terms.job.as_ref().map(|job| {
         let unfinished = (admission.taken_over.iter()).filter(|hold| !hold.is_finished());
         let attempts = unfinished.filter_map(|hold| Some(hold.job.as_ref()?.attempt));
+        let next_attempt = attempts.max().unwrap_or(0).saturating_add(1);
         Rc::new(Job {
-            attempt: attempts.max().unwrap_or(0).saturating_add(1),
+            // A scheduled run's earlier attempts have left no row, so its terms bring the number.
+            attempt: next_attempt.max(job.attempt),
             started: lock.clock().now,
             ..job.clone()
         })

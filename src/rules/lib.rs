@@ -30,6 +30,7 @@ pub mod period;
 pub mod release;
 pub mod renew;
 pub mod request;
+pub mod schedule;
 pub mod stall;
 pub mod stored;
 pub mod time;

@@ -11,6 +11,10 @@ pub const NAME_CHARACTERS: usize = 255;
 pub const NAME_BYTES: usize = 4 * NAME_CHARACTERS;
 pub const DESCRIPTION_CHARACTERS: usize = 4096;
 pub const METADATA_BYTES: usize = 64 * 1024;
+/// A job's error is cut to [`DESCRIPTION_CHARACTERS`], and refused only if it is longer than this.
+pub const ERROR_CHARACTERS: usize = 1_000_000;
+/// In the result of `beehive_job_times`.
+pub const LISTED_TIMES: usize = 100_000;
 pub const NAMES_IN_ARRAY: usize = 100_000;
 pub const LONGEST_DURATION: Micros = 100 * YEAR;
 

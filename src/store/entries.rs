@@ -19,6 +19,7 @@ macro_rules! columns {
         const TYPES: &[Type] = &[$(Type::$kind),*];
     };
 }
+pub(super) use columns;
 
 columns! {
     Free: Bool,

@@ -3,6 +3,7 @@
 mod entries;
 pub mod events;
 pub mod grants;
+pub mod job_runs;
 mod lock;
 mod node;
 pub mod renewal;
@@ -38,6 +39,10 @@ impl Store {
         let table = Table::open(&entries::TABLE, access, table_wait::wait);
         board::get().note_table_file(table.file_number());
         Self { table, access }
+    }
+
+    pub fn access(&self) -> Access {
+        self.access
     }
 
     /// Takes the lock's mutex, which is held for as long as the result lives.

@@ -238,8 +238,9 @@ fn a_repeated_finish_is_written_and_flushed_again() {
     world.committed(A, leased_job());
     world.committed(A, JobCall::Finish(LOCK));
     world.pass(SECOND);
-    let plan = job::finish(&world.view(A, LOCK), &world.holder(A)).unwrap();
-    assert!(plan.answer);
+    let (lock, token) = (world.view(A, LOCK), crate::TokenCheck::Unchecked);
+    let plan = job::end(&lock, LOCK, &world.holder(A), token, job::Ending::Success).unwrap();
+    assert!(plan.answer.is_some());
     assert_eq!(plan.outcome.flush(), Flush::Required);
     let written = Vec::from_iter(plan.changes.iter().filter_map(Change::written).cloned());
     assert_eq!(written, world.rows(Kind::Hold));

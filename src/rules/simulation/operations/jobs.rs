@@ -5,11 +5,11 @@ use std::rc::Rc;
 use fastrand::Rng;
 
 use super::{Operation, draw_lease, draw_lock, holds};
-use crate::job::{self, Options};
+use crate::job::{self, Ending, Options};
 use crate::period::Period;
 use crate::simulation::beliefs::written_hold;
 use crate::simulation::world::{Name, Who, World};
-use crate::{Micros, Outcome};
+use crate::{Micros, Outcome, TokenCheck};
 
 #[derive(Clone, Copy, Debug)]
 pub enum JobCall {
@@ -56,7 +56,9 @@ impl Operation for JobCall {
                 holds::take(world, who, lock, terms, false);
             }
             Self::Finish(name) => {
-                let decision = world.call(who, name, |lock| job::finish(lock, &caller));
+                let decision = world.call(who, name, |lock| {
+                    job::end(lock, name, &caller, TokenCheck::Unchecked, Ending::Success)
+                });
                 let Some(plan) = decision
                     .ok()
                     .filter(|it| it.outcome == Outcome::JobFinished)

@@ -1,0 +1,134 @@
+//! Jobs that run by a schedule, and the functions behind `beehive_job_runs`.
+
+use std::rc::Rc;
+
+use beehive_rules::Micros;
+use beehive_rules::limits::{self, BadArgument, Checked, Interval};
+use beehive_rules::period;
+use beehive_rules::schedule::claim::{Policy, Request};
+use beehive_rules::schedule::{self, Cron, RUN_SUFFIX_CHARACTERS, Timetable};
+
+use super::Allowed::{At, OnLockAt};
+use super::args::{self, Args};
+use crate::engine::Call;
+use crate::engine::access::Level;
+use crate::error::Result;
+use crate::pg::function::export;
+use crate::pg::value::Value;
+use crate::pg::{backend, time};
+use crate::settings::DEFAULT_LEASE;
+use crate::store::job_runs;
+
+export!(
+    super::serve;
+    OnLockAt(Level::User) => [job_claim],
+    OnLockAt(Level::Admin) => [job_forget],
+    At(Level::Monitor) => [job_times, may_read, is_abandoned],
+);
+
+fn job_claim(args: &mut Args) -> Result<()> {
+    let longest = limits::NAME_CHARACTERS - RUN_SUFFIX_CHARACTERS;
+    let job = args::within("job", args.subject_named("job")?, longest)?;
+    let (cron, caller, zone) = (read_cron(args)?, args.node()?, read_zone(args)?);
+    let (utc_offset, default_lease) = (&offsets_of(&zone), DEFAULT_LEASE.duration());
+    let request = Request {
+        caller,
+        timetable: Timetable { cron, utc_offset },
+        lease: args.lease()?.unwrap_or(default_lease),
+        default_lease,
+        policy: read_policy(args)?,
+        at: read_moment(args, "at")?,
+    };
+    let answer = Call::writing(|call| Ok(call.claim(&job, &request)))?;
+    let (run, attempt) = answer.granted.as_ref().map(|(run, it)| (*run, it)).unzip();
+    args.rows().push(&[
+        attempt.map(|attempt| &*attempt.lock).into(),
+        attempt.map(|attempt| attempt.token).into(),
+        run.map(Value::Timestamp).into(),
+        attempt.map(|attempt| attempt.number).into(),
+        Value::Timestamp(answer.next_at),
+    ]);
+    Ok(())
+}
+
+fn job_times(args: &mut Args) -> Result<()> {
+    let (cron, zone) = (read_cron(args)?, read_zone(args)?);
+    let after = read_moment(args, "after")?.unwrap_or_else(time::wall);
+    let count = usize::try_from(args.required::<i32>("count")?)
+        .map_err(|_| BadArgument::new("count must not be negative"))?;
+    limits::at_most("count", count, limits::LISTED_TIMES, "moments")?;
+    let (utc_offset, rows) = (&offsets_of(&zone), args.rows());
+    for moment in (Timetable { cron, utc_offset })
+        .all_after(after)
+        .take(count)
+    {
+        backend::check_for_interrupts();
+        rows.push(&[Value::Timestamp(moment)]);
+    }
+    Ok(())
+}
+
+fn job_forget(args: &mut Args) -> Result<bool> {
+    let job = args.subject_named("job")?;
+    Call::writing(|call| Ok(call.forget(&job)))
+}
+
+/// The level has been checked before this is called, which is all that the view needs.
+fn may_read(_: &mut Args) -> Result<bool> {
+    Ok(true)
+}
+
+fn is_abandoned(args: &mut Args) -> Result<bool> {
+    let job = args.word("job")?;
+    let section = job_runs::section_numbered(args.required("section")?).unwrap_or_default();
+    let (at, token) = (
+        job_runs::place_of(args.required("place")?),
+        args.required("token")?,
+    );
+    Call::reading(|call| {
+        Ok(call.with_history(&job, |it| schedule::is_abandoned(it, section, at, token)))
+    })
+}
+
+fn read_cron(args: &mut Args) -> Checked<Cron> {
+    let schedule = args.text("schedule", limits::DESCRIPTION_CHARACTERS)?;
+    Cron::parse(&schedule.ok_or_else(|| BadArgument::new("schedule must not be NULL"))?)
+}
+
+/// `time_zone`, which is the IANA name of a zone that the server knows.
+pub(super) fn read_zone(args: &mut Args) -> Checked<Rc<str>> {
+    let zone = args.word("time_zone")?;
+    if period::may_be_iana_zone(&zone) && time::utc_offset(&zone, 0).is_some() {
+        Ok(zone)
+    } else {
+        Err(period::unknown_zone(&zone))
+    }
+}
+
+pub(super) fn offsets_of(zone: &str) -> impl Fn(Micros) -> i32 {
+    move |moment| time::utc_offset(zone, moment).unwrap_or(0)
+}
+
+fn read_moment(args: &mut Args, what: &str) -> Checked<Option<Micros>> {
+    match args.optional() {
+        Some(moment) if period::local_time(moment, 0).is_err() => Err(BadArgument::new(format!(
+            "{what} must be in the years 1 to 9999"
+        ))),
+        moment => Ok(moment),
+    }
+}
+
+fn read_policy(args: &mut Args) -> Checked<Policy> {
+    let max_attempts = args.required("max_attempts")?;
+    if max_attempts < 1 {
+        return Err(BadArgument::new("max_attempts must be at least 1"));
+    }
+    let mut duration = |what| args.required::<Interval>(what)?.not_negative(what);
+    Ok(Policy {
+        max_attempts,
+        backoff: duration("backoff")?,
+        catch_up: duration("catch_up")?,
+        backfill: args.required("backfill")?,
+        overlap: args.required("overlap")?,
+    })
+}

@@ -1,0 +1,185 @@
+//! A job's history under its mutex, for the rules of [`beehive_rules::schedule`].
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use beehive_rules::cleanup::Policy;
+use beehive_rules::durability::Flush;
+use beehive_rules::schedule::claim::{self, Answer, Request};
+use beehive_rules::schedule::{ALL_TIME, History, Record, RecordChange, Section, cleanup};
+use beehive_rules::{BATCH_ROWS, Clock, Counter, Decision, Holder, Micros, Stop, Xid};
+
+use super::evict::{self, Evicted};
+use super::{Call, transaction};
+use crate::board;
+use crate::pg::backend;
+use crate::pg::mutex::{Mutex, Subject};
+use crate::store::StoredLock;
+use crate::store::job_runs::JobRuns;
+
+pub struct StoredHistory<'a> {
+    call: &'a Call,
+    table: &'a JobRuns,
+    job: &'a str,
+    /// On whose behalf holds are granted and ended.
+    actor: Option<&'a Holder>,
+    flush: Flush,
+    clock: Clock,
+    _mutex: Mutex,
+}
+
+impl<'a> StoredHistory<'a> {
+    fn new(call: &'a Call, table: &'a JobRuns, job: &'a str, mutex: Mutex) -> Self {
+        Self {
+            call,
+            table,
+            job,
+            actor: None,
+            flush: Flush::Required,
+            clock: board::get().clock(),
+            _mutex: mutex,
+        }
+    }
+
+    fn lock(call: &'a Call, table: &'a JobRuns, job: &'a str) -> Self {
+        backend::check_for_interrupts();
+        Self::new(call, table, job, Mutex::lock(subject(job)))
+    }
+}
+
+fn subject(job: &str) -> Subject {
+    Subject::Job(board::key_of(job))
+}
+
+impl History for StoredHistory<'_> {
+    type Lock<'a> = StoredLock<'a>;
+
+    fn job(&self) -> &str {
+        self.job
+    }
+
+    fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    fn records(
+        &self,
+        section: Section,
+        at: RangeInclusive<Micros>,
+    ) -> impl Iterator<Item = Record> {
+        self.table.records(self.job, section, at)
+    }
+
+    fn is_in_progress(&self, xid: Xid) -> bool {
+        backend::check_for_interrupts();
+        board::get().is_open(xid)
+    }
+
+    fn write(&self, change: RecordChange) {
+        transaction::note_write(self.flush);
+        if self.flush == Flush::Required {
+            self.call.note_record();
+        }
+        (self.table).write(self.job, &change, self.call.error.as_deref());
+    }
+
+    fn decide<T>(&self, name: &str, rule: impl Fn(&StoredLock) -> Decision<T>) -> Result<T, Stop> {
+        let nobody = Holder::default();
+        let actor = self.actor.unwrap_or(&nobody);
+        loop {
+            let decide = |lock: &StoredLock| rule(lock).map(|it| self.call.apply(lock, actor, it));
+            if let Some(answer) = self.call.with_lock(name, decide)? {
+                return Ok(answer);
+            }
+        }
+    }
+}
+
+impl Call {
+    /// Both tables are open before any mutex is taken, since opening one may have to wait.
+    pub(super) fn job_runs(&self) -> JobRuns {
+        JobRuns::open(self.store().access())
+    }
+
+    /// Runs `work` on the job's history, under its mutex.
+    pub fn with_history<T>(&self, job: &str, work: impl FnOnce(&StoredHistory) -> T) -> T {
+        work(&StoredHistory::lock(self, &self.job_runs(), job))
+    }
+
+    /// Runs `work` on the history of each job, in the order of their names, while it answers true.
+    pub fn with_each_history(&self, mut work: impl FnMut(&StoredHistory) -> bool) {
+        let (table, mut last) = (self.job_runs(), Rc::from(""));
+        while let Some(job) = table.job_after(&last)
+            && work(&StoredHistory::lock(self, &table, &job))
+        {
+            last = job;
+        }
+    }
+
+    /// Claims the job, and evicts a frozen client that is in its way.
+    pub fn claim(&self, job: &str, request: &Request) -> Answer {
+        let table = self.job_runs();
+        loop {
+            let history = StoredHistory {
+                actor: Some(&request.caller),
+                ..StoredHistory::lock(self, &table, job)
+            };
+            let answer = claim::claim(&history, request);
+            drop(history);
+            let evicted = evict::stalled(self, job, &request.caller, &answer.obstacle);
+            if answer.granted.is_some() || matches!(evicted, Evicted::NoneFor(_)) {
+                return answer;
+            }
+        }
+    }
+
+    /// Deletes the job's history, a batch at a time. False if an attempt may still be running.
+    pub fn forget(&self, job: &str) -> bool {
+        self.with_history(job, |history| {
+            if !cleanup::may_forget(history) {
+                return false;
+            }
+            for section in Section::ALL {
+                let mut latest = Micros::MAX;
+                loop {
+                    backend::check_for_interrupts();
+                    let records = history.records(section, *ALL_TIME.start()..=latest);
+                    let batch = Vec::from_iter(records.filter(Record::is_settled).take(BATCH_ROWS));
+                    let Some(last) = batch.last() else { break };
+                    latest = last.at;
+                    for record in batch {
+                        history.write(RecordChange::Delete(record));
+                    }
+                }
+            }
+            true
+        })
+    }
+}
+
+/// Removes the records of these blocks that are due, and answers how many. Cleanup in passing skips
+/// a job whose mutex is taken, so that it never delays its call.
+pub(super) fn clean(
+    call: &Call,
+    table: &JobRuns,
+    (first, blocks): (u32, u32),
+    policy: Policy,
+) -> usize {
+    let (now, retention) = (board::get().now().wall, policy.retention);
+    let records = table.records_in(first, blocks);
+    let due = records.filter(|(_, record)| cleanup::may_be_due(record, now, retention));
+    let remove = |(job, seen): &(Rc<str>, Record)| {
+        backend::check_for_interrupts();
+        let mutex = match policy.is_asked_for {
+            true => Mutex::lock(subject(job)),
+            false => Mutex::try_lock(subject(job))?,
+        };
+        let history = StoredHistory {
+            flush: Flush::Optional,
+            ..StoredHistory::new(call, table, job, mutex)
+        };
+        let is_removed = cleanup::remove(&history, table.fetch(seen.id)?, retention);
+        is_removed.then(|| board::get().count(Counter::RowsCleaned))
+    };
+    Vec::from_iter(due).iter().filter_map(remove).count()
+}

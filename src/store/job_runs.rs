@@ -1,0 +1,194 @@
+//! The table of job histories: a record for each attempt and each missed run.
+
+use std::ops::RangeInclusive;
+use std::rc::Rc;
+
+use beehive_rules::schedule::{Attempt, Record, RecordChange, Section, State};
+use beehive_rules::{Micros, RowId};
+
+use super::entries::columns;
+use super::{table_wait, tokens};
+use crate::pg::catalog::Definition;
+use crate::pg::columns::Columns;
+use crate::pg::row::Row;
+use crate::pg::scan::{Key, View};
+use crate::pg::table::{Access, Table};
+use crate::pg::value::{Read, Type, Value};
+
+columns! {
+    Place: Int8,
+    Id: Int8,
+    OldestOpen: Timestamp,
+    Allowance: Int8,
+    ScheduledAt: Timestamp,
+    MissedUntil: Timestamp,
+    StartedAt: Timestamp,
+    EndedAt: Timestamp,
+    Token: Int8,
+    Attempt: Int4,
+    MaxAttempts: Int4,
+    EarlierFailures: Int4,
+    Section: Int2,
+    State: Text,
+    Job: Text,
+    Name: Text,
+    Node: Text,
+    Error: Text,
+}
+
+static TABLE: Definition = Definition::new(c"job_runs", TYPES);
+/// Job, section, place and id. The place is minus the record's moment and the id is minus a rising
+/// number, so that the latest record comes first.
+static BY_JOB: Definition = Definition::new(
+    c"job_runs_pkey",
+    &[Type::Text, Type::Int2, Type::Int8, Type::Int8],
+);
+
+/// The open table. A job's records are written, and read for a decision, only under its mutex.
+pub struct JobRuns(Table);
+
+impl JobRuns {
+    pub fn open(access: Access) -> Self {
+        Self(Table::open(&TABLE, access, table_wait::wait))
+    }
+
+    /// Whether opening the table for writing would not have to wait for a maintenance command.
+    pub fn is_available() -> bool {
+        Table::is_available(&TABLE)
+    }
+
+    pub fn records<'a>(
+        &'a self,
+        job: &str,
+        section: Section,
+        at: RangeInclusive<Micros>,
+    ) -> impl Iterator<Item = Record> + use<'a> {
+        let keys = [
+            Key::Equal(0, job.into()),
+            Key::Equal(1, Value::Int2(section as i16)),
+            Key::Above(2, place_of(*at.end()).saturating_sub(1).into()),
+            Key::Below(2, place_of(*at.start()).saturating_add(1).into()),
+        ];
+        self.0.search(&BY_JOB, &keys, View::Dirty, record)
+    }
+
+    /// The first job after this one, in byte order, that has or lately had a record.
+    pub fn job_after(&self, job: &str) -> Option<Rc<str>> {
+        let (keys, name) = ([Key::Above(0, job.into())], |row: &Row| {
+            get(row, Column::Job)
+        });
+        self.0.search(&BY_JOB, &keys, View::Recent, name).next()
+    }
+
+    pub fn blocks(&self) -> u32 {
+        self.0.blocks()
+    }
+
+    /// The records of `count` blocks from `first`, each with its job.
+    pub fn records_in(&self, first: u32, count: u32) -> impl Iterator<Item = (Rc<str>, Record)> {
+        let with_job = |row: &Row| (get(row, Column::Job), record(row));
+        self.0.scan(first, count, View::Dirty, with_job)
+    }
+
+    /// This version of a record, unless it has been replaced for good.
+    pub fn fetch(&self, id: RowId) -> Option<Record> {
+        self.0.fetch(id, record)
+    }
+
+    /// `error` is the call's, if it reports a failure.
+    pub fn write(&self, job: &str, change: &RecordChange, error: Option<&str>) {
+        match change {
+            RecordChange::Insert(new) => {
+                let id = -tokens::row_id();
+                self.0.insert(|columns| {
+                    set(columns, Column::Job, job);
+                    set(columns, Column::Id, id);
+                    fill(columns, new, error);
+                });
+            }
+            RecordChange::Update { old, new } => {
+                self.0.update(old.id, |columns| fill(columns, new, error));
+            }
+            RecordChange::Delete(old) => self.0.delete(old.id),
+        }
+    }
+}
+
+/// The column `place` for a record's moment, and the reverse.
+pub fn place_of(at: Micros) -> i64 {
+    at.saturating_neg()
+}
+
+pub fn section_numbered(number: i16) -> Option<Section> {
+    (Section::ALL.into_iter()).find(|section| *section as i16 == number)
+}
+
+fn maybe<T: Read>(row: &Row, column: Column) -> Option<T> {
+    row.get(column as usize)
+}
+
+fn get<T: Read + Default>(row: &Row, column: Column) -> T {
+    maybe(row, column).unwrap_or_default()
+}
+
+fn set<'a>(columns: &mut Columns, column: Column, value: impl Into<Value<'a>>) {
+    columns.set(column as usize, value);
+}
+
+fn record(row: &Row) -> Record {
+    let attempt = |number| Attempt {
+        lock: get(row, Column::Name),
+        node: get(row, Column::Node),
+        token: get(row, Column::Token),
+        number,
+        limit: get(row, Column::MaxAttempts),
+        earlier_failures: get(row, Column::EarlierFailures),
+        started_at: get(row, Column::StartedAt),
+    };
+    let word: Rc<str> = get(row, Column::State);
+    let state = State::ALL.into_iter().find(|state| *state.word() == *word);
+    let is_gap = maybe::<Micros>(row, Column::MissedUntil).is_some();
+    Record {
+        id: row.id,
+        uncommitted: row.uncommitted,
+        section: section_numbered(get(row, Column::Section)).unwrap_or_default(),
+        at: place_of(get(row, Column::Place)),
+        missed_since: maybe(row, Column::ScheduledAt).filter(|_| is_gap),
+        state: state.unwrap_or_default(),
+        attempt: maybe(row, Column::Attempt).map(attempt),
+        ended_at: maybe(row, Column::EndedAt),
+        oldest_open: get(row, Column::OldestOpen),
+        allowance: get(row, Column::Allowance),
+    }
+}
+
+fn fill(columns: &mut Columns, new: &Record, error: Option<&str>) {
+    let attempt = new.attempt.as_ref();
+    let scheduled_at = (new.section.is_scheduled()).then(|| new.missed_since.unwrap_or(new.at));
+    for (column, moment) in [
+        (Column::OldestOpen, Some(new.oldest_open)),
+        (Column::ScheduledAt, scheduled_at),
+        (Column::MissedUntil, new.missed_since.map(|_| new.at)),
+        (Column::StartedAt, attempt.map(|it| it.started_at)),
+        (Column::EndedAt, new.ended_at),
+    ] {
+        set(columns, column, moment.map(Value::Timestamp));
+    }
+    set(columns, Column::Place, place_of(new.at));
+    set(columns, Column::Allowance, new.allowance);
+    set(columns, Column::Section, new.section as i16);
+    set(columns, Column::State, new.state.word());
+    set(columns, Column::Token, attempt.map(|it| it.token));
+    set(columns, Column::Attempt, attempt.map(|it| it.number));
+    set(columns, Column::MaxAttempts, attempt.map(|it| it.limit));
+    let failures = attempt.map(|it| it.earlier_failures);
+    set(columns, Column::EarlierFailures, failures);
+    set(columns, Column::Name, attempt.map(|it| &*it.lock));
+    set(columns, Column::Node, attempt.map(|it| &*it.node));
+    // A failure keeps its error when a later call closes the record.
+    match (new.state, error) {
+        (State::Failed, None) => {}
+        (State::Failed, Some(error)) => set(columns, Column::Error, error),
+        _ => set(columns, Column::Error, Value::Null),
+    }
+}

@@ -11,6 +11,10 @@ pub const LONGEST_LEASE: Duration = Duration::from_millis(500);
 /// `beehive.retention`, short so that cleanup has work to do.
 pub const RETENTION: Duration = Duration::from_secs(1);
 
+/// The two stored limits between which the operator changes.
+pub const LOW_LIMIT: u8 = 2;
+pub const HIGH_LIMIT: u8 = 4;
+
 /// How soon after a fault every contended lock must change hands. Generous, for loaded machines.
 pub const RECOVERY: Duration = Duration::from_secs(15);
 

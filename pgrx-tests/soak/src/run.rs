@@ -16,7 +16,7 @@ use crate::report::Ticker;
 use crate::world::World;
 
 /// How many clients compete in each pool. Any three in a row take all the routes.
-const CLIENTS: [(Pool, usize); 8] = [
+const CLIENTS: [(Pool, usize); 10] = [
     (Pool::Leader, 4),
     (Pool::Queue, 4),
     (Pool::Table, 3),
@@ -25,6 +25,8 @@ const CLIENTS: [(Pool, usize); 8] = [
     (Pool::Shard, 6),
     (Pool::Rare, 1),
     (Pool::Period, 2),
+    (Pool::Tree, 3),
+    (Pool::Weighted, 3),
 ];
 
 /// Runs clients against beehive under random faults, and checks what they were told.
@@ -61,6 +63,9 @@ pub fn run(options: &Options) -> History {
     let mut rng = Rng::with_seed(options.seed);
     let cluster = Cluster::start(&options.settings, options.upgrade().is_some());
     let world = &World::new(cluster.site.address());
+    if options.upgrade().is_none() {
+        world.offer_new_calls();
+    }
 
     thread::scope(|scope| {
         // Both are dropped by a panic before the scope waits, which frees any blocked client.

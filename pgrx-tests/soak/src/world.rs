@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use beehive_tests::Database;
 
-use crate::history::{Event, Lock, Time};
+use crate::history::{Event, Lock, Pool, Time};
 use crate::limits::RECOVERY;
 
 /// Where new connections go.
@@ -28,6 +28,7 @@ pub struct World {
     ids: AtomicU32,
     operations: AtomicU64,
     over: AtomicBool,
+    has_new_calls: AtomicBool,
 }
 
 impl World {
@@ -39,6 +40,7 @@ impl World {
             ids: AtomicU32::default(),
             operations: AtomicU64::default(),
             over: AtomicBool::default(),
+            has_new_calls: AtomicBool::default(),
         }
     }
 
@@ -63,6 +65,20 @@ impl World {
         *self.primary.lock().unwrap() = primary;
     }
 
+    /// Tells the clients that the server has the calls which 0.1.0 lacks.
+    pub fn offer_new_calls(&self) {
+        self.has_new_calls.store(true, Relaxed);
+    }
+
+    pub fn has_new_calls(&self) -> bool {
+        self.has_new_calls.load(Relaxed)
+    }
+
+    /// Whether the server has the calls that this pool is used with.
+    pub fn offers(&self, pool: Pool) -> bool {
+        self.has_new_calls() || !matches!(pool, Pool::Tree | Pool::Weighted)
+    }
+
     pub fn operations(&self) -> u64 {
         self.operations.load(Relaxed)
     }
@@ -82,7 +98,8 @@ impl World {
     pub fn recovers(&self, since: Time) -> bool {
         loop {
             let handovers = self.handovers.lock().unwrap();
-            if Lock::contended().all(|lock| handovers.get(&lock) >= Some(&since)) {
+            let mut offered = Lock::contended().filter(|lock| self.offers(lock.pool));
+            if offered.all(|lock| handovers.get(&lock) >= Some(&since)) {
                 return true;
             }
             drop(handovers);

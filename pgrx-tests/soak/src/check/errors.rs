@@ -70,8 +70,10 @@ fn judge(history: &History, past: &Past, event: &Event) -> Option<(Kind, &'stati
 
 fn may_be_quiet(history: &History, event: &Event) -> bool {
     let predecessor = event.server.checked_sub(1);
-    matches!(event.op, Op::Renew | Op::Heartbeat | Op::GuardedWrite)
-        && predecessor.is_some_and(|server| history.lost_since(server).is_some())
+    matches!(
+        event.op,
+        Op::Renew | Op::Heartbeat | Op::GuardedWrite | Op::Convert
+    ) && predecessor.is_some_and(|server| history.lost_since(server).is_some())
 }
 
 /// Whether the call was under way during an upgrade. A guarded write is dated by its COMMIT, but its

@@ -1,8 +1,10 @@
 //! Judges a history against beehive's promises. Nothing here knows of a server or reads a clock.
 
+mod capacity;
 mod errors;
 mod exclusion;
 mod ledger;
+mod paths;
 mod progress;
 mod spans;
 mod tokens;
@@ -19,6 +21,7 @@ use crate::history::{Event, History};
 pub enum Kind {
     Overlap,
     TooManyPermits,
+    ConversionGap,
     TokenFell,
     HoldLost,
     StaleWrite,
@@ -61,6 +64,8 @@ pub fn promises(history: &History) -> Vec<Violation> {
         violations.extend(exclusion::check(of_one_lock));
         violations.extend(tokens::check(of_one_lock));
     }
+    violations.extend(capacity::check(history, &spans));
+    violations.extend(paths::check(&spans));
     violations.extend(ledger::check(history, &spans));
     violations.extend(errors::check(history));
     violations.extend(progress::check(history));

@@ -177,7 +177,7 @@ fn denies(event: &Event, hold: Hold) -> bool {
         Reply::Lost => true,
         Reply::Refused => matches!(event.op, Op::Reacquire | Op::Replace),
         Reply::Heartbeat { lost } => lost.contains(&hold.lock),
-        Reply::Held(holds) if event.op != Op::Replace => holds
+        Reply::Held(holds) if !matches!(event.op, Op::Replace | Op::Convert) => holds
             .iter()
             .any(|now| now.lock == hold.lock && now.token != hold.token),
         _ => false,

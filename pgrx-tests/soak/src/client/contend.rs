@@ -26,6 +26,9 @@ impl Client<'_> {
                 Reply::Done
             });
         }
+        if pool == Pool::Weighted {
+            self.operate_limit();
+        }
         let want = self.choose(pool);
         let reply = match want.op {
             Op::RolledBackAcquire => self.acquire_and_roll_back(&want),
@@ -58,6 +61,7 @@ impl Client<'_> {
             mode: match op {
                 Op::AcquireShared => Mode::Shared,
                 Op::AcquirePermit => Mode::Permit(PERMITS),
+                Op::AcquireWeight => Mode::Weight(self.rng.u8(1..=3)),
                 _ => Mode::Exclusive,
             },
             lease: Duration::from_millis(self.rng.u64(lease_ms)),
@@ -79,6 +83,8 @@ impl Client<'_> {
             }
             Pool::Shard => &[TryAcquire, AcquireAll, AcquireAny],
             Pool::Rare => &[TryAcquire],
+            Pool::Tree => &[AcquirePath, AcquirePath, Await],
+            Pool::Weighted => &[AcquireWeight],
         };
         let op = ops[self.rng.usize(..ops.len())];
         let locks = match op {

@@ -1,5 +1,6 @@
 //! A client: one connection at a time, and a record of every call made on it.
 
+mod capacity;
 mod contend;
 mod frozen;
 mod sql;
@@ -78,7 +79,9 @@ impl<'w> Client<'w> {
     pub fn work(mut self, pool: Pool) -> Vec<Event> {
         while !self.world.is_over() {
             self.become_new_node();
-            self.contend(pool);
+            if self.world.offers(pool) {
+                self.contend(pool);
+            }
             self.pause(Duration::from_millis(4));
         }
         self.into_events()

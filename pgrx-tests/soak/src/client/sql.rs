@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::history::{Hold, Lock, Mode, Node, Op, Reply, Terms};
+use crate::history::{Hold, Lock, Mode, Node, Op, Pool, Reply, Terms};
 use crate::limits::interval;
 
 /// How many shards `beehive_acquire_any` is asked for.
@@ -59,6 +59,9 @@ impl Want {
                 names = self.names(),
             ),
             Op::Await => format!("SELECT beehive_await('{lock}', '{node}', wait => '{wait}')"),
+            _ if lock.pool == Pool::Tree => {
+                format!("SELECT beehive_acquire_path('{lock}', {who}, wait => '{wait}')")
+            }
             Op::CallLock => format!("CALL beehive_lock({how})"),
             Op::Replace => format!("SELECT beehive_acquire({how}, if_held => 'replace')"),
             _ => format!("SELECT beehive_acquire({how})"),
@@ -67,6 +70,10 @@ impl Want {
 
     /// The statement that joins the queue.
     pub fn request(&self, node: Node) -> String {
+        let (lock, lease) = (self.locks[0], interval(self.terms.lease));
+        if lock.pool == Pool::Tree {
+            return format!("SELECT beehive_request_path('{lock}', '{node}', lease => '{lease}')");
+        }
         format!("SELECT beehive_request({})", self.arguments(node))
     }
 
@@ -98,6 +105,7 @@ impl Want {
             Mode::Exclusive => format!("keep_alive => {}", self.terms.keep_alive),
             Mode::Shared => "shared => true".to_owned(),
             Mode::Permit(limit) => format!("permits => {limit}"),
+            Mode::Weight(weight) => format!("shared => true, weight => {weight}"),
         };
         format!("'{lock}', '{node}', lease => '{lease}', {mode}")
     }

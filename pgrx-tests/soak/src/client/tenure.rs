@@ -49,7 +49,7 @@ impl Client<'_> {
         let reply = match self.rng.u32(..16) {
             0..2 if exclusive => self.guarded_write(hold, || ()),
             2 if plain => self.acquire(&Want::now(Op::Reacquire, hold.lock, hold.terms)),
-            3 if plain && exclusive => {
+            3 if plain && exclusive && hold.lock.pool != Pool::Tree => {
                 let reply = self.acquire(&Want::now(Op::Replace, hold.lock, hold.terms));
                 // Unanswered, it leaves the holder not knowing its token.
                 if reply.is_failure() {
@@ -59,6 +59,9 @@ impl Client<'_> {
                 }
             }
             4 if plain => self.unlock_and_roll_back(hold),
+            10..12 if hold.lock.pool == Pool::Table && self.world.has_new_calls() => {
+                self.convert(hold)
+            }
             5..10 if !hold.terms.keep_alive => self.heartbeat(holds),
             _ => return self.confirm(holds, index),
         };

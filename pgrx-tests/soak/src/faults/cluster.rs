@@ -17,6 +17,8 @@ const SCHEMA: &str = "
     CREATE TABLE ledger (id bigint, name text, token bigint, position bigint);
     CREATE INDEX ON ledger (name, position)";
 
+pub const FIRST_LIMIT: &str = "SELECT beehive_set_permits('weighted-0', 1)";
+
 /// A server and the pooler in front of it.
 pub struct Site {
     pub server: Server,
@@ -82,6 +84,9 @@ impl Cluster {
         let server = overridden(builder, overrides).start();
         let mut admin = server.connect();
         admin.run(SCHEMA);
+        if !is_upgrade {
+            admin.run(FIRST_LIMIT);
+        }
         // Each failover copies the cluster, so it has small WAL files and one database.
         for template in ["template0", "template1"] {
             admin.run(&format!("ALTER DATABASE {template} IS_TEMPLATE false"));

@@ -5,6 +5,7 @@ use std::thread::sleep;
 use beehive_tests::OldLibrary;
 
 use super::Injector;
+use super::cluster::FIRST_LIMIT;
 use crate::history::Effect;
 use crate::limits::LONGEST_LEASE;
 
@@ -21,6 +22,8 @@ impl Injector<'_> {
         sleep(LONGEST_LEASE);
         let up = self.world.now();
         admin.run("COMMIT");
+        admin.run(FIRST_LIMIT);
+        self.world.offer_new_calls();
         let server = self.cluster.site.number;
         self.effects.push(Effect::Outage { server, down, up });
     }

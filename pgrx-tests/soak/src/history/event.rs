@@ -16,6 +16,8 @@ pub enum Mode {
     Shared,
     /// As one of at most this many.
     Permit(u8),
+    /// Shared, using this many permits of a stored limit.
+    Weight(u8),
 }
 
 /// What a holder asked for.

@@ -4,6 +4,8 @@ use std::fmt;
 
 use strum::{Display, EnumIter, IntoEnumIterator};
 
+const TREE: [&str; 4] = ["tree", "tree/a", "tree/b", "tree/a/c"];
+
 /// A family of locks that are used in the same way.
 #[derive(Clone, Copy, Debug, Display, EnumIter, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[strum(serialize_all = "snake_case")]
@@ -24,13 +26,18 @@ pub enum Pool {
     Rare,
     /// The periods of a permanent job.
     Period,
+    /// Paths: a root, two children, and a child of the first of those.
+    Tree,
+    /// Shared with weights, under a stored limit that an operator keeps changing.
+    Weighted,
 }
 
 impl Pool {
     /// How many locks it has.
     pub const fn size(self) -> u32 {
         match self {
-            Self::Table | Self::Semaphore | Self::Job => 1,
+            Self::Table | Self::Semaphore | Self::Job | Self::Weighted => 1,
+            Self::Tree => TREE.len() as u32,
             Self::Leader | Self::Queue => 2,
             Self::Shard => 12,
             Self::Rare => 1000,
@@ -67,6 +74,9 @@ impl Lock {
 
 impl fmt::Display for Lock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.pool, self.index)
+        match self.pool {
+            Pool::Tree => f.write_str(TREE[self.index as usize]),
+            pool => write!(f, "{pool}-{}", self.index),
+        }
     }
 }

@@ -13,6 +13,12 @@ pub enum Op {
     AcquireKeepAlive,
     AcquireAll,
     AcquireAny,
+    AcquirePath,
+    AcquireWeight,
+    /// Changing the mode of the caller's hold.
+    Convert,
+    RaiseLimit,
+    LowerLimit,
     CallLock,
     Request,
     Await,
@@ -53,6 +59,8 @@ impl Op {
                 | Self::AcquireKeepAlive
                 | Self::AcquireAll
                 | Self::AcquireAny
+                | Self::AcquirePath
+                | Self::AcquireWeight
                 | Self::CallLock
                 | Self::Await
                 | Self::JobStart
@@ -61,7 +69,7 @@ impl Op {
 
     /// Whether it can create a hold.
     pub fn may_grant(self) -> bool {
-        self.contends() || matches!(self, Self::Reacquire | Self::Replace)
+        self.contends() || matches!(self, Self::Reacquire | Self::Replace | Self::Convert)
     }
 
     /// Whether sending it gives up the caller's hold, whatever the reply.
@@ -74,6 +82,7 @@ impl Op {
                 | Self::JobFinish
                 | Self::Disconnect
                 | Self::Replace
+                | Self::Convert
         )
     }
 
@@ -92,7 +101,12 @@ impl Op {
     pub fn needs_hold(self) -> bool {
         matches!(
             self,
-            Self::Renew | Self::Unlock | Self::RolledBackUnlock | Self::GuardedWrite | Self::Await
+            Self::Renew
+                | Self::Unlock
+                | Self::RolledBackUnlock
+                | Self::GuardedWrite
+                | Self::Await
+                | Self::Convert
         )
     }
 }

@@ -1,8 +1,10 @@
 //! Feeds the checker histories with each kind of violation, and clean ones that come close.
 
+mod capacity;
 mod errors;
 mod exclusion;
 mod ledger;
+mod paths;
 mod progress;
 mod story;
 mod survival;

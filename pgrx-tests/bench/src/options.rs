@@ -28,6 +28,8 @@ pub enum Section {
     Idle,
     /// Calls on a lock with 1,000 and 10,000 requests or shared holders
     Crowd,
+    /// Calls on paths among 1,000 and 100,000 held descendants, and on a lock with a stored limit
+    Paths,
     /// A million locks in one statement, then calls on that table
     Scale,
     /// A million one-off names with a short retention

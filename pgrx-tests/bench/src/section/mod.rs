@@ -4,6 +4,7 @@ mod batches;
 mod churn;
 mod crowd;
 mod endurance;
+mod paths;
 mod pgbench;
 mod rivals;
 mod scale;
@@ -26,6 +27,7 @@ pub fn run(section: Section, options: &Options, report: &mut Report) {
         Section::Handover => waiting::handover,
         Section::Idle => waiting::idle,
         Section::Crowd => crowd::run,
+        Section::Paths => paths::run,
         Section::Scale => scale::run,
         Section::Churn => churn::run,
         Section::Pgbench => pgbench::run,

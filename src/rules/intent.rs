@@ -16,8 +16,8 @@ use crate::liveness::{self, Liveness};
 use crate::queue::{self, Claimant};
 use crate::time::{MILLISECOND, Micros, NEVER};
 use crate::{
-    Change, Decision, Entry, Holder, Kind, Lane, Lock, Mode, Obstacle, Outcome, Plan, Stop, Ticket,
-    WaitFor, grant, marker,
+    BATCH_ROWS, Change, Decision, Entry, Holder, Kind, Lane, Lock, Mode, Obstacle, Outcome, Plan,
+    Stop, Ticket, WaitFor, grant, marker,
 };
 
 /// A transaction that changes a path's claim alone wakes nobody who waits above it. So a call that
@@ -256,6 +256,22 @@ fn parties_of(
         };
         Some((party, intent.lane))
     })
+}
+
+/// Whether another holder was granted a related path, or an ancestor of this path, after this hold.
+/// As for a conflicting hold of the same name, that can be true only in a copy of the table.
+pub(crate) fn is_outranked(lock: &impl Lock, hold: &Entry) -> bool {
+    let is_anothers = |row: Entry| row.kind == Kind::Intent && row.holder != hold.holder;
+    let below = lock.lanes((hold.lane == Lane::Exclusive).then_some(Lane::Intent));
+    let newer = below.take_while(|row| -row.place > hold.token);
+    newer.take(BATCH_ROWS).any(is_anothers)
+        || (hold.path.is_some() && lock.is_outranked_from_above(hold))
+}
+
+/// Whether another holder was granted this ancestor after the `hold` of a path below it.
+pub fn outranks(ancestor: &impl Lock, hold: &Entry) -> bool {
+    (ancestor.lane(Lane::Exclusive))
+        .any(|row| row.is_hold() && row.holder != hold.holder && row.token > hold.token)
 }
 
 /// One of the newest paths below the lock that is held, and its holder.

@@ -2,7 +2,7 @@
 
 use crate::expiry::{self, Lease};
 use crate::time::{Clock, Micros, NEVER};
-use crate::{Entry, Lane, Lock, Xid, loss};
+use crate::{Entry, Lane, Lock, Xid, intent, loss};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Liveness {
@@ -80,5 +80,6 @@ fn is_outranked(lock: &impl Lock, hold: &Entry) -> bool {
     let is_newer = |other: &Entry| other.is_hold() && other.token > hold.token;
     let newest_shared = || lock.lane(Lane::Shared).find(Entry::is_hold);
     lock.lane(Lane::Exclusive).any(|other| is_newer(&other))
+        || intent::is_outranked(lock, hold)
         || (hold.lane == Lane::Exclusive && newest_shared().is_some_and(|other| is_newer(&other)))
 }

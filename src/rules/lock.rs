@@ -52,6 +52,10 @@ pub trait Lock {
     /// [`crate::Plan::expired_claims`].
     fn heartbeats_of(&self, node: &str) -> Vec<Entry>;
 
+    /// [`crate::intent::outranks`], on each lock above this hold's path. Those locks are read without
+    /// their mutexes, so the answer is a reason to refuse a hold, and never a reason to grant one.
+    fn is_outranked_from_above(&self, hold: &Entry) -> bool;
+
     /// The blocked calls that are ahead of this ticket in the wait queue, or with none, all of
     /// them, in no order. A rule reads no more of them than it needs, since there may be thousands.
     fn waiters_ahead_of(&self, ticket: Option<Ticket>) -> impl Iterator<Item = Waiter>;

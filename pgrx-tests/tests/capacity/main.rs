@@ -2,6 +2,7 @@
 
 mod convert;
 mod limits;
+mod wake_ups;
 mod weights;
 
 use beehive_tests::Conn;

@@ -6,6 +6,7 @@ mod queue;
 mod races;
 mod size;
 mod survival;
+mod wake_ups;
 
 use beehive_tests::{Conn, Inspect, literal};
 

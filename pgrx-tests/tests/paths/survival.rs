@@ -70,3 +70,28 @@ fn they_survive_a_failover() {
     standby.promote();
     assert_carries_on(&standby.database(APP));
 }
+
+/// A copy that is made through triggers or logical decoding does not see the mark that a rolled-back
+/// cleanup leaves on a hold. The test puts the hold's rows back as such a copy would have them.
+#[test]
+fn a_path_that_a_copy_brings_back_is_not_renewed_beside_a_later_related_one() {
+    for later in ["t", "t/1/x"] {
+        let db = Database::new();
+        let mut a = db.node("a");
+        a.outlives_path("t/1");
+        let columns = a.text(
+            "SELECT string_agg(attname, ', ') FROM pg_attribute
+             WHERE attrelid = 'beehive_private.entries'::regclass AND attnum > 0 AND attgenerated = ''",
+        );
+        a.run(&format!(
+            "CREATE TABLE copy AS SELECT {columns} FROM beehive_private.entries;
+             DELETE FROM beehive_private.entries"
+        ));
+        db.node("b").takes_path(later);
+        a.run(&format!(
+            "INSERT INTO beehive_private.entries ({columns}) TABLE copy"
+        ));
+        a.fails("SELECT beehive_renew('t/1')", "55000");
+        assert!(!a.tries_path("t/1"), "{later}");
+    }
+}

@@ -96,6 +96,11 @@ impl Lock for View<'_> {
         intent::standing(&below, intent)
     }
 
+    fn is_outranked_from_above(&self, hold: &Entry) -> bool {
+        let view = |name| Self::new(self.world, name, self.xid, self.bug);
+        crate::path::ancestors(self.name).any(|name| intent::outranks(&view(name), hold))
+    }
+
     fn waiters_ahead_of(&self, ticket: Option<Ticket>) -> impl Iterator<Item = Waiter> {
         let waiters = self.world.waiters.get(self.name).into_iter().flatten();
         (waiters.filter(|_| !self.bug.hides_waiters))

@@ -11,7 +11,7 @@ use beehive_rules::intent::{self, Standing};
 use beehive_rules::time::MILLISECOND;
 use beehive_rules::{
     Clock, ConnectionId, Entry, Holder, Lane, Lock, Micros, RowId, Ticket, Token, Waiter, Xid,
-    expiry,
+    expiry, path,
 };
 
 use super::{Store, entries, renewal, tokens};
@@ -41,7 +41,7 @@ pub struct StoredLock<'a> {
     /// The mutexes of the nodes whose heartbeats are held off until the plan has been written.
     held_off: RefCell<Vec<Mutex>>,
     stored_limit: OnceCell<Option<i32>>,
-    /// None for a look from the lock above, which writes nothing: see [`Lock::look_below`].
+    /// None for a look from a related lock, which writes nothing: see [`Lock::look_below`].
     mutex: Option<Mutex>,
 }
 
@@ -270,7 +270,11 @@ impl Lock for StoredLock<'_> {
     }
 
     fn look_below(&self, row: &Entry) -> Option<Standing> {
-        intent::standing(&self.below(&row.path.as_ref()?.name), row)
+        intent::standing(&self.peek_at(&row.path.as_ref()?.name), row)
+    }
+
+    fn is_outranked_from_above(&self, hold: &Entry) -> bool {
+        path::ancestors(self.name).any(|name| intent::outranks(&self.peek_at(name), hold))
     }
 
     fn is_connected(&self, keeper: ConnectionId) -> bool {

@@ -33,11 +33,11 @@ impl StoredLock<'_> {
         })
     }
 
-    /// The lock of a path below this one, without its mutex.
-    pub(super) fn below<'b>(&'b self, name: &'b str) -> StoredLock<'b> {
-        let below = StoredLock::new(self.store, name, board::key_of(name), None);
-        below.view.set(self.view.get());
-        below
+    /// A lock above or below this one, without its mutex.
+    pub(super) fn peek_at<'b>(&'b self, name: &'b str) -> StoredLock<'b> {
+        let other = StoredLock::new(self.store, name, board::key_of(name), None);
+        other.view.set(self.view.get());
+        other
     }
 
     /// This lock's intent for a claim below it. Like [`Self::batch`], it must be the first read.

@@ -13,6 +13,7 @@ mod mismatches;
 mod old_surface;
 mod pg_upgrade;
 mod under_load;
+mod weights;
 
 use beehive_tests::postgres::error::DbError;
 use beehive_tests::{

@@ -12,6 +12,7 @@ mod in_flight;
 mod mismatches;
 mod old_surface;
 mod pg_upgrade;
+mod refusals;
 mod under_load;
 mod weights;
 

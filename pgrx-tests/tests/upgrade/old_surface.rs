@@ -3,9 +3,13 @@
 use std::fs;
 
 use beehive_tests::postgres::Column;
-use beehive_tests::{Build, Conn, Locks, OldLibrary};
+use beehive_tests::{Build, Conn, Locks, OldLibrary, output_of};
 
 use crate::Site;
+
+fn surface() -> String {
+    fs::read_to_string(Build::Released.dir().join("surface.txt")).expect("0.1.0's surface.txt")
+}
 
 /// An argument as 0.1.0's surface.txt declares it: `[IN] name type [DEFAULT value]`.
 struct Argument<'a> {
@@ -89,9 +93,7 @@ fn outcome(conn: &mut Conn, sql: &str) -> Vec<String> {
 #[test]
 #[ignore = "make test-upgrade"]
 fn every_call_and_view_still_works_by_position_and_by_name() {
-    let surface = fs::read_to_string(Build::Released.dir().join("surface.txt"));
-    let surface = surface.expect("0.1.0's surface.txt");
-    let statements: Vec<_> = surface.lines().flat_map(uses_of).collect();
+    let statements: Vec<_> = surface().lines().flat_map(uses_of).collect();
     assert_eq!(statements.len(), 27 * 3 + 8, "27 routines and 8 views");
 
     let site = Site::start(Build::Released);
@@ -131,4 +133,36 @@ fn every_argument_and_setting_keeps_its_default() {
         let is_kept = after.contains(old) || after.iter().any(is_extended);
         assert!(is_kept, "{old}\nis not the start of any of {after:#?}");
     }
+}
+
+/// A function that gains an argument is a new one to PostgreSQL, and a view is bound to the old.
+#[test]
+#[ignore = "make test-upgrade"]
+fn a_view_on_any_function_survives_the_update_and_a_later_dump() {
+    let calls: Vec<_> = (surface().lines())
+        .filter(|line| line.starts_with("function "))
+        .filter_map(|line| uses_of(line).pop())
+        .collect();
+    let site = Site::start(Build::Released);
+    let mut conn = site.db.node("a");
+    for (number, call) in calls.iter().enumerate() {
+        let call = call.trim_start_matches("SELECT * FROM ");
+        conn.run(&format!(
+            "CREATE VIEW ours_{number} AS SELECT {call}::text = 't' AS is_true"
+        ));
+    }
+    let outcomes = |mut conn: Conn| -> Vec<_> {
+        let select = |number| outcome(&mut conn, &format!("SELECT * FROM ours_{number}"));
+        (0..calls.len()).map(select).collect()
+    };
+    let before = outcomes(conn);
+    site.update(OldLibrary::Kept);
+    assert_eq!(outcomes(site.db.node("a")), before);
+
+    let dump = output_of(&mut site.db.program("pg_dump"));
+    let dump = site.server.sandbox().write("dump.sql", &dump);
+    site.server.connect().run("CREATE DATABASE restored");
+    let restored = site.server.database("restored");
+    output_of(restored.psql().arg("--file").arg(dump));
+    assert_eq!(outcomes(restored.node("a")), before);
 }

@@ -21,6 +21,8 @@ is_present() {
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     default-jdk-headless) has javac ;;
     libpostgresql-jdbc-java) [[ -e ${JDBC_JAR:-/usr/share/java/postgresql.jar} ]] ;;
+    junit5) [[ -e /usr/share/java/junit-platform-console.jar ]] ;;
+    libhikaricp-java) [[ -e /usr/share/java/HikariCP.jar ]] ;;
     *) has "$1" ;;
     esac
 }
@@ -87,20 +89,28 @@ require_repack() {
 # What the benchmark compares beehive with.
 require_rivals() { require redis-server etcd-server; }
 
-# The runtimes and drivers of docs/examples. Python's and Node's stay inside the checkout.
+# What the client libraries are built, checked and tested with. Python's and Node's stay inside the checkout.
 require_clients() {
-    require libpq-dev openssl python3-venv npm default-jdk-headless libpostgresql-jdbc-java
-    export CLASSPATH=${JDBC_JAR:-/usr/share/java/postgresql.jar}
+    require python3-venv npm default-jdk-headless libpostgresql-jdbc-java junit5 libhikaricp-java
+    use_clients
 
-    local venv=$target/venv examples=docs/examples
-    if ! cmp -s $examples/requirements.txt "$venv/requirements.txt"; then
-        say "Installing the Python example's packages in $venv"
-        python3 -m venv --clear "$venv"
-        "$venv/bin/pip" install --requirement $examples/requirements.txt >&2
-        cp $examples/requirements.txt "$venv"
+    local venv=$target/venv requirements=clients/python/requirements-dev.txt
+    if ! cmp -s $requirements "$venv/requirements.txt"; then
+        say "Installing the Python client's packages in $venv"
+        # The PATH leads into this directory, and the shell remembers where it found a program.
+        rm -rf "$venv" && hash -r
+        python3 -m venv "$venv"
+        "$venv/bin/pip" install --requirement $requirements >&2
+        cp $requirements "$venv/requirements.txt"
+        hash -r
     fi
-    PATH=$venv/bin:$PATH
 
+    if ! cmp -s clients/node/package-lock.json clients/node/node_modules/package-lock.json; then
+        say "Installing the Node client's packages in clients/node/node_modules"
+        (cd clients/node && npm ci --ignore-scripts >&2 && cp package-lock.json node_modules)
+    fi
+
+    local examples=docs/examples
     if ! cmp -s $examples/package-lock.json $examples/node_modules/package-lock.json; then
         say "Installing the Node example's packages in $examples/node_modules"
         (cd $examples && npm ci --ignore-scripts >&2 && cp package-lock.json node_modules)

@@ -33,7 +33,7 @@ const LONG_X: Ask = Ask {
 
 fn chosen_clients() -> Vec<ClientKind> {
     let Ok(names) = env::var("BEEHIVE_CLIENTS") else {
-        return vec![ClientKind::Command];
+        return ClientKind::all().collect();
     };
     let named = |name| ClientKind::all().find(|kind| kind.name() == name);
     let client = |name| named(name).unwrap_or_else(|| panic!("no client is called {name}"));

@@ -1,0 +1,91 @@
+package beehive;
+
+import java.time.Duration;
+import java.util.Map;
+import java.util.Objects;
+import java.util.concurrent.CountDownLatch;
+import java.util.function.Consumer;
+import javax.sql.DataSource;
+
+/**
+ * Locks, leader election and scheduled jobs. Make one for the process, and share it between
+ * threads.
+ *
+ * <p>While anything is held or awaited it keeps two of the DataSource's connections, and a third
+ * once somebody has waited, if there is one to spare. It gives them back after two idle seconds.
+ */
+public final class Beehive implements AutoCloseable {
+  private final Protocol protocol;
+  private final ThreadLocal<Map<String, ClusterLock.Entry>> entries = new ThreadLocal<>();
+
+  /** Makes a client, which connects when it is first used. */
+  public Beehive(DataSource dataSource) {
+    protocol = new Protocol(Objects.requireNonNull(dataSource, "dataSource"));
+  }
+
+  /** Returns the exclusive lock of this name, without taking it. */
+  public ClusterLock getLockForName(String name) {
+    return getLockForName(name, LockOptions.exclusive());
+  }
+
+  /** Returns the lock of this name, without taking it. */
+  public ClusterLock getLockForName(String name, LockOptions options) {
+    return new ClusterLock(
+        protocol, entries, Objects.requireNonNull(name), Objects.requireNonNull(options));
+  }
+
+  /** Waits for a hold that belongs to no thread and is not re-entrant, for try-with-resources. */
+  public Hold acquire(String name, LockOptions options) throws InterruptedException {
+    return Acquisition.interruptibly(protocol, name, options, Time.FOREVER);
+  }
+
+  /**
+   * The same, for a limited time. Zero only tries.
+   *
+   * @throws NotAcquiredException once the wait has passed
+   */
+  public Hold acquire(String name, LockOptions options, Duration wait) throws InterruptedException {
+    return Acquisition.interruptibly(protocol, name, options, Time.millis(wait));
+  }
+
+  /**
+   * Stands for leader until this thread is interrupted, and again after each loss. Both callbacks
+   * run in this thread.
+   *
+   * @param onElected starts the work and returns, or itself watches {@link Hold#isHeld}
+   * @param onDeposed stops the work; the release waits for it
+   */
+  public void elect(String name, LockOptions options, Consumer<Hold> onElected, Runnable onDeposed)
+      throws InterruptedException {
+    while (true) {
+      try (Hold hold = acquire(name, options)) {
+        CountDownLatch lost = new CountDownLatch(1);
+        hold.loss.thenRun(lost::countDown);
+        try {
+          onElected.accept(hold);
+          lost.await();
+        } finally {
+          onDeposed.run();
+        }
+      } catch (LockLostException e) {
+        Threads.LOG.log(System.Logger.Level.INFO, e.getMessage());
+      }
+    }
+  }
+
+  /**
+   * Runs the job in this thread whenever this host wins a run, until the thread is interrupted.
+   *
+   * @param schedule a crontab line's fields
+   */
+  public void schedule(String name, String schedule, JobOptions options, Job job)
+      throws InterruptedException {
+    new JobLoop(protocol, name, schedule, options, Objects.requireNonNull(job, "job")).run();
+  }
+
+  /** Ends waits, and gives the connections back. Holds go on until they are left. */
+  @Override
+  public void close() {
+    protocol.keeper.close();
+  }
+}

@@ -1,0 +1,73 @@
+package beehive;
+
+import java.time.Duration;
+import java.time.ZoneId;
+import java.time.ZoneOffset;
+import java.util.Map;
+import java.util.TreeMap;
+
+/**
+ * The arguments of {@code beehive_job_claim}. All but the lease default as they do there. It is
+ * immutable: each method returns a changed copy.
+ */
+public final class JobOptions {
+  final long lease;
+
+  /** Each named argument as SQL with one placeholder, and its value. */
+  final Map<String, Object> arguments;
+
+  private JobOptions(long lease, Map<String, Object> arguments) {
+    this.lease = lease;
+    this.arguments = arguments;
+  }
+
+  /** The server's defaults, and a lease of 30 seconds. */
+  public static JobOptions defaults() {
+    return new JobOptions(0, Map.of()).lease(Duration.ofMillis(Time.DEFAULT_LEASE));
+  }
+
+  /** How long an attempt outlives a host that has died. */
+  public JobOptions lease(Duration lease) {
+    return new JobOptions(Time.lease(lease), with("lease", lease).arguments);
+  }
+
+  /** The zone that the schedule is read in: a region such as Europe/Berlin, or UTC. */
+  public JobOptions timeZone(ZoneId zone) {
+    return with("time_zone => ?", zone.equals(ZoneOffset.UTC) ? "UTC" : zone.getId());
+  }
+
+  /** How often each run is attempted, counting failed and abandoned attempts. */
+  public JobOptions maxAttempts(int attempts) {
+    return with("max_attempts => ?", attempts);
+  }
+
+  /** The pause after a failure, doubled each time. */
+  public JobOptions backoff(Duration pause) {
+    return with("backoff", pause);
+  }
+
+  /** How late a run may still begin. */
+  public JobOptions catchUp(Duration lateness) {
+    return with("catch_up", lateness);
+  }
+
+  /** Whether each of several due runs is run, rather than only the latest. */
+  public JobOptions backfill(boolean backfill) {
+    return with("backfill => ?", backfill);
+  }
+
+  /** Whether a run may begin while another host is still at an earlier one. */
+  public JobOptions overlap(boolean overlap) {
+    return with("overlap => ?", overlap);
+  }
+
+  private JobOptions with(String name, Duration duration) {
+    return with(name + " => ?::interval", Time.interval(Time.millis(duration)));
+  }
+
+  private JobOptions with(String sql, Object value) {
+    Map<String, Object> changed = new TreeMap<>(arguments);
+    changed.put(sql, value);
+    return new JobOptions(lease, changed);
+  }
+}

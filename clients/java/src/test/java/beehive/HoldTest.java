@@ -1,0 +1,116 @@
+package beehive;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import java.sql.Connection;
+import java.sql.SQLException;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import org.junit.jupiter.api.Test;
+import org.postgresql.ds.PGSimpleDataSource;
+
+class HoldTest extends Fixture {
+  @Test
+  void textAndOptionsReachTheServerWhole() throws Exception {
+    String name = "ö'\"{a,b}\\ ? 🐝";
+    LockOptions options = LockOptions.permits(3).lease(LEASE).description(name).metadata("[1]");
+    try (Hold hold = hive.acquire(name, options)) {
+      assertEquals(
+          String.join("|", name, "00:00:06", "3", name, "[1]"),
+          value(
+              "SELECT concat_ws('|', name, lease, permits, description, metadata)"
+                  + " FROM beehive_held_locks"));
+      waitForRenewal(hold);
+    }
+  }
+
+  @Test
+  void badArgumentsAndFirstConnectionsFailAtOnce() {
+    assertThrows(IllegalArgumentException.class, () -> BRIEF.lease(Duration.ofMillis(30)));
+    assertEquals("22023", stateOfFailure(hive, ""));
+    PGSimpleDataSource missing = dataSource();
+    missing.setDatabaseName("missing");
+    assertEquals("3D000", stateOfFailure(new Beehive(missing), "x"));
+  }
+
+  private static String stateOfFailure(Beehive client, String name) {
+    Throwable error = assertThrows(BeehiveException.class, client.getLockForName(name)::lock);
+    return ((SQLException) error.getCause()).getSQLState();
+  }
+
+  @Test
+  void tryIsNotRefusedBecauseAnIdleConnectionDied() throws Exception {
+    try (Hold other = hive.acquire("other", LockOptions.exclusive())) {
+      value(
+          "SELECT count(pg_terminate_backend(pid, 60000)) FROM pg_stat_activity"
+              + " WHERE datname = current_database() AND pid <> pg_backend_pid()");
+      hive.acquire("x", BRIEF, Duration.ZERO).close();
+      assertTrue(other.isHeld());
+    }
+  }
+
+  @Test
+  void guardCommitsOnlyWhileTheHoldLasts() throws Exception {
+    Hold hold = hive.acquire("x", LockOptions.exclusive().lease(Duration.ofHours(1)));
+    try (Connection connection = dataSource().getConnection()) {
+      assertThrows(IllegalStateException.class, () -> hold.guard(connection));
+      connection.setAutoCommit(false);
+      hold.guard(connection);
+      connection.commit();
+
+      hold.guard(connection);
+      force("x");
+      assertEquals("55000", assertThrows(SQLException.class, connection::commit).getSQLState());
+      assertThrows(LockLostException.class, () -> hold.guard(connection));
+    }
+    assertFalse(hold.isHeld());
+    assertThrows(LockLostException.class, hold::close);
+    hold.close();
+  }
+
+  @Test
+  void callbackThatBlocksDelaysNoRenewal() throws Exception {
+    CompletableFuture<Void> called = new CompletableFuture<>();
+    CompletableFuture<Void> mayReturn = new CompletableFuture<>();
+    Hold forced = hive.acquire("forced", BRIEF);
+    forced.onLoss(
+        () -> {
+          called.complete(null);
+          mayReturn.join();
+        });
+    try (Hold spared = hive.acquire("spared", BRIEF)) {
+      force("forced");
+      called.get();
+      waitForRenewal(spared);
+    }
+    mayReturn.complete(null);
+    assertThrows(LockLostException.class, forced::close);
+  }
+
+  @Test
+  void leaderStandsAgainAfterLossAndResignsWhenInterrupted() {
+    List<String> calls = new ArrayList<>();
+    assertThrows(
+        InterruptedException.class,
+        () ->
+            hive.elect(
+                "leader",
+                BRIEF,
+                hold -> {
+                  calls.add("elected");
+                  if (calls.size() == 1) {
+                    force("leader");
+                  } else {
+                    Thread.currentThread().interrupt();
+                  }
+                },
+                () -> calls.add("deposed, holding [" + held() + "]")));
+    assertEquals(
+        List.of("elected", "deposed, holding []", "elected", "deposed, holding [leader]"), calls);
+  }
+}

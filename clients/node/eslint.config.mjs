@@ -1,0 +1,10 @@
+import js from "@eslint/js";
+import typescript from "typescript-eslint";
+
+export default [
+  js.configs.recommended,
+  ...typescript.configs.recommendedTypeChecked.map((config) => ({ ...config, files: ["**/*.ts"] })),
+  { files: ["**/*.ts"], languageOptions: { parserOptions: { projectService: true } } },
+  // The type checker knows Node's globals, and checks these files too.
+  { files: ["**/*.mjs"], rules: { "no-undef": "off" } },
+];

@@ -1,0 +1,146 @@
+// The client: locks, elections and schedules.
+
+import { inspect } from "node:util";
+import type { ClientConfig } from "pg";
+
+import { LockLostError } from "./errors.js";
+import { holdOf } from "./hold.js";
+import type { Grant } from "./keeper.js";
+import { jobSpec, lockSpec } from "./options.js";
+import { type Claim, type Claimant, Protocol } from "./protocol.js";
+import { pause } from "./time.js";
+import type { ElectionOptions, Hold, JobOptions, LockOptions, Run } from "./types.js";
+
+type Work<Given, T> = (given: Given) => T | PromiseLike<T>;
+
+/** Make one for the process. It has connections of its own, which open when they are first used. */
+export class Beehive {
+  readonly #protocol: Protocol;
+
+  /** Takes what `pg.Client` takes. With nothing, the `PG*` variables apply. */
+  constructor(config: string | ClientConfig = {}) {
+    // pg would take no setting from a pool, and connect to the default server instead.
+    if (typeof config === "object" && "query" in config) {
+      throw new TypeError("Beehive takes settings, such as pool.options, not a pool or a client");
+    }
+    this.#protocol = new Protocol(
+      typeof config === "string" ? { connectionString: config } : config,
+    );
+  }
+
+  /**
+   * Holds the lock until `work` has settled, and gives its result. It is not re-entrant.
+   *
+   * Rejects with `NotAcquiredError` once `wait` has passed, and with `LockLostError` if the lock
+   * was lost before the work settled.
+   */
+  withLock<T>(name: string, work: Work<Hold, T>): Promise<T>;
+  withLock<T>(name: string, options: LockOptions, work: Work<Hold, T>): Promise<T>;
+  async withLock<T>(name: string, ...rest: [Work<Hold, T>] | [LockOptions, Work<Hold, T>]) {
+    const [{ signal, ...options }, work] = rest.length === 1 ? [{} as LockOptions, rest[0]] : rest;
+    requireFunction("the work", work);
+    const grant = await this.#protocol.acquire(lockSpec(name, options), signal);
+    return this.#hold(grant, work);
+  }
+
+  /** Stands for leader until `signal` fires, and again after each loss. */
+  async elect(name: string, election: ElectionOptions): Promise<void> {
+    const { signal, onElected, onDeposed, ...options } = election;
+    requireFunction("onElected", onElected);
+    const lock = lockSpec(name, options);
+    while (!signal?.aborted) {
+      try {
+        const grant = await this.#protocol.acquire(lock, signal);
+        await this.#hold(grant, async (hold) => {
+          const term = pause(Infinity, hold.signal, signal);
+          void term.then(() => grant.controller.abort(signal?.reason));
+          try {
+            await onElected(hold);
+            await term;
+          } finally {
+            grant.controller.abort(signal?.reason);
+            await onDeposed?.();
+          }
+        });
+      } catch (error) {
+        if (!(error instanceof LockLostError || isCausedBy(error, signal))) throw error;
+      }
+    }
+  }
+
+  /**
+   * Runs `work` whenever this host wins a run, until `signal` fires. `schedule` is a crontab line's
+   * fields. A rejection is recorded as the attempt's failure, and the server decides when the next
+   * attempt is due.
+   */
+  schedule(job: string, schedule: string, work: Work<Run, unknown>): Promise<void>;
+  schedule(
+    job: string,
+    schedule: string,
+    options: JobOptions,
+    work: Work<Run, unknown>,
+  ): Promise<void>;
+  async schedule(
+    job: string,
+    schedule: string,
+    ...rest: [Work<Run, unknown>] | [JobOptions, Work<Run, unknown>]
+  ) {
+    const [given, work] = rest.length === 1 ? [{} as JobOptions, rest[0]] : rest;
+    const { signal, onError = printFailure, ...options } = given;
+    requireFunction("the work", work);
+    const spec = jobSpec(job, schedule, options);
+    const claimant: Claimant = {};
+    while (!signal?.aborted) {
+      const claim = await this.#protocol.claim(spec, claimant);
+      if (typeof claim === "number") await pause(claim, signal);
+      else await this.#runJob(claim, work, onError);
+    }
+  }
+
+  /** Ends waits, and disconnects. Holds go on until their work has settled. */
+  close(): void {
+    this.#protocol.close();
+  }
+
+  async #hold<T>(grant: Grant, work: Work<Hold, T>): Promise<T> {
+    let result: T;
+    try {
+      result = await work(holdOf(this.#protocol.keeper, grant));
+    } catch (cause) {
+      await this.#protocol.release(grant);
+      throw grant.loss && !(cause instanceof LockLostError) ? grant.error({ cause }) : cause;
+    }
+    await this.#protocol.release(grant);
+    if (grant.loss) throw grant.error();
+    return result;
+  }
+
+  async #runJob(claim: Claim, work: Work<Run, unknown>, onError: typeof printFailure) {
+    const { grant, ...when } = claim;
+    const run = { ...holdOf(this.#protocol.keeper, grant), ...when };
+    try {
+      if (run.isHeld()) await work(run);
+      // Work that returns because it was told to stop has not succeeded.
+      if (!run.isHeld()) throw grant.error();
+    } catch (error) {
+      await this.#protocol.finish(grant, error instanceof Error ? String(error) : inspect(error));
+      return onError(error, run);
+    }
+    await this.#protocol.finish(grant);
+    if (grant.loss) onError(grant.error(), run);
+  }
+}
+
+function printFailure(error: unknown, run: Run): void {
+  console.error('beehive: attempt %d of the job "%s" failed:', run.attempt, run.name, error);
+}
+
+function requireFunction(what: string, value: unknown): void {
+  if (typeof value !== "function") throw new TypeError(`${what} must be a function`);
+}
+
+/** Node's own functions reject with an AbortError whose cause is the signal's reason. */
+function isCausedBy(error: unknown, signal?: AbortSignal): boolean {
+  if (!signal?.aborted) return false;
+  return error === signal.reason || (error instanceof Error && error.cause === signal.reason);
+}

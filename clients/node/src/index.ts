@@ -1,0 +1,3 @@
+export { Beehive } from "./beehive.js";
+export { LockLostError, NotAcquiredError } from "./errors.js";
+export type { ElectionOptions, Hold, JobOptions, LockOptions, Run } from "./types.js";

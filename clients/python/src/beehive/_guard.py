@@ -1,0 +1,86 @@
+"""Calls `beehive_guard` on whichever kind of connection the application has."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from ._errors import NOT_THE_HOLDER, Error
+from ._keeper import TAKEN_AWAY, Grant, Keeper
+
+_GUARD = "SELECT beehive_guard(%(name)s, %(node)s, thread => %(thread)s, token => %(token)s)"
+_GUARD_SQLALCHEMY = _GUARD % {name: f":{name}" for name in ("name", "node", "thread", "token")}
+
+
+def guard(keeper: Keeper, grant: Grant, connection: Any) -> None:
+    if isinstance(connection, psycopg.AsyncConnection) or _is_async_sqlalchemy(connection):
+        raise TypeError("an asyncio connection needs a hold from AsyncClient")
+    with _reporting_loss(keeper, grant):
+        if _is_instance(connection, "sqlalchemy.orm", "Session", "scoped_session"):
+            connection = connection.connection()
+        if _is_instance(connection, "sqlalchemy", "Connection"):
+            _require_transaction(not connection.connection.dbapi_connection.autocommit)
+            text = sys.modules["sqlalchemy"].text(_GUARD_SQLALCHEMY)
+            connection.execute(text, _parameters(grant)).close()
+        elif hasattr(connection, "cursor"):
+            # Django's cursor passes `connection` on to the driver's.
+            with connection.cursor() as cursor:
+                cursor.execute(_GUARD, _parameters(grant))
+                status = cursor.connection.info.transaction_status
+                _require_transaction(status != TransactionStatus.IDLE)
+        else:
+            raise TypeError(
+                "guard takes a connection of psycopg, SQLAlchemy or Django, or a Session,"
+                f" not {type(connection).__name__}"
+            )
+
+
+async def guard_async(keeper: Keeper, grant: Grant, connection: Any) -> None:
+    if _is_instance(connection, "sqlalchemy.ext.asyncio", "async_scoped_session"):
+        connection = connection()
+    if _is_async_sqlalchemy(connection):
+        await connection.run_sync(lambda inner: guard(keeper, grant, inner))
+    elif isinstance(connection, psycopg.AsyncConnection):
+        with _reporting_loss(keeper, grant):
+            await connection.execute(_GUARD, _parameters(grant))
+        _require_transaction(connection.info.transaction_status != TransactionStatus.IDLE)
+    else:
+        raise TypeError(
+            "guard takes an AsyncConnection or an AsyncSession; for a blocking connection such as"
+            f" {type(connection).__name__}, call guard_blocking in that connection's thread"
+        )
+
+
+def _is_instance(value: object, module: str, *classes: str) -> bool:
+    """Imports nothing: if the application has not loaded the module, the value is not from it."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(value, tuple(getattr(loaded, c) for c in classes))
+
+
+def _is_async_sqlalchemy(value: object) -> bool:
+    return _is_instance(value, "sqlalchemy.ext.asyncio", "AsyncConnection", "AsyncSession")
+
+
+def _parameters(grant: Grant) -> dict[str, object]:
+    return {**grant.holder._asdict(), "token": grant.token}
+
+
+def _require_transaction(in_transaction: bool) -> None:
+    if not in_transaction:
+        raise Error("a guard protects nothing in autocommit mode: begin a transaction first")
+
+
+@contextmanager
+def _reporting_loss(keeper: Keeper, grant: Grant) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # SQLAlchemy and Django wrap the driver's error, and psycopg2 calls its code `pgcode`.
+        for cause in (error, error.__cause__):
+            if NOT_THE_HOLDER in (getattr(cause, "sqlstate", None), getattr(cause, "pgcode", None)):
+                keeper.lose(grant, TAKEN_AWAY)
+                raise grant.error() from error
+        raise

@@ -1,0 +1,99 @@
+"""The keyword arguments of locks and jobs, and their form as SQL parameters."""
+
+import json
+import math
+from datetime import timedelta
+from typing import Any, TypeAlias, TypedDict
+
+Duration: TypeAlias = float | timedelta
+"""Seconds, or a timedelta."""
+
+_DEFAULT_LEASE = 30.0
+_SHORTEST_LEASE = 0.1
+
+
+class LockOptions(TypedDict, total=False):
+    """How to hold a lock. With none of these, it is exclusive."""
+
+    lease: Duration
+    """How long the lock outlives a holder that has died. 30 seconds by default."""
+    shared: bool
+    """Hold it beside other shared holders."""
+    permits: int | None
+    """Hold it as one of at most this many holders."""
+    path: bool
+    """Also exclude the names above and below this one, as split at `/`."""
+    description: str | None
+    """Text for whoever looks at the lock."""
+    metadata: Any
+    """JSON for whoever looks at the lock, such as the leader's address."""
+
+
+class JobOptions(TypedDict, total=False):
+    """The arguments of `beehive_job_claim`. All but `lease` default as they do there."""
+
+    lease: Duration
+    time_zone: str
+    max_attempts: int
+    backoff: Duration
+    catch_up: Duration
+    backfill: bool
+    overlap: bool
+
+
+def seconds(argument: str, duration: Duration) -> float:
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    if not isinstance(duration, int | float) or math.isnan(duration):
+        raise TypeError(f"{argument} must be seconds or a timedelta, not {duration!r}")
+    return duration
+
+
+def interval(duration: float) -> str:
+    return f"{duration * 1000:.3f} ms"
+
+
+def _lease_of(options: LockOptions | JobOptions) -> float:
+    lease = seconds("lease", options.get("lease", _DEFAULT_LEASE))
+    if not _SHORTEST_LEASE <= lease < math.inf:
+        raise ValueError(f"lease must be finite and at least {_SHORTEST_LEASE} s, not {lease}")
+    return lease
+
+
+def _refuse_unknown(options: LockOptions | JobOptions, known: frozenset[str]) -> None:
+    if unknown := options.keys() - known:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+
+
+class LockSpec:
+    """A lock's name and checked options."""
+
+    def __init__(self, name: str, options: LockOptions) -> None:
+        _refuse_unknown(options, LockOptions.__optional_keys__)
+        if not isinstance(name, str):
+            raise TypeError(f"a lock's name must be a str, not {name!r}")
+        self.name = name
+        self.lease = _lease_of(options)
+        self.path = options.get("path", False)
+        permits, metadata = options.get("permits"), options.get("metadata")
+        shared = bool(options.get("shared")) or permits is not None
+        # The parameters that follow the holder in the statements that acquire and request.
+        self.parameters: list[object] = [interval(self.lease), options.get("description")]
+        if not self.path:
+            self.parameters += [shared, permits, None if metadata is None else json.dumps(metadata)]
+        elif shared or metadata is not None:
+            raise ValueError("a path cannot have shared, permits or metadata")
+
+
+class JobSpec:
+    """A job's name, schedule and checked options."""
+
+    def __init__(self, job: str, schedule: str, options: JobOptions) -> None:
+        _refuse_unknown(options, JobOptions.__optional_keys__)
+        self.job = job
+        self.schedule = schedule
+        self.lease = _lease_of(options)
+        self.arguments: dict[str, object] = {**options, "lease": interval(self.lease)}
+        for name in ("backoff", "catch_up"):
+            if name in options:
+                self.arguments[name] = interval(seconds(name, options[name]))

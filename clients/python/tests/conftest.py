@@ -1,0 +1,27 @@
+"""`make test SUITE=libraries` starts a server, and points the PG* variables at it."""
+
+import os
+from collections.abc import Iterator
+
+import pytest
+from support import Admin
+
+import beehive
+
+if "BEEHIVE_TEST_SERVER" not in os.environ:
+    pytest.exit("run these with: make test SUITE=libraries TEST=python", returncode=2)
+
+
+@pytest.fixture
+def admin() -> Iterator[Admin]:
+    admin = Admin()
+    with admin.connection:
+        yield admin
+        assert admin.held() == [], "the test left holds behind"
+        assert admin.queued() == 0, "the test left requests behind"
+
+
+@pytest.fixture
+def hive(admin: Admin) -> Iterator[beehive.Client]:
+    with beehive.Client(application_name="hive") as hive:
+        yield hive

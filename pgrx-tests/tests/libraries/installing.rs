@@ -1,0 +1,138 @@
+//! Installs each library outside the checkout, and runs its example from the manual there.
+
+use std::fs;
+
+use beehive_tests::{Database, output_of};
+use tempfile::TempDir;
+
+use crate::{jdbc_url, path, with_clients};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// An empty directory, and a database for the manual's examples.
+struct Project {
+    directory: TempDir,
+    database: Database,
+}
+
+impl Project {
+    fn new() -> Self {
+        let (directory, database) = (TempDir::new().expect("a directory"), Database::new());
+        database.connect().run("CREATE TABLE sent (token bigint)");
+        Self {
+            directory,
+            database,
+        }
+    }
+
+    fn write(&self, file: &str, text: &str) {
+        fs::write(self.directory.path().join(file), text).expect("write");
+    }
+
+    /// Runs a script in the checkout, with the project's directory as `$0`.
+    fn build(&self, script: &str) {
+        let mut shell = with_clients(&self.database, &["sh", "-ec", script]);
+        output_of(shell.arg(self.directory.path()));
+    }
+
+    /// Runs a script in the project's directory, with nothing that leads to the libraries' source.
+    fn run(&self, script: &str) -> String {
+        let mut shell = self.database.command("sh");
+        shell.args(["-ec", script]).current_dir(&self.directory);
+        shell.env_remove("PYTHONPATH").env_remove("CLASSPATH");
+        output_of(shell.env("JDBC_URL", jdbc_url(&self.database)))
+    }
+
+    fn assert_example_ran(&self) {
+        let mut admin = self.database.connect();
+        assert_eq!(admin.int("SELECT count(*) FROM sent WHERE token > 0"), 1);
+        let locks = admin.text("SELECT name, state FROM beehive_locks");
+        assert_eq!(locks, "invoice:123|free");
+    }
+}
+
+/// The manual's first block in this language.
+fn example(language: &str) -> String {
+    let page = fs::read_to_string(path("docs/clients.md")).expect("the manual");
+    let (_, rest) = (page.split_once(&format!("```{language}\n"))).expect("an example");
+    rest.split_once("```").expect("its end").0.to_owned()
+}
+
+fn install_python(project: &Project, requirement: &str) {
+    project.write("example.py", &example("python"));
+    let version = project.run(&format!(
+        r#"python3 -m venv venv
+           venv/bin/pip install --quiet "{requirement}" >&2
+           venv/bin/python example.py
+           ls venv/lib/*/site-packages/beehive/py.typed >&2
+           venv/bin/python -c 'from importlib.metadata import *; print(version("beehive-client"))'"#
+    ));
+    assert_eq!(version, VERSION);
+    project.assert_example_ran();
+}
+
+#[test]
+fn python_from_its_wheel() {
+    let project = Project::new();
+    project.build(r#"python3 -m build --no-isolation --outdir "$0" clients/python"#);
+    install_python(&project, "$(echo ./*.whl)");
+}
+
+#[test]
+fn python_from_a_git_url() {
+    let project = Project::new();
+    // A repository of the files as they are now, committed or not.
+    project.build(
+        r#"mkdir -p "$0/repository/clients"
+           cp -R clients/python "$0/repository/clients"
+           cd "$0/repository"
+           git init --quiet && git add .
+           git -c user.name=test -c user.email=test@localhost -c commit.gpgSign=false commit -qm Test"#,
+    );
+    let url = "git+file://$PWD/repository#subdirectory=clients/python";
+    install_python(&project, url);
+}
+
+#[test]
+fn node_from_its_tarball_with_types() {
+    let project = Project::new();
+    // Other tests are reading dist/, so it is packed as it was built.
+    project.build(r#"cd clients/node && npm pack --ignore-scripts --pack-destination "$0""#);
+    project.write("package.json", r#"{ "type": "module" }"#);
+    project.write("example.ts", &example("js"));
+    let tsc = path("clients/node/node_modules/.bin/tsc");
+    project.run(&format!(
+        "npm install --prefer-offline --no-audit --no-fund ./beehive-client-{VERSION}.tgz
+         '{}' --strict --skipLibCheck --module nodenext --target es2022 example.ts
+         node example.js",
+        tsc.display()
+    ));
+    project.assert_example_ran();
+}
+
+#[test]
+fn java_from_its_jar_with_its_pom() {
+    let project = Project::new();
+    project.build(r#"clients/java/build "$0""#);
+    let source = format!(
+        r#"import beehive.*;
+           import java.sql.*;
+           import java.time.*;
+           class Example {{
+             public static void main(String[] args) throws Exception {{
+               var dataSource = new org.postgresql.ds.PGSimpleDataSource();
+               dataSource.setUrl(System.getenv("JDBC_URL"));
+               {}
+             }}
+           }}"#,
+        example("java")
+    );
+    project.write("Example.java", &source);
+    let pom = project.run(
+        r#"java -cp "beehive-client.jar:${JDBC_JAR:-/usr/share/java/postgresql.jar}" Example.java
+           jar --extract --file beehive-client.jar
+           cat META-INF/maven/beehive/beehive-client/pom.xml"#,
+    );
+    assert!(pom.contains(&format!("<version>{VERSION}</version>")));
+    project.assert_example_ran();
+}

@@ -1,0 +1,28 @@
+//! What each library in `clients/` does in its own way. The `clients` suite has what they share.
+
+mod installing;
+mod own_tests;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use beehive_tests::Database;
+
+fn path(in_checkout: &str) -> PathBuf {
+    let manifest = Path::new(env!("CARGO_MANIFEST_DIR"));
+    manifest.parent().expect("the checkout").join(in_checkout)
+}
+
+fn jdbc_url(database: &Database) -> String {
+    let (port, name) = (database.port(), database.name());
+    format!("jdbc:postgresql://127.0.0.1:{port}/{name}?user=postgres")
+}
+
+/// A command that runs in the checkout, where it finds the built libraries and their test tools.
+fn with_clients(database: &Database, words: &[&str]) -> Command {
+    let mut command = database.command(path("scripts/with-clients"));
+    // Without this variable the libraries' tests refuse to run, lest they reach a real database.
+    command.env("BEEHIVE_TEST_SERVER", jdbc_url(database));
+    command.args(words);
+    command
+}

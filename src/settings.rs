@@ -1,5 +1,6 @@
 //! The `beehive.*` settings.
 
+use crate::pg::release_0_1;
 use crate::pg::setting::{self, Kind, SetBy, Setting};
 
 pub static NODE_ID: Setting = Setting::new(
@@ -54,7 +55,7 @@ pub static FAILOVER_QUIET: Setting = Setting::new(
 );
 
 pub fn define() {
-    for setting in [
+    let all = [
         &NODE_ID,
         &REQUIRE_NODE,
         &EVICT_STALLED,
@@ -62,8 +63,7 @@ pub fn define() {
         &RETENTION,
         &RESTART_GRACE,
         &FAILOVER_QUIET,
-    ] {
-        setting.define();
-    }
+    ];
+    setting::define_all(&all, release_0_1::load_if_installed);
     setting::reserve_prefix(c"beehive");
 }

@@ -84,7 +84,13 @@ ALTER TABLE beehive_private.entries
     ALTER job SET STORAGE PLAIN,
     ALTER path SET STORAGE PLAIN;
 ALTER TABLE beehive_private.entries ADD CONSTRAINT entries_pkey PRIMARY KEY (name, lane, place);
-CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key);
+
+-- The library takes dead rows out of these indexes while old snapshots can still see the rows. So no query may use
+-- them: every row meets their condition, but the planner cannot prove that. See src/pg/purge.rs.
+CREATE INDEX entries_by_name ON beehive_private.entries (name, lane, place)
+    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, 0::smallint);
+CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key)
+    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, 0::smallint);
 
 CREATE TABLE beehive_private.events (
     id      bigint CONSTRAINT events_pkey PRIMARY KEY,

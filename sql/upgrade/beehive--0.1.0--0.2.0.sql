@@ -41,11 +41,24 @@ BEGIN
     END IF;
 END $$;
 
+-- For the end of the script: which objects are there now, and who may call each function.
+SELECT pg_catalog.set_config('beehive_update.objects', pg_catalog.array_agg(objid)::text, true)
+FROM pg_catalog.pg_depend JOIN pg_catalog.pg_extension ON refobjid OPERATOR(pg_catalog.=) oid
+WHERE extname OPERATOR(pg_catalog.=) 'beehive' AND deptype OPERATOR(pg_catalog.=) 'e';
+SELECT pg_catalog.set_config('beehive_update.callers', pg_catalog.jsonb_object_agg(proname, proacl::text)::text, true)
+FROM pg_catalog.pg_proc WHERE probin OPERATOR(pg_catalog.=) '$libdir/beehive';
+
 DROP TRIGGER note_row ON beehive_private.entries;
 DROP FUNCTION beehive_private.note_row();
 
 -- From here on the library of 0.1.0 refuses the table, in every connection that has it loaded.
 ALTER TABLE beehive_private.entries ADD COLUMN weight integer;
+
+DROP INDEX beehive_private.entries_by_node;
+CREATE INDEX entries_by_name ON beehive_private.entries (name, lane, place)
+    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, 0::smallint);
+CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key)
+    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, 0::smallint);
 
 -- Each version has a library file of its own.
 DO $$
@@ -401,34 +414,40 @@ CREATE VIEW beehive_private.declarations_@SQL_FINGERPRINT@ AS SELECT;
 COMMENT ON VIEW beehive_private.declarations_@SQL_FINGERPRINT@ IS
     'Named for the checksum of these declarations. A library that was built for others refuses this database.';
 
--- As in a new installation, the tables are closed and the functions open, whatever ALTER DEFAULT PRIVILEGES says.
+-- Whatever ALTER DEFAULT PRIVILEGES says, a new table is open to those who can dump the lock table, a new function to
+-- all, and a function that was made again to those who could call it. What an administrator gave or took stays so.
 DO $$
 DECLARE
+    earlier constant oid[] := pg_catalog.current_setting('beehive_update.objects');
+    callers constant jsonb := pg_catalog.current_setting('beehive_update.callers');
     command text;
 BEGIN
+    PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
     FOR command IN
-        SELECT pg_catalog.format('REVOKE ALL ON %s FROM %s', object, COALESCE(pg_catalog.quote_ident(rolname), 'PUBLIC'))
-        FROM (
-            SELECT 'SCHEMA beehive_private', nspacl, nspowner FROM pg_catalog.pg_namespace
-            WHERE nspname OPERATOR(pg_catalog.=) 'beehive_private'
+        WITH objects (object, privilege, owner, acl, wanted, is_exact) AS (
+            SELECT 'TABLE ' || oid::regclass, 'SELECT', relowner, relacl,
+                   (SELECT relacl FROM pg_class WHERE oid = 'beehive_private.entries'::regclass), true
+            FROM pg_class
+            WHERE relnamespace = 'beehive_private'::regnamespace AND relkind IN ('r', 'v', 'S') AND oid <> ALL (earlier)
             UNION ALL
-            SELECT pg_catalog.format('beehive_private.%I', relname), relacl, relowner FROM pg_catalog.pg_class
-            WHERE relnamespace OPERATOR(pg_catalog.=) 'beehive_private'::pg_catalog.regnamespace::pg_catalog.oid
-        ) AS private (object, acl, owner)
-        CROSS JOIN pg_catalog.aclexplode(acl)
-        LEFT JOIN pg_catalog.pg_roles ON oid OPERATOR(pg_catalog.=) grantee
-        WHERE grantee OPERATOR(pg_catalog.<>) owner
-        UNION
-        SELECT pg_catalog.format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', oid::pg_catalog.regprocedure)
-        FROM pg_catalog.pg_proc
-        WHERE probin OPERATOR(pg_catalog.=) 'MODULE_PATHNAME' AND proacl IS NOT NULL
+            SELECT 'ROUTINE ' || oid::regprocedure, 'EXECUTE', proowner, coalesce(proacl, acldefault('f', proowner)),
+                   coalesce((callers ->> proname)::aclitem[], acldefault('f', proowner)), callers ? proname
+            FROM pg_proc WHERE probin = 'MODULE_PATHNAME' AND oid <> ALL (earlier)
+        ), commands (step, template, object, privilege, grantee) AS (
+            SELECT 1, 'REVOKE ALL ON %1$s FROM %3$s', object, privilege, has.grantee
+            FROM objects, aclexplode(acl) AS has
+            WHERE is_exact AND has.grantee <> owner AND acl IS DISTINCT FROM wanted
+            UNION
+            SELECT 2, 'GRANT %2$s ON %1$s TO %3$s', object, privilege, had.grantee
+            FROM objects, aclexplode(wanted) AS had
+            WHERE had.privilege_type = privilege AND had.grantee <> owner AND acl IS DISTINCT FROM wanted
+        )
+        SELECT format(template, object, privilege, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+        FROM commands ORDER BY step
     LOOP
         EXECUTE command;
     END LOOP;
 END $$;
-GRANT USAGE ON SCHEMA beehive_private TO pg_database_owner;
-GRANT SELECT ON ALL TABLES IN SCHEMA beehive_private TO pg_database_owner;
-GRANT SELECT ON SEQUENCE beehive_private.token_ceiling TO pg_database_owner;
 
 -- The new library begins a run of its own, and judges the stamps of 0.1.0 by the wall clock. So a keep_alive hold is
 -- handed to the new run, and a stamp from before a step of the wall clock is put right.

@@ -53,13 +53,16 @@ fn locks(args: &mut Args) -> Result<()> {
 
 /// Pushes the lock's rows of `beehive_locks`, the oldest hold first.
 pub fn push_lock(rows: &Rows, lock: &StoredLock) {
-    let holds = Vec::from_iter(listing::holds(lock));
-    for hold in holds.iter().rev() {
-        push_hold(rows, lock, hold);
-    }
-    if holds.is_empty() && listing::exists(lock) {
+    /// Holds are read from the newest. A lock with more than this many is not put in order.
+    const ORDERED: usize = 1_000;
+    let mut holds = listing::holds(lock);
+    let newest = Vec::from_iter(holds.by_ref().take(ORDERED));
+    if newest.len() == ORDERED {
+        holds.for_each(|hold| push_hold(rows, lock, &hold));
+    } else if newest.is_empty() && listing::exists(lock) {
         push_free(rows, lock);
     }
+    (newest.iter().rev()).for_each(|hold| push_hold(rows, lock, hold));
 }
 
 fn push_free(rows: &Rows, lock: &StoredLock) {

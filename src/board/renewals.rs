@@ -4,7 +4,7 @@
 //! Such a transaction may have no XID. So that others can wait for it and evict it all the same,
 //! its renewal has a number, which the rules take for the transaction's id.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
 use beehive_rules::{Micros, Pid, RowId, Xid};
@@ -32,8 +32,9 @@ shareable! {
         row_creator: AtomicU32,
         key: AtomicU64,
         row_address: AtomicU64,
-        steady: AtomicI64,
-        wall: AtomicI64,
+        /// The fields of a [`PendingRenewal`].
+        old: [AtomicI64; 2],
+        new: [AtomicI64; 2],
     }
 }
 
@@ -41,8 +42,10 @@ shareable! {
 #[derive(Clone, Copy)]
 pub struct PendingRenewal {
     pub row: RowId,
-    pub steady: Micros,
-    pub wall: Micros,
+    /// The steady and the wall clock of the committed stamp. The row itself loses those before the
+    /// renewal's transaction has ended, while that waits for the disk or a standby.
+    pub old: [Micros; 2],
+    pub new: [Micros; 2],
 }
 
 impl Board {
@@ -54,14 +57,17 @@ impl Board {
     /// key's bucket is full.
     pub fn publish_renewal(&self, key: u64, renewal: PendingRenewal) -> bool {
         let shared = &self.atomics(self.slot).renewal;
-        shared.key.store(key, SeqCst);
-        shared.row_address.store(renewal.row.address, SeqCst);
-        shared.row_creator.store(renewal.row.creator, SeqCst);
-        shared.steady.store(renewal.steady, SeqCst);
-        shared.wall.store(renewal.wall, SeqCst);
+        shared.key.store(key, Release);
+        shared.row_address.store(renewal.row.address, Release);
+        shared.row_creator.store(renewal.row.creator, Release);
+        let store = |fields: &[AtomicI64; 2], times: [Micros; 2]| {
+            (fields.iter().zip(times)).for_each(|(field, time)| field.store(time, Release));
+        };
+        store(&shared.new, renewal.new);
         if shared.count.load(SeqCst) % 2 == 1 {
             return true;
         }
+        store(&shared.old, renewal.old);
         let own = self.slot as u32 + 1;
         let claim = |entry: &AtomicU32| entry.compare_exchange(0, own, SeqCst, SeqCst).is_ok();
         let is_listed = self.bucket(key).iter().any(claim);
@@ -96,8 +102,8 @@ impl Board {
                     address: shared.row_address.load(SeqCst),
                     creator: shared.row_creator.load(SeqCst),
                 },
-                steady: shared.steady.load(SeqCst),
-                wall: shared.wall.load(SeqCst),
+                old: shared.old.each_ref().map(|time| time.load(SeqCst)),
+                new: shared.new.each_ref().map(|time| time.load(SeqCst)),
             };
             let is_pending = count % 2 == 1
                 && shared.key.load(SeqCst) == key

@@ -175,7 +175,7 @@ impl Call {
             }
             transaction::note_plan(lock, actor, &plan);
             self.rows_added.set(self.rows_added.get().or(Some(0)));
-            if !(plan.restamp()).is_some_and(|(row, stamp)| lock.defer_renewal(row, stamp)) {
+            if !(plan.restamp()).is_some_and(|(row, stamp)| lock.restamp(row, stamp)) {
                 (plan.changes.iter()).for_each(|change| self.write(lock, actor, change));
             }
         }

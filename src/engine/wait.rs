@@ -186,10 +186,10 @@ impl<T> Wait<'_, T> {
         if self.state.is_some() {
             board::get().take_wake_up();
         }
-        let attempt = match self.clearing.take() {
-            _ if let Some(obstacle) = self.obstacle_below.take() => Err(obstacle.into()),
-            Some((lane, after)) => self.clear_batch(call, lock, lane, after),
-            None => (self.rules.decide)(lock, self.queued().map(|(_, ticket)| ticket))
+        let attempt = match (self.obstacle_below.take(), self.clearing.take()) {
+            (Some(obstacle), _) => Err(obstacle.into()),
+            (None, Some((lane, after))) => self.clear_batch(call, lock, lane, after),
+            (None, None) => (self.rules.decide)(lock, self.queued().map(|(_, ticket)| ticket))
                 .map(|plan| self.finish(call, lock, plan)),
         };
         attempt.or_else(|stop| match stop {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use pgrx::pg_sys::{self, Datum, Oid};
 
+use super::purge;
 use super::report::Report;
 use super::value::Type;
 
@@ -83,6 +84,8 @@ pub struct Definition {
     pub(super) types: &'static [Type],
     /// The columns that are overwritten in place, and so must not be in any index.
     pub(super) overwritten: &'static [usize],
+    /// An index whose dead entries are removed early: see `purge.rs`.
+    pub(super) is_private: bool,
     oid: AtomicU32,
     /// The generation in which the relation with that OID passed its check.
     checked_in: AtomicU64,
@@ -94,6 +97,7 @@ impl Definition {
             name,
             types,
             overwritten: &[],
+            is_private: false,
             oid: AtomicU32::new(0),
             checked_in: AtomicU64::new(0),
         }
@@ -101,6 +105,11 @@ impl Definition {
 
     pub const fn overwriting(mut self, columns: &'static [usize]) -> Self {
         self.overwritten = columns;
+        self
+    }
+
+    pub const fn private(mut self) -> Self {
+        self.is_private = true;
         self
     }
 
@@ -152,6 +161,10 @@ impl Definition {
             let extension = pg_sys::get_extension_oid(EXTENSION.as_ptr(), false);
             let has_type =
                 |(number, kind): (i32, &Type)| kind.is(pg_sys::SPI_gettypeid(shape, number));
+            let has_private_condition = || {
+                class.relkind as u8 == pg_sys::RELKIND_INDEX
+                    && purge::is_private_condition(pg_sys::RelationGetIndexPredicate(relation))
+            };
             let storage = match class.relkind as u8 {
                 pg_sys::RELKIND_RELATION => Some(pg_sys::HEAP_TABLE_AM_OID),
                 pg_sys::RELKIND_INDEX => Some(pg_sys::BTREE_AM_OID),
@@ -164,6 +177,8 @@ impl Definition {
                 Some("has another access method than beehive gave it")
             } else if class.relpersistence as u8 != pg_sys::RELPERSISTENCE_PERMANENT {
                 Some("is unlogged, so a crash would lose its rows")
+            } else if self.is_private && !has_private_condition() {
+                Some("lacks the condition that beehive gave it")
             } else if (*shape).natts as usize != self.types.len()
                 || !(1..).zip(self.types).all(has_type)
             {

@@ -101,6 +101,23 @@ unsafe fn private_table(name: *mut RangeVar) -> Option<(Oid, String)> {
     }
 }
 
+/// As [`super::purge::is_private_condition`], for a condition that has only been parsed.
+///
+/// # Safety
+/// `condition` is the parser's.
+unsafe fn is_private_condition(condition: *mut pg_sys::Node) -> bool {
+    // SAFETY: the node is read as what its tag says. A function's name is a list of strings.
+    unsafe {
+        pgrx::is_a(condition, NodeTag::T_FuncCall) && {
+            let name = nodes::<pg_sys::String>((*condition.cast::<pg_sys::FuncCall>()).funcname);
+            name.last()
+                .and_then(|last| text::from_c((*last).sval))
+                .as_deref()
+                == Some("int2ge")
+        }
+    }
+}
+
 /// Whether the new index is a B-tree on the same plain columns as one that the table has.
 /// pg_repack rebuilds an index by making such a copy.
 ///
@@ -127,7 +144,7 @@ unsafe fn is_copy(command: &pg_sys::IndexStmt, table: Oid) -> bool {
         pg_sys::relation_close(relation, mode);
         has_original
             && text::from_c(command.accessMethod).as_deref() == Some("btree")
-            && command.whereClause.is_null()
+            && (command.whereClause.is_null() || is_private_condition(command.whereClause))
             && command.indexIncludingParams.is_null()
     }
 }

@@ -7,7 +7,7 @@ use super::memory::temporarily;
 use super::relation::Relation;
 use super::scope::Scope;
 use super::table_lock::{TableLock, Wait};
-use super::text;
+use super::{purge, text};
 
 /// A B-tree that is open for inserts: one of beehive's, or a copy of one that is being built.
 pub(super) struct MaintainedIndex {
@@ -48,7 +48,7 @@ impl MaintainedIndex {
             let columns = Vec::from_iter(numbers.map(|number| (*number as usize).wrapping_sub(1)));
             if (*(*raw).rd_rel).relam != pg_sys::BTREE_AM_OID
                 || !info.ii_Expressions.is_null()
-                || !info.ii_Predicate.is_null()
+                || !(info.ii_Predicate.is_null() || purge::is_private_condition(info.ii_Predicate))
                 || (columns.iter()).any(|column| table.definition.overwritten.contains(column))
             {
                 let name = text::from_c((*(*raw).rd_rel).relname.data.as_ptr());

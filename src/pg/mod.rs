@@ -19,6 +19,7 @@ pub mod memory;
 pub mod mutex;
 pub mod page;
 pub mod process;
+mod purge;
 mod relation;
 pub mod release_0_1;
 pub mod replication;

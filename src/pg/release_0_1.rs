@@ -4,6 +4,11 @@
 //! transaction. Its structs had Rust's own layout, so they are read here as words, at positions
 //! that are checked before they are believed.
 
+use std::cell::Cell;
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 use beehive_rules::{Micros, Pid};
 use pgrx::pg_sys::{self, LWLock, LWLockMode};
 
@@ -132,23 +137,55 @@ fn unreadable() -> Report {
         .hint("Restart the server, and run the update before any other beehive call.")
 }
 
-/// The id that 0.1.0's library has given this connection, if the backend loaded that library
-/// first. The settings must be such that its `beehive_node_id()` returns that id.
-pub fn connection_id() -> Option<std::rc::Rc<str>> {
-    type Function = unsafe extern "C-unwind" fn(pg_sys::FunctionCallInfo) -> pg_sys::Datum;
-    // SAFETY: the server loads libraries globally, so a lookup finds the first that has the symbol.
-    // Every later version has both symbols. In 0.1.0 the function reads no argument and no
-    // catalog, and returns a text.
+type Function = unsafe extern "C-unwind" fn(pg_sys::FunctionCallInfo) -> pg_sys::Datum;
+
+thread_local! {
+    /// The `beehive_node_id` of 0.1.0's library, if this backend has loaded that.
+    static NODE_ID: Cell<Option<Function>> = const { Cell::new(None) };
+}
+
+/// Loads 0.1.0's library now, if its file is still installed for the databases at that version.
+/// Loaded after this one, it would fail to define the settings a second time.
+pub fn load_if_installed() {
+    // SAFETY: lookups of files and symbols by C string. Only 0.1.0 lacks `beehive_role_send`. The
+    // server loads libraries globally, so a lookup with no file finds the first that has the symbol.
     unsafe {
-        let find = |name: &std::ffi::CStr| {
-            let symbol = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        let origin = |symbol: *mut libc::c_void| {
             let mut origin = std::mem::zeroed::<libc::Dl_info>();
-            (libc::dladdr(symbol, &raw mut origin) != 0).then_some((symbol, origin.dli_fbase))
+            (libc::dladdr(symbol, &raw mut origin) != 0).then_some(origin)
         };
-        let ((symbol, first), (_, later)) =
-            (find(c"beehive_node_id")?, find(c"beehive_role_send")?);
-        let function = (first != later).then(|| std::mem::transmute::<*mut _, Function>(symbol))?;
-        let mut call = pg_sys::FunctionCallInfoBaseData::default();
+        let Some(own) = origin(load_if_installed as *mut libc::c_void) else {
+            return;
+        };
+        let own = Path::new(OsStr::from_bytes(CStr::from_ptr(own.dli_fname).to_bytes()));
+        let unversioned = own
+            .with_file_name("beehive")
+            .with_extension(own.extension().unwrap_or_default());
+        let is_kept =
+            unversioned != own && unversioned.symlink_metadata().is_ok_and(|it| it.is_file());
+        let [node_id, later] =
+            [c"beehive_node_id", c"beehive_role_send"].map(|name| match is_kept {
+                true => {
+                    let (file, handle) = (c"$libdir/beehive".as_ptr(), std::ptr::null_mut());
+                    pg_sys::load_external_function(file, name.as_ptr(), false, handle)
+                }
+                false => libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()),
+            });
+        let library_of = |symbol| origin(symbol).map(|origin| origin.dli_fbase);
+        if library_of(node_id) != library_of(later) {
+            NODE_ID.set(std::mem::transmute::<*mut libc::c_void, Option<Function>>(
+                node_id,
+            ));
+        }
+    }
+}
+
+/// The id that 0.1.0's library gives this connection, if the backend has loaded that library. The
+/// settings must be such that its `beehive_node_id()` returns that id.
+pub fn connection_id() -> Option<std::rc::Rc<str>> {
+    let (function, mut call) = (NODE_ID.get()?, pg_sys::FunctionCallInfoBaseData::default());
+    // SAFETY: in 0.1.0 the function reads no argument and no catalog, and returns a text.
+    unsafe {
         let id = pg_sys::ffi::pg_guard_ffi_boundary(|| function(&raw mut call));
         Some(Read::read(id, Type::Text))
     }

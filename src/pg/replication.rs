@@ -24,6 +24,12 @@ pub fn has_synchronous_standby() -> bool {
     unsafe { pg_sys::SyncRepStandbyNames.as_ref() }.is_some_and(|first| *first != 0)
 }
 
+/// Whether the WAL has what logical decoding needs.
+pub fn may_be_decoded() -> bool {
+    // SAFETY: a plain variable.
+    unsafe { pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as c_int }
+}
+
 /// How far a standby must have got with the WAL, in the order of the server's `SYNC_REP_WAIT_*`.
 #[derive(Clone, Copy)]
 pub enum Confirmation {

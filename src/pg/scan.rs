@@ -6,8 +6,10 @@ use std::ptr::null_mut;
 use beehive_rules::Uncommitted;
 use pgrx::pg_sys::{self, SnapshotData, SnapshotType};
 
+use super::catalog::Definition;
 use super::memory::{self, Arena};
 use super::page::PinnedRow;
+use super::purge::Purge;
 use super::relation::Relation;
 use super::row::{Row, id_of, snapshot_of, uncommitted_of};
 use super::scope::Scope;
@@ -21,7 +23,7 @@ pub enum View {
     Committed,
     /// Also what other transactions are writing. It can miss a row that is updated meanwhile.
     Dirty,
-    /// Also the versions that have been replaced lately, so that it misses no row.
+    /// Also the versions that have been replaced lately. It misses no row, except in a private index.
     Recent,
     /// The dirty view of another backend, to which this transaction's changes are uncommitted.
     FromOutside,
@@ -48,30 +50,31 @@ pub struct Scan<'a, T> {
 }
 
 enum Source {
-    Index(pg_sys::IndexScanDesc),
+    Index(pg_sys::IndexScanDesc, Option<Purge>),
     Heap(pg_sys::TableScanDesc),
 }
 
 impl<'a, T> Scan<'a, T> {
     /// # Safety
-    /// `index` is a B-tree of `table` with these `types` of keys, and stays open for `'a`.
+    /// `index` is a B-tree of `table` that has been checked against `definition`, and stays open for `'a`.
     pub(super) unsafe fn of_index(
         table: &'a Relation,
-        (index, types): (pg_sys::Relation, &[Type]),
+        (index, definition): (pg_sys::Relation, &Definition),
         keys: &[Key],
         view: View,
         decode: fn(&Row) -> T,
     ) -> Self {
         // SAFETY: as the caller promises. The keys are copied, and their values are in the arena.
         Self::begin(table, view, decode, |snapshot| unsafe {
-            let mut keys = Vec::from_iter(keys.iter().map(|key| scan_key(key, types)));
+            let mut keys = Vec::from_iter(keys.iter().map(|key| scan_key(key, definition.types)));
             let count = keys.len() as c_int;
             #[cfg(not(feature = "pg18"))]
             let scan = pg_sys::index_beginscan(table.raw(), index, snapshot, count, 0);
             #[cfg(feature = "pg18")]
             let scan = pg_sys::index_beginscan(table.raw(), index, snapshot, null_mut(), count, 0);
             pg_sys::index_rescan(scan, keys.as_mut_ptr(), count, null_mut(), 0);
-            Source::Index(scan)
+            let purges = definition.is_private && !backend::is_standby();
+            Source::Index(scan, purges.then(Purge::default))
         })
     }
 
@@ -135,12 +138,41 @@ impl<'a, T> Scan<'a, T> {
         memory::check();
         // SAFETY: the scan is open. A heap table's slot holds a tuple and pins its page.
         self.arena.enter(|| unsafe {
-            let is_found = match self.source {
-                Source::Index(scan) => pg_sys::index_getnext_slot(scan, forward, self.slot),
-                Source::Heap(scan) => pg_sys::heap_getnextslot(scan, forward, self.slot),
+            let is_found = match &mut self.source {
+                Source::Index(scan, purge) => next_in_index(*scan, purge, self.slot),
+                Source::Heap(scan) => pg_sys::heap_getnextslot(*scan, forward, self.slot),
             };
             is_found.then(|| (*self.slot.cast::<pg_sys::HeapTupleTableSlot>()).tuple)
         })
+    }
+}
+
+/// The server's `index_getnext_slot`, which also tells `purge` of the entries that it passes over.
+///
+/// # Safety
+/// `scan` is open, and `slot` is for its table. There is a `purge` only for a private index.
+unsafe fn next_in_index(
+    scan: pg_sys::IndexScanDesc,
+    purge: &mut Option<Purge>,
+    slot: *mut pg_sys::TupleTableSlot,
+) -> bool {
+    // SAFETY: as the caller promises.
+    unsafe {
+        loop {
+            let (is_new_entry, forward) = (
+                !(*scan).xs_heap_continue,
+                pg_sys::ScanDirection::ForwardScanDirection,
+            );
+            if is_new_entry && pg_sys::index_getnext_tid(scan, forward).is_null() {
+                return false;
+            }
+            if pg_sys::index_fetch_heap(scan, slot) {
+                return true;
+            }
+            if let Some(purge) = purge.as_mut().filter(|_| is_new_entry) {
+                purge.note_dead_entry(scan);
+            }
+        }
     }
 }
 
@@ -211,7 +243,7 @@ impl<T> Drop for Scan<'_, T> {
             pg_sys::ExecDropSingleTupleTableSlot(self.slot);
             match self.source {
                 Source::Heap(scan) => pg_sys::heap_endscan(scan),
-                Source::Index(scan) => pg_sys::index_endscan(scan),
+                Source::Index(scan, _) => pg_sys::index_endscan(scan),
             }
             if (*self.snapshot).snapshot_type == SnapshotType::SNAPSHOT_MVCC {
                 pg_sys::UnregisterSnapshot(self.snapshot);

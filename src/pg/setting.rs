@@ -80,32 +80,21 @@ impl Setting {
         }
     }
 
+    /// Where the value comes from that the connection was to start with.
+    fn given_by(&self) -> GucSource::Type {
+        // SAFETY: the record is null or the server's.
+        unsafe { find(self.name).as_ref() }.map_or(GucSource::PGC_S_DEFAULT, |it| it.reset_source)
+    }
+
     /// Defines the setting, unless another version of the library has done so.
-    ///
-    /// Until now the server has kept whatever was given for it as text, the latest in place of
-    /// the others. If it refuses that value, the setting falls to its default and not to what the
-    /// configuration says: see [`dropped`].
-    pub fn define(&'static self) {
-        // SAFETY: the records are the server's. A placeholder is read before it is replaced.
-        unsafe {
-            let earlier = find(self.name).as_ref();
-            let is_new =
-                earlier.is_none_or(|it| it.flags & pg_sys::GUC_CUSTOM_PLACEHOLDER as c_int != 0);
-            let given = earlier.map_or(GucSource::PGC_S_DEFAULT, |it| it.reset_source);
-            if is_new {
-                self.register();
-            }
-            let record = find(self.name);
-            self.record.store(record, Relaxed);
-            if (*record).reset_source != given {
-                let source = match given {
-                    ..=GucSource::PGC_S_ARGV => Source::Server,
-                    GucSource::PGC_S_CLIENT.. => Source::Connection,
-                    _ => Source::DatabaseOrRole,
-                };
-                DROPPED.with_borrow_mut(|dropped| dropped.push((self, source)));
-            }
+    fn define(&self) {
+        let is_placeholder =
+            |it: &config_generic| it.flags & pg_sys::GUC_CUSTOM_PLACEHOLDER as c_int != 0;
+        // SAFETY: the record is null or the server's.
+        if unsafe { find(self.name).as_ref() }.is_none_or(is_placeholder) {
+            self.register();
         }
+        self.record.store(find(self.name), Relaxed);
     }
 
     fn register(&self) {
@@ -198,6 +187,27 @@ impl Setting {
             parsed.push((self.name, text, interval.length()));
             interval.length()
         })
+    }
+}
+
+/// Defines the settings, after `load_earlier`, which may load a version that defines them first.
+///
+/// Until now the server has kept whatever was given for a setting as text, the latest in place of
+/// the others. If it refuses that value, the setting falls to its default and not to what the
+/// configuration says: see [`dropped`].
+pub fn define_all(settings: &[&'static Setting], load_earlier: impl FnOnce()) {
+    let given = Vec::from_iter(settings.iter().map(|setting| setting.given_by()));
+    load_earlier();
+    for (&setting, given) in settings.iter().zip(given) {
+        setting.define();
+        if setting.given_by() != given {
+            let source = match given {
+                ..=GucSource::PGC_S_ARGV => Source::Server,
+                GucSource::PGC_S_CLIENT.. => Source::Connection,
+                _ => Source::DatabaseOrRole,
+            };
+            DROPPED.with_borrow_mut(|dropped| dropped.push((setting, source)));
+        }
     }
 }
 

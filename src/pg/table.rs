@@ -11,6 +11,7 @@ use super::index::MaintainedIndex;
 use super::memory::{Arena, temporarily};
 use super::page::{Location, PinnedRow};
 use super::relation::Relation;
+use super::replication;
 use super::row::{Row, block_of, id_of};
 use super::scan::{Key, Scan, View};
 use super::table_lock::Wait;
@@ -65,7 +66,7 @@ impl Table {
         view: View,
         decode: fn(&Row) -> T,
     ) -> Scan<'_, T> {
-        let index = (self.open_index(index), index.types);
+        let index = (self.open_index(index), index);
         // SAFETY: the index is this table's, has been checked, and is closed only with the table.
         unsafe { Scan::of_index(&self.relation, index, keys, view, decode) }
     }
@@ -174,9 +175,15 @@ impl Table {
         self.relation.keep_lock();
     }
 
-    /// Whether a tool follows the table through a trigger, which [`Self::overwrite`] does not fire.
-    pub fn has_triggers(&self) -> bool {
-        trigger::has_any(&self.relation)
+    /// Whether a trigger or a publication follows the table, and would miss [`Self::overwrite`].
+    pub fn is_followed(&self) -> bool {
+        // SAFETY: the relation is open, and caches the answer.
+        let is_published = || unsafe {
+            let mut publication = pg_sys::PublicationDesc::default();
+            pg_sys::RelationBuildPublicationDesc(self.relation.raw(), &raw mut publication);
+            publication.pubactions.pubupdate
+        };
+        trigger::has_any(&self.relation) || (replication::may_be_decoded() && is_published())
     }
 
     /// Makes every backend notice, once this transaction commits, that the table has changed.
@@ -239,7 +246,7 @@ impl Table {
     /// # Safety
     /// The write has just been made to this table, and its indexes.
     unsafe fn fire_triggers(&self, write: Write) {
-        if self.has_triggers() {
+        if trigger::has_any(&self.relation) {
             // SAFETY: as the caller promises.
             unsafe { trigger::fire(&self.relation, write) };
         }

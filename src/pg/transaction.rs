@@ -27,6 +27,12 @@ pub(super) fn is_own(xid: u32) -> bool {
     unsafe { pg_sys::TransactionIdIsCurrentTransactionId(xid.into()) }
 }
 
+/// Whether this is the XID of the innermost open subtransaction, or of the transaction if none is.
+pub fn is_current(xid: u32) -> bool {
+    // SAFETY: it reads this backend's state.
+    unsafe { pg_sys::GetCurrentTransactionIdIfAny() }.into_inner() == xid
+}
+
 /// Whether the client has sent other statements of this transaction in the same pipeline.
 pub fn is_in_pipeline() -> bool {
     // SAFETY: a plain variable of this backend.

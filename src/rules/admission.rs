@@ -168,12 +168,15 @@ pub(crate) fn admit_intent(lock: &impl Lock, applicant: Applicant) -> Result<Adm
 fn admit_by_mode(lock: &impl Lock, applicant: Applicant) -> Result<Admission, Stop> {
     if applicant.mode != Mode::Exclusive {
         // A semaphore's holders are counted one by one only when it may be full.
-        let mut survey = Survey::of(lock, applicant, Sharers::Namesake)?;
         let max_sharers = max_sharers(lock);
         let needed = max_sharers.unsigned_abs() as usize + applicant.weight();
-        if applicant.mode.is_unlimited() || survey.room() >= needed {
-            survey.admission.max_sharers = max_sharers;
-            return survey.conclude(lock, applicant);
+        let fits = |room| applicant.mode.is_unlimited() || room >= needed;
+        if fits(applicant.permits()) {
+            let mut survey = Survey::of(lock, applicant, Sharers::Namesake)?;
+            if fits(survey.room()) {
+                survey.admission.max_sharers = max_sharers;
+                return survey.conclude(lock, applicant);
+            }
         }
     }
     Survey::of(lock, applicant, Sharers::All)?.conclude(lock, applicant)

@@ -102,10 +102,11 @@ pub fn own_expiry(clock: &Clock, claim: &Entry) -> Micros {
 
 fn expiry_by_heartbeat(clock: &Clock, beat: Stamp, lease: Micros) -> Micros {
     let expiry = clock.expiry(beat, lease);
-    if clock.is_standby || clock.is_this_run(beat) || lease <= clock.grace {
+    let is_after_outage = clock.is_this_run(beat) && beat.steady >= clock.opened;
+    if clock.is_standby || is_after_outage || lease <= clock.grace {
         return expiry;
     }
-    // A crash may have lost the heartbeats of up to half the grace after this one. The grace does
+    // A crash or a copy may have lost the heartbeats of up to half the grace after this one. The grace does
     // not make up for that when the lease is longer than the grace, so assume the latest.
-    expiry.max(clock.opened.min(beat.wall + clock.grace / 2) + lease)
+    expiry.max(clock.opened.min(clock.steady(beat) + clock.grace / 2) + lease)
 }

@@ -65,11 +65,25 @@ pub static TABLE: Definition = Definition::new(c"entries", TYPES).overwriting(&[
     Column::RenewedAt as usize,
     Column::Run as usize,
 ]);
-/// The index by name, lane and place.
+/// The index by name, lane and place that has every version of a row.
 pub static BY_NAME: Definition =
     Definition::new(c"entries_pkey", &[Type::Text, Type::Int2, Type::Int8]);
-/// The index by [`node_key`] and [`holder_key`]. The names themselves could be too long for an index.
-pub static BY_NODE: Definition = Definition::new(c"entries_by_node", &[Type::Int8, Type::Int8]);
+/// The same as a private index, which an old snapshot does not slow down. See [`current_by_name`].
+static CURRENT_BY_NAME: Definition =
+    Definition::new(c"entries_by_name", &[Type::Text, Type::Int2, Type::Int8]).private();
+/// The private index by [`node_key`] and [`holder_key`]. The names themselves could be too long for an index.
+pub static BY_NODE: Definition =
+    Definition::new(c"entries_by_node", &[Type::Int8, Type::Int8]).private();
+
+/// The index in which to search for a lock's rows under its mutex. A standby has no such mutex with
+/// the primary, and reads by a snapshot.
+pub fn current_by_name() -> &'static Definition {
+    if backend::is_standby() {
+        &BY_NAME
+    } else {
+        &CURRENT_BY_NAME
+    }
+}
 
 /// A run's id is odd. Without this bit, the column `run` says that the row's keeper belonged to an
 /// earlier run and no longer counts. The column `keeper` itself cannot be overwritten in place.

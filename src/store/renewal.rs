@@ -8,24 +8,19 @@
 //!    would see an uncommitted update: see [`versions`]. The rules cannot tell the difference.
 //! 2. A rollback only has to withdraw it.
 //! 3. Just before the commit the stamp is overwritten in place, with WAL. A transaction that has an
-//!    id by then may still fail, so it makes the ordinary update after all.
+//!    id by then may still fail, so it makes the ordinary update after all. So does any transaction
+//!    while a trigger or a publication follows the table.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use beehive_rules::{Annotations, Change, Clock, Entry, Stamp, Uncommitted, Xid};
+use beehive_rules::{Annotations, Change, Entry, Lock, Micros, Stamp, Uncommitted, Xid};
 
 use super::{Annotation, Named, Store, StoredLock, entries};
 use crate::board::{self, PendingRenewal};
-use crate::pg::catalog;
 use crate::pg::table::Access;
 use crate::pg::transaction::{self, SubId};
-
-/// Triggers and logical decoding do not see a write in place, so a copy of the table that is made
-/// through them has older stamps. It is in a new file or on another server, and so gives holds the
-/// grace of an outage. A row that is being renewed gets a new version this many times in each
-/// length of that grace, which keeps its copy well within it.
-const VERSIONS_PER_GRACE: i64 = 4;
+use crate::pg::{catalog, replication};
 
 /// A transaction defers one row's renewal at most.
 struct Deferred {
@@ -40,30 +35,49 @@ thread_local! {
     static DEFERRED: RefCell<Option<Deferred>> = const { RefCell::new(None) };
 }
 
-fn is_version_due(clock: &Clock, old: Stamp, new: Stamp) -> bool {
-    let period = (clock.grace / VERSIONS_PER_GRACE).max(1);
-    old.run != new.run
-        || new.stepped_since(old.skew())
-        || old.steady.div_euclid(period) != new.steady.div_euclid(period)
+/// Whether the renewal has to be a new row version after all.
+///
+/// A tool that copies the table by logical decoding, with no publication, sees no write in place.
+/// Its copy is a new file, and so starts the grace of an outage. That grace makes up for the same
+/// renewals that a crash may lose, as long as the copy's stamps are under half of the grace behind.
+fn is_version_due(lock: &StoredLock, old: &Entry, new: Stamp) -> bool {
+    let period = (lock.clock().grace / 2).max(1);
+    // Each lock's periods begin at another moment, so that the versions are not all written at once.
+    let offset = (lock.key >> 1).cast_signed() % period;
+    let period_of = |stamp: Stamp| (stamp.steady + offset).div_euclid(period);
+    let outlasts_grace = old.lease > lock.clock().grace || old.has_fixed_end();
+    old.stamp.run != new.run
+        || new.stepped_since(old.stamp.skew())
+        || period_of(old.stamp) != period_of(new)
+        || (outlasts_grace && replication::may_be_decoded())
 }
 
 impl StoredLock<'_> {
-    /// Defers the renewal of this settled row. Answers false if the caller has to write it now.
-    pub fn defer_renewal(&self, row: &Entry, stamp: Stamp) -> bool {
+    /// Renews this settled row with no new version. Answers false if the caller has to write one.
+    pub fn restamp(&self, row: &Entry, stamp: Stamp) -> bool {
+        if is_version_due(self, row, stamp) {
+            return false;
+        }
         let (table, made_in) = (&self.store.table, transaction::subtransaction());
-        // A later stamp may replace the deferred one only if a rollback would undo both.
-        let is_free = DEFERRED.with_borrow(|deferred| {
-            (deferred.as_ref()).is_none_or(|it| (it.row.1.id, it.made_in) == (row.id, made_in))
-        });
+        match DEFERRED.with_borrow(|it| it.as_ref().map(|it| (it.row.1.id, it.made_in))) {
+            // A later stamp may replace the deferred one only if a rollback would undo both.
+            Some((id, sub)) if id == row.id && sub != made_in => return false,
+            Some((id, _)) if id != row.id => {
+                // A version that this very subtransaction wrote goes with its rollback anyway.
+                let is_own = transaction::is_current(row.id.creator) && !table.is_followed();
+                if is_own {
+                    table.overwrite(row.id, &entries::restamped(stamp.steady, stamp.wall));
+                }
+                return is_own;
+            }
+            _ => {}
+        }
         let pending = PendingRenewal {
             row: row.id,
-            steady: stamp.steady,
-            wall: stamp.wall,
+            old: [row.stamp.steady, row.stamp.wall],
+            new: [stamp.steady, stamp.wall],
         };
-        if !is_free
-            || is_version_due(beehive_rules::Lock::clock(self), row.stamp, stamp)
-            || !board::get().publish_renewal(self.key, pending)
-        {
+        if !board::get().publish_renewal(self.key, pending) {
             return false;
         }
         // No rewrite of the table may move the row before the commit.
@@ -90,24 +104,21 @@ pub(super) fn versions(
     else {
         return Some(row).into_iter().chain(None);
     };
-    let (steady, wall) = (renewal.steady, renewal.wall);
-    let stamp = Stamp {
-        steady,
-        wall,
-        ..row.stamp
-    };
-    if is_own && sees_own {
-        return Some(Entry { stamp, ..row }).into_iter().chain(None);
-    }
-    let new = Entry {
-        stamp,
-        uncommitted: Uncommitted::of(Some(xid), None),
+    let version = |[steady, wall]: [Micros; 2], uncommitted| Entry {
+        stamp: Stamp {
+            steady,
+            wall,
+            ..row.stamp
+        },
+        uncommitted,
         ..row.clone()
     };
-    let uncommitted = Uncommitted::of(None, Some(xid));
-    Some(Entry { uncommitted, ..row })
-        .into_iter()
-        .chain(Some(new))
+    if is_own && sees_own {
+        return Some(version(renewal.new, None)).into_iter().chain(None);
+    }
+    let old = version(renewal.old, Uncommitted::of(None, Some(xid)));
+    let new = version(renewal.new, Uncommitted::of(Some(xid), None));
+    Some(old).into_iter().chain(Some(new))
 }
 
 /// Writes the deferred renewal, just before the commit. If it was written in place, answers with
@@ -120,7 +131,7 @@ pub fn write_deferred() -> Option<u64> {
         return None;
     }
     let (id, stamp) = (deferred.row.1.id, deferred.stamp);
-    if !transaction::has_written() && !store.table.has_triggers() {
+    if !transaction::has_written() && !store.table.is_followed() {
         // No mutex is needed: others take the row for one that is being changed, and leave it alone.
         return Some((store.table).overwrite(id, &entries::restamped(stamp.steady, stamp.wall)));
     }

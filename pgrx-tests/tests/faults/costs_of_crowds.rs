@@ -100,6 +100,11 @@ fn a_refusal_by_a_shared_hold_does_not_read_expired_requests() {
     assert_refusal_ignores_expired_requests("shared => true", "shared => false", "shared => false");
 }
 
+#[test]
+fn a_refusal_by_a_full_semaphore_does_not_read_expired_requests() {
+    assert_refusal_ignores_expired_requests("permits => 1", "permits => 1", "permits => 1");
+}
+
 /// A queue of blocked callers for `x`, whose holder is itself waiting for `y`, with no deadlock.
 fn crowd_behind_a_waiting_holder(db: &Database, size: usize) -> (Conn, Vec<Pending>) {
     let (mut runner, mut holder) = (db.node("runner"), db.node("holder"));

@@ -79,6 +79,31 @@ fn assert_unslowed_by_an_old_snapshot(setup: &str, calls: &[&str]) {
 }
 
 #[test]
+fn an_old_snapshot_does_not_slow_an_exclusive_lock() {
+    let calls = ["beehive_try_acquire('x')", "beehive_unlock('x')"];
+    assert_unslowed_by_an_old_snapshot("", &calls);
+}
+
+#[test]
+fn an_old_snapshot_does_not_slow_a_lock_that_changes_hands() {
+    let calls = [
+        "beehive_try_acquire('x', 'a')",
+        "beehive_unlock('x', 'a')",
+        "beehive_try_acquire('x', 'b')",
+        "beehive_unlock('x', 'b')",
+    ];
+    assert_unslowed_by_an_old_snapshot("", &calls);
+}
+
+#[test]
+fn an_old_snapshot_does_not_slow_a_semaphore() {
+    assert_unslowed_by_an_old_snapshot(
+        "SELECT beehive_acquire('x', 'b', permits => 2)",
+        &["beehive_acquire('x', permits => 2)", "beehive_unlock('x')"],
+    );
+}
+
+#[test]
 fn an_old_snapshot_does_not_slow_heartbeats_or_shared_renewals() {
     assert_unslowed_by_an_old_snapshot(
         "SELECT beehive_acquire('x', shared => true)",
@@ -88,6 +113,44 @@ fn an_old_snapshot_does_not_slow_heartbeats_or_shared_renewals() {
             "beehive_status('x')",
         ],
     );
+}
+
+#[test]
+fn an_old_snapshot_does_not_slow_requests() {
+    assert_unslowed_by_an_old_snapshot(
+        "SELECT beehive_acquire('x', 'b')",
+        &[
+            "beehive_request('x')",
+            "beehive_request('x')",
+            "beehive_release('x')",
+        ],
+    );
+}
+
+#[test]
+fn an_old_snapshot_does_not_slow_the_status_of_a_busy_lock() {
+    let calls = [
+        "beehive_try_acquire('x')",
+        "beehive_status('x')",
+        "beehive_unlock('x')",
+    ];
+    assert_unslowed_by_an_old_snapshot("", &calls);
+}
+
+#[test]
+fn an_old_snapshot_does_not_slow_the_heartbeat_of_a_busy_node() {
+    let calls = [
+        "beehive_try_acquire(gen_random_uuid()::text)",
+        "beehive_heartbeat()",
+        "beehive_release(name) FROM beehive_acquire_any('{x}')",
+    ];
+    assert_unslowed_by_an_old_snapshot("", &calls);
+}
+
+#[test]
+fn an_old_snapshot_does_not_slow_a_job() {
+    let calls = ["beehive_job_start('job')", "beehive_job_finish('job')"];
+    assert_unslowed_by_an_old_snapshot("", &calls);
 }
 
 /// Checks that the calls touch as few pages at the end of a long transaction as at its start.
@@ -107,6 +170,13 @@ fn assert_unslowed_within_a_transaction(calls: &str) {
 #[test]
 fn many_heartbeats_in_one_transaction_cost_the_same_each() {
     assert_unslowed_within_a_transaction("beehive_heartbeat()");
+}
+
+#[test]
+fn many_heartbeats_and_renewals_in_one_transaction_cost_the_same_each() {
+    assert_unslowed_within_a_transaction(
+        "beehive_renew('x'), beehive_renew('y'), beehive_heartbeat()",
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 
 use beehive_tests::{Conn, Database, Inspect, Locks, Replication, Server, ServerBuilder};
 
-use crate::{APP, HEARTBEAT, RENEW, TRY, UNLOCK, acquire, start};
+use crate::{APP, HEARTBEAT, RENEW, TRY, UNLOCK, acquire, assert_taken_no_sooner, start};
 
 const RENEWALS: [&str; 3] = [RENEW, TRY, HEARTBEAT];
 
@@ -175,6 +175,28 @@ fn a_standby_sees_it_and_keeps_it_through_a_promotion() {
 }
 
 #[test]
+fn it_waits_for_a_synchronous_standby_and_is_not_reported_as_held_until_then() {
+    let (primary, db) = start(never_due());
+    let mut standby = primary.standby(Replication::Synchronous);
+    for renewal in RENEWALS {
+        let (mut a, mut twin) = (holder(&db, "1 s"), db.node("a"));
+        a.wait_for_expiry("x");
+        standby.stop();
+        begin_with(&mut a, renewal);
+        let commit = a.block("COMMIT");
+        twin.gives(
+            &format!(
+                "SELECT wait_event, beehive_is_held('x') FROM pg_stat_activity WHERE pid = {}",
+                commit.pid()
+            ),
+            "SyncRep|f",
+        );
+        standby.start();
+        commit.outcome().1.unwrap();
+    }
+}
+
+#[test]
 fn one_whose_wait_for_the_standby_was_ended_is_not_reported_as_held() {
     for end in ["pg_cancel_backend", "pg_terminate_backend"] {
         let (primary, db) = start(never_due());
@@ -212,4 +234,28 @@ fn a_checkpoint_or_the_wal_carries_it_through_a_crash() {
                 .sees("x", &format!("renewed_at >= '{sent}'"), "t");
         }
     }
+}
+
+/// Logical decoding does not see it, so the subscriber's stamp lags. The grace must cover that.
+#[test]
+fn a_subscriber_does_not_give_the_lock_away_earlier_than_its_holder_was_told() {
+    let builder = Server::builder().set("beehive.restart_grace", "3 s");
+    let (publisher, source) = start(builder.clone().set("wal_level", "logical"));
+    let (_subscriber, target) = start(builder);
+    let (mut a, mut replica) = (holder(&source, "1 s"), target.connect());
+    a.run("CREATE PUBLICATION everything FOR ALL TABLES");
+    replica.run(&format!(
+        "CREATE SUBSCRIPTION everything CONNECTION 'host=127.0.0.1 port={} dbname={APP} user=postgres'
+         PUBLICATION everything",
+        publisher.port()
+    ));
+    replica.wait_until("SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel");
+    // It is in use long before it takes over.
+    assert_eq!(replica.status("x", "node"), "a");
+    let copied = a.now();
+    a.wait_until(&format!("{RENEW} > '{copied}'::timestamptz + '3.5 s'"));
+    let promised = a.text(RENEW);
+    a.takes("last");
+    replica.wait_until("SELECT count(*) = 1 FROM beehive_status('last')");
+    assert_taken_no_sooner(&target, &format!("'{promised}'"));
 }

@@ -114,3 +114,37 @@ fn settings_rule_on_old_and_new_connections_alike() {
         }
     });
 }
+
+#[test]
+#[ignore = "make test-upgrade"]
+fn an_update_that_is_rolled_back_leaves_the_old_version_at_work() {
+    let site = Site::start(Build::Released);
+    let (mut holder, mut admin) = (site.db.node("holder"), site.db.node("admin"));
+    keep(&mut holder, "x");
+    site.files.upgrade(OldLibrary::Kept);
+    admin.run(&format!("BEGIN; {UPDATE}; ROLLBACK"));
+
+    assert!(!admin.tries("x"));
+    keep(&mut admin, "y");
+    assert!(!holder.tries("y"));
+    admin.run(UPDATE);
+    assert_eq!(
+        [admin.holders("x"), admin.holders("y")],
+        ["holder", "admin"]
+    );
+}
+
+/// The manual has this command before `ALTER SYSTEM`. While the old library is kept, it names that one.
+#[test]
+#[ignore = "make test-upgrade"]
+fn load_works_on_a_connection_that_has_used_the_new_library() {
+    kept_and_replaced(|old_library| {
+        let site = Site::start(Build::Released);
+        site.update(old_library);
+        let mut conn = site.db.node("a");
+        conn.takes("x");
+        conn.run("LOAD 'beehive'; SET beehive.node_id = b");
+        conn.takes("y");
+        assert_eq!([conn.holders("x"), conn.holders("y")], ["a", "b"]);
+    });
+}

@@ -177,3 +177,25 @@ fn the_update_keeps_everything_when_it_is_the_first_use_after_a_restart() {
     site.server.start();
     contents.assert_whole_in(&site.db);
 }
+
+#[test]
+#[ignore = "make test-upgrade"]
+fn the_update_keeps_the_privileges_that_an_administrator_gave_or_took() {
+    let site = Site::start(Build::Released);
+    let mut admin = site.db.connect();
+    admin.run(
+        "CREATE ROLE backup;
+         GRANT USAGE ON SCHEMA beehive_private TO backup;
+         GRANT SELECT ON ALL TABLES IN SCHEMA beehive_private TO backup;
+         REVOKE SELECT ON beehive_events FROM PUBLIC;
+         REVOKE EXECUTE ON FUNCTION beehive_force_unlock FROM PUBLIC",
+    );
+    site.update(OldLibrary::Kept);
+    admin.gives(
+        "SELECT has_schema_privilege('backup', 'beehive_private', 'USAGE'),
+                has_table_privilege('backup', 'beehive_private.entries', 'SELECT'),
+                has_table_privilege('backup', 'beehive_events', 'SELECT'),
+                has_function_privilege('backup', 'beehive_force_unlock'::regproc, 'EXECUTE')",
+        "t|t|f|f",
+    );
+}

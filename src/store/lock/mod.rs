@@ -115,7 +115,12 @@ impl<'a> StoredLock<'a> {
     }
 
     fn search(&self, keys: &[Key]) -> impl Iterator<Item = Entry> + use<'a> {
-        (self.store.table).search(&entries::BY_NAME, keys, self.view.get(), entries::entry)
+        (self.store.table).search(
+            entries::current_by_name(),
+            keys,
+            self.view.get(),
+            entries::entry,
+        )
     }
 
     /// What the rules are shown of a row that has been read.

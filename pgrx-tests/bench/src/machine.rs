@@ -7,21 +7,18 @@ use std::thread::available_parallelism;
 
 use beehive_tests::{Sandbox, find_program, output_of, pg_bin};
 
-use crate::options::Options;
 use crate::series::{Series, figure};
 use crate::turn::timed;
 
 /// A paragraph with the command, the hardware and the versions.
-pub fn describe(options: &Options) -> String {
+pub fn describe() -> String {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let command = match arguments.join(" ").as_str() {
         "" => "make bench".to_owned(),
         arguments => format!("make bench ARGS='{arguments}'"),
     };
     format!(
-        "Measured by `{command}`: at least {} × {} s for each contestant.\n{}, {} cores; a flush to disk takes {} ms.\n{}.",
-        options.rounds,
-        options.turn.as_secs_f64(),
+        "Measured by `{command}` on {}, {} cores; a flush to disk takes {} ms.\n{}.",
         processor(),
         available_parallelism().map_or(1, usize::from),
         figure(flush_ms()),

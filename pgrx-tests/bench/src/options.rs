@@ -10,34 +10,44 @@ use clap::{Parser, ValueEnum, value_parser};
 /// A part of the benchmark that can be run by itself.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Section {
-    /// Renewing a lease, beside the rivals
+    /// Renewals and heartbeats, beside the rivals, and what they write
     Renew,
+    /// The same with a synchronous standby, beside an etcd of three members
+    Standby,
     /// Trying for a held lock, beside the rivals
     Refuse,
     /// Acquiring and unlocking, beside the rivals
     Cycle,
+    /// Each kind of call, after 100,000 of its kind under an old snapshot
+    Snapshot,
+    /// A punctual node, beside calls on 100,000 rows of another lock or node
+    Isolation,
+    /// Calls on a lock with 1,000 and 100,000 requests or shared holders
+    Crowd,
+    /// 1,000 blocked callers: their processor time, and hand-overs among them
+    Waiters,
+    /// A million locks: taking them, calls among them, and keeping them by heartbeats
+    Scale,
     /// 8 clients queueing on one lock, beside etcd
     Queue,
-    /// The heartbeat of a node with 10,000 holds
-    Heartbeat,
-    /// 1,000 names in one call
-    Bulk,
     /// The time from an unlock to the waiter's reply
     Handover,
-    /// The processor time of 80 blocked callers
-    Idle,
-    /// Calls on a lock with 1,000 and 10,000 requests or shared holders
-    Crowd,
+    /// 1,000 names in one call
+    Bulk,
+    /// A flow of one-off names with a short retention
+    Churn,
     /// Calls on paths among 1,000 and 100,000 held descendants, and on a lock with a stored limit
     Paths,
-    /// A million locks in one statement, then calls on that table
-    Scale,
-    /// A million one-off names with a short retention
-    Churn,
     /// This program's PostgreSQL client, beside pgbench
     Pgbench,
-    /// Ten minutes of renewals
-    Endurance,
+}
+
+impl Section {
+    /// As the command line spells it.
+    pub fn name(self) -> String {
+        let value = self.to_possible_value().expect("no section is hidden");
+        value.get_name().to_owned()
+    }
 }
 
 impl fmt::Display for Section {
@@ -66,7 +76,7 @@ pub struct Options {
         hide_possible_values = true
     )]
     skip: Vec<Section>,
-    /// Turns that each contestant gets; three times as many in renew, refuse and cycle
+    /// Turns that each contestant gets; three times as many in renew, standby, refuse and cycle
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     pub rounds: u32,
     /// Length of a turn, at most 10 so that no lease runs out during one
@@ -75,10 +85,10 @@ pub struct Options {
     /// Numbers of clients to measure with
     #[arg(long, value_delimiter = ',', default_value = "1,8", value_parser = value_parser!(u32).range(1..=32))]
     pub clients: Vec<u32>,
-    /// Length of the section `endurance`
-    #[arg(long = "minutes", value_name = "MINUTES", default_value = "10", value_parser = minutes)]
-    pub endurance: Duration,
-    /// Locks in the sections `scale` and `churn`, in thousands
+    /// Length of the measurements that keep a steady pace, in `scale`, `churn` and `schedules`
+    #[arg(long = "minutes", value_name = "MINUTES", default_value = "2", value_parser = minutes)]
+    pub long_run: Duration,
+    /// Rows in the largest tables, in thousands. A crowd or an old snapshot has a tenth as many
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(10..=100_000))]
     pub thousands: u32,
     /// Where to write performance.md and performance.svg
@@ -102,6 +112,16 @@ impl Options {
     /// A million, unless `--thousands` says otherwise.
     pub fn locks(&self) -> u32 {
         self.thousands * 1000
+    }
+
+    /// 100,000, unless `--thousands` says otherwise.
+    pub fn crowd(&self) -> u32 {
+        self.locks() / 10
+    }
+
+    /// How many items a long run gets through at this pace, in whole tens of thousands.
+    pub fn paced(&self, a_second: u32) -> u32 {
+        (self.long_run.as_secs() as u32 * a_second).next_multiple_of(10_000)
     }
 }
 

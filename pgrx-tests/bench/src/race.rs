@@ -51,6 +51,15 @@ impl<'a> Entry<'a> {
             connect: Box::new(connect),
         }
     }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Connects, has one turn and disconnects.
+    pub fn run(&self, clients: u32, length: Duration) -> Sample {
+        (self.connect)(clients)(length)
+    }
 }
 
 /// The samples of a race.
@@ -80,7 +89,7 @@ impl Results {
 /// Each entry connects, has its whole turn and disconnects before the next.
 pub fn race(options: &Options, clients: &[u32], entries: &[Entry]) -> Results {
     in_rounds(options.rounds, clients, entries, |round, count| {
-        let run = |entry: &Entry| (entry.connect)(count)(options.turn);
+        let run = |entry: &Entry| entry.run(count, options.turn);
         // Neighbours stay close in time, and neither always runs in the other's wake.
         if round % 2 == 1 {
             return entries.iter().map(run).collect();
@@ -91,18 +100,28 @@ pub fn race(options: &Options, clients: &[u32], entries: &[Entry]) -> Results {
     })
 }
 
+/// A [`sliced_race`] with three times the rounds, for rivals that are a few percent apart.
+pub fn close_race(options: &Options, entries: &[Entry]) -> Results {
+    sliced_race(options, 3 * options.rounds, &options.clients, entries)
+}
+
 /// For rates that differ by less than the machine's speed does from one second to the next. All
 /// stay connected for a round, and have their turns in slices, in a new order each time.
-pub fn close_race<'a>(options: &Options, entries: &[Entry<'a>]) -> Results {
+pub fn sliced_race<'a>(
+    options: &Options,
+    rounds: u32,
+    clients: &[u32],
+    entries: &[Entry<'a>],
+) -> Results {
     let slices = options
         .turn
         .min(LONGEST_SLICED_TURN)
         .div_duration_f64(SLICE);
     let mut rng = fastrand::Rng::with_seed(0);
-    in_rounds(3 * options.rounds, &options.clients, entries, |_, count| {
+    in_rounds(rounds, clients, entries, |_, count| {
         let connect = |entry: &Entry<'a>| {
             let mut team = (entry.connect)(count);
-            team(turn::WARM_UP);
+            team(SLICE);
             (team, Vec::new())
         };
         let mut teams: Vec<_> = entries.iter().map(connect).collect();

@@ -32,7 +32,7 @@ impl Series {
     }
 
     /// The earlier and the later half. An odd value in the middle is in neither.
-    pub fn halves(&self) -> (Self, Self) {
+    fn halves(&self) -> (Self, Self) {
         let half = self.0.len() / 2;
         (
             Self(self.0[..half].to_vec()),
@@ -77,6 +77,7 @@ impl fmt::Display for Series {
 /// A measurement, with decimals only where it is small.
 pub fn figure(value: f64) -> String {
     match value.abs() {
+        0.0 => "0".to_owned(),
         ..0.1 => format!("{value:.3}"),
         ..10.0 => format!("{value:.2}"),
         ..100.0 => format!("{value:.1}"),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nix::time::ClockId;
 
 /// Lets caches fill, plans settle and the last contestant's writes drain.
-pub const WARM_UP: Duration = Duration::from_millis(100);
+const WARM_UP: Duration = Duration::from_millis(100);
 
 /// One client's operation. It checks its result, and returns how long the part of interest took.
 pub type Worker<'a> = Box<dyn FnMut() -> Duration + Send + 'a>;

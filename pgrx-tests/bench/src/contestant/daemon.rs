@@ -8,22 +8,27 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Starts `program`, and waits until its log says `ready`. The first port is for clients.
-    pub fn start(program: &str, arguments: &[&str], ports: Vec<Port>, ready: &str) -> Self {
+    /// Starts `program`. The first port is for clients.
+    pub fn launch(program: &str, arguments: &[&str], ports: Vec<Port>) -> Self {
         let path = find_program(program);
         let path = path.unwrap_or_else(|| panic!("{program} is not installed: use `make bench`"));
         let mut sandbox = Sandbox::new();
         // etcd would take settings, addresses included, from the environment.
         sandbox.spawn(sandbox.command(path).env_clear().args(arguments));
-        eventually(&format!("{program} is ready"), || {
-            assert!(
-                sandbox.is_running(),
-                "{program} did not start:\n{}",
-                sandbox.log()
-            );
-            sandbox.log().contains(ready)
-        });
         Self { sandbox, ports }
+    }
+
+    /// Waits until its log says `ready`.
+    pub fn once_it_says(mut self, ready: &str) -> Self {
+        eventually(&format!("the server says \"{ready}\""), || {
+            assert!(self.sandbox.is_running(), "it ended:\n{}", self.log());
+            self.log().contains(ready)
+        });
+        self
+    }
+
+    pub fn log(&self) -> String {
+        self.sandbox.log()
     }
 
     pub fn port(&self) -> u16 {

@@ -1,4 +1,4 @@
-//! A one-member etcd. As in etcd's own client, one lease serves all of a client's locks.
+//! etcd. As in etcd's own client, one lease serves all of a client's locks.
 
 use beehive_tests::Port;
 
@@ -19,19 +19,47 @@ pub struct Etcd {
 
 impl Etcd {
     pub fn start() -> Daemon {
-        let ports = [Port::reserve(), Port::reserve()];
-        let [clients, peers] = ports
-            .each_ref()
-            .map(|port| format!("http://127.0.0.1:{}", port.number()));
-        let arguments = [
-            ["--listen-client-urls", &clients],
-            ["--advertise-client-urls", &clients],
-            ["--listen-peer-urls", &peers],
-            ["--initial-advertise-peer-urls", &peers],
-            ["--initial-cluster", &format!("default={peers}")],
-        ];
-        let ready = "ready to serve client requests";
-        Daemon::start("etcd", arguments.as_flattened(), ports.into(), ready)
+        Self::start_cluster(1).remove(0)
+    }
+
+    pub fn start_cluster(members: usize) -> Vec<Daemon> {
+        let url = |port: &Port| format!("http://127.0.0.1:{}", port.number());
+        let ports = Vec::from_iter((0..members).map(|_| [Port::reserve(), Port::reserve()]));
+        let member = |[_, peers]: &[Port; 2]| format!("{}={}", peers.number(), url(peers));
+        let cluster = Vec::from_iter(ports.iter().map(member)).join(",");
+        let launch = |ports: [Port; 2]| {
+            let ([clients, peers], name) =
+                (ports.each_ref().map(url), ports[1].number().to_string());
+            let arguments = [
+                ["--name", &name],
+                ["--listen-client-urls", &clients],
+                ["--advertise-client-urls", &clients],
+                ["--listen-peer-urls", &peers],
+                ["--initial-advertise-peer-urls", &peers],
+                ["--initial-cluster", &cluster],
+            ];
+            Daemon::launch("etcd", arguments.as_flattened(), ports.into())
+        };
+        // No member is ready before a majority has started.
+        let launched = Vec::from_iter(ports.into_iter().map(launch));
+        let ready = |member: Daemon| member.once_it_says("ready to serve client requests");
+        launched.into_iter().map(ready).collect()
+    }
+
+    /// The member that answers fastest, since the others would pass each request on to it.
+    pub fn leader(cluster: &[Daemon]) -> &Daemon {
+        let last_term = |member: &&Daemon| {
+            let log = member.log();
+            let (_, rest) = log.rsplit_once("became leader at term ")?;
+            rest.split(|c: char| !c.is_ascii_digit())
+                .next()?
+                .parse::<u64>()
+                .ok()
+        };
+        let leader = cluster.iter().max_by_key(last_term);
+        leader
+            .filter(|it| last_term(it).is_some())
+            .expect("etcd has elected a leader")
     }
 
     pub fn connect(server: &Daemon) -> Self {

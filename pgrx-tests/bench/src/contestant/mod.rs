@@ -69,11 +69,8 @@ pub fn selecting_1(database: &Database, calls: usize) -> Worker<'static> {
 }
 
 /// The limit for anything that writes: transactions that each put an empty message in the WAL.
-pub fn writing_nothing(database: &Database, calls: usize, is_flushed: bool) -> Worker<'static> {
+pub fn writing_nothing(database: &Database, calls: usize) -> Worker<'static> {
     let (mut sql, mut last) = (Sql::connect(database), 0);
-    if !is_flushed {
-        sql.call("SET synchronous_commit = off", &[]);
-    }
     worker(move || {
         for _ in 0..calls {
             let position = sql

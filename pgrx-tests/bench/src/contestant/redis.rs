@@ -28,7 +28,7 @@ impl Redis {
             ["--appendfsync", "always"],
         ];
         let ready = "Ready to accept connections";
-        Daemon::start("redis-server", arguments.as_flattened(), vec![port], ready)
+        Daemon::launch("redis-server", arguments.as_flattened(), vec![port]).once_it_says(ready)
     }
 
     pub fn connect(server: &Daemon) -> Self {

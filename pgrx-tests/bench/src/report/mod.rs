@@ -1,13 +1,17 @@
 //! The figures and verdicts, printed as they come and saved as Markdown and a chart.
 
+mod block;
 mod chart;
+mod question;
 mod table;
 mod target;
 
 use std::path::Path;
 use std::{fs, io};
 
+use block::{Block, marked};
 use chart::Panel;
+pub use question::Question;
 pub use table::Table;
 pub use target::Bound;
 use target::Target;
@@ -20,9 +24,10 @@ const CHART: &str = "performance.svg";
 
 pub struct Report {
     machine: String,
-    tables: Vec<Table>,
+    section: String,
+    question: Question,
+    blocks: Vec<Block>,
     panels: Vec<Panel>,
-    targets: Vec<Target>,
 }
 
 /// "1 client" or "8 clients".
@@ -35,18 +40,43 @@ impl Report {
         println!("{machine}");
         Self {
             machine,
-            tables: Vec::new(),
+            section: String::new(),
+            question: Question::Speed,
+            blocks: Vec::new(),
             panels: Vec::new(),
-            targets: Vec::new(),
         }
+    }
+
+    /// What is added from now on comes from this section.
+    pub fn begin(&mut self, section: String) {
+        self.section = section;
+    }
+
+    /// What is added from now on answers this question.
+    pub fn under(&mut self, question: Question) {
+        self.question = question;
+    }
+
+    fn block(&mut self) -> &mut Block {
+        let is_current = |it: &Block| it.question == self.question && it.section == self.section;
+        let index = self.blocks.iter().position(is_current).unwrap_or_else(|| {
+            self.blocks.push(Block {
+                question: self.question,
+                section: self.section.clone(),
+                tables: Vec::new(),
+                targets: Vec::new(),
+            });
+            self.blocks.len() - 1
+        });
+        &mut self.blocks[index]
     }
 
     pub fn table(&mut self, table: Table) {
         println!("\n{table}");
-        self.tables.push(table);
+        self.block().tables.push(table);
     }
 
-    /// Tabulates and charts the rate of each entry of a race.
+    /// Tabulates the rate of each entry of a race.
     pub fn rates(&mut self, title: &str, results: &Results) {
         let columns = results.clients.iter().map(|&count| clients(count));
         let mut table = Table::new(title, columns.chain(["client's CPU, µs each".to_owned()]));
@@ -59,7 +89,6 @@ impl Report {
             table.row(name, rates.chain([figure(cpu.median())]));
         }
         self.table(table);
-        self.chart(title, results);
     }
 
     /// Charts the rate of each entry of a race, in a panel for each number of clients.
@@ -81,7 +110,7 @@ impl Report {
             bound,
         };
         println!("{target}");
-        self.targets.push(target);
+        self.block().targets.push(target);
     }
 
     /// Judges the rate of `entry` over that of `rival`, with each number of clients.
@@ -104,28 +133,32 @@ impl Report {
 
     pub fn print_verdicts(&self) {
         println!();
-        for target in &self.targets {
+        let targets = Vec::from_iter(self.blocks.iter().flat_map(|block| &block.targets));
+        for target in &targets {
             println!("{target}");
         }
-        let met = self.targets.iter().filter(|target| target.is_met()).count();
-        println!("\nMet {met} of {} targets.", self.targets.len());
+        let met = targets.iter().filter(|target| target.is_met()).count();
+        println!("\nMet {met} of {} targets.", targets.len());
     }
 
     pub fn save(&self, directory: &Path) -> io::Result<()> {
-        let mut blocks = vec![format!("{}\n", self.machine)];
+        let mut parts = Vec::new();
         let chart = directory.join(CHART);
         if !self.panels.is_empty() {
             fs::write(chart, chart::svg(&self.panels))?;
-            blocks.push(format!(
+            parts.push(format!(
                 "![Bar charts of the rates in the tables below]({CHART})\n"
             ));
         } else if chart.exists() {
             fs::remove_file(chart)?;
         }
-        if !self.targets.is_empty() {
-            blocks.push(target::table(&self.targets).to_string());
+        parts.push(marked("machine", &self.machine));
+        let mut blocks = Vec::from_iter(&self.blocks);
+        blocks.sort_by_key(|block| block.question);
+        for answers in blocks.chunk_by(|a, b| a.question == b.question) {
+            parts.push(format!("## {}\n", answers[0].question));
+            parts.extend(answers.iter().map(ToString::to_string));
         }
-        blocks.extend(self.tables.iter().map(Table::to_string));
-        fs::write(directory.join(MARKDOWN), blocks.join("\n"))
+        fs::write(directory.join(MARKDOWN), parts.join("\n"))
     }
 }

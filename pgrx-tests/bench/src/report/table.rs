@@ -1,4 +1,4 @@
-//! A Markdown table under a heading, padded so that it reads well in a terminal too.
+//! A Markdown table under a title, padded so that it reads well in a terminal too.
 
 use std::fmt;
 use std::iter::once;
@@ -25,6 +25,21 @@ impl Table {
             .push(once(label.to_owned()).chain(cells).collect());
     }
 
+    /// The table without its title.
+    pub fn grid(&self) -> String {
+        let widths = Vec::from_iter((0..self.rows[0].len()).map(|column| self.width(column)));
+        let rule = widths.iter().map(|&width| "-".repeat(width)).collect();
+        let line = |row: &Vec<String>| {
+            let cells = row
+                .iter()
+                .zip(&widths)
+                .map(|(cell, width)| format!("| {cell:width$} "));
+            String::from_iter(cells) + "|\n"
+        };
+        let rows = [&self.rows[0], &rule].into_iter().chain(&self.rows[1..]);
+        rows.map(line).collect()
+    }
+
     fn width(&self, column: usize) -> usize {
         self.rows
             .iter()
@@ -35,17 +50,6 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let widths: Vec<_> = (0..self.rows[0].len())
-            .map(|column| self.width(column))
-            .collect();
-        let rule = widths.iter().map(|&width| "-".repeat(width)).collect();
-        writeln!(out, "### {}\n", self.title)?;
-        for row in [&self.rows[0], &rule].into_iter().chain(&self.rows[1..]) {
-            for (cell, width) in row.iter().zip(&widths) {
-                write!(out, "| {cell:width$} ")?;
-            }
-            writeln!(out, "|")?;
-        }
-        Ok(())
+        write!(out, "**{}**\n\n{}", self.title, self.grid())
     }
 }

@@ -33,8 +33,8 @@ pub fn run(options: &Options, report: &mut Report) {
     let columns = ["seconds", "locks kept", "tables, kB", "indexes, kB"];
     let mut table = Table::new("One-off names with a retention of 1 s", columns);
     let (start, mut readings) = (Instant::now(), Vec::new());
-    let names_a_reading = options.locks() / READINGS;
-    for names in (BATCH..=options.locks()).step_by(BATCH as usize) {
+    let names_a_reading = options.paced(NAMES_A_SECOND) / READINGS;
+    for names in (BATCH..=options.paced(NAMES_A_SECOND)).step_by(BATCH as usize) {
         let range = [names - BATCH + 1, names].map(|number| number.to_string());
         for statement in [TAKE, RELEASE] {
             let done = sql.call(statement, &[&range[0], &range[1]]).number();

@@ -1,39 +1,75 @@
 //! The parts of the benchmark. Each starts its own servers, so that none inherits another's work.
 
-mod batches;
+mod bulk;
 mod churn;
 mod crowd;
-mod endurance;
+mod fleet;
+mod handover;
+mod isolation;
 mod paths;
 mod pgbench;
+mod renewal;
 mod rivals;
 mod scale;
-mod waiting;
+mod snapshot;
+mod waiters;
 
-use beehive_tests::{Conn, Database, Server};
+use beehive_tests::{Conn, Database, Server, ServerBuilder};
 
 use crate::options::{Options, Section};
-use crate::report::Report;
+use crate::report::{Question, Report};
 
 /// Runs one section, and adds its figures to the report.
 pub fn run(section: Section, options: &Options, report: &mut Report) {
     let run = match section {
-        Section::Renew => rivals::renew,
+        Section::Renew => renewal::alone,
+        Section::Standby => renewal::with_standby,
         Section::Refuse => rivals::refuse,
         Section::Cycle => rivals::cycle,
         Section::Queue => rivals::queue,
-        Section::Heartbeat => batches::heartbeat,
-        Section::Bulk => batches::bulk,
-        Section::Handover => waiting::handover,
-        Section::Idle => waiting::idle,
+        Section::Snapshot => snapshot::run,
+        Section::Bulk => bulk::run,
+        Section::Handover => handover::run,
+        Section::Isolation => isolation::run,
+        Section::Waiters => waiters::run,
         Section::Crowd => crowd::run,
         Section::Paths => paths::run,
         Section::Scale => scale::run,
         Section::Churn => churn::run,
         Section::Pgbench => pgbench::run,
-        Section::Endurance => endurance::run,
     };
+    report.begin(section.name());
+    report.under(question_of(section));
     run(options, report);
+}
+
+/// Where a section's figures go, until it calls [`Report::under`] itself.
+fn question_of(section: Section) -> Question {
+    use Section::*;
+    match section {
+        Renew | Refuse | Cycle | Queue | Handover | Bulk => Question::Speed,
+        Standby => Question::Standby,
+        Churn => Question::Cost,
+        Snapshot | Isolation => Question::Busy,
+        Scale | Crowd | Waiters => Question::Scale,
+        Pgbench => Question::Method,
+        _ => Question::Features,
+    }
+}
+
+/// A server for comparing two times, where a flush in both would hide a cost that grows.
+fn unflushed() -> ServerBuilder {
+    Server::builder().set("fsync", "off")
+}
+
+/// Evaluates an SQL condition, which must hold, for each `n` from 1 to `count`, on the server.
+fn for_each_number(conn: &mut Conn, count: u32, condition: &str) {
+    conn.run(&format!(
+        "DO $$ BEGIN FOR n IN 1..{count} LOOP
+             ASSERT {condition};
+             IF n % 100 = 0 THEN COMMIT; END IF;
+         END LOOP; END $$"
+    ));
 }
 
 /// A server with default settings, and a database on it that has beehive.

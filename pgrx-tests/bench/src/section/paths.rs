@@ -80,8 +80,7 @@ fn entry<'a>(label: &str, database: &'a Database, work: Work) -> Entry<'a> {
 }
 
 pub fn run(options: &Options, report: &mut Report) {
-    // The time of a flush would hide a cost that grows.
-    let server = Server::builder().set("fsync", "off").start();
+    let server = super::unflushed().start();
     let trees = SIZES.map(|size| plant(&server, size));
     let label = |work: &str, size: u32| format!("{work} {size}");
     let mut entries = Vec::from_iter(BESIDE.map(|(name, work)| entry(name, &trees[0], work)));

@@ -1,4 +1,4 @@
-//! A million locks: taking them in one statement, and calls on a table that has them.
+//! A million locks: taking them in one statement, calls on a table that has them, and keeping them.
 
 use std::fs;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -6,36 +6,36 @@ use std::time::Duration;
 
 use beehive_tests::{Conn, Database};
 
-use super::{Sizes, postgres};
-use crate::contestant::{Beehive, Leases, Locks, cycling};
+use super::{Sizes, fleet, postgres};
+use crate::contestant::{Beehive, Locks, cycling};
+use crate::cost::Cost;
 use crate::options::Options;
 use crate::race::{Entry, race};
-use crate::report::Bound::{self, AtLeast};
-use crate::report::{Report, Table, clients};
+use crate::report::Bound::AtLeast;
+use crate::report::{Question, Report, Table, clients};
 use crate::series::{figure, grouped};
 use crate::turn::{Worker, timed, worker};
 
 const NODES: u32 = 1000;
 
+/// It keeps the holds' lease, which is the default of 5 minutes.
+const RENEW: &str = "SELECT beehive_renew($1, $2) > now() + '299 s'";
 const STATUS: &str = "SELECT node FROM beehive_status($1)";
 const RELEASE_NODE: &str = "SELECT beehive_release_node($1)";
 
 type Work = fn(Beehive, Picker) -> Worker<'static>;
 
 /// Each work, and the least share of its rate on the small table that it should keep on the large.
-const WORKS: [(&str, Work, Option<Bound>); 7] = [
-    ("refused try", refusing, Some(AtLeast(0.8))),
-    ("try and unlock", taking, Some(AtLeast(0.8))),
-    ("renew", renewing, Some(AtLeast(0.8))),
-    ("heartbeat", beating, Some(AtLeast(0.8))),
-    ("status", looking, Some(AtLeast(0.5))),
-    (
-        "take 10 and release the node",
-        releasing,
-        Some(AtLeast(0.5)),
-    ),
-    ("renew any lock in the table", renewing_any, None),
+const WORKS: [(&str, Work, f64); 7] = [
+    (RENEW_ANY, renewing_any, 0.6),
+    ("renew one of 1,000 busy locks", renewing, 0.8),
+    ("heartbeat", beating, 0.8),
+    ("refused try", refusing, 0.8),
+    ("try and unlock", taking, 0.8),
+    ("status", looking, 0.5),
+    ("take 10 and release the node", releasing, 0.5),
 ];
+const RENEW_ANY: &str = "renew any lock, at random";
 
 pub fn run(options: &Options, report: &mut Report) {
     // A server each, so that the large table cannot push the small one out of the buffers.
@@ -55,36 +55,58 @@ pub fn run(options: &Options, report: &mut Report) {
     let mut entries = Vec::new();
     for (name, work, _) in WORKS {
         for (_, database, locks) in &tables {
-            entries.push(Entry::team(&label(name, *locks), move |count| {
-                keep_alive(database);
-                let worker = |index| {
-                    work(
-                        Beehive::connect(database),
-                        Picker::new(*locks, index, count),
-                    )
-                };
-                (0..count).map(worker).collect()
-            }));
+            entries.push(entry(&label(name, *locks), work, database, *locks));
         }
     }
+    tables.iter().for_each(|(_, database, _)| enrol(database));
     let results = race(options, &options.clients, &entries);
 
     let sizes = [NODES, options.locks()];
     let columns = sizes.map(|locks| format!("{} locks", grouped(locks)));
     let mut table = Table::new("Operations a second, by the size of the table", &columns);
-    let mut targets = Vec::new();
-    for (name, _, bound) in WORKS {
+    for (name, _, share) in WORKS {
         for &count in &options.clients {
             let [small, large] = sizes.map(|locks| results.rate(&label(name, locks), count));
             let row = format!("{name}, {}", clients(count));
             table.row(&row, [&small, &large]);
-            targets.extend(bound.map(|bound| (row, large.over(&small), bound)));
+            let what = format!("{row}: {} ÷ 1,000", columns[1]);
+            report.target(&what, large.over(&small), AtLeast(share));
         }
     }
     report.table(table);
-    for (row, ratio, bound) in targets {
-        report.target(&format!("{row}: {} ÷ 1,000", columns[1]), ratio, bound);
-    }
+
+    let [_, (_, database, locks)] = &tables;
+    report_writes(options, report, database, *locks);
+    report.under(Question::Cost);
+    // The fleet's figures are of heartbeats alone, with no clearing up after the race.
+    database.connect().run("VACUUM ANALYZE");
+    let nodes = Vec::from_iter((0..NODES).map(|node| lock(node, 0).1));
+    fleet::run(options, report, database, &nodes, *locks);
+
+    let live = "SELECT count(*) FROM beehive_held_locks WHERE node LIKE 'owner-%'";
+    assert_eq!(database.connect().int(live), i64::from(*locks));
+}
+
+fn entry<'a>(label: &str, work: Work, database: &'a Database, locks: u32) -> Entry<'a> {
+    Entry::team(label, move |count| {
+        let worker = |index| work(Beehive::connect(database), Picker::new(locks, index, count));
+        (0..count).map(worker).collect()
+    })
+}
+
+/// A lock that is seldom renewed gets a new row version more often, and its page is seldom cached.
+fn report_writes(options: &Options, report: &mut Report, database: &Database, locks: u32) {
+    let renewals = entry(RENEW_ANY, renewing_any, database, locks);
+    let (cost, sample) = Cost::of(database, || renewals.run(1, 2 * options.turn));
+    let title = format!(
+        "The cost of 100 renewals at random among {} locks",
+        grouped(locks)
+    );
+    let mut table = Table::new(&title, ["transaction ids", "dead rows", "bytes of WAL"]);
+    let totals = [cost.transaction_ids, cost.dead_rows, cost.wal_bytes];
+    let share = |total: f64| figure(100.0 * total / sample.operations as f64);
+    table.row("beehive_renew, 1 client", totals.map(share));
+    report.table(table);
 }
 
 /// Takes the locks in one statement. Each node's are scattered through the table.
@@ -92,7 +114,7 @@ fn fill(conn: &mut Conn, locks: u32) -> Duration {
     eprintln!("  taking {} locks", grouped(locks));
     let statement = format!(
         "SELECT count(*) FROM generate_series(0, {locks} - 1) i
-         WHERE beehive_try_acquire('lock-' || i, 'owner-' || i % {NODES}, lease => '30 s')"
+         WHERE beehive_try_acquire('lock-' || lpad(i::text, 8, '0'), 'owner-' || i % {NODES})"
     );
     timed(|| {
         assert_eq!(
@@ -117,12 +139,10 @@ fn report_fill(report: &mut Report, conn: &mut Conn, locks: u32, took: Duration)
         table.row(label, [figure(value)]);
     }
     report.table(table);
-    let holds = conn.int("SELECT count(*) FROM beehive_locks WHERE state IN ('held', 'expired')");
-    let share = holds as f64 / f64::from(locks);
-    report.target(&format!("{title}: holds ÷ names"), share, AtLeast(1.0));
 }
 
-fn keep_alive(database: &Database) {
+/// Gives each node its first heartbeat. The work `heartbeat` sends the next ones, in each round.
+fn enrol(database: &Database) {
     let healthy = database.connect().int(&format!(
         "SELECT count(*) FROM generate_series(0, {NODES} - 1) i
          WHERE beehive_heartbeat('owner-' || i) = '{{}}'"
@@ -174,7 +194,7 @@ impl Picker {
 
 fn lock(node: u32, nth: u32) -> (String, String) {
     (
-        format!("lock-{}", nth * NODES + node),
+        format!("lock-{:08}", nth * NODES + node),
         format!("owner-{node}"),
     )
 }
@@ -187,18 +207,17 @@ fn taking(client: Beehive, picker: Picker) -> Worker<'static> {
     cycling(client, format!("lock-{}-spare", picker.client))
 }
 
+fn renew(client: &mut Beehive, (name, node): (String, String)) {
+    let has_moved = client.sql.call(RENEW, &[&name, &node]).boolean();
+    assert!(has_moved, "renewing {name} did not move its expiry");
+}
+
 fn renewing(mut client: Beehive, mut picker: Picker) -> Worker<'static> {
-    worker(move || {
-        let (name, node) = picker.busy_lock();
-        client.acting_as(node).renew(&name);
-    })
+    worker(move || renew(&mut client, picker.busy_lock()))
 }
 
 fn renewing_any(mut client: Beehive, mut picker: Picker) -> Worker<'static> {
-    worker(move || {
-        let (name, node) = picker.any_lock();
-        client.acting_as(node).renew(&name);
-    })
+    worker(move || renew(&mut client, picker.any_lock()))
 }
 
 fn beating(mut client: Beehive, mut picker: Picker) -> Worker<'static> {

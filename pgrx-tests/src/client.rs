@@ -15,6 +15,9 @@ use crate::{Database, Process, Signal, output_of, signal};
 
 /// The work of `beehive run`. `$0` is the acquisition's id.
 const WORK: &str = r#"trap 'echo "lost $0"; exit' TERM; echo "held $0 $BEEHIVE_TOKEN"; read -r _"#;
+/// The work of `beehive cron`. `$1` is the number of attempts that are to fail.
+const JOB: &str = r#"echo "ran $0 $BEEHIVE_ATTEMPT"
+    [ "$BEEHIVE_ATTEMPT" -gt "$1" ] || { echo "planned failure" >&2; exit 1; }"#;
 
 /// One of the clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,6 +130,42 @@ impl Client {
                 runs.insert(id, Process::start(command));
             }
         }
+    }
+
+    /// Begins to serve a job that is due every minute. Each attempt prints `ran ID ATTEMPT`, and the
+    /// first `failures` of a run fail with "planned failure".
+    pub fn serve_job(&mut self, id: usize, job: &str, failures: u32) {
+        const SCHEDULE: &str = "* * * * *";
+        match &mut self.0 {
+            Inner::Library(driver) => {
+                driver.send(&format!("job {id} {job} 30000 {failures} {SCHEDULE}"));
+            }
+            Inner::Command(database, runs) => {
+                let mut command = database.command(beehive_program());
+                command.args([
+                    "cron",
+                    "--backoff=200ms",
+                    job,
+                    SCHEDULE,
+                    "--",
+                    "sh",
+                    "-c",
+                    JOB,
+                ]);
+                command.args([id.to_string(), failures.to_string()]);
+                runs.insert(id, Process::start(command));
+            }
+        }
+    }
+
+    /// Stops serving a job, and waits until the client has.
+    #[track_caller]
+    pub fn stop_serving(&mut self, id: usize) {
+        match self.0 {
+            Inner::Library(_) => self.finish_work(id),
+            Inner::Command(..) => self.signal(id, Signal::SIGTERM),
+        }
+        self.left(id);
     }
 
     /// Waits until the work has begun, and returns its token.

@@ -5,6 +5,7 @@
 //! renewal moves on. So the command is stopped in time even if this process hangs or is killed.
 
 mod clock;
+mod cron;
 mod database;
 mod exit;
 mod hold;
@@ -23,6 +24,7 @@ use options::{Action, Options};
 fn main() -> ExitCode {
     let outcome = match Options::parse().action {
         Action::Run(options) => run::run(&options),
+        Action::Cron(options) => cron::cron(&options),
         Action::Completions { shell } => manual::print_completions(shell),
         Action::Man => manual::print_man_page(),
         Action::Warden(options) => process::warden::serve(&options),

@@ -20,7 +20,11 @@ Exits with the command's code, or 128 plus the signal that ended it. Otherwise:
   126  the command could not be executed
   127  the command was not found";
 
-/// Run a command under a lock that many hosts share through PostgreSQL
+const CRON_EXIT_CODES: &str = "\
+With --once, exits with 0 if nothing was due or every run succeeded. Otherwise it exits as \
+`beehive run` would have for the last attempt of the run that failed.";
+
+/// Run a command under a lock, or on a schedule, that many hosts share through PostgreSQL
 ///
 /// beehive connects as psql does: through the PG* variables, --dbname, and the password and service
 /// files. It never asks for a password. The database must have the beehive extension.
@@ -43,6 +47,13 @@ pub enum Action {
     /// Wait for a lock, and hold it while a command runs
     #[command(after_help = RUN_EXIT_CODES)]
     Run(Run),
+    /// Run a command on a schedule, each time on one of the hosts that do the same
+    ///
+    /// The command also gets the run's moment in BEEHIVE_SCHEDULED_AT, and the attempt's number in
+    /// BEEHIVE_ATTEMPT. A failure is recorded in the view beehive_job_runs, with the exit code and
+    /// the end of standard error.
+    #[command(after_help = CRON_EXIT_CODES)]
+    Cron(Cron),
     /// Print a shell's completion script
     Completions {
         /// The shell
@@ -71,6 +82,38 @@ pub struct Run {
     /// The lock's name
     #[arg(value_parser = NonEmpty::new())]
     pub lock: String,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Cron {
+    /// The schedule's time zone, such as Europe/Berlin
+    #[arg(short = 'z', long, value_name = "ZONE", default_value = "UTC")]
+    pub time_zone: String,
+    /// Run what is due, retries included, and exit
+    #[arg(long)]
+    pub once: bool,
+    /// How often a run is attempted
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(i32).range(1..))]
+    pub max_attempts: i32,
+    /// The pause after a failure, doubled each time
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    pub backoff: Duration,
+    /// How late a run may still begin
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
+    pub catch_up: Duration,
+    /// Of several runs that are due, run each and not only the latest
+    #[arg(long)]
+    pub backfill: bool,
+    /// Begin a run even while another host is busy with an earlier one
+    #[arg(long)]
+    pub overlap: bool,
+    /// The job's name
+    #[arg(value_parser = NonEmpty::new())]
+    pub job: String,
+    /// A crontab line's five fields as one argument, such as '30 3 * * mon-fri', or @daily
+    pub schedule: String,
     #[command(flatten)]
     pub common: Common,
 }

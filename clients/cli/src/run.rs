@@ -10,7 +10,7 @@ use crate::hold::{self, Hold};
 use crate::lease::Lease;
 use crate::options::Run;
 use crate::process::signals::Signals;
-use crate::process::work::Work;
+use crate::process::work::{Stderr, Work};
 
 /// One attempt at the lock, from the caller's place in the queue if it has one.
 ///
@@ -54,7 +54,7 @@ pub fn run(options: &Run) -> Outcome {
         }
     };
 
-    let outcome = Work::start(&options.common.command, &hold)
+    let outcome = Work::start(&options.common.command, &hold, &[], Stderr::Inherit)
         .map_err(Failure::from)
         .and_then(|mut work| hold.keep_during(&mut claim.database, &signals, &mut work));
     match claim.release(hold.expires_at()) {

@@ -4,6 +4,7 @@
 
 mod command;
 mod faults;
+mod jobs;
 mod locking;
 mod pooler;
 mod relay;

@@ -3,5 +3,6 @@
 mod family;
 pub mod orders;
 pub mod signals;
+mod tail;
 pub mod warden;
 pub mod work;

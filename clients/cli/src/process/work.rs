@@ -6,28 +6,41 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
 use super::orders::{Orders, Report};
+use super::tail::Tail;
 use super::{family, warden};
 use crate::hold::Hold;
+
+/// What becomes of the command's standard error, besides reaching `beehive`'s.
+pub enum Stderr {
+    Inherit,
+    KeepTail,
+}
 
 pub struct Work {
     warden: Child,
     socket: UnixStream,
     orders: Orders,
+    tail: Option<Tail>,
 }
 
 impl Work {
     /// Starts the command, to be stopped at the hold's deadline unless an order moves that.
-    pub fn start(command: &[OsString], hold: &Hold) -> io::Result<Self> {
+    pub fn start(
+        command: &[OsString],
+        hold: &Hold,
+        variables: &[(&str, String)],
+        stderr: Stderr,
+    ) -> io::Result<Self> {
         family::adopt_orphans()?;
         let (socket, wardens_socket) = UnixStream::pair()?;
         let orders = Orders::new(socket.try_clone()?);
         fcntl(&wardens_socket, FcntlArg::F_SETFD(FdFlag::empty()))?;
-        let warden = Command::new(this_program()?)
+        let mut warden = Command::new(this_program()?)
             .arg0(warden::NAME.to_string_lossy().as_ref())
             .arg("warden")
             .arg(wardens_socket.as_raw_fd().to_string())
@@ -36,8 +49,14 @@ impl Work {
             .arg("--")
             .args(command)
             .env("BEEHIVE_TOKEN", hold.token.to_string())
+            .envs(variables.iter().cloned())
+            .stderr(match stderr {
+                Stderr::Inherit => Stdio::inherit(),
+                Stderr::KeepTail => Stdio::piped(),
+            })
             .spawn()?;
         Ok(Self {
+            tail: warden.stderr.take().map(Tail::follow),
             warden,
             socket,
             orders,
@@ -58,7 +77,15 @@ impl Work {
         if let Report::WardenDied = report {
             family::kill_all();
         }
+        if let Some(tail) = &self.tail {
+            tail.drain();
+        }
         report
+    }
+
+    /// The end of the command's standard error, if that was kept.
+    pub fn stderr_tail(&self) -> String {
+        self.tail.as_ref().map(Tail::text).unwrap_or_default()
     }
 }
 

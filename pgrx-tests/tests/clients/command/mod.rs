@@ -1,6 +1,7 @@
 //! What only the `beehive` command does.
 
 mod connecting;
+mod cron;
 mod running;
 mod stopping;
 mod terminal;

@@ -21,6 +21,7 @@ fn a_wrong_command_line_is_refused_with_its_cause() {
         ("run --shared --permits 2 x", "cannot be used with"),
         ("run --permits 0 x", "0 is not in 1.."),
         ("run", "<LOCK>"),
+        ("cron nightly", "<SCHEDULE>"),
     ] {
         assert_exit(beehive(&database, arguments, "true"), 2, cause);
     }
@@ -30,10 +31,10 @@ fn a_wrong_command_line_is_refused_with_its_cause() {
 fn the_man_page_and_the_completions_have_every_option_that_the_help_has() {
     let page = printed(&["man"]).replace('\\', "");
     let scripts = ["bash", "zsh", "fish"].map(|shell| printed(&["completions", shell]));
-    let help = printed(&["run", "--help"]);
+    let help = printed(&["run", "--help"]) + " " + &printed(&["cron", "--help"]);
     let words = help.split([' ', ',', '\n']);
     let options = Vec::from_iter(words.filter_map(|word| word.strip_prefix("--")));
-    assert!(options.contains(&"no-wait"));
+    assert!(options.contains(&"no-wait") && options.contains(&"time-zone"));
     for text in scripts.iter().chain([&page]) {
         assert!(options.iter().all(|option| text.contains(option)), "{text}");
         assert!(!text.contains("warden"), "{text}");

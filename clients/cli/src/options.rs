@@ -79,6 +79,9 @@ pub struct Run {
     /// Hold the lock as one of at most N holders
     #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
     pub permits: Option<i32>,
+    /// Take the name as a path such as tenant/42, which excludes the paths above and below it
+    #[arg(long, conflicts_with_all = ["shared", "permits"])]
+    pub path: bool,
     /// The lock's name
     #[arg(value_parser = NonEmpty::new())]
     pub lock: String,

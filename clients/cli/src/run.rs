@@ -12,17 +12,39 @@ use crate::options::Run;
 use crate::process::signals::Signals;
 use crate::process::work::{Stderr, Work};
 
-/// One attempt at the lock, from the caller's place in the queue if it has one.
+/// Adds `wait` to a call, as long as the argument `$block` or else zero.
 ///
 /// A blocked call occupies one of a pooler's server connections, which holders need for their
 /// renewals. So a call blocks only if it gets one of two advisory locks, which all the clients of
 /// a database share. The other waiters poll.
-const ATTEMPT: &str = "
-    SELECT beehive_acquire($1, $2, lease => $3, shared => $4, permits => $5, wait => CASE
-        WHEN $6::interval > '0'
-         AND (pg_try_advisory_xact_lock(1650812264, 1) OR pg_try_advisory_xact_lock(1650812264, 2))
-        THEN $6::interval ELSE '0' END)";
-const REQUEST: &str = "SELECT beehive_request($1, $2, lease => $3, shared => $4, permits => $5)";
+#[rustfmt::skip]
+macro_rules! blocking {
+    ($call:literal, $block:literal) => {
+        concat!($call, ", wait => CASE WHEN ", $block, "::interval > '0'
+            AND (pg_try_advisory_xact_lock(1650812264, 1) OR pg_try_advisory_xact_lock(1650812264, 2))
+            THEN ", $block, "::interval ELSE '0' END)")
+    };
+}
+
+/// The statements for one kind of lock.
+struct Calls {
+    /// Joins the queue, or renews the caller's place in it.
+    request: &'static str,
+    /// Tries for the lock, from that place if the caller has one. It has one more argument.
+    attempt: &'static str,
+}
+
+const PLAIN: Calls = Calls {
+    request: "SELECT beehive_request($1, $2, lease => $3, shared => $4, permits => $5)",
+    attempt: blocking!(
+        "SELECT beehive_acquire($1, $2, lease => $3, shared => $4, permits => $5",
+        "$6"
+    ),
+};
+const PATH: Calls = Calls {
+    request: "SELECT beehive_request_path($1, $2, lease => $3)",
+    attempt: blocking!("SELECT beehive_acquire_path($1, $2, lease => $3", "$4"),
+};
 const DESCRIBE: &str = "SELECT beehive_describe($1)";
 /// With no token it also ends a request, and a grant whose reply was lost.
 const RELEASE: &str = "SELECT beehive_release($1, $2)";
@@ -113,24 +135,25 @@ impl Claim<'_> {
 
     fn attempt(&mut self) -> Result<Option<Hold>, Error> {
         let Run { lock, permits, .. } = self.options;
-        let mut arguments = vec![
-            text(lock),
-            text(&self.node),
-            interval(self.lease.0),
-            text(self.options.shared || permits.is_some()),
-            permits.and_then(text),
-        ];
+        let mut arguments = vec![text(lock), text(&self.node), interval(self.lease.0)];
+        let calls = if self.options.path {
+            PATH
+        } else {
+            let is_shared = self.options.shared || permits.is_some();
+            arguments.extend([text(is_shared), permits.and_then(text)]);
+            PLAIN
+        };
         if self.request_due.is_some_and(Moment::has_passed) {
             self.needs_release = true;
             self.request_due = Some(Moment::now() + self.lease.renew_after());
-            self.database.call(REQUEST, &arguments)?;
+            self.database.call(calls.request, &arguments)?;
         }
 
         let time_left = self.give_up_at.map_or(Duration::MAX, Moment::remaining);
         let block = (self.request_due).map(|_| self.lease.longest_block().min(time_left));
         arguments.push(interval(block.unwrap_or_default()));
         let sent = Moment::now();
-        let Some(token) = self.database.call(ATTEMPT, &arguments)?.get(0) else {
+        let Some(token) = self.database.call(calls.attempt, &arguments)?.get(0) else {
             return Ok(None);
         };
         self.needs_release = true;

@@ -74,3 +74,34 @@ fn a_wait_that_runs_out_or_is_cancelled_gives_up_its_place() {
         assert_nothing_left(&mut rival);
     });
 }
+
+#[test]
+fn a_waiting_path_keeps_its_place_ahead_of_later_descendants_even_while_it_polls() {
+    for_each_client(|kind| {
+        let database = Database::new();
+        let (mut client, mut admin) = (Client::start(kind, &database), database.connect());
+        // With both places for blocking taken, only a request can keep a waiter's place.
+        admin.run("SELECT pg_advisory_lock(1650812264, 1), pg_advisory_lock(1650812264, 2)");
+        let path = |name, wait| Ask {
+            name,
+            mode: "path",
+            wait,
+            ..LONG_X
+        };
+        client.lock(1, path("tenant/42/doc/7", None));
+        client.held(1);
+        client.lock(2, path("tenant/42", None));
+        wait_for_queue(&mut admin, 1);
+
+        client.lock(3, path("tenant/42/doc/8", Some(Duration::ZERO)));
+        client.refused(3);
+        client.lock(4, path("tenant/420", Some(Duration::ZERO)));
+        client.held(4);
+        assert!(!client.has_begun(2));
+        client.leave(1);
+        client.held(2);
+        client.leave(2);
+        client.leave(4);
+        assert_nothing_left(&mut admin);
+    });
+}

@@ -9,15 +9,27 @@ const WAITERS: usize = 50;
 /// More than the pool has connections, so that one blocked call from each would fill it.
 const APPLICATIONS: usize = POOL_SIZE + 1;
 
-/// The clients take turns, since fifty waiters that poll are a load on a small machine.
-#[test]
-fn fifty_waiters_in_a_pool_of_five_starve_no_renewal_and_no_query_and_are_served_in_order() {
-    for kind in chosen_clients() {
-        eprintln!("{kind:?}");
-        serve_a_crowd(kind);
-    }
+/// Each client has a test of its own, since fifty waiters that poll are a load on a small machine.
+macro_rules! crowds {
+    ($($test:ident: $kind:ident,)*) => {$(
+        #[test]
+        fn $test() {
+            if chosen_clients().contains(&ClientKind::$kind) {
+                serve_a_crowd(ClientKind::$kind);
+            }
+        }
+    )*};
 }
 
+crowds! {
+    fifty_commands_wait_in_a_pool_of_five: Command,
+    fifty_python_threads_wait_in_a_pool_of_five: Python,
+    fifty_asyncio_tasks_wait_in_a_pool_of_five: Asyncio,
+    fifty_node_calls_wait_in_a_pool_of_five: Node,
+    fifty_java_threads_wait_in_a_pool_of_five: Java,
+}
+
+/// No holder loses its lock, unrelated queries keep flowing, and turns are in order.
 fn serve_a_crowd(kind: ClientKind) {
     let database = Database::new();
     let (pooler, mut admin) = (PgBouncer::start(&database, POOL_SIZE), database.connect());

@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use beehive_tests::{Database, Process, Server, Signal, beehive_program, signal, together};
+use beehive_tests::{
+    Database, Process, Server, Signal, beehive_program, eventually, signal, together,
+};
 
 use super::assert_exit;
 use crate::wait_for_renewal;
@@ -67,7 +69,9 @@ fn once_leaves_a_run_to_the_host_that_has_taken_over_its_retry() {
     let command = cron(&database, "--once --backoff=1h", LEAP_DAY, "exit 1");
     let mut first = Process::start(command);
     first.expect("beehive: attempt 1");
-    once(&database, "", "true").exits_with(0);
+    eventually("the second host's shorter backoff is over", || {
+        once(&database, "", "echo ran").exits_with(0) == ["ran"]
+    });
     first.exits_with(0);
     let attempts = ["1|failed|exit code 1", "2|succeeded|NULL"];
     assert_eq!(database.connect().rows(ATTEMPTS), attempts);

@@ -19,6 +19,7 @@ fn a_wrong_command_line_is_refused_with_its_cause() {
         ("run --lease 0s x", "at least 100ms"),
         ("run --wait 5m --no-wait x", "cannot be used with"),
         ("run --shared --permits 2 x", "cannot be used with"),
+        ("run --shared --path x", "cannot be used with"),
         ("run --permits 0 x", "0 is not in 1.."),
         ("run", "<LOCK>"),
         ("cron nightly", "<SCHEDULE>"),

@@ -52,7 +52,11 @@ pub enum Error {
         pid: Option<Pid>,
     },
     /// A procedure was called where it may not commit.
-    InTransactionBlock,
+    InTransactionBlock {
+        procedure: &'static str,
+        /// What does the same inside a transaction.
+        function: &'static str,
+    },
     Prepare,
     /// The wait for the synchronous standby was cancelled.
     Unconfirmed,
@@ -131,10 +135,10 @@ impl Error {
                     .detail(format!("The statement was waiting for {what}."))
             }
             Self::BehindTransaction { name, pid } => behind_transaction(&name, pid),
-            Self::InTransactionBlock => {
+            Self::InTransactionBlock { procedure, function } => {
                 let place = "inside a transaction block, or after a guard or a pipeline's write";
-                Report::new("2D000", format!("cannot CALL beehive_lock{about} {place}"))
-                    .hint("Turn on autocommit and send the CALL by itself, or use beehive_acquire.")
+                Report::new("2D000", format!("cannot CALL {procedure}{about} {place}"))
+                    .hint(format!("Turn on autocommit and send the CALL by itself, or use {function}."))
             }
             Self::Prepare => Report::new(
                 "0A000",

@@ -19,6 +19,10 @@ COMMENT ON FUNCTION beehive_force_unlock IS
 CREATE FUNCTION beehive_cleanup() RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION beehive_cleanup IS 'Removes all that has outlived its retention now, and returns how many rows.';
 
+CREATE FUNCTION beehive_reset(database text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_reset IS
+    'For test suites: removes all locks, limits, jobs and events, and keeps the levels. Takes this database''s name.';
+
 CREATE FUNCTION beehive_grant(
     role text,
     level text DEFAULT 'user'

@@ -1,4 +1,4 @@
-//! Forcing, cleaning up and granting.
+//! Forcing, cleaning up, resetting and granting.
 
 use std::cell::Cell;
 
@@ -10,10 +10,10 @@ use beehive_rules::{Micros, Role, force};
 use super::Allowed::{At, OnLockAt, Owner};
 use super::args::Args;
 use crate::engine::access::{self, Level};
-use crate::engine::{Call, Patience, Rules, cleanup};
+use crate::engine::{Call, Patience, Rules, cleanup, reset};
 use crate::error::{Error, Result};
 use crate::pg::function::export;
-use crate::pg::role;
+use crate::pg::{backend, role};
 use crate::settings::DEFAULT_LEASE;
 use crate::store::{StoredLock, grants};
 use crate::{board, identity};
@@ -21,11 +21,11 @@ use crate::{board, identity};
 export! {
     super::serve;
     OnLockAt(Level::Admin) => [force_unlock],
-    At(Level::Admin) => [cleanup],
+    At(Level::Admin) => [cleanup, reset],
     Owner => [grant, revoke],
 }
 
-/// How long a forced unlock waits for an open transaction before it names it.
+/// How long a forced unlock or a reset waits for an open transaction before it names it.
 const FORCE_PATIENCE: Micros = 3 * SECOND;
 
 fn force_unlock(args: &mut Args) -> Result<i64> {
@@ -65,6 +65,20 @@ fn force_unlock(args: &mut Args) -> Result<i64> {
 
 fn cleanup(_: &mut Args) -> Result<i64> {
     Call::writing(|call| Ok(cleanup::everything(call) as i64))
+}
+
+fn reset(args: &mut Args) -> Result<()> {
+    let (given, current) = (args.word("database")?, backend::database_name());
+    if *given != *current {
+        let (given, current) = (Quoted(&given), Quoted(&current));
+        let bad = BadArgument::new(format!("database is {given}, but this one is {current}"));
+        let hint = "Check the connection: beehive_reset removes every lock of its database.";
+        return Err(bad.hint(hint).into());
+    }
+    Call::writing(|call| {
+        call.evicts = false;
+        reset::everything(call, &identity::this_connection(), FORCE_PATIENCE)
+    })
 }
 
 fn grant(args: &mut Args) -> Result<()> {

@@ -6,10 +6,12 @@ use beehive_rules::acquire::Terms;
 use beehive_rules::limits::{self, BadArgument, Checked, Interval};
 use beehive_rules::{Holder, Micros, TokenCheck};
 
+use crate::engine::{Call, guards};
+use crate::error::{Error, Result};
 use crate::identity;
 use crate::pg::function::{FunctionCall, Rows, TooLong};
 use crate::pg::text;
-use crate::pg::transaction::MayCommit;
+use crate::pg::transaction::{self, MayCommit};
 use crate::pg::value::{Blob, Read};
 use crate::settings::DEFAULT_LEASE;
 use crate::store::Annotation;
@@ -33,8 +35,18 @@ impl<'a, 'call> Args<'a, 'call> {
         self.subject.as_deref()
     }
 
-    pub fn may_commit(&self) -> Option<MayCommit> {
-        self.call.may_commit()
+    /// Leave for the `procedure` that is being called to commit. Where it may not, the error
+    /// suggests this `function` in its place.
+    pub fn may_commit(&self, procedure: &'static str, function: &'static str) -> Result<MayCommit> {
+        // A commit would end a guard, and leave the rest of the caller's work unguarded. In a
+        // pipeline it would keep writes that the client expects a later error to undo.
+        let is_in_work =
+            guards::exist() || (transaction::is_in_pipeline() && Call::has_any_write());
+        let permission = self.call.may_commit().filter(|_| !is_in_work);
+        permission.ok_or(Error::InTransactionBlock {
+            procedure,
+            function,
+        })
     }
 
     pub fn rows(&mut self) -> Rows {

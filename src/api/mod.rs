@@ -3,6 +3,7 @@
 mod admin;
 mod args;
 mod capacity;
+mod following;
 mod installation;
 mod jobs;
 mod leases;
@@ -11,6 +12,7 @@ mod paths;
 mod report;
 mod schedules;
 mod sets;
+mod shards;
 mod views;
 mod waiting;
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use beehive_rules::filter::{FREE, Filter};
 use beehive_rules::listing::{self, Hold};
 use beehive_rules::{Holder, Lane, Lock, describe, expiry};
 
@@ -51,18 +52,27 @@ fn locks(args: &mut Args) -> Result<()> {
     })
 }
 
-/// Pushes the lock's rows of `beehive_locks`, the oldest hold first.
+/// Pushes the lock's rows of `beehive_locks`.
 pub fn push_lock(rows: &Rows, lock: &StoredLock) {
-    /// Holds are read from the newest. A lock with more than this many is not put in order.
-    const ORDERED: usize = 1_000;
-    let mut holds = listing::holds(lock);
-    let newest = Vec::from_iter(holds.by_ref().take(ORDERED));
-    if newest.len() == ORDERED {
-        holds.for_each(|hold| push_hold(rows, lock, &hold));
-    } else if newest.is_empty() && listing::exists(lock) {
+    push_matching(rows, lock, &Filter::default());
+}
+
+/// Pushes those of the lock's rows that pass the filter, and answers how many they are.
+pub fn push_matching(rows: &Rows, lock: &StoredLock, filter: &Filter) -> usize {
+    /// Holds are read from the newest and shown from the oldest, up to this many at a time.
+    const MOST_REVERSED: usize = 1_000;
+    let mut holds = listing::holds(lock).peekable();
+    if holds.peek().is_none() && filter.shows_free() && listing::exists(lock) {
         push_free(rows, lock);
+        return 1;
     }
-    (newest.iter().rev()).for_each(|hold| push_hold(rows, lock, hold));
+    let (mut shown, mut count) = (holds.filter(|hold| filter.shows(hold)).peekable(), 0);
+    while shown.peek().is_some() {
+        let some = Vec::from_iter(shown.by_ref().take(MOST_REVERSED));
+        (some.iter().rev()).for_each(|hold| push_hold(rows, lock, hold));
+        count += some.len();
+    }
+    count
 }
 
 fn push_free(rows: &Rows, lock: &StoredLock) {
@@ -70,7 +80,7 @@ fn push_free(rows: &Rows, lock: &StoredLock) {
     const HOLD_COUNT: usize = 6;
     const FREE_SINCE: usize = 18;
     let mut values = [const { Value::Null }; COLUMNS];
-    (values[0], values[1], values[HOLD_COUNT]) = (lock.name.into(), "free".into(), 0.into());
+    (values[0], values[1], values[HOLD_COUNT]) = (lock.name.into(), FREE.into(), 0.into());
     values[FREE_SINCE] = listing::free_since(lock).map(Value::Timestamp).into();
     rows.push(&values);
 }

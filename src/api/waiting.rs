@@ -12,10 +12,10 @@ use super::args::Args;
 use super::views;
 use crate::board;
 use crate::engine::access::Level;
-use crate::engine::{Call, Patience, Rules, guards};
-use crate::error::{Error, Result};
+use crate::engine::{Call, Patience, Rules};
+use crate::error::Result;
 use crate::pg::function::export;
-use crate::pg::transaction::{self, MayCommit};
+use crate::pg::transaction::MayCommit;
 use crate::store::StoredLock;
 
 export! {
@@ -47,11 +47,7 @@ fn acquire(args: &mut Args) -> Result<Option<Token>> {
 
 fn lock(args: &mut Args) -> Result<Option<Token>> {
     let name = args.name()?;
-    // A commit would end a guard, and leave the rest of the caller's work unguarded. In a pipeline
-    // it would keep writes that the client expects a later error to undo.
-    let is_in_work = guards::exist() || (transaction::is_in_pipeline() && Call::has_any_write());
-    let permission = args.may_commit().filter(|_| !is_in_work);
-    let permission = permission.ok_or(Error::InTransactionBlock)?;
+    let permission = args.may_commit("beehive_lock", "beehive_acquire")?;
     wait_for(args, &name, Some(permission))
 }
 

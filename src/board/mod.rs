@@ -7,6 +7,7 @@ mod bookmarks;
 mod clock;
 mod connections;
 mod databases;
+mod followers;
 mod guards;
 mod key_set;
 mod renewals;
@@ -39,6 +40,7 @@ shareable! {
         /// No slot from this one on has been used.
         slots_used: AtomicUsize,
         blocked_calls: AtomicUsize,
+        followers: AtomicUsize,
         guarded_commits: AtomicUsize,
         counters: [AtomicI64; Counter::NAMES.len()],
         marks: Marks,
@@ -66,6 +68,7 @@ shareable! {
         wait: waiters::Wait,
         process: Process,
         database: u32,
+        is_following: bool,
         guarded_ranges: usize,
         stall: stalls::Observation,
     }
@@ -81,6 +84,7 @@ shareable! {
         last_write: stalls::SharedLastWrite,
         guards: guards::Ranges,
         wait: waiters::WaitNames,
+        following: followers::Following,
     }
 }
 
@@ -178,6 +182,7 @@ impl Board {
 fn detach() {
     let Some(board) = BOARD.take() else { return };
     board.end_wait();
+    board.stop_following();
     board.withdraw_guards();
     board.withdraw_renewal();
     board.withdraw_open_write();

@@ -292,7 +292,7 @@ impl Board {
         }
     }
 
-    fn wake_each(&self, chosen: Vec<(usize, Process)>) {
+    pub(super) fn wake_each(&self, chosen: Vec<(usize, Process)>) {
         for (index, process) in chosen {
             self.atomics(index).is_woken.store(true, SeqCst);
             process.wake();

@@ -45,6 +45,30 @@ impl<'a> StoredHistory<'a> {
         backend::check_for_interrupts();
         Self::new(call, table, job, Mutex::lock(subject(job)))
     }
+
+    /// Deletes each record that no other transaction is changing, a batch at a time.
+    pub(super) fn delete_all(&self) {
+        for section in Section::ALL {
+            let mut latest = Micros::MAX;
+            loop {
+                backend::check_for_interrupts();
+                let records = self.records(section, *ALL_TIME.start()..=latest);
+                let batch = Vec::from_iter(records.filter(Record::is_settled).take(BATCH_ROWS));
+                let Some(last) = batch.last() else { break };
+                latest = last.at;
+                for record in batch {
+                    self.write(RecordChange::Delete(record));
+                }
+            }
+        }
+    }
+
+    /// An open transaction that is changing one of the records.
+    pub(super) fn writer(&self) -> Option<Xid> {
+        let sections = Section::ALL.into_iter();
+        let mut records = sections.flat_map(|section| self.records(section, ALL_TIME));
+        records.find_map(|record| Some(record.uncommitted?.xid))
+    }
 }
 
 fn subject(job: &str) -> Subject {
@@ -133,26 +157,14 @@ impl Call {
         }
     }
 
-    /// Deletes the job's history, a batch at a time. False if an attempt may still be running.
+    /// Deletes the job's history. False if an attempt may still be running.
     pub fn forget(&self, job: &str) -> bool {
         self.with_history(job, |history| {
-            if !cleanup::may_forget(history) {
-                return false;
+            let may_forget = cleanup::may_forget(history);
+            if may_forget {
+                history.delete_all();
             }
-            for section in Section::ALL {
-                let mut latest = Micros::MAX;
-                loop {
-                    backend::check_for_interrupts();
-                    let records = history.records(section, *ALL_TIME.start()..=latest);
-                    let batch = Vec::from_iter(records.filter(Record::is_settled).take(BATCH_ROWS));
-                    let Some(last) = batch.last() else { break };
-                    latest = last.at;
-                    for record in batch {
-                        history.write(RecordChange::Delete(record));
-                    }
-                }
-            }
-            true
+            may_forget
         })
     }
 }

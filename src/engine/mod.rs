@@ -1,24 +1,29 @@
 //! Carrying out the rules: checking access, writing, waiting, and seeing the transaction through.
 
 pub mod access;
+mod balance;
 mod call;
 pub mod cleanup;
 mod commit;
 mod deadlock;
 mod evict;
+mod follow;
 pub mod guards;
 mod history;
 mod keeper;
 pub mod nodes;
 mod paths;
 mod patience;
+pub mod reset;
 mod take;
 mod transaction;
 pub mod update;
 mod wait;
 
+pub use balance::balance;
 pub use call::Call;
 pub use commit::is_any_commit_unconfirmed;
+pub use follow::follow;
 pub use patience::Patience;
 pub use wait::Rules;
 

@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 
 use beehive_rules::durability::Flush;
+use beehive_rules::follow::{self, ChangedNames};
 use beehive_rules::{Holder, Lock, Outcome, Plan};
 
 use super::commit::{Committing, Writes};
@@ -27,6 +28,8 @@ struct State {
     touched: KeySet,
     /// Those of them whose queue may move once it commits.
     freed: KeySet,
+    /// Those of them whose followers must be told once it commits.
+    changed: ChangedNames,
     /// An uncommitted heartbeat keeps locks alive without knowing their names.
     has_heartbeat: bool,
     /// The transaction has updated the extension, so its commit ends an outage.
@@ -111,6 +114,9 @@ pub(super) fn note_plan<T>(lock: &StoredLock, actor: &Holder, plan: &Plan<T>) {
         }
         state.has_heartbeat |= matches!(plan.outcome, Outcome::Heartbeat(_));
         state.touch(lock.key, plan.wakes_waiters(RECHECK_BEHIND));
+        if follow::concerns_followers(lock.clock(), plan) {
+            state.changed.add(lock.name);
+        }
     });
 }
 
@@ -151,6 +157,7 @@ pub(super) fn after_end(end: End) {
     // A procedure keeps its place in the queue across its commits.
     if end == End::Abort {
         board.end_wait();
+        board.stop_following();
     }
     let Some(mut state) = state else { return };
     if let Some(committing) = state.committing.take().filter(|_| end == End::Commit) {
@@ -162,7 +169,10 @@ pub(super) fn after_end(end: End) {
         board.reopen();
     }
     match end {
-        End::Commit => board.wake(&state.touched, &state.freed),
+        End::Commit => {
+            board.wake(&state.touched, &state.freed);
+            board.tell_followers(&state.changed);
+        }
         End::Abort => board.wake(state.awaited(), &state.touched),
     }
 }

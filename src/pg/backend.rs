@@ -20,6 +20,12 @@ pub fn database() -> u32 {
     unsafe { pg_sys::MyDatabaseId }.to_u32()
 }
 
+pub fn database_name() -> String {
+    // SAFETY: a catalog lookup, which returns null or a new C string.
+    let name = unsafe { super::text::from_new_c(pg_sys::get_database_name(pg_sys::MyDatabaseId)) };
+    name.unwrap_or_default()
+}
+
 pub fn is_standby() -> bool {
     // SAFETY: it reads the server's state.
     unsafe { pg_sys::RecoveryInProgress() }

@@ -33,6 +33,7 @@ pub enum View {
 pub enum Key<'a> {
     Equal(usize, Value<'a>),
     Above(usize, Value<'a>),
+    AtLeast(usize, Value<'a>),
     Below(usize, Value<'a>),
 }
 
@@ -177,17 +178,36 @@ unsafe fn next_in_index(
 }
 
 fn scan_key(key: &Key, types: &[Type]) -> pg_sys::ScanKeyData {
-    use pg_sys::{BTEqualStrategyNumber, BTGreaterStrategyNumber, BTLessStrategyNumber};
+    use pg_sys::{
+        BTEqualStrategyNumber, BTGreaterEqualStrategyNumber, BTGreaterStrategyNumber,
+        BTLessStrategyNumber,
+    };
     let (position, value, strategy, choice) = match key {
         Key::Equal(position, value) => (*position, value, BTEqualStrategyNumber, 0),
         Key::Above(position, value) => (*position, value, BTGreaterStrategyNumber, 1),
         Key::Below(position, value) => (*position, value, BTLessStrategyNumber, 2),
+        Key::AtLeast(position, value) => (*position, value, BTGreaterEqualStrategyNumber, 3),
     };
     assert_eq!(value.kind(), Some(types[position]));
     let functions = match types[position] {
-        Type::Text => [pg_sys::F_TEXTEQ, pg_sys::F_TEXT_GT, pg_sys::F_TEXT_LT],
-        Type::Int2 => [pg_sys::F_INT2EQ, pg_sys::F_INT2GT, pg_sys::F_INT2LT],
-        Type::Int8 => [pg_sys::F_INT8EQ, pg_sys::F_INT8GT, pg_sys::F_INT8LT],
+        Type::Text => [
+            pg_sys::F_TEXTEQ,
+            pg_sys::F_TEXT_GT,
+            pg_sys::F_TEXT_LT,
+            pg_sys::F_TEXT_GE,
+        ],
+        Type::Int2 => [
+            pg_sys::F_INT2EQ,
+            pg_sys::F_INT2GT,
+            pg_sys::F_INT2LT,
+            pg_sys::F_INT2GE,
+        ],
+        Type::Int8 => [
+            pg_sys::F_INT8EQ,
+            pg_sys::F_INT8GT,
+            pg_sys::F_INT8LT,
+            pg_sys::F_INT8GE,
+        ],
         other => unreachable!("no index has a key of type {other:?}"),
     };
     let (number, function) = (position as i16 + 1, functions[choice].into());

@@ -19,6 +19,11 @@ fn is_utf8() -> bool {
     encoding == pg_sys::pg_enc::PG_UTF8 as c_int
 }
 
+/// No text from the server has a character above this one.
+pub fn greatest_character() -> char {
+    if is_utf8() { char::MAX } else { u8::MAX.into() }
+}
+
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     match str::from_utf8(bytes) {
         Ok(text) if text.is_ascii() || is_utf8() => Cow::Borrowed(text),

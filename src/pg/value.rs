@@ -12,7 +12,7 @@ use pgrx::pg_sys::{self, Datum, Oid};
 use super::memory::temporarily;
 use super::text;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
     Bool,
     Int2,
@@ -64,7 +64,7 @@ impl Type {
 }
 
 /// A `jsonb` or an `inet`, copied whole out of the server's memory.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Blob {
     kind: Type,
     bytes: Rc<[u8]>,

@@ -44,11 +44,20 @@ impl Lane {
         Self::SemaphoreQueue,
         Self::SharedQueue,
     ];
+    pub const ALL: [Self; 10] = [
+        Self::Limit,
+        Self::IntentQueue,
+        Self::Intent,
+        Self::Exclusive,
+        Self::Shared,
+        Self::ExclusiveQueue,
+        Self::SemaphoreQueue,
+        Self::SharedQueue,
+        Self::Loss,
+        Self::Heartbeat,
+    ];
 
     pub fn from_number(number: i16) -> Option<Self> {
-        let mut all = (Self::CLAIMS.into_iter())
-            .chain([Self::Loss, Self::Heartbeat, Self::Limit])
-            .chain(Self::INTENTS);
-        all.find(|lane| *lane as i16 == number)
+        Self::ALL.into_iter().find(|lane| *lane as i16 == number)
     }
 }

@@ -33,7 +33,7 @@ pub struct Hold {
     pub renewed_at: Micros,
     pub expires_at: Micros,
     /// `expires_at` on the steady clock.
-    until: Micros,
+    pub(crate) until: Micros,
 }
 
 impl Hold {

@@ -167,3 +167,11 @@ pub fn remove_before(cutoff: Micros, most: usize) -> usize {
         .inspect(|(id, ..)| table.delete(*id))
         .count()
 }
+
+/// Removes every event that no other transaction is writing.
+pub fn remove_all() {
+    // The table comes before the mutex in the lock order. A mutex is free to its own holder.
+    let _table = Table::open(&TABLE, Access::Write, table_wait::wait);
+    let _alone = Mutex::lock(Subject::EventCleanup);
+    remove_before(Micros::MAX, usize::MAX);
+}

@@ -6,6 +6,7 @@ pub mod grants;
 pub mod job_runs;
 mod lock;
 mod node;
+mod range;
 pub mod renewal;
 mod table_wait;
 mod tokens;
@@ -23,6 +24,7 @@ use crate::pg::value::Value;
 pub use entries::{Annotation, Details};
 pub use lock::StoredLock;
 pub use node::NodeCursor;
+pub use range::Glimpse;
 pub use tokens::ticket;
 
 /// The open table of holds, requests, free locks, notices and heartbeats.

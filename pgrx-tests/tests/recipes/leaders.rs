@@ -13,32 +13,32 @@ fn one_candidate_leads_and_followers_learn_of_each_change() {
     let [campaign, follow, resign] = page::leader();
     let db = Database::new();
     let (mut a, mut b) = (candidate(&db, "a"), candidate(&db, "b"));
-    let mut follower = Psql::start(&db).with("token", "NULL");
+    let mut follower = Psql::start(&db).with("version", "");
+    let mut observer = db.connect();
+    observer.run("SELECT beehive_try_acquire('leaderboard', 'other')");
+    assert_eq!(follower.run(follow), "");
     follower.block(&db, follow);
 
     assert_eq!([a.run(campaign), b.run(campaign)], ["t", "f"]);
-    let mut observer = db.connect();
     let token = observer.status("leader", "token");
     assert_eq!(follower.reply(), format!("{token}|a:8080"));
 
-    let mut follower = follower.with("token", &token);
     follower.block(&db, follow);
+    observer.run("CREATE TABLE orders (id bigint)");
+    observer.run("CREATE INDEX CONCURRENTLY ON orders (id)");
     let expiry = observer.status("leader", "expires_at");
     assert_eq!(a.run(campaign), "t");
-    assert_eq!(
-        observer.status("leader", &format!("expires_at > '{expiry}'")),
-        "t"
-    );
+    let is_renewed = format!("expires_at > '{expiry}'");
+    assert_eq!(observer.status("leader", &is_renewed), "t");
+    let mut a = a.with("address", "a:9090");
+    assert_eq!(a.run(campaign), "t");
+    assert_eq!(follower.reply(), format!("{token}|a:9090"));
 
+    follower.block(&db, follow);
     assert_eq!(a.run(resign), "t");
     assert_eq!(follower.reply(), "", "no row while nobody leads");
     assert_eq!([b.run(campaign), a.run(campaign)], ["t", "f"]);
-    assert!(
-        follower
-            .with("token", "NULL")
-            .run(follow)
-            .ends_with("|b:8080")
-    );
+    assert!(follower.run(follow).ends_with("|b:8080"));
 }
 
 #[test]

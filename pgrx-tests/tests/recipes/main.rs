@@ -2,6 +2,7 @@
 
 mod capacity;
 mod fencing;
+mod groups;
 mod hierarchy;
 mod jobs;
 mod leaders;

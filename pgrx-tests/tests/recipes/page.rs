@@ -20,7 +20,8 @@ macro_rules! sections {
 sections! {
     leader: 3 in "A leader and its followers",
     migrations: 1 in "Migrations at deploy time",
-    shards: 1 in "Shards over workers",
+    membership: 2 in "Group membership",
+    shards: 3 in "Shards over workers",
     exports: 2 in "At most three exports",
     stored_limit: 3 in "A limit that an operator changes",
     downgrade: 2 in "Write, then go on reading",

@@ -47,7 +47,9 @@ fn incident(page: &mut Page, database: &Database) {
     assert_eq!(on_call(&force), "1");
     assert!(waiter.text().parse::<i64>().expect("a token") > token);
     assert_eq!(on_call(&force), "0", "it ended the next holder's hold");
-    assert_eq!(on_call(&page.under("Force it")), "1");
+    let freed = on_call(&page.under("Force it"));
+    assert!(freed.starts_with("invoices|held|"), "{freed}");
+    assert!(freed.ends_with("\n1"), "{freed}");
 
     let events = on_call(&page.under("Afterwards"));
     assert!(events.contains("|force_unlock|worker-7|"), "{events}");
@@ -67,6 +69,11 @@ fn monitoring(page: &mut Page, database: &Database) {
         exporter(&warnings).contains("stalled_transaction|")
     });
     stalled.run("ROLLBACK");
+
+    let old = page.under("Finding locks");
+    assert_eq!(exporter(&old), "");
+    let in_a_month = exporter(&old.replace("now()", "now() + interval '1 month'"));
+    assert!(in_a_month.starts_with("invoices|2"), "{in_a_month}");
 
     let abandoned = page.under("Jobs that died");
     assert_eq!(exporter(&abandoned), "");

@@ -11,6 +11,8 @@ pub struct Bug {
     pub hides_waiters: bool,
     pub hides_guards: bool,
     pub skips_second_look: bool,
+    /// Followers are not told of a plan that writes such a row.
+    pub hushes_row: fn(&Entry) -> bool,
     pub alter_clock: fn(&mut Clock),
     pub alter_changes: fn(&mut Vec<Change>),
     /// The outcome by which a plan's flush is chosen.
@@ -24,6 +26,7 @@ pub const NO_BUG: Bug = Bug {
     hides_waiters: false,
     hides_guards: false,
     skips_second_look: false,
+    hushes_row: |_| false,
     alter_clock: |_| (),
     alter_changes: |_| (),
     alter_durability: |outcome| outcome,
@@ -123,6 +126,12 @@ pub const BUGS: &[Bug] = &[
         name: "a caller does not see the stored limit",
         breaks: &[Invariants, Exclusion],
         hides_row: |row| row.kind == Kind::Limit,
+        ..NO_BUG
+    },
+    Bug {
+        name: "followers are not told of an unlock",
+        breaks: &[Following],
+        hushes_row: |row| row.kind == Kind::Marker,
         ..NO_BUG
     },
 ];

@@ -11,6 +11,7 @@ use super::bugs::{BUGS, Bug, NO_BUG};
 use super::operations::Step;
 use super::operations::admin::{Admin, RETENTION};
 use super::operations::capacity::Capacity;
+use super::operations::groups::{Balance, Followed};
 use super::operations::holds::{Ask, Call, LookAgain};
 use super::operations::jobs::JobCall;
 use super::operations::nodes::Node;
@@ -46,7 +47,7 @@ struct Configuration {
 }
 
 const CONFIGURATIONS: &[fn() -> Configuration] = &[
-    crashes, failover, heartbeats, queue, guards, jobs, paths, capacity,
+    crashes, failover, heartbeats, queue, guards, jobs, paths, capacity, groups,
 ];
 
 fn ask(mode: Mode, lease: Micros) -> Ask {
@@ -134,6 +135,30 @@ fn heartbeats() -> Configuration {
         ],
         quick_depth: 6,
         full_depth: 9,
+    }
+}
+
+fn groups() -> Configuration {
+    let followed = |call| Step::open(0, Followed(LOCK, std::rc::Rc::new(call)));
+    Configuration {
+        name: "two members of a group, and a follower of one shard",
+        setup: Setup {
+            locks: &["group", LOCK, "y"],
+            ..TWO_NODES
+        },
+        steps: vec![
+            Step::committed(0, Balance(SHORT)),
+            Step::committed(0, Node::Heartbeat),
+            followed(Call::Renew(LOCK, None)),
+            followed(Call::Release(LOCK)),
+            Step::open(1, Balance(SHORT)),
+            Step::open(1, Control::Commit),
+            Step::open(1, Control::Rollback),
+            wait(SHORT),
+            wait(11 * SHORT),
+        ],
+        quick_depth: 5,
+        full_depth: 7,
     }
 }
 

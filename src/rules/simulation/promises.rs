@@ -23,6 +23,8 @@ pub enum Promise {
     Guard,
     /// No grant passes a conflicting waiter, and no call is blocked by a lock that nobody claims.
     Fairness,
+    /// Followers are told of each call that changes the live holds, and of when those may expire.
+    Following,
     /// Every plan passes [`crate::invariants::check`].
     Invariants,
     /// The rows are as the rules assume them to be.

@@ -39,6 +39,7 @@ const EXPECTED: &[&str] = &[
     "rollback to a savepoint",
     "row cleaned up",
     "saved by a heartbeat",
+    "shard tried",
     "takeover",
 ];
 const OFTEN: usize = 10;
@@ -112,7 +113,12 @@ impl Run {
         let everyone = 0..self.world.clients.len();
         for _ in 0..=everyone.len() {
             for who in everyone.clone() {
-                if self.world.clients[who].waiting.is_none() {
+                // Waiters that keep each other's locks alive are in a deadlock, which ends a call.
+                let keeper = Some(self.world.clients[who].connection);
+                let rows = self.world.table.versions();
+                let is_keeper =
+                    (rows.iter()).any(|it| it.entry.is_hold() && it.entry.keeper == keeper);
+                if self.world.clients[who].waiting.is_none() || is_keeper {
                     self.take(Step::open(who, Control::Commit))?;
                     self.take(Step::open(who, Node::Vanish))?;
                 } else {

@@ -233,6 +233,10 @@ impl World {
             _ => None,
         });
         self.happened.extend(events);
+        let is_hushed = (plan.changes.iter().filter_map(Change::written)).any(self.bug.hushes_row);
+        if crate::follow::concerns_followers(&self.clock, plan) && !is_hushed {
+            self.happened.push("followers told");
+        }
         self.remove_intents(who, name, &plan.changes);
     }
 

@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod capacity;
+pub mod groups;
 pub mod holds;
 pub mod jobs;
 pub mod nodes;
@@ -27,6 +28,7 @@ type Draw = fn(&mut Rng, &World, Who) -> Rc<dyn Operation>;
 const FAMILIES: &[(u32, Draw)] = &[
     (3, admin::draw),
     (4, capacity::draw),
+    (4, groups::draw),
     (22, holds::draw),
     (4, jobs::draw),
     (5, nodes::draw),

@@ -5,15 +5,20 @@
 
 use std::env;
 
-use beehive_tests::{Inspect, Locks, POSTGRES, Server};
+use beehive_tests::{Database, Inspect, Locks, POSTGRES, Server};
 
 use crate::support::{MEGABYTE, cap_memory, connect_when_up, for_each, start};
 
+const DEFAULT_ROWS: u32 = 15_000;
+
 /// Less than one copy of the rows' names.
-const HEADROOM: u64 = 2 * MEGABYTE;
+const SCARCE: u64 = 2 * MEGABYTE;
+/// Enough for any call on the default number of rows.
+const AMPLE: u64 = 256 * MEGABYTE;
 
 fn row_count() -> u32 {
-    env::var("BEEHIVE_TEST_ROWS").map_or(15_000, |rows| rows.parse().expect("a number of rows"))
+    env::var("BEEHIVE_TEST_ROWS")
+        .map_or(DEFAULT_ROWS, |rows| rows.parse().expect("a number of rows"))
 }
 
 /// Fills in `$count`, and `$each`, a FROM item with that many long texts in the column `long`.
@@ -22,8 +27,33 @@ fn expand(sql: &str) -> String {
     (sql.replace("$each", each)).replace("$count", &row_count().to_string())
 }
 
-/// Runs `setup`, and then each query in a new backend that is short of memory. A query must give
-/// true or fail with 53200, and leave its own connection and every other working.
+/// Runs the query in a new backend that has only this much memory to spare. It must give true or
+/// fail with 53200, and leave its own connection and every other working. Answers whether it gave true.
+fn succeeds_within(headroom: u64, server: &Server, db: &Database, query: &str) -> bool {
+    let mut bystander = connect_when_up(db, POSTGRES);
+    let mut conn = db.connect();
+    cap_memory(server, &mut conn, headroom);
+    let outcome = conn.try_rows(&expand(query));
+    match &outcome {
+        Ok(rows) => assert_eq!(rows, &["t"], "{query}"),
+        Err(error) => {
+            let code = error.code().map(|code| code.code());
+            assert_eq!(code, Some("53200"), "{query}\n{error:?}");
+            eprintln!("out of memory within {} MB: {query}", headroom / MEGABYTE);
+            conn.run("ROLLBACK");
+        }
+    }
+    conn.takes("afterwards");
+    conn.run("SELECT beehive_unlock('afterwards')");
+    // A backend frees its keep_alive holds as it exits, still short of memory.
+    let pid = conn.pid();
+    drop(conn);
+    bystander.wait_for_exit(pid);
+    outcome.is_ok()
+}
+
+/// Runs `setup`, and then each query with too little memory. One that runs out is repeated with
+/// more, so that its result shows that the failure changed nothing.
 #[track_caller]
 fn assert_result_or_out_of_memory(setup: &[&str], queries: &[&str]) {
     let (server, db) = start(Server::builder().set("jit", "off").set("work_mem", "64kB"));
@@ -31,24 +61,9 @@ fn assert_result_or_out_of_memory(setup: &[&str], queries: &[&str]) {
         db.connect().run(&expand(sql));
     }
     for_each(queries, |query| {
-        let mut bystander = connect_when_up(&db, POSTGRES);
-        let mut conn = db.connect();
-        cap_memory(&server, &mut conn, HEADROOM);
-        match conn.try_rows(&expand(query)) {
-            Ok(rows) => assert_eq!(rows, ["t"], "{query}"),
-            Err(error) => {
-                let code = error.code().map(|code| code.code());
-                assert_eq!(code, Some("53200"), "{query}\n{error:?}");
-                eprintln!("out of memory: {query}");
-                conn.run("ROLLBACK");
-            }
-        }
-        conn.takes("afterwards");
-        conn.run("SELECT beehive_unlock('afterwards')");
-        // A backend frees its keep_alive holds as it exits, still short of memory.
-        let pid = conn.pid();
-        drop(conn);
-        bystander.wait_for_exit(pid);
+        let succeeds = |headroom| succeeds_within(headroom, &server, &db, query);
+        let has_result = succeeds(SCARCE) || succeeds(AMPLE);
+        assert!(has_result || row_count() > DEFAULT_ROWS, "{query}");
     });
 }
 

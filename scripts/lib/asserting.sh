@@ -7,7 +7,7 @@ require_asserting_postgres() {
     asserting=$cache/asserting-$major
     [[ ! -e $asserting/complete ]] || return 0
     has apt-get || die "the source of PostgreSQL $major is fetched with apt, which this system does not have."
-    require gcc libc6-dev make bison flex perl bzip2 pkg-config libicu-dev zlib1g-dev
+    require gcc libc6-dev make bison flex perl bzip2 pkg-config libicu-dev libssl-dev zlib1g-dev
     make_scratch
     say "Fetching the source of PostgreSQL $major"
     (cd "$scratch" && fetch_source "postgresql-$major")
@@ -45,7 +45,7 @@ build_with_assertions() {
     local jobs=${JOBS:-$(nproc)} directory
     # PostgreSQL's makefiles skip their generated headers if they take themselves for a sub-make.
     unset MAKELEVEL MAKEFLAGS DESTDIR PG_CONFIG
-    ./configure --prefix "$1" --enable-cassert --with-icu --without-readline CFLAGS='-O1 -g1' || return
+    ./configure --prefix "$1" --enable-cassert --with-icu --with-openssl --without-readline CFLAGS='-O1 -g1' || return
     for directory in . contrib/{amcheck,postgres_fdw}; do
         make -C "$directory" -j "$jobs" install || return
     done

@@ -11,6 +11,7 @@ is_present() {
     postgresql-*-repack) [[ -x /usr/lib/postgresql/${1//[!0-9]/}/bin/pg_repack ]] ;;
     postgresql-*) [[ -x /usr/lib/postgresql/${1##*-}/bin/postgres ]] ;;
     libicu-dev) cc -E -include unicode/ucol.h -x c /dev/null &>/dev/null ;;
+    libssl-dev) cc -E -include openssl/ssl.h -x c /dev/null &>/dev/null ;;
     zlib1g-dev) cc -E -include zlib.h -x c /dev/null &>/dev/null ;;
     util-linux) has prlimit ;;
     nftables) has nft ;;

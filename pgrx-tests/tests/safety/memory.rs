@@ -4,8 +4,9 @@
 //! `BEEHIVE_TEST_ROWS=1000000` runs them at the size that the manual promises.
 
 use std::env;
+use std::time::Instant;
 
-use beehive_tests::{Database, Inspect, Locks, POSTGRES, Server};
+use beehive_tests::{Database, Inspect, Locks, PATIENCE, POSTGRES, Server};
 
 use crate::support::{MEGABYTE, cap_memory, connect_when_up, for_each, start};
 
@@ -48,7 +49,14 @@ fn succeeds_within(headroom: u64, server: &Server, db: &Database, query: &str) -
     // A backend frees its keep_alive holds as it exits, still short of memory.
     let pid = conn.pid();
     drop(conn);
-    bystander.wait_for_exit(pid);
+    let deadline = Instant::now() + PATIENCE * row_count().div_ceil(100_000);
+    while bystander.int(&format!(
+        "SELECT count(*) FROM pg_stat_activity WHERE pid = {pid}"
+    )) > 0
+    {
+        assert!(Instant::now() < deadline, "the backend does not exit");
+        bystander.outlast("10 ms");
+    }
     outcome.is_ok()
 }
 
@@ -90,8 +98,15 @@ fn very_many_calls_in_one_statement() {
             "SELECT bool_and(beehive_try_acquire(long, 'a')) FROM $each",
             "SELECT count(beehive_heartbeat(long)) = $count FROM $each",
             "SELECT count(beehive_job_start('job' || long, 'a')) = $count FROM $each",
-            "SELECT count(beehive_acquire('k' || long, long, keep_alive => true)) = $count FROM $each",
         ],
+    );
+}
+
+#[test]
+fn a_connection_that_keeps_holds_for_very_many_nodes() {
+    assert_result_or_out_of_memory(
+        &[],
+        &["SELECT count(beehive_acquire(long, long, keep_alive => true)) = $count FROM $each"],
     );
 }
 

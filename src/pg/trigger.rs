@@ -34,6 +34,13 @@ pub(super) unsafe fn fire(table: &Relation, write: Write) {
     // SAFETY: the steps by which the server's logical replication fires triggers. The executor's
     // state is freed here, or with the current memory context after an error.
     unsafe {
+        // A trigger's lock on a sequence outlasts a rollback to a savepoint, so the table's must too.
+        // Otherwise a tool could lock the table, and then wait for that sequence in a deadlock.
+        let owner =
+            (&raw mut pg_sys::CurrentResourceOwner).replace(pg_sys::TopTransactionResourceOwner);
+        pg_sys::LockRelationOid((*table).rd_id, pg_sys::RowExclusiveLock as pg_sys::LOCKMODE);
+        pg_sys::CurrentResourceOwner = owner;
+
         let state = pg_sys::CreateExecutorState();
         let target = pg_sys::palloc0(size_of::<pg_sys::ResultRelInfo>()).cast();
         pg_sys::InitResultRelInfo(target, table, 0, null_mut(), 0);

@@ -88,9 +88,9 @@ ALTER TABLE beehive_private.entries ADD CONSTRAINT entries_pkey PRIMARY KEY (nam
 -- The library takes dead rows out of these indexes while old snapshots can still see the rows. So no query may use
 -- them: every row meets their condition, but the planner cannot prove that. See src/pg/purge.rs.
 CREATE INDEX entries_by_name ON beehive_private.entries (name, lane, place)
-    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, 0::smallint);
+    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, lane);
 CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key)
-    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, 0::smallint);
+    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, lane);
 
 CREATE TABLE beehive_private.events (
     id      bigint CONSTRAINT events_pkey PRIMARY KEY,

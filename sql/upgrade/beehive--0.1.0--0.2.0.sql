@@ -56,9 +56,9 @@ ALTER TABLE beehive_private.entries ADD COLUMN weight integer;
 
 DROP INDEX beehive_private.entries_by_node;
 CREATE INDEX entries_by_name ON beehive_private.entries (name, lane, place)
-    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, 0::smallint);
+    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, lane);
 CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key)
-    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, 0::smallint);
+    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, lane);
 
 -- Each version has a library file of its own.
 DO $$

@@ -134,19 +134,23 @@ unsafe fn is_gone_for_good(table: pg_sys::Relation, mut address: ItemPointerData
     }
 }
 
-/// Whether this is the condition of a private index: one call of `int2ge`. The planner reasons
-/// about operators, but not about the functions behind them.
+/// Whether this is the condition of a private index: `int2ge` of a column and itself, which every
+/// row meets. The planner reasons about operators, but not about the functions behind them.
 ///
 /// # Safety
 /// `condition` is null or an index's list of conditions.
 pub(super) unsafe fn is_private_condition(condition: *mut pg_sys::List) -> bool {
-    // SAFETY: as the caller promises. The node is read as what its tag says.
+    // SAFETY: as the caller promises. The node is read as what its tag says, and that function has
+    // two arguments.
     unsafe {
-        let only = condition.as_ref().filter(|list| list.length == 1);
-        only.map(|list| (*list.elements).ptr_value)
-            .is_some_and(|node| {
-                pgrx::is_a(node.cast(), pg_sys::NodeTag::T_FuncExpr)
-                    && (*node.cast::<pg_sys::FuncExpr>()).funcid.to_u32() == pg_sys::F_INT2GE
-            })
+        let element = |list: *mut pg_sys::List, at| (*(*list).elements.add(at)).ptr_value;
+        if condition.as_ref().is_none_or(|list| list.length != 1)
+            || !pgrx::is_a(element(condition, 0).cast(), pg_sys::NodeTag::T_FuncExpr)
+        {
+            return false;
+        }
+        let call = &*element(condition, 0).cast::<pg_sys::FuncExpr>();
+        call.funcid.to_u32() == pg_sys::F_INT2GE
+            && pg_sys::equal(element(call.args, 0), element(call.args, 1))
     }
 }

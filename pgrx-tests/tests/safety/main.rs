@@ -12,6 +12,7 @@ mod memory;
 mod own_holds;
 mod parallel;
 mod procedure;
+mod rebuilt_indexes;
 mod rewrites;
 mod schema_changes;
 mod settings;

@@ -30,7 +30,9 @@ fn bind_btree() {
             output_of(&pg_config, "--includedir-server")
         ))
         .clang_args(output_of(&pg_config, "--cppflags").split_whitespace())
-        .allowlist_type("BT(Scan(Opaque|Pos)|PageOpaque|VacuumPosting|CycleId|ArrayKeyInfo).*")
+        .allowlist_type(
+            "BT(Scan(Opaque|Pos)|PageOpaque|VacuumPosting|CycleId|ArrayKeyInfo).*|ScanDirection",
+        )
         .allowlist_var("BTP_(LEAF|DELETED|HALF_DEAD)|P_NONE")
         .allowlist_function("_bt_delitems_vacuum")
         .opaque_type("BTArrayKeyInfo")

@@ -51,6 +51,21 @@ test("an event loop that was blocked past the deadline knows at once", async () 
   assert.deepEqual(known, [false, true]);
 });
 
+test("an open transaction on one hold does not cost the others", async (t) => {
+  const other = await connect();
+  t.after(() => other.end());
+  await hive.withLock("spared", { lease: LEASE }, async ({ token }) => {
+    const stuck = hive.withLock("stuck", { lease: LEASE }, async ({ signal }) => {
+      await other.query(`BEGIN;
+        SELECT beehive_renew(name, node, thread => thread) FROM beehive_status('stuck')`);
+      await eventually(() => signal.aborted);
+      await other.query("ROLLBACK");
+    });
+    await assert.rejects(stuck, /no renewal/);
+    await admin.waitForRenewal(token);
+  });
+});
+
 test("a signal ends a wait with its reason, and starts no work after it has fired", async () => {
   const stop = new AbortController();
   const wait = () => hive.withLock("awaited", { signal: stop.signal }, () => assert.fail());

@@ -110,16 +110,14 @@ def test_a_try_is_not_refused_because_an_idle_connection_died(
 def test_an_open_transaction_on_one_hold_does_not_cost_the_others(
     hive: beehive.Client, admin: Admin
 ) -> None:
-    with (
-        pytest.raises(beehive.LockLost, match="'stuck'"),
-        hive.lock("stuck", lease=LEASE) as stuck,
-        hive.lock("spared", lease=LEASE) as spared,
-        psycopg.connect() as forcing,
-    ):
-        forcing.execute("SELECT beehive_force_unlock('stuck')")
-        assert stuck.lost.wait(PATIENCE)
+    keep_row = "SELECT beehive_renew(name, node, thread => thread) FROM beehive_status('stuck')"
+    with hive.lock("spared", lease=LEASE) as spared, psycopg.connect() as other:
+        lost = pytest.raises(beehive.LockLost, match="'stuck': no renewal")
+        with lost, hive.lock("stuck", lease=LEASE) as stuck:
+            other.execute(keep_row)
+            stuck.lost.wait(PATIENCE)
+            other.rollback()
         admin.wait_for_renewal(spared.token)
-        assert not spared.lost.is_set()
 
 
 def test_a_thousand_holds_share_one_thread_and_two_connections(admin: Admin) -> None:

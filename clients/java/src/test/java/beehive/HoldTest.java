@@ -93,6 +93,23 @@ class HoldTest extends Fixture {
   }
 
   @Test
+  void openTransactionOnOneHoldDoesNotCostTheOthers() throws Exception {
+    try (Hold spared = hive.acquire("spared", BRIEF);
+        Connection other = dataSource().getConnection()) {
+      Hold stuck = hive.acquire("stuck", BRIEF);
+      other.setAutoCommit(false);
+      String keepRow =
+          "SELECT beehive_renew(name, node, thread => thread) FROM beehive_status('stuck')";
+      other.createStatement().execute(keepRow);
+      eventually(() -> !stuck.isHeld());
+      other.rollback();
+      Throwable lost = assertThrows(LockLostException.class, stuck::close);
+      assertTrue(lost.getMessage().contains("no renewal"));
+      waitForRenewal(spared);
+    }
+  }
+
+  @Test
   void leaderStandsAgainAfterLossAndResignsWhenInterrupted() {
     List<String> calls = new ArrayList<>();
     assertThrows(

@@ -87,8 +87,11 @@ require_repack() {
     if [[ $pg_config == /usr/lib/postgresql/* ]]; then require "postgresql-$major-repack"; fi
 }
 
-# What the benchmark compares beehive with.
-require_rivals() { require redis-server etcd-server; }
+# What the benchmark compares beehive with, and the clients that it measures.
+require_rivals() {
+    require redis-server etcd-server
+    require_clients
+}
 
 # What the client libraries are built, checked and tested with. Python's and Node's stay inside the checkout.
 require_clients() {

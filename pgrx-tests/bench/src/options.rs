@@ -38,6 +38,8 @@ pub enum Section {
     Churn,
     /// Calls on paths among 1,000 and 100,000 held descendants, and on a lock with a stored limit
     Paths,
+    /// The command and the libraries: their cost, hand-overs, and 1,000 holds
+    Clients,
     /// This program's PostgreSQL client, beside pgbench
     Pgbench,
 }

@@ -5,6 +5,7 @@
 mod command;
 mod faults;
 mod jobs;
+mod libraries;
 mod locking;
 mod pooler;
 mod relay;

@@ -2,6 +2,7 @@
 
 mod bulk;
 mod churn;
+mod clients;
 mod crowd;
 mod fleet;
 mod handover;
@@ -36,6 +37,7 @@ pub fn run(section: Section, options: &Options, report: &mut Report) {
         Section::Paths => paths::run,
         Section::Scale => scale::run,
         Section::Churn => churn::run,
+        Section::Clients => clients::run,
         Section::Pgbench => pgbench::run,
     };
     report.begin(section.name());

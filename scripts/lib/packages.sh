@@ -93,9 +93,9 @@ require_rivals() {
     require_clients
 }
 
-# What the client libraries are built, checked and tested with. Python's and Node's stay inside the checkout.
+# What the clients are built, checked and tested with. Python's and Node's stay inside the checkout.
 require_clients() {
-    require python3-venv npm default-jdk-headless libpostgresql-jdbc-java junit5 libhikaricp-java
+    require libpq-dev openssl python3-venv npm default-jdk-headless libpostgresql-jdbc-java junit5 libhikaricp-java
     use_clients
 
     local venv=$target/venv requirements=clients/python/requirements-dev.txt
@@ -112,11 +112,5 @@ require_clients() {
     if ! cmp -s clients/node/package-lock.json clients/node/node_modules/package-lock.json; then
         say "Installing the Node client's packages in clients/node/node_modules"
         (cd clients/node && npm ci --ignore-scripts >&2 && cp package-lock.json node_modules)
-    fi
-
-    local examples=docs/examples
-    if ! cmp -s $examples/package-lock.json $examples/node_modules/package-lock.json; then
-        say "Installing the Node example's packages in $examples/node_modules"
-        (cd $examples && npm ci --ignore-scripts >&2 && cp package-lock.json node_modules)
     fi
 }

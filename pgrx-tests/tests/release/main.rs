@@ -1,7 +1,5 @@
-//! What ships around the extension: the examples, the manual and the SQL surface.
+//! What ships around the extension: the manual and the SQL surface.
 
-mod examples;
-mod link;
 mod operations;
 mod page;
 mod psql;

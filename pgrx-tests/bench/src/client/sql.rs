@@ -91,7 +91,9 @@ impl Sql {
                 Message::DataRow(row) => reply.last_row = Some(row),
                 Message::CommandComplete(body) => {
                     let count = body.tag().ok().and_then(|tag| tag.rsplit(' ').next());
-                    reply.rows = count.and_then(|count| count.parse().ok()).unwrap_or(0);
+                    // The tag of a CALL has no count.
+                    let returned = reply.last_row.is_some().into();
+                    reply.rows = count.and_then(|it| it.parse().ok()).unwrap_or(returned);
                 }
                 Message::BackendKeyData(key) => self.pid = key.process_id(),
                 Message::ErrorResponse(error) => panic!("{}: {}", reply.sql, explain(&error)),

@@ -5,6 +5,7 @@ mod churn;
 mod clients;
 mod crowd;
 mod fleet;
+mod following;
 mod handover;
 mod isolation;
 mod paths;
@@ -12,6 +13,7 @@ mod pgbench;
 mod renewal;
 mod rivals;
 mod scale;
+mod shards;
 mod snapshot;
 mod waiters;
 
@@ -38,6 +40,9 @@ pub fn run(section: Section, options: &Options, report: &mut Report) {
         Section::Scale => scale::run,
         Section::Churn => churn::run,
         Section::Clients => clients::run,
+        Section::List => following::list,
+        Section::Follow => following::follow,
+        Section::Balance => shards::run,
         Section::Pgbench => pgbench::run,
     };
     report.begin(section.name());

@@ -16,13 +16,14 @@ use crate::report::Ticker;
 use crate::world::World;
 
 /// How many clients compete in each pool. Any three in a row take all the routes.
-const CLIENTS: [(Pool, usize); 10] = [
+const CLIENTS: [(Pool, usize); 11] = [
     (Pool::Leader, 4),
     (Pool::Queue, 4),
     (Pool::Table, 3),
     (Pool::Semaphore, 4),
     (Pool::Job, 3),
     (Pool::Shard, 6),
+    (Pool::Balanced, 3),
     (Pool::Rare, 1),
     (Pool::Period, 2),
     (Pool::Tree, 3),

@@ -21,6 +21,9 @@ impl Client<'_> {
         if pool == Pool::Period {
             return self.run_permanent_job();
         }
+        if pool == Pool::Balanced {
+            return self.be_a_member();
+        }
         if pool == Pool::Rare && self.one_in(10) {
             self.ask(Op::Cleanup, None, "SELECT beehive_cleanup()", |_| {
                 Reply::Done
@@ -82,6 +85,7 @@ impl Client<'_> {
                 &[AcquireKeepAlive, AcquireAll, AcquireAny]
             }
             Pool::Shard => &[TryAcquire, AcquireAll, AcquireAny],
+            Pool::Balanced => &[Balance],
             Pool::Rare => &[TryAcquire],
             Pool::Tree => &[AcquirePath, AcquirePath, Await],
             Pool::Weighted => &[AcquireWeight],

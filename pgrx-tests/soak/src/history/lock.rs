@@ -22,6 +22,8 @@ pub enum Pool {
     Job,
     /// Taken singly and in sets, and kept by renewal, heartbeat or connection.
     Shard,
+    /// Divided by `beehive_balance` among members that come and go.
+    Balanced,
     /// So seldom used that cleanup removes them between holds.
     Rare,
     /// The periods of a permanent job.
@@ -39,6 +41,7 @@ impl Pool {
             Self::Table | Self::Semaphore | Self::Job | Self::Weighted => 1,
             Self::Tree => TREE.len() as u32,
             Self::Leader | Self::Queue => 2,
+            Self::Balanced => 5,
             Self::Shard => 12,
             Self::Rare => 1000,
             Self::Period => u32::MAX,

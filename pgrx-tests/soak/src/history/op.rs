@@ -19,6 +19,7 @@ pub enum Op {
     Convert,
     RaiseLimit,
     LowerLimit,
+    Balance,
     CallLock,
     Request,
     Await,
@@ -61,6 +62,7 @@ impl Op {
                 | Self::AcquireAny
                 | Self::AcquirePath
                 | Self::AcquireWeight
+                | Self::Balance
                 | Self::CallLock
                 | Self::Await
                 | Self::JobStart

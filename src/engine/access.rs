@@ -1,4 +1,4 @@
-//! Who may make which calls, and where.
+//! Which roles may make which calls, and which transactions may write.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -67,7 +67,8 @@ pub fn require(level: Option<Level>) -> Result<()> {
     })
 }
 
-/// A parallel worker ends its part of the transaction by itself, and would take a guard with it.
+/// Fails on a standby, in a read-only transaction and in a parallel query. A parallel worker ends
+/// its part of the transaction by itself, and would take a guard with it.
 pub fn require_writable() -> Result<()> {
     if backend::is_standby() {
         Err(Error::OnStandby)

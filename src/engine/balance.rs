@@ -18,11 +18,11 @@ pub struct Holding<'a> {
     pub newest_to_keep: Option<Token>,
 }
 
-/// How the shards stand for the caller.
+/// The group's shards, sorted by who holds them: the caller, others, or nobody.
 #[derive(Default)]
 struct Survey<'a> {
     own: BTreeMap<&'a str, Token>,
-    /// How many each other holder has.
+    /// How many shards each other holder has.
     held: HashMap<Holder, usize>,
     free: BTreeSet<&'a str>,
     expired: BTreeSet<&'a str>,
@@ -40,8 +40,8 @@ pub fn balance<'a>(
         mode: Mode::Shared,
         ..terms.clone()
     };
-    // First, so that members which start together count each other, and so that two connections
-    // of one node take turns before either has changed a shard.
+    // The caller joins the group first, so that members which start together count each other, and
+    // so that two connections of one node take turns before either has changed a shard.
     let joined = call.take(group, &membership, Patience::Try)?.token();
     let shards = BTreeSet::from_iter(names.iter().map(|name| &**name));
     let mut survey = renew_and_survey(call, &shards, terms)?;
@@ -96,7 +96,8 @@ fn renew_and_survey<'a>(
     Ok(survey)
 }
 
-/// Most shards are plainly another member's, and seeing that needs no mutex.
+/// The other holder of this shard, if the hold's row alone shows that it is live. That is so for
+/// most shards, and seeing it needs no mutex.
 fn plain_rival(call: &Call, name: &str, caller: &Holder) -> Option<Holder> {
     let hold = call.store().bookmarked_hold(name, board::key_of(name))?;
     acquire::is_plainly_taken(&board::get().clock(), &hold, caller).then_some(hold.holder)

@@ -19,13 +19,13 @@ use crate::store::events::Loss;
 use crate::store::{Annotation, Store, StoredLock};
 
 pub struct Call {
-    /// What the call gives for the holds and requests that it writes.
+    /// The description and metadata that the call gives for the holds and requests that it writes.
     pub annotation: Annotation,
     /// Why the call forces a lock.
     pub reason: Option<Rc<str>>,
     /// What the call gives as the cause of a job's failure.
     pub error: Option<Rc<str>>,
-    /// The call is a contender, which may have a stalled transaction in its way terminated.
+    /// Whether the call may terminate a backend whose stalled transaction blocks it.
     pub evicts: bool,
     /// Each hold that the call forces gets a line in the server's log.
     pub(super) logs_each_loss: bool,
@@ -35,14 +35,15 @@ pub struct Call {
     store: OnceCell<Store>,
     /// How many rows the call has added, once it has written anything.
     rows_added: Cell<Option<u32>>,
-    /// The paths that the call has ended, whose intents go as soon as it holds no mutex.
+    /// The paths that the call has ended, whose intents it removes as soon as it holds no mutex.
     pub(super) ended_paths: RefCell<Vec<EndedPath>>,
-    /// How many versions of records it has added to the histories of jobs.
+    /// How many versions of records the call has added to the histories of jobs.
     records_added: Cell<u32>,
 }
 
 impl Call {
-    /// A call that the server makes, such as at a commit, for which nothing is checked.
+    /// A call with no check that the transaction may write. Hooks, such as the one at a commit, use
+    /// this directly.
     pub(super) fn new(access: Access) -> Self {
         Self {
             annotation: Annotation::default(),
@@ -84,7 +85,8 @@ impl Call {
         pg::transaction::has_written() || transaction::has_own_writes()
     }
 
-    /// For a procedure. What its caller has written is committed now, and not only if it has to wait.
+    /// Lets a procedure's call commit before each sleep. What the transaction has written so far is
+    /// committed now, so that this does not depend on whether the call has to wait.
     pub fn begin_committing(&mut self, mut permission: MayCommit) {
         if Self::has_any_write() {
             pg::transaction::between_transactions(&mut permission, || ());
@@ -106,7 +108,7 @@ impl Call {
         }
     }
 
-    /// Lets time pass.
+    /// Sleeps for the whole of `duration`, with the table closed.
     pub fn pause(&mut self, duration: Micros) {
         if duration > 0 {
             self.close();
@@ -114,7 +116,7 @@ impl Call {
         }
     }
 
-    /// Lets time pass until the call is woken. A procedure commits first.
+    /// Sleeps until the call is woken, or for `duration` at most. A procedure commits first.
     pub(super) fn sleep(&mut self, duration: Micros) {
         self.close();
         let sleep = || sleep_until(time::monotonic() + duration, || board::get().take_wake_up());
@@ -224,7 +226,8 @@ impl Drop for Call {
     }
 }
 
-/// Holds off the heartbeats of the nodes whose claims the plan ends, and looks at those once more.
+/// Whether the expired claims that the plan ends are still expired. It first takes their nodes'
+/// mutexes, so that no heartbeat can renew those claims until `lock` is dropped.
 pub(super) fn are_still_expired<T>(lock: &StoredLock, plan: &Plan<T>) -> bool {
     lock.hold_off_heartbeats(plan.expired_claims().map(|claim| &*claim.holder.node));
     let mut claims = plan.expired_claims();

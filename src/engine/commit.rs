@@ -13,11 +13,11 @@ use crate::pg::transaction::{self, SkippedFlush};
 /// What a transaction has written, as far as its durability depends on it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Writes {
-    /// The greatest that any of its plans needs.
+    /// The strongest flush that any of the transaction's plans needs.
     pub flush: Flush,
     /// The steady time of its first renewal that a crash may lose.
     pub renewed: Option<Micros>,
-    /// It has written more than beehive's rows.
+    /// The transaction has also written something other than beehive's rows.
     pub has_others: bool,
 }
 
@@ -63,7 +63,8 @@ impl Committing {
         }
     }
 
-    /// For when the transaction has committed.
+    /// Records what is now on disk, and checks the standby's confirmation. It runs once the
+    /// transaction has committed.
     ///
     /// A cancel, such as a driver's query timeout, ends the wait for the synchronous standby, and
     /// the server then reports success. A primary that has been replaced would so go on granting

@@ -19,7 +19,7 @@ const CLAIMS_PER_PAUSE: usize = 2_000;
 
 struct Search<'a> {
     call: &'a Call,
-    /// How many claims it has looked at.
+    /// How many claims the search has looked at.
     examined: usize,
 }
 

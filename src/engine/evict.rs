@@ -17,7 +17,7 @@ const SHORTEST_PAUSE: Micros = 20 * MILLISECOND;
 
 pub enum Evicted {
     One,
-    /// No transaction was evicted, and none can be due for this long.
+    /// No transaction was evicted, and none can exceed its allowance for this long.
     NoneFor(Micros),
 }
 

@@ -1,4 +1,4 @@
-//! Waiting until the live holds under a prefix change.
+//! Waiting until the live holds under a prefix change. A call that does so is a *follower*.
 
 use beehive_rules::follow::{Reading, Summary};
 use beehive_rules::time::{MILLISECOND, NEVER};
@@ -12,25 +12,26 @@ use crate::pg::{backend, server_setting, text, time};
 use crate::store::Glimpse;
 
 /// When a follower reads all its locks again, for the changes that nobody tells it of: after
-/// `shortest`, or after `times_longer` than the last read took if that is later.
+/// `shortest`, or after `times_longer` times the duration of the last read if that is later.
 struct Rereading {
     shortest: Micros,
     times_longer: Micros,
 }
 
-/// A heartbeat that revives an expired hold knows no names, nor does a restore.
+/// On a primary, followers are not told of a restore, or of a heartbeat that revives an expired
+/// hold: neither knows the names of the locks.
 const ON_PRIMARY: Rereading = Rereading {
     shortest: RECHECK,
     times_longer: 100,
 };
-/// Replay tells of nothing at all.
+/// On a standby, followers are told of no change, since WAL replay runs none of beehive's code.
 const ON_STANDBY: Rereading = Rereading {
     shortest: 200 * MILLISECOND,
     times_longer: 20,
 };
 
-/// Answers with the version of the live holds under `prefix`, once that is another than `seen` or
-/// the patience has run out.
+/// Answers with the version of the live holds under `prefix`, once that differs from `seen` or the
+/// patience has run out.
 pub fn follow(
     call: &mut Call,
     prefix: &str,
@@ -41,14 +42,15 @@ pub fn follow(
     let Some(seen) = seen.filter(|_| patience != Patience::Try) else {
         return Ok(read_range(call, &range).version());
     };
-    // Before the first read, so that a commit is either seen by that read or tells this call.
+    // The call registers before its first read, so that a commit is either seen by that read or
+    // tells this call.
     board::get().follow(prefix);
     let version = wait_for_change(call, &range, seen, patience.deadline(WaitFor::AnyChange));
     board::get().stop_following();
     version.ok_or_else(|| Error::LockTimeout(Some(prefix.into())))
 }
 
-/// None after `lock_timeout`.
+/// The version once it differs from `seen`, or at the `deadline`. None after `lock_timeout`.
 fn wait_for_change(
     call: &mut Call,
     range: &NameRange,
@@ -100,7 +102,8 @@ fn read_range(call: &Call, range: &NameRange) -> Reading {
     glimpses.map(|glimpse| read_lock(call, &glimpse)).sum()
 }
 
-/// A free lock and a plainly live exclusive hold need no mutex, so their holders are not delayed.
+/// A free lock and an exclusive hold that is live by its row alone need no mutex, so their holders
+/// are not delayed.
 fn read_lock(call: &Call, glimpse: &Glimpse) -> Reading {
     if !glimpse.may_have(Entry::is_hold) {
         return Reading::NOTHING;

@@ -61,7 +61,8 @@ pub(super) fn note(changes: &[Change]) {
 ///
 /// Whoever ends a hold first looks for its token on the board, under the lock's mutex. So a hold
 /// that stands after its token has been published goes on standing until the commit can be seen.
-/// `holds_up` is told the key of each such lock, whose waiters have to be woken afterwards.
+/// `holds_up` is called with the key of each guarded lock: the commit may block that lock's
+/// waiters, so they have to be woken afterwards.
 #[cold]
 pub(super) fn check(holds_up: impl Fn(u64)) -> Result<()> {
     let standing = GUARDS.with_borrow(|guards| {

@@ -21,7 +21,7 @@ pub struct StoredHistory<'a> {
     call: &'a Call,
     table: &'a JobRuns,
     job: &'a str,
-    /// On whose behalf holds are granted and ended.
+    /// The holder on whose behalf holds are granted and ended.
     actor: Option<&'a Holder>,
     flush: Flush,
     clock: Clock,
@@ -120,7 +120,8 @@ impl History for StoredHistory<'_> {
 }
 
 impl Call {
-    /// Both tables are open before any mutex is taken, since opening one may have to wait.
+    /// Opens `job_runs`, and `entries` before it. Both tables are open before any mutex is taken,
+    /// since opening one may have to wait.
     pub(super) fn job_runs(&self) -> JobRuns {
         JobRuns::open(self.store().access())
     }
@@ -130,7 +131,8 @@ impl Call {
         work(&StoredHistory::lock(self, &self.job_runs(), job))
     }
 
-    /// Runs `work` on the history of each job, in the order of their names, while it answers true.
+    /// Runs `work` on the history of each job, in the order of their names, until `work` returns
+    /// false.
     pub fn with_each_history(&self, mut work: impl FnMut(&StoredHistory) -> bool) {
         let (table, mut last) = (self.job_runs(), Rc::from(""));
         while let Some(job) = table.job_after(&last)
@@ -140,7 +142,7 @@ impl Call {
         }
     }
 
-    /// Claims the job, and evicts a frozen client that is in its way.
+    /// Carries out `beehive_job_claim`, and evicts a frozen client whose transaction blocks it.
     pub fn claim(&self, job: &str, request: &Request) -> Answer {
         let table = self.job_runs();
         loop {
@@ -169,8 +171,8 @@ impl Call {
     }
 }
 
-/// Removes the records of these blocks that are due, and answers how many. Cleanup in passing skips
-/// a job whose mutex is taken, so that it never delays its call.
+/// Removes the records of these blocks that are due, and answers how many. The automatic cleanup at
+/// the end of a call skips a job whose mutex is taken, so that it never delays its call.
 pub(super) fn clean(
     call: &Call,
     table: &JobRuns,

@@ -74,7 +74,8 @@ pub fn after_transaction() {
     }
 }
 
-/// A pooler's client has gone, though the connection stays.
+/// Frees the kept holds at `DISCARD ALL`, which means that a pooler's client has gone though the
+/// connection stays.
 pub fn at_discard_all() {
     let Some(board) = board::attached() else {
         return;
@@ -95,8 +96,9 @@ pub fn at_disconnect() {
     }
 }
 
-/// The holds of a keeper that has gone are free without this. But after a restart nobody could
-/// tell that it had gone, and they would be held for one more lease.
+/// Releases the holds that this connection keeps. They count as free anyway once their keeper has
+/// gone. But after a restart nobody could tell that it had gone, and the holds would be held for
+/// one more lease.
 fn free_kept_holds() {
     if !catalog::has_own_declarations() {
         return;

@@ -1,4 +1,5 @@
-//! Carrying out the rules: checking access, writing, waiting, and seeing the transaction through.
+//! Carrying out the rules: checking access, writing, waiting, and the work that is due when the
+//! caller's transaction commits or rolls back.
 
 pub mod access;
 mod balance;
@@ -39,7 +40,8 @@ pub const HOOKS: Hooks = Hooks {
     at_disconnect: keeper::at_disconnect,
 };
 
-/// For a connection that has a guard or keeps a hold alive, which other statements can affect.
+/// Installs a hook that runs after each statement. A connection needs it once it has a guard or
+/// keeps a hold alive, because the application's other statements can affect those.
 fn watch_statements() {
     statements::call_after_each(|statement| {
         if statement == Statement::DiscardAll {

@@ -1,4 +1,4 @@
-//! Calls on all that a node has.
+//! Calls that act on all of a node's holds and requests: the heartbeat, and the node's release.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -20,7 +20,8 @@ pub fn heartbeat(call: &Call, node: &Holder) -> Result<BTreeSet<Rc<str>>> {
     let plan = heartbeat::heartbeat(&lock, node).map_err(|why| refused(&lock, node, why))?;
     (call.apply(&lock, node, plan)).expect("a heartbeat ends no claim");
     drop(lock);
-    // A taker that had the node's mutex before has written its notices. A later one sees the stamp.
+    // A taker that had the node's mutex before has written its notices. A later taker sees the new
+    // stamp.
     Ok(loss::reported(
         call.store().losses_of(&node.node),
         node.role,

@@ -50,7 +50,8 @@ impl Call {
         match self.pursue(name, terms, patience)? {
             Pursuit::Done(token) => Ok(token),
             Pursuit::NeedsRequest => {
-                // The request keeps the call's place at every level, and must not outlast the call.
+                // The request keeps the call's place in the queues of the path and of each
+                // ancestor, and must not outlast the call.
                 let mut token = None;
                 self.all_or_nothing(|call| {
                     while call.request_path(name, terms, patience)? {
@@ -217,8 +218,9 @@ impl Call {
         }
     }
 
-    /// Cleanup of an old intent: it goes if its claim has gone for good, as when an error came
-    /// between discarding the two. Answers whether it went, or none if a mutex was taken.
+    /// Removes an old intent for the cleanup, if its claim has gone for good. That happens when an
+    /// error comes after the claim was discarded and before the intent was. Answers whether the
+    /// intent was removed, or none if it was skipped, as when another backend has a mutex.
     #[cold]
     pub(super) fn remove_if_stray(&self, candidate: &Named, may_wait: bool) -> Option<bool> {
         let (store, (_, row)) = (self.store(), candidate);

@@ -7,8 +7,9 @@ use crate::pg::time;
 
 /// How often a blocked call reads its lock without having been woken, as a safety net.
 pub const RECHECK: Micros = 1_600 * MILLISECOND;
-/// The same for a call behind another in the queue. It is how that call learns that the one ahead
-/// has got the lock for longer than this: for a shorter lease it is woken.
+/// [`RECHECK`] for a call behind another in the queue. If the call ahead gets the lock with a lease
+/// longer than this, the call behind is not woken, and learns of the new hold at its next read. For
+/// a shorter lease it is woken.
 pub const RECHECK_BEHIND: Micros = 4 * SECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,7 +30,7 @@ impl Patience {
         }
     }
 
-    /// When the call stops waiting for this.
+    /// When the call stops waiting for this kind of obstacle, on the monotonic clock.
     pub(super) fn deadline(self, wait_for: WaitFor) -> Micros {
         match self {
             Self::Until(deadline) => deadline,

@@ -1,4 +1,4 @@
-//! Removing all that beehive has stored in this database, except the levels.
+//! Removing all that beehive has stored in this database, except the roles' access levels.
 
 use std::rc::Rc;
 
@@ -12,7 +12,8 @@ use crate::error::{Error, Result};
 use crate::pg::time;
 use crate::store::{StoredLock, events};
 
-/// How often to look at an open heartbeat or job history, since their commits wake nobody.
+/// How often to look at a heartbeat or a job's history that an open transaction is changing, since
+/// that transaction's commit wakes nobody.
 const LOOK_AGAIN: Micros = 10 * MILLISECOND;
 
 /// Fails if any one open transaction is in the way for longer than `wait`.

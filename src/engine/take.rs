@@ -31,7 +31,8 @@ impl Call {
         )
     }
 
-    /// The commonest refusal needs no mutex, so a crowd of contenders cannot delay the holder.
+    /// Whether another holder has an exclusive hold that is live by its row alone. This, the
+    /// commonest refusal, needs no mutex, so a crowd of contenders cannot delay the holder.
     fn is_plainly_taken(&self, name: &str, terms: &Terms) -> bool {
         let hold = self.store().bookmarked_hold(name, board::key_of(name));
         hold.is_some_and(|hold| {

@@ -1,5 +1,5 @@
-//! What the caller's transaction owes when it ends: guards to check, a renewal to write, a flush,
-//! and waiters to wake.
+//! The work that is due when the caller's transaction ends: guards to check, a renewal to write, a
+//! flush, and waiters to wake.
 
 use std::cell::RefCell;
 
@@ -26,11 +26,12 @@ struct State {
     own_wal_end: u64,
     /// The locks that the transaction has changed or guarded.
     touched: KeySet,
-    /// Those of them whose queue may move once it commits.
+    /// The touched locks whose queue may move once the transaction commits.
     freed: KeySet,
-    /// Those of them whose followers must be told once it commits.
+    /// The touched locks whose followers must be told once the transaction commits.
     changed: ChangedNames,
-    /// An uncommitted heartbeat keeps locks alive without knowing their names.
+    /// The transaction has sent a heartbeat. That keeps holds alive whose names it does not know,
+    /// so any lock's waiters may be waiting for the transaction.
     has_heartbeat: bool,
     /// The transaction has updated the extension, so its commit ends an outage.
     ends_outage: bool,
@@ -95,7 +96,8 @@ pub(super) fn note_plan<T>(lock: &StoredLock, actor: &Holder, plan: &Plan<T>) {
     if guards::exist() {
         guards::note(&plan.changes);
     }
-    // An intent is written along with a claim, which says what the transaction is about.
+    // Publishes the lease by which the transaction may be evicted. Cleanup has no such lease, and
+    // an intent is written along with a claim, whose plan publishes it.
     if !matches!(
         plan.outcome,
         Outcome::CleanedUp | Outcome::IntentAdded | Outcome::IntentRemoved
@@ -138,7 +140,8 @@ pub(super) fn before_commit() -> Result<()> {
     Ok(())
 }
 
-/// A prepared transaction has no backend to evict, to hold off a takeover, or to wake a waiter.
+/// Refuses `PREPARE TRANSACTION` after a write or a guard. A prepared transaction has no backend to
+/// evict, to hold off a takeover, or to wake a waiter.
 pub(super) fn before_prepare() -> Result<()> {
     if has_own_writes() || guards::exist() {
         return Err(Error::Prepare);

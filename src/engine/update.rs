@@ -1,7 +1,8 @@
 //! The library's part of `ALTER EXTENSION beehive UPDATE` from 0.1.0.
 //!
 //! The script has locked the tables, so no call of the old library is deciding, and none will
-//! again: it refuses tables that have changed. What is left of it is in its own shared memory.
+//! again: it refuses tables that have changed. The old library's keepers and guarded commits are
+//! still in its own shared memory.
 
 use beehive_rules::time::MILLISECOND;
 use beehive_rules::{ConnectionId, Micros, Stamp};
@@ -28,7 +29,7 @@ pub fn inherit() -> Option<Inheritance> {
     transaction::end_outage_at_commit();
     let (board, me) = (board::get(), Process::current().pid());
     let is_here = |it: &&Connection| it.process.is_in_this_database() && it.process.is_alive();
-    // One that waits for this backend has yet to check its guards, and will fail.
+    // A connection that waits for this backend has yet to check its guards, and will fail.
     let may_commit = |it: &Connection| {
         it.is_committing_guard && !process::blocking(it.process.pid()).contains(&me)
     };

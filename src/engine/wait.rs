@@ -73,15 +73,16 @@ struct Wait<'a, T> {
     caller: &'a Holder,
     patience: Patience,
     rules: Rules<'a, T>,
-    /// What the board says of the call, once the call is on it.
+    /// The wait that the call has published on the board, once it has published one.
     state: Option<WaitState>,
-    /// The lane that the call is clearing, and the place up to which it has got.
+    /// The lane whose expired rows the call is removing in batches, and the place up to which it
+    /// has got.
     clearing: Option<(Lane, Option<i64>)>,
     /// What kept the call from ending the expired paths below the lock, since its last look.
     obstacle_below: Option<Obstacle>,
     /// For how long the call may sleep if nothing wakes it.
     recheck: Micros,
-    /// When the call first slept. This time and the next are monotonic.
+    /// When the call first slept. This and `next_deadlock_check` are on the monotonic clock.
     began: Option<Micros>,
     next_deadlock_check: Micros,
 }
@@ -225,7 +226,8 @@ impl<T> Wait<'_, T> {
         self.state?.queued
     }
 
-    /// The call leaves the queue under the same mutex under which it gets its hold.
+    /// Writes the plan and ends the wait. The call leaves the queue under the same mutex under
+    /// which it gets its hold.
     fn finish(&mut self, call: &Call, lock: &StoredLock, plan: Plan<T>) -> Attempt<T> {
         if !plan.changes.is_empty() {
             board::get().wake_holder(lock.key, self.caller);
@@ -290,7 +292,8 @@ impl<T> Wait<'_, T> {
         Ok(timeout)
     }
 
-    /// Only the first check is worth waking for. The later ones are made when the call is awake.
+    /// When the first deadlock check is due. Only that one is worth waking for. The later ones are
+    /// made when the call is awake.
     fn first_deadlock_check(&self, now: Micros) -> Micros {
         let first = (self.began).map(|began| began + server_setting::deadlock_timeout());
         first.filter(|first| *first > now).unwrap_or(NEVER)
@@ -305,7 +308,8 @@ impl<T> Wait<'_, T> {
     }
 }
 
-/// A call that is `queued` keeps its place while it waits for something else than a grant.
+/// What to publish on the board for a call that this obstacle blocks. A call that is `queued` keeps
+/// its place while it waits for something other than a grant.
 fn wait_state(lock: &StoredLock, obstacle: &Obstacle, queued: Option<(Mode, Ticket)>) -> WaitState {
     let transaction = obstacle.transactions.first().map(|blocking| blocking.xid);
     match obstacle.wait_for {

@@ -148,8 +148,9 @@ impl Definition {
         self.checked_in.store(began, Relaxed);
     }
 
-    /// Membership shows that the extension's script made the relation. Its owner shows nothing:
-    /// that role may have been a superuser only for as long as the installation took.
+    /// What is wrong with the relation, if anything. Membership of the extension shows that the
+    /// extension's script made the relation. Its owner shows nothing: that role may have been a
+    /// superuser only for as long as the installation took.
     ///
     /// # Safety
     /// `relation` is open.

@@ -10,7 +10,7 @@ use super::{catalog, text};
 pub enum Reshaping {
     /// An index that is not a copy of one that the table has.
     Index { table: String },
-    /// Its name, columns, constraints, persistence or access method.
+    /// A change to the table's name, columns, constraints, persistence or access method.
     Table { table: String },
 }
 
@@ -38,7 +38,8 @@ const HARMLESS: [Alter::Type; 20] = [
     Alter::AT_DisableTrigUser,
 ];
 
-/// None for any other command, and for those of the extension's own scripts and of `pg_upgrade`.
+/// How the command would reshape one of beehive's tables. None for any other command, and for those
+/// of the extension's own scripts and of `pg_upgrade`.
 pub fn reshaping(call: &FunctionCall) -> Option<Reshaping> {
     let trigger = call.context(NodeTag::T_EventTriggerData)?;
     // SAFETY: each node is read as what its tag says, and its lists hold nodes of the types that

@@ -15,12 +15,12 @@ use super::transaction::SubId;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum End {
     Commit,
-    /// It was rolled back, or prepared with no change of beehive's in it.
+    /// The transaction was rolled back, or prepared with no change of beehive's in it.
     Abort,
 }
 
 pub struct Hooks {
-    /// It may still read and write, and fail the transaction.
+    /// Runs just before the commit. It may still read and write, and fail the transaction.
     pub before_commit: fn() -> Result<(), Report>,
     pub before_prepare: fn() -> Result<(), Report>,
     /// Other backends can see by now how the transaction ended, though it still has its locks.

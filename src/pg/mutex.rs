@@ -1,5 +1,5 @@
-//! Mutexes: entries in the server's lock table that are held for one decision, and belong to one
-//! database. `pg_locks` shows them with the type `userlock`.
+//! Mutexes: entries in the server's lock table that are held briefly, never until the commit, and
+//! belong to one database. `pg_locks` shows them with the type `userlock`.
 
 use pgrx::pg_sys::{self, LOCKMODE, LOCKTAG};
 
@@ -14,7 +14,7 @@ pub enum Subject {
     Name(u64),
     /// The heartbeats of the node whose id has this hash, in order to write them.
     Node(u64),
-    /// The same, in order to read them. Readers share it.
+    /// The heartbeats of that node, in order to read them. Readers share the mutex.
     NodeShared(u64),
     TokenCeiling,
     EventCleanup,

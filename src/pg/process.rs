@@ -9,8 +9,9 @@ use pgrx::pg_sys::{self, BackendState, Datum, PGPROC, PgBackendStatus};
 use super::memory::temporarily;
 use super::shared::Shareable;
 
-/// A backend's entries in the server's shared memory, which is at one address in all of them.
-/// They stay valid memory after it has gone, though they may then be another's. Zeros are nobody.
+/// A backend's entries in the server's shared memory, which is at one address in all of them. They
+/// stay valid memory after it has gone, though they may then be another's. All zeros stand for no
+/// backend.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Process {
@@ -69,7 +70,7 @@ impl Process {
         Self::with_pid(self.pid).is_some_and(|now| now.proc == self.proc)
     }
 
-    /// Whether it is, or was, connected to the same database as this backend.
+    /// Whether that backend is, or was, connected to the same database as this backend.
     pub fn is_in_this_database(self) -> bool {
         let proc = self.proc as *const PGPROC;
         // SAFETY: a word of shared memory, and a plain variable of this backend.
@@ -183,7 +184,8 @@ pub fn running(xid: u32) -> Option<Pid> {
 }
 
 /// The backends that this one waits for, as `pg_blocking_pids` gives them. A wait for one of
-/// beehive's mutexes does not count, since no backend sleeps while it holds one.
+/// beehive's mutexes does not count, since no backend waits for a beehive lock while it holds a
+/// mutex.
 pub fn blocking(pid: Pid) -> Vec<Pid> {
     // SAFETY: the lookup takes any pid. The function takes an integer and returns an array of them.
     unsafe {

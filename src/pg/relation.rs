@@ -8,7 +8,7 @@ use super::catalog::{self, Definition};
 use super::scope::Scope;
 use super::table_lock::{TableLock, Wait};
 
-/// It is locked, and has been checked against its definition.
+/// An open relation, which is locked and has been checked against its definition.
 pub(super) struct Relation {
     raw: pg_sys::Relation,
     pub definition: &'static Definition,
@@ -39,7 +39,7 @@ impl Relation {
                 unlocks: Cell::new(mode),
                 scope: Scope::current(),
             };
-            // If the relation changed while this waited, its name may now be another's.
+            // If the catalog changed during the wait, the name may now be another relation's.
             if catalog::generation() == began {
                 // SAFETY: the relation is open.
                 unsafe {

@@ -50,8 +50,9 @@ pub fn is_unconfirmed(end: u64, needed: Confirmation) -> bool {
     }
 }
 
-/// The byte was a boolean until the minor releases of May 2025. Since then 1 means "known", and
-/// 2 "required". A library may run in an earlier minor release than it was built for.
+/// Whether the server's status byte says that a synchronous standby is required. The byte was a
+/// boolean until the minor releases of May 2025. Since then 1 means "known", and 2 "required". A
+/// library may run in an earlier minor release than it was built for.
 fn means_required(status: u8) -> bool {
     const FIRST_WITH_FLAGS: [i32; 3] = [150_013, 160_009, 170_005];
     let is_boolean = || {

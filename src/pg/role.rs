@@ -46,7 +46,7 @@ fn datum_of(name: &[u8]) -> Datum {
     Datum::from(role.unwrap_or(0))
 }
 
-/// Nobody's name is empty.
+/// The role's name, which is empty for the OID zero that stands for no role.
 fn name_in(datum: Datum) -> std::ffi::CString {
     text::to_c(&name_of(datum.value() as Role).unwrap_or_default())
 }

@@ -10,7 +10,7 @@ use super::value::{Read, Type};
 /// A version of a row, whose page is pinned.
 pub struct Row<'a> {
     pub id: RowId,
-    /// The open transaction that is changing it. Only a dirty view tells that.
+    /// The open transaction that is changing it. Only a read with a dirty snapshot sets this.
     pub uncommitted: Option<Uncommitted>,
     columns: Datums<'a>,
 }

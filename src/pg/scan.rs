@@ -46,7 +46,7 @@ pub struct Scan<'a, T> {
     view: View,
     decode: fn(&Row) -> T,
     scope: Scope,
-    /// It has the scan, its keys, its snapshot and its slot.
+    /// The memory context that has the scan, its keys, its snapshot and its slot.
     arena: Arena,
 }
 

@@ -74,7 +74,7 @@ macro_rules! shareable {
 }
 pub(crate) use shareable;
 
-/// Every build of a version must be able to read this, so it never changes.
+/// The anchor. Every build of a version must be able to read it, so its layout never changes.
 #[repr(C)]
 struct Anchor {
     /// Zero until there is a segment.

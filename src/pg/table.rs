@@ -26,7 +26,8 @@ pub enum Access {
     WriteAlone,
 }
 
-/// Its lock is kept to the end of the transaction only if the table has been written to.
+/// An open table. The server's lock on it is kept to the end of the transaction only if the table
+/// has been written to.
 pub struct Table {
     // The indexes are closed before their table.
     searched: RefCell<Vec<Relation>>,
@@ -175,7 +176,8 @@ impl Table {
         self.relation.keep_lock();
     }
 
-    /// Whether a trigger or a publication follows the table, and would miss [`Self::overwrite`].
+    /// Whether a trigger or a publication tracks the table's changes, and would miss
+    /// [`Self::overwrite`].
     pub fn is_followed(&self) -> bool {
         // SAFETY: the relation is open, and caches the answer.
         let is_published = || unsafe {

@@ -68,7 +68,8 @@ pub static TABLE: Definition = Definition::new(c"entries", TYPES).overwriting(&[
 /// The index by name, lane and place that has every version of a row.
 pub static BY_NAME: Definition =
     Definition::new(c"entries_pkey", &[Type::Text, Type::Int2, Type::Int8]);
-/// The same as a private index, which an old snapshot does not slow down. See [`current_by_name`].
+/// A private index with the key of [`BY_NAME`], which an old snapshot does not slow down. See
+/// [`current_by_name`].
 static CURRENT_BY_NAME: Definition =
     Definition::new(c"entries_by_name", &[Type::Text, Type::Int2, Type::Int8]).private();
 /// The private index by [`node_key`] and [`holder_key`]. The names themselves could be too long for an index.
@@ -89,12 +90,14 @@ pub fn current_by_name() -> &'static Definition {
 /// earlier run and no longer counts. The column `keeper` itself cannot be overwritten in place.
 const KEEPER_COUNTS: i64 = 1;
 
-/// What the generated column has. A node's notices have another key than its other rows.
+/// The hash of the node, as the table's generated column has it. A node's notices have a different
+/// key from its other rows.
 pub fn node_key(node: &str, lane: Lane) -> i64 {
     text::hash(node, (lane == Lane::Loss).into())
 }
 
-/// What the generated column has. A node's notices for one lock have one key, whatever the thread.
+/// The hash of the lock's name and the thread, as the table's generated column has it. A node's
+/// notices for one lock have one key, whatever the thread.
 pub fn holder_key(name: &str, thread: &str, lane: Lane) -> i64 {
     let thread = if lane == Lane::Loss { "" } else { thread };
     text::hash(thread, text::hash(name, 0))

@@ -1,4 +1,4 @@
-//! The table of which role has which level.
+//! The table of which role has which access level.
 
 use beehive_rules::{Role, RowId};
 
@@ -35,7 +35,8 @@ pub fn all() -> Vec<Grant> {
 /// Gives the role this level in place of any other, or with none, takes its level away. The grants
 /// of dropped roles are removed too.
 pub fn set(role: Role, level: Option<i16>) {
-    // Whoever is ahead may be another such call, so this one waits like any statement.
+    // The backend ahead in the table's queue may be another such call, which must not be cancelled
+    // as a maintenance command would be. So this call waits like any statement.
     let table = Table::open(&TABLE, Access::WriteAlone, TableLock::acquire);
     for grant in read(&table) {
         if grant.role == role || role::name_of(grant.role).is_none() {

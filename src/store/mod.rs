@@ -76,8 +76,9 @@ impl Store {
         Some(StoredLock::new(self, name, key, mutex))
     }
 
-    /// The lock's exclusive hold, if it is settled and where its bookmark says. This needs no mutex,
-    /// and the hold may have a later stamp that is pending.
+    /// The lock's exclusive hold, if it is settled and is where the lock's bookmark on the board
+    /// says. This needs no mutex. A deferred renewal may have given the hold a later stamp than its
+    /// row shows.
     pub fn bookmarked_hold(&self, name: &str, key: u64) -> Option<Entry> {
         let (found, row) = (self.table).fetch_at(board::get().bookmark(key)?, entries::named)?;
         let is_it = row.lane == Lane::Exclusive && row.is_hold() && *found == *name;

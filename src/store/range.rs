@@ -67,8 +67,8 @@ impl Store {
         found
     }
 
-    /// The glimpsed lock's exclusive hold as it is now, if that is one of the glimpsed versions. It
-    /// may have a later stamp that is pending.
+    /// The glimpsed lock's exclusive hold as it is now, if that is one of the glimpsed versions. A
+    /// deferred renewal may have given it a later stamp than its row shows.
     pub fn exclusive_hold(&self, glimpse: &Glimpse) -> Option<Entry> {
         let holds = glimpse.rows.iter();
         let mut holds = holds.filter(|row| row.is_hold() && row.lane == Lane::Exclusive);

@@ -22,7 +22,7 @@ const LONGEST_PAUSE: Micros = 50 * MILLISECOND;
 
 #[cold]
 pub(super) fn wait(lock: &TableLock) -> Acquired {
-    // The server lets a backend that has the table already pass the queue.
+    // The server lets a backend that already has a lock on the table pass the queue.
     if backend::is_standby()
         || lock
             .contention()

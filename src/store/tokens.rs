@@ -50,8 +50,8 @@ pub fn fresh(now: Stamp, seen: Token) -> Token {
     token
 }
 
-/// A number above all that are stored, for a blocked call. A crash ends that call too, so the
-/// ceiling need not move.
+/// A ticket for a blocked call, above all stored tokens and tickets. A crash ends that call too, so
+/// the ceiling need not move.
 pub fn ticket(now: Stamp) -> i64 {
     seen_ceiling(now);
     next(now, 0)

@@ -41,7 +41,8 @@ pub struct StoredLock<'a> {
     /// The mutexes of the nodes whose heartbeats are held off until the plan has been written.
     held_off: RefCell<Vec<Mutex>>,
     stored_limit: OnceCell<Option<i32>>,
-    /// None for a look from a related lock, which writes nothing: see [`Lock::look_below`].
+    /// None if the lock is only being read for a decision about a path above or below it: see
+    /// [`Lock::look_below`].
     mutex: Option<Mutex>,
 }
 

@@ -122,7 +122,7 @@ pub(crate) fn rivals(
     (waiters.chain(exclusive).chain(shared_and_requests)).chain(namesake.map(rival))
 }
 
-/// Leave to grant the applicant a hold, with the rows that the same plan has to end.
+/// Permission to grant the applicant a hold, with the rows that the same plan has to end.
 #[derive(Debug, Default)]
 pub(crate) struct Admission {
     /// Expired holds.
@@ -158,7 +158,8 @@ pub(crate) fn admit_conversion(lock: &impl Lock, applicant: Applicant) -> Result
     Survey::of(lock, applicant, Sharers::Others)?.conclude(lock, applicant)
 }
 
-/// [`admit`] for an intent. Only expired requests can be too many, and the rest of those may stay.
+/// [`admit`] for an intent. It never answers [`Stop::TooManyRows`]: only expired requests can
+/// exceed a batch here, and those beyond the batch may stay.
 pub(crate) fn admit_intent(lock: &impl Lock, applicant: Applicant) -> Result<Admission, Stop> {
     let mut survey = Survey::of(lock, applicant, Sharers::Namesake)?;
     survey.to_end = Default::default();
@@ -193,7 +194,8 @@ struct Survey {
     limit: usize,
     /// How many permits live rivals use up.
     live_sharers: usize,
-    /// The weights of those that may turn up again: as another version, or as both waiter and row.
+    /// The weights already counted for rivals that may be read again: as another version, or as
+    /// both waiter and row.
     counted: HashMap<Holder, usize>,
     /// How many permits expired holds use up, and the oldest of those holds.
     expired_sharers: usize,

@@ -70,7 +70,8 @@ pub fn set(lock: &impl Lock, permits: Option<i32>, allowance: Micros) -> Decisio
     Ok(Plan::new((), Outcome::LimitSet, changes))
 }
 
-/// The applicant with the stored limit in place of its own permits, or none if it is too heavy.
+/// The applicant with the stored limit in place of its own permits, or none if its weight is above
+/// that limit.
 pub(crate) fn governed<'a>(lock: &impl Lock, applicant: Applicant<'a>) -> Option<Applicant<'a>> {
     let is_shared = applicant.mode.hold_lane() == Lane::Shared;
     let Some(limit) = is_shared.then(|| lock.stored_limit()).flatten() else {
@@ -81,8 +82,8 @@ pub(crate) fn governed<'a>(lock: &impl Lock, applicant: Applicant<'a>) -> Option
     (weight <= limit).then_some(Applicant { mode, ..applicant })
 }
 
-/// Has `admit` decide for the [`governed`] applicant. That waits in the mode that it asked for,
-/// since the limit may change or go meanwhile.
+/// Has `admit` decide for the [`governed`] applicant. A blocked applicant waits in the mode that it
+/// asked for, since the limit may change or go meanwhile.
 pub(crate) fn under_limit<T>(
     lock: &impl Lock,
     applicant: Applicant,
@@ -103,7 +104,7 @@ pub(crate) fn under_limit<T>(
 }
 
 /// A member of the queue as a rival. Under a stored limit its own permits mean nothing, and it is
-/// nobody's rival while it is too heavy to be granted at all.
+/// nobody's rival while its weight is above the limit.
 pub(crate) fn in_queue(lock: &impl Lock, mut member: Claimant) -> Option<Claimant> {
     if member.claim.mode().hold_lane() == Lane::Shared
         && let Some(limit) = lock.stored_limit()
@@ -118,9 +119,9 @@ pub(crate) fn in_queue(lock: &impl Lock, mut member: Claimant) -> Option<Claiman
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usage {
     pub permits: i32,
-    /// The weights of the shared holds that have not expired.
+    /// The sum of the weights of the shared holds that have not expired.
     pub used: i64,
-    /// The weights of the shared members of the queue.
+    /// The sum of the weights of the shared members of the queue.
     pub wanted: i64,
 }
 

@@ -6,14 +6,15 @@ use crate::{Entry, Holder, Lock, Obstacle, Refusal, Stop, TokenCheck, WaitFor, l
 /// A holder has a hold or a request on a lock, never both.
 #[derive(Debug, Default)]
 pub(crate) struct Claims {
-    /// Live or expired.
+    /// The caller's hold, live or expired.
     pub hold: Option<Entry>,
     pub request: Option<Entry>,
     /// A hold that has ended but still has its row, as when its keeper has disconnected.
     pub gone: Option<Entry>,
     /// The versions that another transaction is changing. While there are any, `hold` is none.
     pub unsettled: Vec<Entry>,
-    /// That transaction is a taker's or an administrator's, and is taking the claim away.
+    /// The transaction that is changing `unsettled` is a taker's or an administrator's, and is
+    /// taking the claim away.
     pub is_being_taken: bool,
     /// Another role has a claim under the same node and thread.
     pub has_namesake: bool,

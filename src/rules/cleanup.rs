@@ -9,8 +9,9 @@ use crate::{Change, Entry, Kind, Lock, Outcome, Plan, loss, queue};
 pub struct Policy {
     /// `beehive.retention`, above zero.
     pub retention: Micros,
-    /// This is `beehive_cleanup`, which removes an abandoned temporary job after the job's own
-    /// retention. Automatic cleanup leaves it in the views for as long as any expired hold.
+    /// Set for a call of `beehive_cleanup`, which removes an abandoned temporary job after the
+    /// job's own retention. Automatic cleanup leaves it in the views for as long as any expired
+    /// hold.
     pub is_asked_for: bool,
 }
 
@@ -24,7 +25,7 @@ pub fn may_be_due(clock: &Clock, row: &Entry, policy: Policy) -> bool {
     row.is_settled() && row.kind != Kind::Limit && is_past(clock, row, ended, policy)
 }
 
-/// Removes the row if it is due, and answers whether it was.
+/// Removes the row if it is due, and answers whether it was removed.
 ///
 /// `has_claims` tells whether the node of a heartbeat has a hold or a request.
 pub fn remove(

@@ -50,7 +50,8 @@ pub struct Entry {
     /// For a shared hold: the lock's shared holds used at most this many permits after this one
     /// was granted.
     pub max_sharers: i32,
-    /// For a notice: how long the transaction that wrote it may stall before it is evicted.
+    /// For a claim, the length of its lease. For a notice: how long the transaction that wrote it
+    /// may stall before it is evicted.
     pub lease: Micros,
     /// When the lease last started: at the grant, or at the latest renewal.
     pub stamp: Stamp,

@@ -46,8 +46,8 @@ impl Filter {
         self.node.is_none() && self.state.is_none_or(|state| state == FREE)
     }
 
-    /// Whether this version of a row may give its lock a row that passes. A lock that has no such
-    /// version need not be read.
+    /// Whether this stored row version may make its lock appear in the filtered listing. A lock
+    /// that has no such version need not be read.
     pub fn may_show(&self, row: &Entry) -> bool {
         if self.shows_free() {
             !matches!(row.lane, Lane::Loss | Lane::Heartbeat)

@@ -39,7 +39,8 @@ pub fn heartbeat(lock: &impl Lock, node: &Holder) -> Result<Plan<()>, Refusal> {
 /// Whether these rows of a node include claims of other roles, and none of `role`. A heartbeat
 /// under `role` would then renew nothing, while its caller believes that it renews everything.
 pub fn is_another_roles(rows: impl Iterator<Item = Entry>, role: Role) -> bool {
-    /// A node may have many markers. This many of `role`, and no other role's claim, settle it.
+    /// A node may have many markers. This many of `role`, with no other role's claim among the rows
+    /// so far, are taken to show that the node is `role`'s.
     const ENOUGH_MARKERS: usize = 64;
     let (mut has_others, mut own_markers) = (false, 0);
     for row in rows {

@@ -1,8 +1,8 @@
 //! Intents: the rows by which a lock knows of the paths below it.
 //!
-//! The claim on the path `a/b/c` is one row, under that name, which has the lease. The locks `a` and
-//! `a/b` each get an *intent* that points to it. An intent has no lease of its own, and stands
-//! exactly as its claim does, so no part of a path can expire or be taken apart from the rest, and
+//! The claim on the path `a/b/c` is one row, under that name, which has the lease. The locks `a`
+//! and `a/b` each get an *intent* that points to it. An intent has no lease of its own, and is live
+//! exactly when its claim is, so no part of a path can expire or be taken apart from the rest, and
 //! a renewal, a heartbeat or a guard concerns one row.
 //!
 //! An intent conflicts with another holder's exclusive hold, and with nothing else. It is written in
@@ -24,7 +24,7 @@ use crate::{
 /// waits for the end of such a transaction looks again this often.
 const LOOK_AGAIN: Micros = 50 * MILLISECOND;
 
-/// How the claim that an intent points to stands.
+/// Whether the claim that an intent points to is live.
 #[derive(Debug)]
 pub enum Standing {
     /// It counts as live, and this is what a caller above it waits for.
@@ -116,7 +116,8 @@ pub fn claim(below: &impl Lock, intent: &Entry) -> Option<Entry> {
     claims.find(|claim| claim.path == intent.path)
 }
 
-/// How the intent's claim stands, if it still has a row. `below` is the lock of the intent's path.
+/// Whether the intent's claim is live, if it still has a row. `below` is the lock of the intent's
+/// path.
 pub fn standing(below: &impl Lock, intent: &Entry) -> Option<Standing> {
     Some(standing_of(below, claim(below, intent)?))
 }
@@ -237,7 +238,8 @@ pub(crate) fn parties(lock: &impl Lock) -> impl Iterator<Item = Party> {
     parties_of(lock, intents).map(|(party, _)| party)
 }
 
-/// Of a run of one holder's intents, those after the first that is live and settled add nothing.
+/// The party that each live intent depends on. Of consecutive intents of one holder, those after
+/// the first that is live and settled add nothing.
 fn parties_of(
     lock: &impl Lock,
     intents: impl Iterator<Item = Entry>,

@@ -75,7 +75,7 @@ pub fn end(
             }
             (Outcome::JobFinished, Change::amend(hold.clone(), record))
         }
-        // A run has its record in the job's history, and its lock is not needed again.
+        // A scheduled run has its record in the job's history, and its lock is not needed again.
         None if run_of(name, &hold).is_some() => {
             release::wait_if_guarded(lock, &hold)?;
             (Outcome::Released, Change::Delete(hold.clone()))

@@ -99,8 +99,8 @@ pub fn exists(lock: &impl Lock) -> bool {
     lock.lanes(Lane::CLAIMS).any(|row| !row.is_being_inserted()) || lock.stored_limit().is_some()
 }
 
-/// When a lock that has no hold was last given up, or else was made. The rows do not tell if its
-/// last hold ended with no call, or if it has had only requests.
+/// When a lock that has no hold was last given up, or else was made. None if the rows do not tell:
+/// when its last hold ended with no call, or it has had only requests.
 pub fn free_since(lock: &impl Lock) -> Option<Micros> {
     // A hold that was discarded in place reads as a marker, but still has its levels and its times.
     let is_marker = |row: &Entry| row.is_free() && row.levels == 0 && !row.is_being_inserted();

@@ -16,7 +16,7 @@ pub enum Liveness {
     Gone,
 }
 
-/// How a row stands for a caller that it might block.
+/// The liveness of a row, for a caller that it might block.
 pub fn of(lock: &impl Lock, row: &Entry) -> Liveness {
     if row.is_free() {
         Liveness::Gone
@@ -29,7 +29,7 @@ pub fn of(lock: &impl Lock, row: &Entry) -> Liveness {
     }
 }
 
-/// How a version of a claim stands by its lease and its node's heartbeats, whatever another
+/// The liveness of a version of a claim by its lease and its node's heartbeats, whatever another
 /// transaction is doing to that version.
 pub(crate) fn by_lease(lock: &impl Lock, claim: &Entry) -> Liveness {
     let clock = lock.clock();
@@ -48,7 +48,8 @@ pub(crate) fn of_lease(clock: &Clock, lease: &Lease) -> Liveness {
     }
 }
 
-/// Whether the row by itself proves that this settled hold is live. False leaves that open.
+/// Whether the row by itself proves that this settled hold is live. If not, the hold may still be
+/// live by a heartbeat or through its keeper.
 pub(crate) fn is_live_by_row(clock: &Clock, hold: &Entry) -> bool {
     expiry::keeper(clock, hold).is_none()
         && of_lease(clock, &Lease::of_row(clock, hold)) != Liveness::Expired

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use crate::time::{Micros, Stamp};
 use crate::{BATCH_ROWS, Change, Entry, Holder, Kind, Lane, Lock, Role, Stop, TokenCheck, stored};
 
-/// What a notice knows a claim by: a hold's token, or a request's ticket.
+/// The number by which a notice identifies a claim: a hold's token, or a request's ticket.
 fn number(claim: &Entry) -> i64 {
     if claim.is_request() {
         claim.place

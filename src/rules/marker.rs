@@ -28,7 +28,7 @@ pub(crate) fn replace_claim(lock: &impl Lock, old: Entry) -> Change {
     new.token = old.token;
     // A row's place is the token of the first hold that it had. A lock that is used again and again
     // stays filed under its last holder, who is likely to be back. A name that was used only once
-    // probably never is again, and would be in the way of each search for the node's claims.
+    // probably never is again, and its marker would slow each search for the node's claims.
     let is_reused = old.lane == Lane::Exclusive && old.place != old.token;
     if is_reused {
         new.holder = old.holder.clone();

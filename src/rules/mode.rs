@@ -8,12 +8,13 @@ pub enum Mode {
     Shared,
     /// Shared, but granted only while the lock has a permit to spare, out of this many.
     Semaphore(i32),
-    /// Either of the last two, using more than one permit.
+    /// A shared hold or a semaphore's, using more than one permit.
     Weighted {
         permits: Option<i32>,
         weight: i32,
     },
-    /// On the way to a path below this name. It conflicts only with [`Self::Exclusive`].
+    /// The mode of a caller that wants a path below this name. It conflicts only with
+    /// [`Self::Exclusive`].
     Intent,
 }
 

@@ -76,8 +76,8 @@ impl Outcome {
         }
     }
 
-    /// How durable the commit must be. What a client acts on must survive a crash. A lost release
-    /// only keeps the lock taken until its lease is over.
+    /// How durable the commit must be. What a client acts on must survive a crash. A release that a
+    /// crash loses only keeps the lock taken until its lease is over.
     pub fn flush(self) -> Flush {
         match self {
             Self::Unchanged

@@ -2,9 +2,9 @@
 //!
 //! A path is an ordinary exclusive claim on its name, with an intent at each ancestor: see
 //! [`crate::intent`]. The rule here decides for the name and all its ancestors at once, so a caller
-//! never has part of a path. One that has to wait makes a request, whose ticket is its place at
-//! every level. It then waits only for holders and for lower tickets, so callers that each take one
-//! path cannot wait in a circle.
+//! never has part of a path. One that has to wait makes a request, whose ticket is its place in the
+//! queues of the path and of each ancestor. It then waits only for holders and for lower tickets,
+//! so callers that each take one path cannot wait in a circle.
 
 use std::rc::Rc;
 

@@ -9,7 +9,7 @@ use crate::liveness::{self, Liveness};
 use crate::time::{Clock, NEVER};
 use crate::{Entry, Kind, Lane, Lock, Mode, Pid, Ticket, Waiter};
 
-/// A hold or a member of the queue, with how it stands.
+/// A hold or a member of the queue, with its liveness.
 pub(crate) struct Claimant {
     /// For a blocked call, the request that it would have stored.
     pub claim: Entry,
@@ -94,7 +94,7 @@ pub(crate) fn requests_ahead(
 /// The live members, each once, in the order in which they are served.
 pub(crate) fn in_order(lock: &impl Lock) -> impl Iterator<Item = Claimant> {
     let mut waiters = Vec::from_iter(waiters_ahead(lock, None));
-    // A call on its way to a path below is listed there, by its request.
+    // A call that waits here for a path below this lock is listed under that path, by its request.
     waiters.retain(|waiter| waiter.claim.mode() != Mode::Intent);
     waiters.sort_by_key(|waiter| waiter.claim.place);
     let waiters = waiters.into_iter().map(|mut waiter| {

@@ -21,7 +21,7 @@ pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {
     let mut changes = Vec::new();
     if let Some(gone) = claims.gone {
         wait_if_guarded(lock, &gone)?;
-        // A hold that a newer one has outranked may still look live to others.
+        // A hold that is over because a newer conflicting one exists may still look live to others.
         changes.push(match liveness::of(lock, &gone) {
             Liveness::Gone => Change::Discard(gone),
             _ => Change::Delete(gone),

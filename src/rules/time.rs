@@ -83,7 +83,8 @@ impl Clock {
         })
     }
 
-    /// The end of the quiet time after a promotion, while it lasts.
+    /// The end of the *quiet time*, while that lasts: `beehive.failover_quiet` after a promotion,
+    /// in which nothing is granted, renewed or guarded.
     pub fn quiet_until(&self) -> Option<Micros> {
         let end = self.promoted? + self.quiet;
         (self.quiet > 0 && self.now.steady < end).then_some(end)

@@ -18,7 +18,7 @@ pub use share::{Member, share};
 /// then the views show it as expired.
 const LEASES_UNTIL_FORGOTTEN: i64 = 10;
 
-/// How one shard stands for the caller.
+/// Who holds one shard, as the caller sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Shard {
     Own(Token),
@@ -78,7 +78,7 @@ pub fn read_group(
     if departed.is_empty() {
         return Plan::answer(share);
     }
-    // Whatever keeps them from being forgotten now, the next call tries again.
+    // If something keeps the departed members from being removed now, the next call tries again.
     let forgetting = acquire::clear(group, terms, departed);
     forgetting.map_or_else(|_| Plan::answer(share), |plan| plan.map(|()| share))
 }

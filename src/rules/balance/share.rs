@@ -4,9 +4,10 @@ use crate::Token;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
-    /// The token of its membership. The lower one is the *senior*.
+    /// The token of the member's hold of the group. Of two members, the one with the lower token is
+    /// the *senior*.
     pub joined: Token,
-    /// How many shards it holds now.
+    /// How many shards the member holds now.
     pub holds: usize,
 }
 
@@ -18,7 +19,7 @@ pub struct Member {
 /// so calls at different moments agree, and no shard goes back and forth.
 pub fn share(shards: usize, caller: Member, others: impl Iterator<Item = Member>) -> usize {
     let is_senior = |other: &Member| other.joined < caller.joined;
-    // Only those that hold something are remembered, and they are no more than the shards.
+    // Only the members that hold a shard are remembered, and they are no more than the shards.
     let (mut members, mut seniors, mut holders) = (1, 0, Vec::new());
     for other in others {
         members += 1;

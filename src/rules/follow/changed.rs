@@ -23,8 +23,8 @@ impl Changed {
     }
 }
 
-/// It covers each name that was added. Once they are many, it covers others like them too, which
-/// costs their followers a needless read.
+/// A set that covers each name that was added. Once those are many, it also covers other names with
+/// the same prefixes, which costs their followers a needless read.
 #[derive(Clone, Debug, Default)]
 pub struct ChangedNames(
     /// In order, and none covers another.

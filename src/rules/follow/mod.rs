@@ -31,13 +31,13 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// Of locks that have no live hold.
+    /// The reading of locks that have no live hold.
     pub const NOTHING: Self = Self {
         digest: 0,
         good_until: NEVER,
     };
 
-    /// Of a lock that is read under its mutex. `metadata` gives that of a hold.
+    /// The reading of a lock that is read under its mutex. `metadata` gives a hold's metadata.
     pub fn of_lock<M: Hash>(lock: &impl Lock, name: &str, metadata: impl Fn(&Entry) -> M) -> Self {
         let now = lock.clock().now.steady;
         let live = listing::holds(lock).filter(|hold| hold.state == State::Held);

@@ -14,16 +14,18 @@ pub use pattern::formatted;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Period {
-    /// What follows the job's name in the lock's.
+    /// What follows the job's name in the name of its lock.
     pub suffix: String,
     /// The longest that such a period lasts.
     pub longest: Micros,
-    /// A permanent record lasts that long even if its retention was given as less.
+    /// Whether a permanent job's record lasts for `longest` even if its retention was given as
+    /// less.
     pub is_binding: bool,
 }
 
 impl Period {
-    /// The period of a moment that is still this far off, which a record has to outlast too.
+    /// This period, for a moment that is still `lead` in the future. The job's record has to
+    /// outlast that time too.
     pub fn seen_ahead(mut self, lead: Micros) -> Self {
         if self.longest > 0 {
             self.longest = (self.longest + lead.max(0)).min(LONGEST_DURATION);

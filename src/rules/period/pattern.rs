@@ -13,7 +13,7 @@ const LETTERS: &str = "Use y, M, d, H, m, s, D for the day of the year, or Y wit
 
 #[derive(Debug)]
 enum Part {
-    /// A letter, and how many times it stands.
+    /// A letter, and how many times it is repeated.
     Field(char, usize),
     Text(char),
 }

@@ -10,7 +10,7 @@ use crate::{
     Token, WaitFor, grant,
 };
 
-/// Times are on the wall clock.
+/// Whether an attempt's hold is live or has ended. Times are on the wall clock.
 pub(super) enum Fate {
     Live { until: Micros },
     Ended { at: Micros },
@@ -81,7 +81,7 @@ pub(super) fn has_lost_hold(history: &impl History, attempt: &Attempt) -> bool {
 }
 
 /// Whether the attempt with this token, in this section and of the run `at` this moment, has no
-/// outcome and no live hold. That is how it stands until a claim records it as abandoned.
+/// outcome and no live hold. It stays so until `beehive_job_claim` records it as abandoned.
 pub fn is_abandoned(history: &impl History, section: Section, at: Micros, token: Token) -> bool {
     let running = || {
         let records = history.records(section, at..=at);

@@ -56,12 +56,12 @@ pub fn claim(history: &impl History, request: &Request) -> Answer {
     claim.answer
 }
 
-/// One call, on its way to an answer.
+/// The state of one call of `beehive_job_claim` while it decides.
 struct Claim<'a, H> {
     history: &'a H,
     request: &'a Request<'a>,
     at: Micros,
-    /// For the records that the call makes.
+    /// The [`Record::oldest_open`] of the records that the call makes.
     oldest_open: Micros,
     /// How far off the answer's `next_at` is.
     delay: Micros,

@@ -1,4 +1,4 @@
-//! Which records have had their time.
+//! Which records of a job's history are old enough to be removed.
 //!
 //! A job's latest record is all that keeps its earlier runs from beginning again. So cleanup never
 //! deletes that one, but strips it to a watermark.
@@ -48,8 +48,8 @@ pub fn remove(history: &impl History, record: Record, retention: Micros) -> bool
     true
 }
 
-/// Whether all of the job's records may be deleted. Not while a claimed attempt may still be
-/// running, since only its record keeps the next from running beside it.
+/// Whether all of the job's records may be deleted. They may not while a scheduled attempt may
+/// still be running, since only its record keeps the next attempt from running beside it.
 pub fn may_forget(history: &impl History) -> bool {
     let progress = Progress::read(history);
     let is_over = |record: &Record| record.is_settled() && !may_go_on(history, record);

@@ -39,9 +39,10 @@ impl Policy {
     }
 
     fn lateness_allowed(&self, clock: &Clock) -> Micros {
-        // No claim arrives at the very microsecond, so a run is on time throughout its second.
+        // No call arrives at the very microsecond, so a run is on time throughout its second.
         let catch_up = self.catch_up.max(SECOND - 1);
-        // No run could begin during the quiet time after a promotion, so that does not count.
+        // No run could begin during the quiet time after a promotion, so that time does not count
+        // towards `catch_up`.
         let is_catching_up = |promoted| clock.now.steady <= promoted + clock.quiet + catch_up;
         if clock.promoted.is_some_and(is_catching_up) {
             catch_up + clock.quiet

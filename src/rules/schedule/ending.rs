@@ -7,7 +7,8 @@ use crate::job::Ending;
 use crate::time::Micros;
 use crate::{Entry, Job, TokenCheck};
 
-/// The run's moment, if this hold on the lock `name` looks like one that a claim has granted.
+/// The run's moment, if this hold on the lock `name` looks like one that `beehive_job_claim` has
+/// granted.
 pub(crate) fn run_of(name: &str, hold: &Entry) -> Option<Micros> {
     let job = hold.job.as_ref()?;
     let (prefix, run) = parse_run_name(name)?;
@@ -27,7 +28,7 @@ pub fn record_start(history: &impl History, name: &str, hold: &Entry) {
     history.write(RecordChange::Insert(started(name, hold)));
 }
 
-/// `hold` is as it was before it ended.
+/// Records how the attempt has ended. `hold` is as it was before it ended.
 pub fn record_end(history: &impl History, name: &str, hold: &Entry, ending: Ending) {
     let running_in = |section, at| {
         history.records(section, at..=at).find(|record| {

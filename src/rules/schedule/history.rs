@@ -8,14 +8,14 @@ use crate::{Decision, Lock, RowId, Stop, Token, Uncommitted, Xid};
 
 pub const ALL_TIME: RangeInclusive<Micros> = -Micros::MAX..=Micros::MAX;
 
-/// A job's records are sorted into sections, so that a claim reads only the few that matter to it.
-/// The numbers are stored.
+/// A job's records are sorted into sections, so that `beehive_job_claim` reads only the few that
+/// matter to it. The numbers are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Section {
     /// What is over: missed runs, and attempts that no longer decide what comes next.
     #[default]
     Closed = 0,
-    /// The latest attempt of each run that is not over: it is running, or is to be followed.
+    /// The latest attempt of each run that is not over: it is running, or a retry may follow it.
     Open = 1,
     /// The attempts of a permanent job of `beehive_job_start`. They decide nothing.
     Permanent = 2,
@@ -97,7 +97,7 @@ pub struct Attempt {
     pub token: Token,
     /// From 1.
     pub number: i32,
-    /// The claim's `max_attempts`.
+    /// The `max_attempts` of the call that began this attempt.
     pub limit: i32,
     /// How many of the run's earlier attempts failed, as opposed to being abandoned.
     pub earlier_failures: i32,
@@ -149,7 +149,8 @@ pub trait History {
 
     fn is_in_progress(&self, xid: Xid) -> bool;
 
-    /// Changes a settled record, or adds one. Unless cleanup asks, the commit must be flushed.
+    /// Changes a settled record, or adds one. Unless cleanup makes the change, the commit must be
+    /// flushed.
     fn write(&self, change: RecordChange);
 
     /// Has a rule decide about one lock, without waiting, and writes its plan.

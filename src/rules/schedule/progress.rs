@@ -11,7 +11,8 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    /// Reads again if a transaction ends meanwhile, since that could mix its before and after.
+    /// Reads again if a transaction ends meanwhile, since some records could then be from before
+    /// its commit and some from after.
     pub fn read(history: &impl History) -> Self {
         loop {
             let progress = Self::read_once(history);

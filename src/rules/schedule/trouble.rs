@@ -10,7 +10,7 @@ pub fn of_latest_run(history: &impl History) -> Option<Record> {
     // Of one run's records, the open one is the later.
     let latest = committed.max_by_key(|record| (record.at, record.section));
     let mut latest = match latest {
-        // A job that always fails may always have a retry ahead, so the run before speaks for it.
+        // A job that always fails may always have a retry ahead, so it is judged by the run before.
         Some(record) if (record.section, record.state) == (Section::Open, State::Failed) => {
             let is_over = |run| progress.open.iter().all(|open| open.at != run);
             let mut closed = history.records(Section::Closed, ALL_TIME);

@@ -31,6 +31,7 @@ mod process;
 mod program;
 mod psql;
 mod race;
+mod repack;
 mod sandbox;
 mod self_check;
 mod server;

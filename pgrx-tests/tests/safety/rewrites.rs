@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use beehive_tests::{Conn, Database, Inspect, Locks, Server, output_of, pg_bin, together};
+use beehive_tests::{Conn, Database, Inspect, Locks, Server, pg_bin, together};
 
 use crate::support::{
     ENTRIES, assert_taken_no_sooner, contents, private_tables, start, write_in_every_way,
@@ -20,10 +20,6 @@ fn start_with_pg_repack() -> (Server, Database) {
     let (server, db) = start(Server::builder());
     db.connect().run("CREATE EXTENSION pg_repack");
     (server, db)
-}
-
-fn repack(db: &Database, args: &[&str]) {
-    output_of(db.program("pg_repack").args(args));
 }
 
 /// A query for whether pg_repack has made its copy of the table.
@@ -72,7 +68,7 @@ fn pg_repack_carries_every_write_to_every_table() {
     together(tables.len(), |index| {
         let ((_server, db), table) = (start_with_pg_repack(), &tables[index]);
         assert_nothing_lost(&db, table, &has_copied(table), || {
-            repack(&db, &["--table", table])
+            db.repack(&["--table", table])
         });
     });
 }
@@ -88,7 +84,7 @@ fn pg_repack_of_the_indexes_alone_loses_nothing() {
     if has_pg_repack() {
         let (_server, db) = start_with_pg_repack();
         assert_nothing_lost(&db, LAST_INDEX, HAS_BUILT_AN_INDEX, || {
-            repack(&db, &["--only-indexes", "--table", ENTRIES]);
+            db.repack(&["--only-indexes", "--table", ENTRIES]);
         });
     }
 }
@@ -112,7 +108,7 @@ fn no_lock_is_granted_twice_across_a_repack_of_the_whole_database() {
     let original = file_of(&mut a, ENTRIES);
     let mut granted = 0;
     thread::scope(|scope| {
-        let repacking = scope.spawn(|| repack(&db, &[]));
+        let repacking = scope.spawn(|| db.repack(&[]));
         while !repacking.is_finished() {
             granted += 1;
             assert!(a.tries(&format!("new-{granted}")));
@@ -170,7 +166,7 @@ fn pg_repack_carries_plain_renewals_and_heartbeats_which_are_otherwise_written_i
     let sent = thread::scope(|scope| {
         let mut older = db.connect();
         older.run("BEGIN; SELECT 1");
-        scope.spawn(|| repack(&db, &["--table", ENTRIES]));
+        scope.spawn(|| db.repack(&["--table", ENTRIES]));
         a.wait_until(&has_copied(ENTRIES));
         let sent = a.now();
         a.run(renew_both);
@@ -205,6 +201,6 @@ fn holds_get_the_grace_of_an_outage_after_vacuum_full_or_cluster() {
 fn holds_get_the_grace_of_an_outage_after_pg_repack() {
     if has_pg_repack() {
         let (_server, db) = start_with_pg_repack();
-        assert_grace_after(&db, |_| repack(&db, &["--table", ENTRIES]));
+        assert_grace_after(&db, |_| db.repack(&["--table", ENTRIES]));
     }
 }

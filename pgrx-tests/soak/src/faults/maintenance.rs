@@ -1,6 +1,6 @@
 //! Commands that rewrite beehive's tables and indexes while they are in use.
 
-use beehive_tests::{Conn, eventually, output_of};
+use beehive_tests::{Conn, POSTGRES, eventually};
 
 use super::Injector;
 
@@ -34,7 +34,7 @@ impl Injector<'_> {
         admin.run("CREATE EXTENSION IF NOT EXISTS pg_repack");
         let file = "SELECT pg_relation_filenode('beehive_private.entries')";
         let before = admin.text(file);
-        let printed = output_of(&mut server.program("pg_repack"));
-        assert_ne!(admin.text(file), before, "nothing was rewritten: {printed}");
+        server.database(POSTGRES).repack(&[]);
+        assert_ne!(admin.text(file), before, "nothing was rewritten");
     }
 }

@@ -59,6 +59,22 @@ fn plain(is_covered_by_grace: bool) -> Renewal {
     }
 }
 
+/// Whether a plain renewal of `old`, now, must be a new version of the row and not be written in place.
+///
+/// A tool that copies the table by logical decoding sees no write in place. Its copy starts the
+/// grace of an outage, which makes up for the renewals that the copy lacks as it does for those that
+/// a crash loses: if the lease is no longer than the grace, and the copy is under half of it behind.
+/// So time is cut into periods of that length, shifted by `phase`, and each has one version.
+pub fn needs_new_version(clock: &Clock, old: &Entry, phase: i64, may_be_decoded: bool) -> bool {
+    let period = (clock.grace / 2).max(1);
+    let period_of = |steady: Micros| (steady + phase % period).div_euclid(period);
+    let outlasts_grace = old.lease > clock.grace || old.has_fixed_end();
+    !clock.is_this_run(old.stamp)
+        || clock.now.stepped_since(old.stamp.skew())
+        || period_of(old.stamp.steady) != period_of(clock.now.steady)
+        || (outlasts_grace && may_be_decoded)
+}
+
 /// A transaction about to commit. Times are on the steady clock.
 pub struct Commit {
     /// The greatest [`crate::Outcome::flush`] among the transaction's plans.

@@ -14,7 +14,9 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use beehive_rules::{Annotations, Change, Entry, Lock, Micros, Stamp, Uncommitted, Xid};
+use beehive_rules::{
+    Annotations, Change, Entry, Lock, Micros, Stamp, Uncommitted, Xid, durability,
+};
 
 use super::{Annotation, Named, Store, StoredLock, entries};
 use crate::board::{self, PendingRenewal};
@@ -35,27 +37,14 @@ thread_local! {
     static DEFERRED: RefCell<Option<Deferred>> = const { RefCell::new(None) };
 }
 
-/// Whether the renewal has to be a new row version after all.
-///
-/// A tool that copies the table by logical decoding, with no publication, sees no write in place.
-/// Its copy is a new file, and so starts the grace of an outage. That grace makes up for the same
-/// renewals that a crash may lose, as long as the copy's stamps are under half of the grace behind.
-fn is_version_due(lock: &StoredLock, old: &Entry, new: Stamp) -> bool {
-    let period = (lock.clock().grace / 2).max(1);
-    // Each lock's periods begin at another moment, so that the versions are not all written at once.
-    let offset = (lock.key >> 1).cast_signed() % period;
-    let period_of = |stamp: Stamp| (stamp.steady + offset).div_euclid(period);
-    let outlasts_grace = old.lease > lock.clock().grace || old.has_fixed_end();
-    old.stamp.run != new.run
-        || new.stepped_since(old.stamp.skew())
-        || period_of(old.stamp) != period_of(new)
-        || (outlasts_grace && replication::may_be_decoded())
-}
-
 impl StoredLock<'_> {
     /// Renews this settled row with no new version. Answers false if the caller has to write one.
     pub fn restamp(&self, row: &Entry, stamp: Stamp) -> bool {
-        if is_version_due(self, row, stamp) {
+        // Each lock's periods begin at another moment, so that its versions are not written at once
+        // with all the others'.
+        let (phase, may_be_decoded) =
+            ((self.key >> 1).cast_signed(), replication::may_be_decoded());
+        if durability::needs_new_version(self.clock(), row, phase, may_be_decoded) {
             return false;
         }
         let (table, made_in) = (&self.store.table, transaction::subtransaction());

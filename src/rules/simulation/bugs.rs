@@ -11,6 +11,7 @@ pub struct Bug {
     pub hides_waiters: bool,
     pub hides_guards: bool,
     pub skips_second_look: bool,
+    pub writes_no_version: bool,
     /// Followers are not told of a plan that writes such a row.
     pub hushes_row: fn(&Entry) -> bool,
     pub alter_clock: fn(&mut Clock),
@@ -26,6 +27,7 @@ pub const NO_BUG: Bug = Bug {
     hides_waiters: false,
     hides_guards: false,
     skips_second_look: false,
+    writes_no_version: false,
     hushes_row: |_| false,
     alter_clock: |_| (),
     alter_changes: |_| (),
@@ -40,6 +42,12 @@ pub const BUGS: &[Bug] = &[
             Outcome::Renewed(Renewal::PlainFlushed) => Outcome::Renewed(Renewal::Plain),
             other => other,
         },
+        ..NO_BUG
+    },
+    Bug {
+        name: "every plain renewal is written in place, however far behind a copy then is",
+        breaks: &[NotTakeableEarly],
+        writes_no_version: true,
         ..NO_BUG
     },
     Bug {

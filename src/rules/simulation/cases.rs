@@ -88,7 +88,8 @@ impl World {
     fn load(&mut self, rows: impl Iterator<Item = Entry>) {
         let (xid, savepoints) = (99, 0);
         let changes = Vec::from_iter(rows.map(Change::Insert));
-        self.table.write(LOCK, Writer { xid, savepoints }, &changes);
+        self.table
+            .write(LOCK, Writer { xid, savepoints }, &changes, false);
         self.table.commit(xid);
     }
 

@@ -47,7 +47,7 @@ struct Configuration {
 }
 
 const CONFIGURATIONS: &[fn() -> Configuration] = &[
-    crashes, failover, heartbeats, queue, guards, jobs, paths, capacity, groups,
+    crashes, copies, failover, heartbeats, queue, guards, jobs, paths, capacity, groups,
 ];
 
 fn ask(mode: Mode, lease: Micros) -> Ask {
@@ -82,6 +82,25 @@ fn crashes() -> Configuration {
         ],
         quick_depth: 5,
         full_depth: 7,
+    }
+}
+
+fn copies() -> Configuration {
+    Configuration {
+        name: "renewals in place, and copies of the table that lack them",
+        setup: TWO_NODES,
+        steps: vec![
+            Step::committed(0, Call::Try(ask(Exclusive, SHORT))),
+            Step::committed(0, Call::Try(ask(Exclusive, LONGEST_LEASE))),
+            Step::committed(0, Node::Heartbeat),
+            Step::committed(1, Call::Try(ask(Exclusive, SHORT))),
+            wait(SECOND),
+            wait(GRACE / 2),
+            wait(GRACE),
+            Step::open(0, Server::SwapInCopy),
+        ],
+        quick_depth: 6,
+        full_depth: 8,
     }
 }
 

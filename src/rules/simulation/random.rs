@@ -33,6 +33,7 @@ const EXPECTED: &[&str] = &[
     "job recorded",
     "loss reported",
     "outage",
+    "renewals missing from a copy",
     "path granted",
     "path taken over from above",
     "promotion",

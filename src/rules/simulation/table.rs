@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use crate::{Change, Clock, Entry, Lane, RowId, Xid, expiry, stored};
+use crate::{Change, Clock, Entry, Lane, RowId, Stamp, Xid, expiry, stored};
 
 /// How many commits an asynchronous standby may lag behind.
 const LONGEST_LAG: usize = 6;
@@ -22,6 +22,8 @@ pub struct Version {
     pub entry: Entry,
     pub inserter: Option<Writer>,
     pub deleter: Option<Writer>,
+    /// If the row was last renewed in place: the stamp that logical decoding saw last.
+    decoded_stamp: Option<Stamp>,
 }
 
 impl Version {
@@ -37,7 +39,14 @@ impl Hash for Version {
             id: RowId::default(),
             ..self.entry.clone()
         };
-        (&self.name, entry, self.inserter, self.deleter).hash(state);
+        (
+            &self.name,
+            entry,
+            self.inserter,
+            self.deleter,
+            self.decoded_stamp,
+        )
+            .hash(state);
     }
 }
 
@@ -69,15 +78,18 @@ impl Table {
         (versions.filter(|row| row.inserter.is_none())).map(|row| &row.entry)
     }
 
-    pub fn write(&mut self, name: &str, writer: Writer, changes: &[Change]) {
+    /// `is_in_place` is for a plain renewal. Until its transaction ends it looks like any update.
+    pub fn write(&mut self, name: &str, writer: Writer, changes: &[Change], is_in_place: bool) {
         let addresses = self.versions.iter().map(|row| row.entry.id.address);
         let mut address = addresses.max().unwrap_or(0);
         for change in changes {
+            let mut decoded_stamp = None;
             if let Some(old) = change.removed() {
                 let found = self.versions.iter_mut().find(|row| row.entry.id == old.id);
                 let row = found.expect("a change is to a row that exists");
                 assert!(row.deleter.is_none(), "a row is deleted twice: {change:?}");
                 row.deleter = Some(writer);
+                decoded_stamp = is_in_place.then(|| row.decoded_stamp.unwrap_or(old.stamp));
                 if let Change::Discard(_) = change {
                     row.entry.kind = stored::kind(old.lane, true, old.place);
                 }
@@ -91,6 +103,7 @@ impl Table {
                     entry,
                     inserter: Some(writer),
                     deleter: None,
+                    decoded_stamp,
                 };
                 let position = self.versions.partition_point(|row| row.key() <= new.key());
                 self.versions.insert(position, new);
@@ -105,6 +118,18 @@ impl Table {
                 row.entry = hold;
             }
         }
+    }
+
+    /// Replaces the table by a copy from logical decoding, with no transaction open. Answers whether
+    /// the copy lacks any renewal.
+    pub fn replace_by_copy(&mut self) -> bool {
+        let mut lacks_any = false;
+        for row in &mut self.versions {
+            if let Some(stamp) = row.decoded_stamp.take() {
+                (row.entry.stamp, lacks_any) = (stamp, true);
+            }
+        }
+        lacks_any
     }
 
     pub fn has_writes_of(&self, xid: Xid) -> bool {

@@ -227,7 +227,10 @@ impl World {
             xid: xid(who),
             savepoints: transaction.savepoints,
         };
-        self.table.write(name, writer, &plan.changes);
+        let is_in_place = plan.restamp().is_some_and(|(old, _)| {
+            self.bug.writes_no_version || !durability::needs_new_version(&self.clock, old, 0, true)
+        });
+        self.table.write(name, writer, &plan.changes, is_in_place);
         let events = plan.changes.iter().filter_map(|change| match change {
             Change::Log(event, _) => Some(event.word()),
             _ => None,

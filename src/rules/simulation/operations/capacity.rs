@@ -121,7 +121,7 @@ impl Operation for RemoveLimits {
             let limits = world.table.range(name, Lane::Limit, Lane::Limit).iter();
             let limits = limits.filter(|row| row.inserter.is_none() && row.deleter.is_none());
             let changes = Vec::from_iter(limits.map(|row| Change::Delete(row.entry.clone())));
-            (world.table).write(name, Writer { xid, savepoints }, &changes);
+            (world.table).write(name, Writer { xid, savepoints }, &changes, false);
         }
         world.table.commit(xid);
     }

@@ -28,6 +28,8 @@ pub enum Server {
     },
     /// No call can reach the lock table for this long, as during `VACUUM FULL`.
     Outage(Micros),
+    /// A tool swaps in a copy of the table that it has kept up to date by logical decoding.
+    SwapInCopy,
 }
 
 pub fn draw(rng: &mut Rng, world: &World, _: Who) -> Rc<dyn Operation> {
@@ -35,6 +37,7 @@ pub fn draw(rng: &mut Rng, world: &World, _: Who) -> Rc<dyn Operation> {
     let down = pick(rng, &[0, 0, 1, 4, 12, 15, 40]) * SECOND;
     Rc::new(match rng.u8(..40) {
         0 => Server::Outage(down),
+        6 => Server::SwapInCopy,
         1..6 if world.setup.has_clock_steps => Server::StepWallClock(pick(rng, &[-HOUR, HOUR])),
         1 if world.setup.standby != Standby::None => Server::Promote { lost, down },
         1..4 => Server::Crash { lost, down, idle },
@@ -70,6 +73,16 @@ impl Operation for Server {
                 (0..world.clients.len()).for_each(|who| world.roll_back(who));
                 reopen(world, time);
                 world.happened.push("outage");
+            }
+            Self::SwapInCopy => {
+                (0..world.clients.len()).for_each(|who| world.roll_back(who));
+                if world.table.replace_by_copy() {
+                    doubt(world, Record::MayLackRenewals);
+                    world.happened.push("renewals missing from a copy");
+                }
+                // The swap is a commit of its own, which is flushed.
+                world.table.flush(world.setup.standby == Standby::Lagging);
+                reopen(world, 1);
             }
         }
     }

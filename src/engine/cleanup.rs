@@ -32,6 +32,8 @@ const IDLE_ROWS: u32 = 256;
 struct Sweep {
     /// The block after those in which a step last found something.
     frontier: Option<u32>,
+    /// The first block of the latest step of the round, which visits every block in turn.
+    round: Option<u32>,
     /// When the next step is due, on the monotonic clock.
     due: Micros,
     /// How many rows this connection has added since its last step.
@@ -89,7 +91,9 @@ fn go_on_if_due(
 }
 
 /// Rows fall due in about the order of their blocks, so steps go on from the last find. After a miss
-/// they go to a random block, so that short-lived connections cover the table between them.
+/// they go to a random block, so that short-lived connections cover the table between them. A last
+/// step goes round the table for the rows that those leave behind: backwards, so that a growing
+/// table cannot outrun it.
 ///
 /// `step` cleans the table, which has this many `blocks`, from a block on, and counts what it removes.
 fn take_steps(sweep: Sweep, now: Micros, blocks: u32, step: impl Fn(u32) -> usize) -> Sweep {
@@ -107,8 +111,16 @@ fn take_steps(sweep: Sweep, now: Micros, blocks: u32, step: impl Fn(u32) -> usiz
             break;
         }
     }
+    let end = match sweep.round {
+        None => backend::random() as u32 % blocks + 1,
+        Some(0) => blocks,
+        Some(block) => block.min(blocks),
+    };
+    let round = end.saturating_sub(BLOCKS_PER_STEP);
+    step(round);
     Sweep {
         frontier,
+        round: Some(round),
         due: next.map_or(now + IDLE_PERIOD, |_| now),
         inserted: 0,
     }

@@ -112,12 +112,18 @@ impl Call {
                 Err(_) => return Ok(Pursuit::NeedsRequest),
             };
             let ancestor = (hurdle.ancestor).and_then(|depth| path::ancestors(name).nth(depth));
-            let passes = |lock: &StoredLock, _| path::passes(lock, terms, hurdle);
+            let passes =
+                |lock: &StoredLock, _| Ok(path::passes(lock, terms, hurdle)?.map(|()| None));
             let clear = |lock: &StoredLock, rows| acquire::clear(lock, terms, rows);
-            let rules = Rules::new(&passes).clearing(&clear);
+            let grant = |call: &Self| {
+                let token = call.grant_path(name, terms).ok().flatten();
+                (token, token.is_some())
+            };
+            let rules = Rules::new(&passes).clearing(&clear).granting(&grant);
             let lock = ancestor.unwrap_or(name);
-            if (self.decide_by(lock, &terms.holder, patience, rules)?.answer).is_err() {
-                return Ok(Pursuit::Done(None));
+            match self.decide_by(lock, &terms.holder, patience, rules)?.answer {
+                Ok(None) => {}
+                answer => return Ok(Pursuit::Done(answer.ok().flatten())),
             }
         }
     }

@@ -18,6 +18,7 @@ use crate::store::{self, StoredLock};
 
 type Decide<'a, T> = &'a dyn Fn(&StoredLock, Option<Ticket>) -> Decision<T>;
 type Clear<'a> = &'a dyn Fn(&StoredLock, Vec<Entry>) -> Decision<()>;
+type Grant<'a, T> = &'a dyn Fn(&Call) -> (T, bool);
 type AtTimeout<'a> = &'a dyn Fn(&StoredLock) -> Plan<()>;
 
 /// The rules by which one call decides about one lock.
@@ -25,6 +26,7 @@ pub struct Rules<'a, T> {
     decide: Decide<'a, T>,
     clear: Option<Clear<'a>>,
     at_timeout: Option<AtTimeout<'a>>,
+    grant: Option<Grant<'a, T>>,
 }
 
 impl<'a, T> Rules<'a, T> {
@@ -34,6 +36,7 @@ impl<'a, T> Rules<'a, T> {
             decide,
             clear: None,
             at_timeout: None,
+            grant: None,
         }
     }
 
@@ -41,6 +44,15 @@ impl<'a, T> Rules<'a, T> {
     pub fn clearing(self, clear: Clear<'a>) -> Self {
         Self {
             clear: Some(clear),
+            ..self
+        }
+    }
+
+    /// For a rule that only waits: makes the grant that must follow a takeover of expired paths, and
+    /// gives the call's answer and whether there was a grant.
+    pub(super) fn granting(self, grant: Grant<'a, T>) -> Self {
+        Self {
+            grant: Some(grant),
             ..self
         }
     }
@@ -156,10 +168,10 @@ impl<T> Wait<'_, T> {
             let obstacle = match call.with_lock(self.name, |lock| self.attempt(call, lock))? {
                 Attempt::Done(answer) => return Ok(Ok(answer)),
                 Attempt::Again => continue,
-                Attempt::ExpiredPaths(takeover) => {
-                    self.obstacle_below = call.take_over_paths(self.name, &takeover).err();
-                    continue;
-                }
+                Attempt::ExpiredPaths(takeover) => match self.take_over_paths(call, &takeover)? {
+                    Some(answer) => return Ok(Ok(answer)),
+                    None => continue,
+                },
                 Attempt::Blocked(obstacle) => obstacle,
             };
             let until_eviction = match evict::stalled(call, self.name, self.caller, &obstacle) {
@@ -181,6 +193,39 @@ impl<T> Wait<'_, T> {
                     .min(self.recheck),
             );
         }
+    }
+
+    /// Ends the expired paths below the lock, and undoes that unless the grant follows at once. A
+    /// call that went on waiting with its takeover uncommitted would block those ahead of it.
+    #[cold]
+    fn take_over_paths(&mut self, call: &mut Call, takeover: &Takeover) -> Result<Option<T>> {
+        let mut answer = None;
+        call.all_or_nothing(|call| {
+            self.obstacle_below = call.take_over_paths(self.name, takeover).err();
+            if self.obstacle_below.is_some() {
+                return Ok(false);
+            }
+            if let Some(grant) = self.rules.grant {
+                let (given, is_granted) = grant(call);
+                answer = Some(given);
+                return Ok(is_granted);
+            }
+            loop {
+                match call.with_lock(self.name, |lock| self.attempt(call, lock))? {
+                    Attempt::Done(given) => answer = Some(given),
+                    Attempt::Again => continue,
+                    Attempt::Blocked(_) | Attempt::ExpiredPaths(_) => {}
+                }
+                return Ok(answer.is_some());
+            }
+        })?;
+        // The rollback has taken the call off the board.
+        if let Some(state) = self.state.filter(|_| answer.is_none()) {
+            call.with_lock(self.name, |_| {
+                board::get().set_wait(self.name, self.caller, state)
+            });
+        }
+        Ok(answer)
     }
 
     fn attempt(&mut self, call: &Call, lock: &StoredLock) -> Result<Attempt<T>> {

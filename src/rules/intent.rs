@@ -186,7 +186,8 @@ pub(crate) fn admit_above(
             ..obstacle
         }));
     }
-    if has_expired {
+    // The grant must follow the takeover at once, so the lock's own rows are cleared before it.
+    if has_expired && admission.is_ok() {
         return Err(Stop::ExpiredPaths(Box::new(Takeover {
             taker: applicant.holder.clone(),
             lease,

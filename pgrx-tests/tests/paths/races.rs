@@ -73,3 +73,18 @@ fn guarded_work_under_expiring_paths_loses_no_update() {
     );
     assert_eq!(admin.intents(), 0);
 }
+
+/// Nobody unlocks, so nearly every grant has to take over expired paths first, while others arrive.
+#[test]
+fn callers_that_take_over_expired_paths_never_deadlock() {
+    let db = Database::new();
+    race(&mut db.nodes(6), |index, node| {
+        node.run("SET deadlock_timeout = '20 ms'");
+        for round in 0..120 {
+            let path = TREE[(index + round * (index + 1)) % TREE.len()];
+            node.int(&format!(
+                "SELECT beehive_acquire_path('{path}', thread => '{round}', lease => '1 ms')"
+            ));
+        }
+    });
+}

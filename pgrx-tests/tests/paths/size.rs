@@ -44,6 +44,19 @@ fn a_call_reads_no_more_among_many_descendants_than_among_few() {
 }
 
 #[test]
+fn a_path_takes_over_an_expired_path_below_and_more_expired_sharers_than_one_batch() {
+    let db = Database::new();
+    let mut a = db.node("a");
+    a.run(
+        "SELECT count(beehive_acquire('t/1', thread => n::text, shared => true, lease => '1 ms'))
+         FROM generate_series(1, 1200) n",
+    );
+    a.outlives_path("t/1/x");
+    db.node("b").takes_path("t/1");
+    a.gives("SELECT count(*) FROM beehive_events", "1201");
+}
+
+#[test]
 fn an_ancestor_takes_over_more_expired_paths_than_one_batch() {
     let db = Database::new();
     let (mut a, mut b) = (db.node("a"), db.node("b"));

@@ -95,3 +95,11 @@ fn a_path_that_a_copy_brings_back_is_not_renewed_beside_a_later_related_one() {
         assert!(!a.tries_path("t/1"), "{later}");
     }
 }
+
+#[test]
+fn they_survive_the_rebuilding_of_the_indexes() {
+    let db = Database::new();
+    populate(&db);
+    db.connect().run("REINDEX TABLE beehive_private.entries");
+    assert_carries_on(&db);
+}

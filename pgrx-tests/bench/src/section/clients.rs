@@ -1,7 +1,7 @@
 //! What the clients in `clients/` add to the calls that they make.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use beehive_tests::{Ask, Client, ClientKind, Database};
 
@@ -12,7 +12,9 @@ use crate::report::{Report, Table};
 use crate::series::Series;
 use crate::turn::timed;
 
-const CYCLES: usize = 1000;
+const BATCH: u32 = 200;
+/// For the runtimes that compile what they have run often.
+const WARM_UP: Duration = Duration::from_secs(3);
 const HANDOVERS: u64 = 9;
 const HOLDS: usize = 1000;
 const HOLDS_LEASE_MS: u32 = 8000;
@@ -36,15 +38,19 @@ fn overhead(options: &Options, report: &mut Report, database: &Database) {
     let mut table = Table::new("An uncontended lock in each library", columns);
     for kind in ClientKind::LIBRARIES {
         let mut driver = kind.driver(database);
-        let mut round = |cycles: usize| {
-            driver.send(&format!("bench 1 {} {cycles}", kind.name()));
-            let totals = driver.expect("timed 1");
-            let (library, bare) = totals.split_once(' ').expect("two totals");
-            [library, bare].map(|total| total.parse::<f64>().expect("µs") / cycles as f64)
+        let mut round = |length: Duration| {
+            let (start, mut cycles, mut totals) = (Instant::now(), 0, [0.0; 2]);
+            while start.elapsed() < length {
+                driver.send(&format!("bench 1 {} {BATCH}", kind.name()));
+                for (total, micros) in totals.iter_mut().zip(driver.expect("timed 1").split(' ')) {
+                    *total += micros.parse::<f64>().expect("a number");
+                }
+                cycles += BATCH;
+            }
+            totals.map(|total| total / f64::from(cycles))
         };
-        // For the runtimes that compile what they have run often.
-        round(CYCLES * 5);
-        let rounds = Vec::from_iter((0..options.rounds).map(|_| round(CYCLES)));
+        round(WARM_UP);
+        let rounds = Vec::from_iter((0..options.rounds).map(|_| round(options.turn * 2)));
         let [library, bare] =
             [0, 1].map(|side| Series::from_iter(rounds.iter().map(|it| it[side])));
         table.row(&kind.name(), [&library, &bare]);

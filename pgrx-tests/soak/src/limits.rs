@@ -15,6 +15,9 @@ pub const RETENTION: Duration = Duration::from_secs(1);
 pub const LOW_LIMIT: u8 = 2;
 pub const HIGH_LIMIT: u8 = 4;
 
+/// How often a run of the scheduled job is tried.
+pub const MAX_ATTEMPTS: usize = 2;
+
 /// How soon after a fault every contended lock must change hands. Generous, for loaded machines.
 pub const RECOVERY: Duration = Duration::from_secs(15);
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use strum::IntoEnumIterator;
 
 use crate::check::{Violation, recovery_times};
-use crate::history::{Event, Fault, FaultKind, History, Op, Reply, Time};
+use crate::history::{Event, Fault, FaultKind, History, Op, Reply, RunState, Time};
 
 const TICK: Duration = Duration::from_secs(5);
 
@@ -41,6 +41,13 @@ pub fn summary(history: &History) {
         }
         let [succeeded, refused, lost, failed] = counts;
         println!("{op:20}{succeeded:10}{refused:10}{lost:10}{failed:10}");
+    }
+
+    println!("\nscheduled job            count");
+    for state in RunState::iter() {
+        let records = history.schedule.records.iter();
+        let count = records.filter(|record| record.state == state).count();
+        println!("{state:22}{count:8}");
     }
 
     println!("\nfault                    count   slowest recovery");

@@ -8,7 +8,7 @@ use clap::Parser;
 use fastrand::Rng;
 use strum::IntoEnumIterator;
 
-use crate::client::{Client, Route};
+use crate::client::{Client, Route, conclude_schedule, prepare_schedule};
 use crate::faults::{Cluster, Injector};
 use crate::history::{Event, Fault, FaultKind, History, Pool};
 use crate::limits::{HANG, LONGEST_LEASE};
@@ -29,6 +29,9 @@ const CLIENTS: [(Pool, usize); 11] = [
     (Pool::Tree, 3),
     (Pool::Weighted, 3),
 ];
+
+/// The number of the first client that hosts the scheduled job. There is one for each route.
+const FIRST_HOST: u8 = 100;
 
 /// Runs clients against beehive under random faults, and checks what they were told.
 #[derive(Parser)]
@@ -81,12 +84,26 @@ pub fn run(options: &Options) -> History {
             })
             .collect();
 
+        let has_schedule = prepare_schedule(&mut cluster.site.server.connect());
+        let hosts: Vec<_> = (FIRST_HOST..)
+            .zip(Route::iter().filter(|_| has_schedule))
+            .map(|(id, route)| {
+                let host = Client::new(world, id, route, rng.fork());
+                scope.spawn(move || host.host_schedule())
+            })
+            .collect();
+
         let mut injector = Injector::new(world, &mut cluster, rng.fork());
         let faults = inject(options, world, &mut injector, &mut rng);
         let mut events = injector.into_events();
         drop(ending);
         events.extend(collect(clients, world, &mut cluster));
+        let stories = hosts
+            .into_iter()
+            .map(|host| host.join().expect("no host panics"));
+        let stories = stories.collect();
         History {
+            schedule: conclude_schedule(&mut cluster.site.server.connect(), world.now(), stories),
             events,
             faults,
             ledger: cluster.ledger(),

@@ -42,6 +42,8 @@ pub enum Effect {
     Guards(Name, Token),
     /// The transaction has ended this hold itself.
     Ends(Token),
+    /// The transaction has finished the scheduled run that has this lock.
+    Succeeded(Name),
 }
 
 impl Belief {
@@ -163,6 +165,7 @@ impl World {
                     }
                 }
             }
+            Effect::Succeeded(run) => drop(self.succeeded.insert(run)),
             Effect::Guards(..) | Effect::Ends(_) => {}
         }
     }

@@ -1,6 +1,7 @@
 //! Planted bugs. Each changes what the rules see or what they answer, and leaves their code alone.
 
 use super::promises::Promise::{self, *};
+use crate::schedule::{Record, State};
 use crate::{Change, Clock, Entry, Kind, Outcome, Renewal};
 
 pub struct Bug {
@@ -8,6 +9,7 @@ pub struct Bug {
     /// The promises by which the bug may be found first.
     pub breaks: &'static [Promise],
     pub hides_row: fn(&Entry) -> bool,
+    pub hides_record: fn(&Record) -> bool,
     pub hides_waiters: bool,
     pub hides_guards: bool,
     pub skips_second_look: bool,
@@ -24,6 +26,7 @@ pub const NO_BUG: Bug = Bug {
     name: "none",
     breaks: &[],
     hides_row: |_| false,
+    hides_record: |_| false,
     hides_waiters: false,
     hides_guards: false,
     skips_second_look: false,
@@ -140,6 +143,24 @@ pub const BUGS: &[Bug] = &[
         name: "followers are not told of an unlock",
         breaks: &[Following],
         hushes_row: |row| row.kind == Kind::Marker,
+        ..NO_BUG
+    },
+    Bug {
+        name: "a claim does not see the watermark that cleanup leaves",
+        breaks: &[RunOnce, RunAccountedFor],
+        hides_record: |record| record.state == State::Watermark,
+        ..NO_BUG
+    },
+    Bug {
+        name: "a claim does not see an uncommitted claim",
+        breaks: &[RunOnce, RunAccountedFor, NoOverlap],
+        hides_record: |record| !record.is_committed(),
+        ..NO_BUG
+    },
+    Bug {
+        name: "a claim does not see a running attempt",
+        breaks: &[RunOnce, RunAccountedFor, NoOverlap],
+        hides_record: |record| record.running().is_some(),
         ..NO_BUG
     },
 ];

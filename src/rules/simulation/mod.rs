@@ -19,6 +19,7 @@
 mod beliefs;
 mod bugs;
 mod cases;
+mod history;
 mod model;
 mod operations;
 mod promises;

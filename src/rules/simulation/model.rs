@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::bugs::{BUGS, Bug, NO_BUG};
+use super::history::RUNS;
 use super::operations::Step;
 use super::operations::admin::{Admin, RETENTION};
 use super::operations::capacity::Capacity;
@@ -16,6 +17,7 @@ use super::operations::holds::{Ask, Call, LookAgain};
 use super::operations::jobs::JobCall;
 use super::operations::nodes::Node;
 use super::operations::paths::PathCall;
+use super::operations::schedules::{PROMPT, Schedule};
 use super::operations::server::Server;
 use super::operations::transactions::Control;
 use super::promises::{self, Broken};
@@ -47,7 +49,7 @@ struct Configuration {
 }
 
 const CONFIGURATIONS: &[fn() -> Configuration] = &[
-    crashes, copies, failover, heartbeats, queue, guards, jobs, paths, capacity, groups,
+    crashes, schedules, copies, failover, heartbeats, queue, guards, jobs, paths, capacity, groups,
 ];
 
 fn ask(mode: Mode, lease: Micros) -> Ask {
@@ -323,6 +325,32 @@ fn capacity() -> Configuration {
     }
 }
 
+fn schedules() -> Configuration {
+    let (policy, at) = (PROMPT, None);
+    let claim = |lease| Schedule::Claim { lease, policy, at };
+    Configuration {
+        name: "claims of a scheduled job, their outcomes, and cleanup",
+        setup: Setup {
+            locks: RUNS,
+            ..TWO_NODES
+        },
+        steps: vec![
+            Step::open(0, claim(SHORT)),
+            Step::open(0, JobCall::Finish(RUNS[0])),
+            Step::open(0, JobCall::Fail(RUNS[0])),
+            Step::open(0, Control::Commit),
+            Step::open(0, Control::Rollback),
+            Step::committed(1, claim(LONGEST_LEASE)),
+            Step::committed(1, JobCall::Finish(RUNS[0])),
+            Step::committed(1, Schedule::CleanUp),
+            wait(RETENTION + SECOND),
+            crash(usize::MAX, SHORT),
+        ],
+        quick_depth: 5,
+        full_depth: 7,
+    }
+}
+
 /// Everything that later steps and checks can depend on.
 fn fingerprint(world: &World) -> u64 {
     let World {
@@ -338,10 +366,12 @@ fn fingerprint(world: &World) -> u64 {
         flushed,
         beliefs,
         last_tokens,
+        attempts,
+        succeeded,
     } = world;
     let mut hasher = DefaultHasher::new();
     (clock, table, clients, waiters, last_number).hash(&mut hasher);
-    (flushed, beliefs, last_tokens).hash(&mut hasher);
+    (flushed, beliefs, last_tokens, attempts, succeeded).hash(&mut hasher);
     hasher.finish()
 }
 

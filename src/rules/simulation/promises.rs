@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::beliefs::{Belief, Record, written_hold};
 use super::bugs::NO_BUG;
+use super::history;
 use super::operations::paths;
 use super::view::View;
 use super::world::{LONGEST_LEASE, Name, Who, World, xid};
@@ -25,6 +26,12 @@ pub enum Promise {
     Fairness,
     /// Followers are told of each call that changes the live holds, and of when those may expire.
     Following,
+    /// No attempt at a scheduled run begins after one has succeeded, or while one may.
+    RunOnce,
+    /// Without `overlap`, no attempt is granted while another has its hold.
+    NoOverlap,
+    /// Every due run ends as succeeded or missed, or as failed or abandoned at its last attempt.
+    RunAccountedFor,
     /// Every plan passes [`crate::invariants::check`].
     Invariants,
     /// The rows are as the rules assume them to be.
@@ -56,6 +63,7 @@ const CHECKS: &[Check] = &[
 
 pub fn check_world(world: &World) -> Result<(), Broken> {
     world.broken.clone().map_or(Ok(()), Err)?;
+    history::check(world, false)?;
     (world.setup.locks.iter())
         .try_for_each(|lock| CHECKS.iter().try_for_each(|check| check(world, lock)))
 }

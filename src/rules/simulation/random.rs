@@ -8,9 +8,12 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 
 use super::bugs::{BUGS, Bug, NO_BUG};
+use super::history::{self, RUNS};
 use super::operations::capacity::RemoveLimits;
 use super::operations::holds::LookAgain;
+use super::operations::jobs::JobCall;
 use super::operations::nodes::Node;
+use super::operations::schedules::{PROMPT, Schedule};
 use super::operations::server::Server;
 use super::operations::transactions::Control;
 use super::operations::{Operation, Step, pick};
@@ -22,7 +25,9 @@ const STEPS: usize = 400;
 
 /// Each of these must happen at least [`OFTEN`] times, or the checks would prove little.
 const EXPECTED: &[&str] = &[
+    "abandoned",
     "commits lost",
+    "failed",
     "conversion to exclusive",
     "conversion to shared",
     "force_unlock",
@@ -30,8 +35,10 @@ const EXPECTED: &[&str] = &[
     "grant after a wait",
     "guard failed",
     "guarded commit",
+    "job extended",
     "job recorded",
     "loss reported",
+    "missed",
     "outage",
     "renewals missing from a copy",
     "path granted",
@@ -41,7 +48,9 @@ const EXPECTED: &[&str] = &[
     "row cleaned up",
     "saved by a heartbeat",
     "shard tried",
+    "succeeded",
     "takeover",
+    "watermark",
 ];
 const OFTEN: usize = 10;
 
@@ -68,6 +77,7 @@ fn draw_setup(rng: &mut Rng) -> Setup {
                 LOCKS,
                 &TREE[..2],
                 TREE,
+                RUNS,
             ],
         ),
         clients: &CLIENTS[..rng.usize(2..=CLIENTS.len())],
@@ -134,6 +144,27 @@ impl Run {
         Ok(())
     }
 
+    /// Lets all leases run out, and has one client finish every scheduled run that is left.
+    fn complete_runs(&mut self) -> Result<(), Broken> {
+        if self.world.setup.locks != RUNS {
+            return Ok(());
+        }
+        (0..self.world.clients.len())
+            .try_for_each(|who| self.take(Step::open(who, Node::Vanish)))?;
+        self.take(Step::open(0, Server::Wait(2 * LONGEST_LEASE + GRACE)))?;
+        let claim = Schedule::Claim {
+            lease: LONGEST_LEASE,
+            policy: PROMPT,
+            at: RUNS.last().map(|run| history::moment_of(run)),
+        };
+        for _ in 0..=RUNS.len() {
+            self.take(Step::committed(0, claim))?;
+            (RUNS.iter())
+                .try_for_each(|run| self.take(Step::committed(0, JobCall::Finish(run))))?;
+        }
+        history::check(&self.world, true)
+    }
+
     /// Leaves out every step that the failure does not need.
     fn shrink(&self, mut broken: Broken) -> (Vec<Step>, Broken) {
         let replay = |steps: &[Step]| {
@@ -191,7 +222,10 @@ fn every_promise_is_kept_and_every_waiter_is_served() {
         for event in &run.happened {
             *counts.entry(*event).or_default() += 1;
         }
-        if let Err(broken) = result.and_then(|()| run.serve_waiters()) {
+        if let Err(broken) = result
+            .and_then(|()| run.serve_waiters())
+            .and_then(|()| run.complete_runs())
+        {
             run.fail(broken);
         }
         let waiters = &run.world.waiters;

@@ -3,6 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
+use crate::schedule::Record;
 use crate::{Change, Clock, Entry, Lane, RowId, Stamp, Xid, expiry, stored};
 
 /// How many commits an asynchronous standby may lag behind.
@@ -20,6 +21,8 @@ pub struct Version {
     /// The lock's name, or the node's for a heartbeat.
     pub name: Rc<str>,
     pub entry: Entry,
+    /// Set if the row is one of a job's history. `entry` then has only its address.
+    pub record: Option<Rc<Record>>,
     pub inserter: Option<Writer>,
     pub deleter: Option<Writer>,
     /// If the row was last renewed in place: the stamp that logical decoding saw last.
@@ -42,6 +45,7 @@ impl Hash for Version {
         (
             &self.name,
             entry,
+            &self.record,
             self.inserter,
             self.deleter,
             self.decoded_stamp,
@@ -101,6 +105,7 @@ impl Table {
                 let new = Version {
                     name: name.into(),
                     entry,
+                    record: None,
                     inserter: Some(writer),
                     deleter: None,
                     decoded_stamp,
@@ -108,6 +113,29 @@ impl Table {
                 let position = self.versions.partition_point(|row| row.key() <= new.key());
                 self.versions.insert(position, new);
             }
+        }
+    }
+
+    /// Deletes the `old` version of a record, and inserts the `new` after the name's other rows.
+    pub fn write_record(
+        &mut self,
+        name: &str,
+        by: Writer,
+        old: Option<RowId>,
+        new: Option<Record>,
+    ) {
+        if let Some(row) = self
+            .versions
+            .iter_mut()
+            .find(|row| Some(row.entry.id) == old)
+        {
+            row.deleter = Some(by);
+        }
+        if let Some(new) = new {
+            self.write(name, by, &[Change::Insert(Entry::default())], false);
+            let row = self.versions.iter_mut().rfind(|row| *row.name == *name);
+            let id = RowId::default();
+            row.expect("it has just been inserted").record = Some(Rc::new(Record { id, ..new }));
         }
     }
 

@@ -1,6 +1,6 @@
 //! A server and its clients, and the part of the engine that writes plans and commits them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::beliefs::{Belief, Effect};
 use super::bugs::{Bug, NO_BUG};
@@ -81,6 +81,10 @@ pub struct World {
     pub beliefs: Vec<Belief>,
     /// The greatest token that each lock has granted.
     pub last_tokens: BTreeMap<Name, Token>,
+    /// The tokens of the attempts that claims have granted.
+    pub attempts: BTreeSet<Token>,
+    /// The scheduled runs whose finish was acknowledged, since the last promotion of a lagging standby.
+    pub succeeded: BTreeSet<Name>,
     /// The first promise that was broken.
     pub broken: Option<Broken>,
     /// What the latest step did, so that a test can tell that the run was not an idle one.
@@ -129,6 +133,8 @@ impl World {
             flushed: 0,
             beliefs: Vec::new(),
             last_tokens: BTreeMap::new(),
+            attempts: BTreeSet::new(),
+            succeeded: BTreeSet::new(),
             broken: None,
             happened: Vec::new(),
         }
@@ -218,15 +224,11 @@ impl World {
         }
 
         let (outcome, now) = ((self.bug.alter_durability)(plan.outcome), self.now());
-        let transaction = &mut self.clients[who].transaction;
-        transaction.flush = transaction.flush.max(outcome.flush());
+        let writer = self.writer(who, outcome.flush());
         if outcome.relies_on_grace() {
+            let transaction = &mut self.clients[who].transaction;
             transaction.first_unflushed_renewal.get_or_insert(now);
         }
-        let writer = Writer {
-            xid: xid(who),
-            savepoints: transaction.savepoints,
-        };
         let is_in_place = plan.restamp().is_some_and(|(old, _)| {
             self.bug.writes_no_version || !durability::needs_new_version(&self.clock, old, 0, true)
         });
@@ -241,6 +243,16 @@ impl World {
             self.happened.push("followers told");
         }
         self.remove_intents(who, name, &plan.changes);
+    }
+
+    /// The client's transaction, which is about to write something that needs this `flush`.
+    pub fn writer(&mut self, who: Who, flush: Flush) -> Writer {
+        let transaction = &mut self.clients[who].transaction;
+        transaction.flush = transaction.flush.max(flush);
+        Writer {
+            xid: xid(who),
+            savepoints: transaction.savepoints,
+        }
     }
 
     /// Commits at once. Guards are checked before this, by the operation that commits.

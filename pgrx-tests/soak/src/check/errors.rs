@@ -7,7 +7,7 @@ use crate::history::{Event, History, Op, Reply, Time};
 use crate::limits::{AFTERMATH, HANG, SHORTEST_LEASE};
 
 /// What the server or PgBouncer says as it closes or refuses a connection.
-const DISCONNECTED: [&str; 4] = ["57P01", "57P02", "57P03", "08P01"];
+pub const DISCONNECTED: [&str; 4] = ["57P01", "57P02", "57P03", "08P01"];
 
 /// What `beehive.failover_quiet` gives.
 const QUIET: &str = "57P03";

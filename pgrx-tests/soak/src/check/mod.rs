@@ -6,11 +6,13 @@ mod exclusion;
 mod ledger;
 mod paths;
 mod progress;
+mod schedule;
 mod spans;
 mod tokens;
 
 use strum::Display;
 
+pub(crate) use errors::DISCONNECTED;
 pub use progress::recovery_times;
 
 use crate::history::{Event, History};
@@ -26,6 +28,7 @@ pub enum Kind {
     HoldLost,
     StaleWrite,
     JobRanTwice,
+    RunUnaccounted,
     WriteLost,
     NotUndone,
     Crash,
@@ -67,6 +70,7 @@ pub fn promises(history: &History) -> Vec<Violation> {
     violations.extend(capacity::check(history, &spans));
     violations.extend(paths::check(&spans));
     violations.extend(ledger::check(history, &spans));
+    violations.extend(schedule::check(history));
     violations.extend(errors::check(history));
     violations.extend(progress::check(history));
     violations.sort_by_key(|violation| {
@@ -80,7 +84,8 @@ pub fn promises(history: &History) -> Vec<Violation> {
 pub fn run(history: &History) -> Vec<Violation> {
     let violations = promises(history);
     if violations.is_empty() {
-        progress::coverage(history)
+        let untested = progress::coverage(history).into_iter();
+        untested.chain(schedule::coverage(history)).collect()
     } else {
         violations
     }

@@ -4,6 +4,7 @@ mod balance;
 mod capacity;
 mod contend;
 mod frozen;
+mod schedule;
 mod sql;
 mod tenure;
 mod unsynced;
@@ -15,6 +16,8 @@ use beehive_tests::postgres::config::TargetSessionAttrs;
 use beehive_tests::{Conn, POSTGRES, postgres};
 use fastrand::Rng;
 use strum::EnumIter;
+
+pub use schedule::{conclude_schedule, prepare_schedule};
 
 use crate::history::{Event, Lock, Node, Op, Pool, Reply};
 use crate::world::World;

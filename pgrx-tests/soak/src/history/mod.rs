@@ -4,6 +4,7 @@ mod event;
 mod fault;
 mod lock;
 mod op;
+mod schedule;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ pub use event::{Event, Hold, Mode, Node, Reply, Terms};
 pub use fault::{Effect, Fault, FaultKind};
 pub use lock::{Lock, Pool};
 pub use op::Op;
+pub use schedule::{Attempt, RunRecord, RunState, Schedule};
 
 /// A moment, as the time since the run began on the one monotonic clock that all clients read.
 pub type Time = Duration;
@@ -24,6 +26,7 @@ pub struct History {
     pub faults: Vec<Fault>,
     /// The table that guarded writes and permanent jobs append to, as the run left it.
     pub ledger: Vec<Row>,
+    pub schedule: Schedule,
     /// Lines of the servers' logs that tell of a crash which was not injected.
     pub crashes: Vec<String>,
 }

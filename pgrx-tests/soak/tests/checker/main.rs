@@ -6,6 +6,7 @@ mod exclusion;
 mod ledger;
 mod paths;
 mod progress;
+mod schedule;
 mod story;
 mod survival;
 mod tokens;

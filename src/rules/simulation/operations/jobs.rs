@@ -1,15 +1,16 @@
-//! Starting and finishing jobs.
+//! Starting, extending and ending jobs.
 
 use std::rc::Rc;
 
 use fastrand::Rng;
 
-use super::{Operation, draw_lease, draw_lock, holds};
+use super::{Operation, draw_lease, draw_lock, holds, schedules};
 use crate::job::{self, Ending, Options};
 use crate::period::Period;
 use crate::simulation::beliefs::written_hold;
+use crate::simulation::view::View;
 use crate::simulation::world::{Name, Who, World};
-use crate::{Micros, Outcome, TokenCheck};
+use crate::{Micros, TokenCheck};
 
 #[derive(Clone, Copy, Debug)]
 pub enum JobCall {
@@ -20,12 +21,20 @@ pub enum JobCall {
         lease: Option<Micros>,
     },
     Finish(Name),
+    Fail(Name),
+    /// With a new retention and a new minimum hold.
+    Extend(Name, Option<Micros>, Option<Micros>),
 }
 
 pub fn draw(rng: &mut Rng, world: &World, _: Who) -> Rc<dyn Operation> {
     let lock = draw_lock(rng, world);
-    if rng.bool() {
-        return Rc::new(JobCall::Finish(lock));
+    let mut duration = || rng.bool().then(|| draw_lease(rng));
+    let extend = JobCall::Extend(lock, duration(), duration());
+    match rng.u8(..8) {
+        0 | 1 => return Rc::new(JobCall::Finish(lock)),
+        2 => return Rc::new(JobCall::Fail(lock)),
+        3 => return Rc::new(extend),
+        _ => {}
     }
     Rc::new(JobCall::Start {
         lock,
@@ -55,26 +64,43 @@ impl Operation for JobCall {
                 let terms = job::terms(caller, options, &Period::default());
                 holds::take(world, who, lock, terms, false);
             }
-            Self::Finish(name) => {
-                let decision = world.call(who, name, |lock| {
-                    job::end(lock, name, &caller, TokenCheck::Unchecked, Ending::Success)
-                });
-                let Some(plan) = decision
-                    .ok()
-                    .filter(|it| it.outcome == Outcome::JobFinished)
-                else {
-                    return;
-                };
-                // A promoted standby may have missed the end of this hold, and a grant after that.
-                if world.clock.quiet_until().is_some() {
-                    return;
+            Self::Finish(name) => end(world, who, name, Ending::Success),
+            Self::Fail(name) => end(world, who, name, Ending::Failure),
+            Self::Extend(name, retention, at_least) => {
+                let extend = |lock: &View| job::extend(lock, &caller, retention, at_least);
+                if let Ok(plan) = world.call(who, name, extend)
+                    && let Some(end) = plan.answer
+                {
+                    world.tell(who, name, &plan, Some(end - world.clock.now.wall));
+                    world.happened.push("job extended");
                 }
-                // The client counts on nobody running the job again within its retention.
-                let job = written_hold(&plan).and_then(|record| record.job.as_deref());
-                let end = job.map(|job| job.started.steady + job.retention);
-                world.tell(who, name, &plan, end.map(|end| end - world.now()));
-                world.happened.push("job recorded");
             }
         }
+    }
+}
+
+fn end(world: &mut World, who: Who, name: Name, how: Ending) {
+    let caller = world.holder(who);
+    let end = |lock: &View| job::end(lock, name, &caller, TokenCheck::Unchecked, how);
+    let Ok(plan) = world.call(who, name, end) else {
+        return;
+    };
+    if let Some(hold) = plan
+        .answer
+        .as_ref()
+        .filter(|it| world.attempts.contains(&it.token))
+    {
+        return schedules::record_end(world, who, name, hold, how);
+    }
+    // A promoted standby may have missed the end of this hold, and a grant after that.
+    let record = written_hold(&plan).filter(|_| world.clock.quiet_until().is_none());
+    if let Some(job) = record
+        .filter(|it| it.is_finished())
+        .and_then(|it| it.job.as_deref())
+    {
+        // The client counts on nobody running the job again for as long as its record is kept.
+        let end = job.started.steady + job.kept_for;
+        world.tell(who, name, &plan, Some(end - world.now()));
+        world.happened.push("job recorded");
     }
 }

@@ -7,6 +7,7 @@ pub mod holds;
 pub mod jobs;
 pub mod nodes;
 pub mod paths;
+pub mod schedules;
 pub mod server;
 pub mod transactions;
 
@@ -15,6 +16,7 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
+use super::history::RUNS;
 use super::promises::{self, Broken};
 use super::world::{LONGEST_LEASE, Name, Who, World};
 use crate::Micros;
@@ -30,7 +32,7 @@ const FAMILIES: &[(u32, Draw)] = &[
     (4, capacity::draw),
     (4, groups::draw),
     (22, holds::draw),
-    (4, jobs::draw),
+    (5, jobs::draw),
     (5, nodes::draw),
     (6, paths::draw),
     (8, server::draw),
@@ -90,6 +92,8 @@ impl Step {
         let (_, draw) = family.expect("the lot is below the sum of the weights");
         let operation = if world.clients[who].waiting.is_some() && rng.u8(..10) > 2 {
             Rc::new(holds::LookAgain)
+        } else if world.setup.locks == RUNS && rng.u8(..5) < 2 {
+            schedules::draw(rng, world, who)
         } else {
             draw(rng, world, who)
         };

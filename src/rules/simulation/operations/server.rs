@@ -60,6 +60,7 @@ impl Operation for Server {
                 if world.setup.standby == Standby::Lagging {
                     stop(world, lost);
                     doubt(world, Record::MayLackGrant);
+                    world.succeeded.clear();
                 } else {
                     stop(world, lost.min(world.table.unflushed_commits()));
                 }

@@ -1,0 +1,157 @@
+//! Hosts that claim one scheduled job, and finish, fail or abandon its attempts.
+//!
+//! The job is due each second of a clock of its own, which the hosts pass as `at`. That clock runs
+//! faster than the real one, and knows nothing of the faults that step the server's.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use beehive_tests::{Conn, eventually};
+
+use super::{Client, Failure, PAUSE_AFTER_FAILURE};
+use crate::check::DISCONNECTED;
+use crate::history::{Attempt, RunRecord, Schedule, Time};
+use crate::limits::{HANG, MAX_ATTEMPTS, SHORTEST_LEASE, interval};
+
+/// How long a second of the job's clock takes.
+const PERIOD: Duration = Duration::from_millis(50);
+
+const RUN_LOG: &str = "
+    CREATE TABLE run_log (run bigint, last bigint, attempt int, state text, started_at timestamptz);
+    CREATE INDEX ON run_log (run)";
+
+/// Cleanup soon removes the history, so each call copies what is new in its own transaction.
+const COPY_HISTORY: &str = "
+    INSERT INTO run_log SELECT * FROM (
+        SELECT extract(epoch FROM scheduled_at)::bigint AS run,
+               extract(epoch FROM coalesce(missed_until, scheduled_at)), attempt, state, started_at
+        FROM beehive_job_runs WHERE job = 'tick' AND (finished_at IS NOT NULL OR state = 'missed')
+    ) AS shown
+    WHERE NOT EXISTS (SELECT FROM run_log WHERE run = shown.run AND state = shown.state
+                      AND started_at IS NOT DISTINCT FROM shown.started_at)";
+
+/// A call and the copy. The call's own step of the cleanup is turned off, since that could remove a
+/// record before it has been copied.
+fn logged(call: &str) -> String {
+    format!(
+        "SET LOCAL beehive.retention = '0'; SET LOCAL statement_timeout = '{}'; {call}; {COPY_HISTORY}",
+        interval(HANG)
+    )
+}
+
+fn claim(node: &str, now: Time, backoff: Duration) -> String {
+    format!(
+        "beehive_job_claim('tick', '* * * * * *', '{node}', lease => '{}', backoff => '{}',
+                           max_attempts => {MAX_ATTEMPTS}, at => to_timestamp({}))",
+        interval(SHORTEST_LEASE),
+        interval(backoff),
+        now.as_millis() / PERIOD.as_millis(),
+    )
+}
+
+/// False if the server has no schedules, as in a soak that begins on 0.1.0.
+pub fn prepare_schedule(conn: &mut Conn) -> bool {
+    conn.run(RUN_LOG);
+    conn.is("SELECT to_regproc('beehive_job_claim') IS NOT NULL")
+}
+
+impl Client<'_> {
+    /// Claims the job until the soak is over.
+    pub fn host_schedule(mut self) -> Schedule {
+        let mut story = Schedule::default();
+        while !self.world.is_over() {
+            self.attempt_run(&mut story);
+            self.pause(PERIOD);
+        }
+        story
+    }
+
+    fn attempt_run(&mut self, story: &mut Schedule) -> Option<()> {
+        let (node, sent) = (format!("host-{}", self.id), self.world.now());
+        let call = claim(&node, sent, PERIOD);
+        let sql =
+            format!("SELECT name, token, extract(epoch FROM scheduled_at)::bigint FROM {call}");
+        let (answer, _) = self.call_logged(&sql, story)?;
+        let [name, token, run] = Vec::from_iter(answer.split('|')).try_into().ok()?;
+        let mut attempt = Attempt {
+            run: run.parse().ok()?,
+            certain: self.world.now()..sent + SHORTEST_LEASE,
+            success: None,
+        };
+        // Each host begins with one of each, so that a short soak has them all.
+        let ending = match story.attempts.len() {
+            first @ 0..3 => first,
+            _ => self.rng.usize(..8),
+        };
+        if ending == 0 {
+            // The host is too slow, and perhaps finishes before anyone has noticed.
+            sleep(SHORTEST_LEASE);
+            if story.attempts.is_empty() || self.rng.bool() {
+                story.attempts.push(attempt);
+                return None;
+            }
+        }
+        self.pause(PERIOD);
+        attempt.certain.end = attempt.certain.end.min(self.world.now());
+        let is_failure = ending % 3 == 1;
+        let function = if is_failure { "fail" } else { "finish" };
+        let sql = format!("SELECT beehive_job_{function}('{name}', '{node}', {token})");
+        // After a lost reply it asks once more.
+        let answer = (self.call_logged(&sql, story)).or_else(|| self.call_logged(&sql, story));
+        let success = answer.filter(|(answer, _)| answer == "t" && !is_failure);
+        attempt.success = success.map(|(_, server)| (server, self.world.now()));
+        story.attempts.push(attempt);
+        Some(())
+    }
+
+    /// The call's one row, and the primary that gave it.
+    fn call_logged(&mut self, call: &str, story: &mut Schedule) -> Option<(String, u16)> {
+        let (mut conn, server) = self.take_link()?;
+        match conn.try_rows(&logged(call)).map_err(Failure::from) {
+            Ok(rows) => {
+                self.link = Some((conn, server));
+                Some((rows.concat(), server))
+            }
+            Err(Failure { sqlstate, message }) => {
+                let code = sqlstate.filter(|code| !DISCONNECTED.contains(&&**code));
+                (story.errors).extend(code.map(|code| format!("{code}: {message}")));
+                sleep(PAUSE_AFTER_FAILURE);
+                None
+            }
+        }
+    }
+}
+
+/// Sees every run that was due by `end` through, and adds the job's records to the hosts' stories.
+pub fn conclude_schedule(conn: &mut Conn, end: Time, hosts: Vec<Schedule>) -> Schedule {
+    if hosts.is_empty() {
+        return Schedule::default();
+    }
+    let call = claim("last", end, Duration::ZERO);
+    let work = logged(&format!(
+        "SELECT CASE WHEN name IS NOT NULL THEN beehive_job_finish(name, 'last') END FROM {call}"
+    ));
+    eventually("the scheduled job has nothing left to do", || {
+        conn.is("SELECT NOT EXISTS (SELECT FROM beehive_jobs WHERE job = 'tick')")
+            & (conn.text(&work) == "NULL")
+    });
+    let rows = conn.query(
+        "SELECT generate_series(run, last), coalesce(attempt, 0), state
+         FROM (SELECT DISTINCT * FROM run_log) AS log",
+        &[],
+    );
+    let records = (rows.expect("the log can be read").into_iter()).map(|row| RunRecord {
+        run: row.get(0),
+        attempt: row.get(1),
+        state: row.get::<_, &str>(2).parse().expect("a known state"),
+    });
+    let mut story = Schedule {
+        records: records.collect(),
+        ..Schedule::default()
+    };
+    for host in hosts {
+        story.attempts.extend(host.attempts);
+        story.errors.extend(host.errors);
+    }
+    story
+}

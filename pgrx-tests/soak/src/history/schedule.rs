@@ -1,0 +1,45 @@
+//! What the hosts of the scheduled job were told, and what its history said.
+
+use std::ops::Range;
+
+use strum::{Display, EnumIter, EnumString};
+
+use super::Time;
+
+/// The scheduled job's part of a run of the soak.
+#[derive(Debug, Default)]
+pub struct Schedule {
+    pub attempts: Vec<Attempt>,
+    /// Every row that `beehive_job_runs` ever showed as over, cleaned since or not.
+    pub records: Vec<RunRecord>,
+    /// Errors other than the loss of a connection.
+    pub errors: Vec<String>,
+}
+
+/// An attempt that a host was granted.
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    /// The second of the schedule.
+    pub run: i64,
+    /// When the host could count on its hold.
+    pub certain: Range<Time>,
+    /// The primary that acknowledged its finish, and when.
+    pub success: Option<(u16, Time)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RunRecord {
+    pub run: i64,
+    /// 0 for a missed run.
+    pub attempt: i32,
+    pub state: RunState,
+}
+
+#[derive(Clone, Copy, Debug, Display, EnumIter, EnumString, PartialEq, Eq)]
+#[strum(serialize_all = "snake_case")]
+pub enum RunState {
+    Succeeded,
+    Failed,
+    Abandoned,
+    Missed,
+}

@@ -1,0 +1,93 @@
+//! Histories of the scheduled job.
+
+use beehive_soak::check::{self, Kind};
+use beehive_soak::history::RunState::{self, Abandoned, Failed, Missed, Succeeded};
+use beehive_soak::history::{Attempt, Effect, Fault, FaultKind, History, RunRecord};
+
+use crate::story::ms;
+
+/// A history whose runs, from 0, have these records.
+fn with_runs(runs: &[&[RunState]]) -> History {
+    let mut history = History::default();
+    for (run, states) in (0..).zip(runs) {
+        for (number, &state) in (1..).zip(*states) {
+            let attempt = if state == Missed { 0 } else { number };
+            (history.schedule.records).push(RunRecord {
+                run,
+                attempt,
+                state,
+            });
+        }
+    }
+    history
+}
+
+/// An attempt at run 0 that its host was sure of between these moments, and then finished.
+fn finished(from: u64, until: u64) -> Attempt {
+    Attempt {
+        run: 0,
+        certain: ms(from)..ms(until),
+        success: Some((0, ms(until))),
+    }
+}
+
+fn kinds(history: &History) -> Vec<Kind> {
+    check::promises(history).iter().map(|it| it.kind).collect()
+}
+
+#[test]
+fn every_run_has_one_proper_outcome() {
+    let verdict = |middle| kinds(&with_runs(&[&[Succeeded], middle, &[Missed]]));
+    for proper in [&[Missed][..], &[Failed, Succeeded], &[Abandoned, Failed]] {
+        assert_eq!(verdict(proper), []);
+    }
+    assert_eq!(verdict(&[Succeeded, Succeeded]), [Kind::JobRanTwice]);
+    for improper in [
+        &[][..],
+        &[Failed],
+        &[Succeeded, Failed],
+        &[Missed, Succeeded],
+        &[Failed, Failed, Succeeded],
+    ] {
+        assert_eq!(verdict(improper), [Kind::RunUnaccounted]);
+    }
+}
+
+#[test]
+fn two_hosts_may_finish_one_run_only_if_a_lagging_standby_lost_the_first() {
+    let mut history = with_runs(&[&[Succeeded]]);
+    let second = Attempt {
+        success: Some((1, ms(40))),
+        ..finished(30, 40)
+    };
+    history.schedule.attempts = vec![finished(10, 20), second];
+    assert_eq!(kinds(&history), [Kind::JobRanTwice]);
+    let (server, since) = (0, ms(15));
+    history.faults.push(Fault {
+        kind: FaultKind::LaggingFailover,
+        start: since,
+        end: ms(25),
+        effects: vec![Effect::LostCommits { server, since }],
+    });
+    assert!(!kinds(&history).contains(&Kind::JobRanTwice));
+}
+
+#[test]
+fn an_acknowledged_finish_is_recorded() {
+    let mut history = with_runs(&[&[Abandoned, Failed]]);
+    history.schedule.attempts = vec![finished(10, 20)];
+    assert_eq!(kinds(&history), [Kind::WriteLost]);
+}
+
+#[test]
+fn attempts_at_two_runs_do_not_overlap() {
+    for (start, expected) in [(20, &[][..]), (19, &[Kind::Overlap])] {
+        let mut history = with_runs(&[&[Succeeded], &[Succeeded]]);
+        let next = Attempt {
+            run: 1,
+            ..finished(start, 30)
+        };
+        history.schedule.attempts = vec![finished(10, 20), next];
+        assert_eq!(kinds(&history), expected);
+    }
+}

@@ -13,6 +13,7 @@ mod pgbench;
 mod renewal;
 mod rivals;
 mod scale;
+mod schedules;
 mod shards;
 mod snapshot;
 mod waiters;
@@ -43,6 +44,7 @@ pub fn run(section: Section, options: &Options, report: &mut Report) {
         Section::List => following::list,
         Section::Follow => following::follow,
         Section::Balance => shards::run,
+        Section::Schedules => schedules::run,
         Section::Pgbench => pgbench::run,
     };
     report.begin(section.name());

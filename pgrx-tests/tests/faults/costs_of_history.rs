@@ -195,3 +195,12 @@ fn a_connection_does_not_grow_with_the_nodes_that_it_has_kept_holds_for() {
     let (before, after) = (kilobytes_after(1, 2000), kilobytes_after(2001, 12_000));
     assert!(after - before < 1000, "from {before} kB to {after} kB");
 }
+
+#[test]
+fn neither_its_history_nor_an_old_snapshot_slows_a_scheduled_job() {
+    assert_unslowed_by_an_old_snapshot(
+        "CREATE SEQUENCE seconds",
+        &["beehive_job_finish(name) FROM beehive_job_claim(
+               'job', '* * * * * *', at => to_timestamp(nextval('seconds')))"],
+    );
+}

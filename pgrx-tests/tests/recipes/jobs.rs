@@ -1,9 +1,6 @@
 //! Jobs that run once a period.
 
-use std::fs;
-
-use beehive_tests::{Database, FakeClock, Server, together};
-use tempfile::TempDir;
+use beehive_tests::{Database, FakeClock, Psql, Server, together};
 
 use crate::page;
 
@@ -14,7 +11,6 @@ struct Night {
     server: Server,
     db: Database,
     clock: FakeClock,
-    dir: TempDir,
 }
 
 impl Night {
@@ -22,18 +18,10 @@ impl Night {
         let clock = FakeClock::new();
         let server = Server::builder().clock(&clock).set("fsync", "off").start();
         let db = server.create_database("app");
-        let dir = TempDir::new().unwrap();
-        let [script] = page::nightly_job();
-        fs::write(dir.path().join("once-a-day"), script).unwrap();
         let seconds = db
             .connect()
-            .int("SELECT extract(epoch FROM '2100-06-15 03:30 Europe/Berlin' - now())::bigint");
-        let mut night = Self {
-            server,
-            db,
-            clock,
-            dir,
-        };
+            .int("SELECT extract(epoch FROM '2100-06-15 03:30:01 Europe/Berlin' - now())::bigint");
+        let mut night = Self { server, db, clock };
         night.pass(seconds);
         night
     }
@@ -44,79 +32,51 @@ impl Night {
         self.clock.step(seconds);
         self.server.start();
     }
+}
 
-    /// Runs the script as cron would, on a command that counts its runs and ends with `ending`.
-    fn cron(&self, ending: &str) -> Option<i32> {
-        let path = format!(
-            "{}:{}",
-            self.server.bin().display(),
-            std::env::var("PATH").unwrap()
-        );
-        let command = format!("echo >> runs; {ending}");
-        let mut shell = self.db.command("sh");
-        shell.env("PATH", path).current_dir(&self.dir);
-        shell
-            .args(["once-a-day", "backup", "sh", "-c", &command])
-            .output()
-            .unwrap()
-            .status
-            .code()
-    }
-
-    fn runs(&self) -> usize {
-        fs::read(self.dir.path().join("runs"))
-            .unwrap_or_default()
-            .len()
-    }
+/// The attempt that a host gets from the recipe's claim, as the variables for its next statement.
+fn claim(db: &Database, node: &str) -> Option<Psql> {
+    let [claim, ..] = page::crontab();
+    let mut host = Psql::node(db, node);
+    let answer = host.run(claim);
+    let [name, token, _] = Vec::from_iter(answer.split('|')).try_into().unwrap();
+    (!name.is_empty()).then(|| host.with("name", name).with("token", token))
 }
 
 #[test]
-fn one_of_five_hosts_runs_the_job_each_day_of_berlin() {
+fn one_of_five_hosts_runs_the_job_each_weekday_and_the_history_tells_how_it_went() {
+    let [_, finish, fail, history] = page::crontab();
     let mut night = Night::start();
-    for (hours, runs) in [(0, 1), (20, 1), (1, 2)] {
-        night.pass(hours * HOUR);
-        assert_eq!(together(5, |_| night.cron("true")), [Some(0); 5]);
-        assert_eq!(night.runs(), runs);
-    }
-    let jobs = night
-        .db
-        .connect()
-        .rows("SELECT name, state FROM beehive_jobs ORDER BY 1");
+    let winner = |night: &Night| {
+        let mut winners = together(5, |_| claim(&night.db, "host"));
+        winners.retain(Option::is_some);
+        assert_eq!(winners.len(), 1);
+        winners.remove(0).unwrap()
+    };
+    assert_eq!(winner(&night).run(fail), "t");
+    night.pass(10);
+    // This host dies.
+    drop(winner(&night));
+    night.pass(HOUR / 2);
+    assert_eq!(winner(&night).run(finish), "t");
+    assert!(claim(&night.db, "host").is_none());
+    night.pass(6 * 24 * HOUR - HOUR / 2);
+    assert_eq!(winner(&night).run(finish), "t");
+
+    let mut reader = night.db.connect();
+    reader.run("SET TimeZone = 'Europe/Berlin'");
     assert_eq!(
-        jobs,
-        ["backup@2100-06-15|finished", "backup@2100-06-16|finished"]
+        reader.rows(history),
+        [
+            "2100-06-15 03:30:00+02|1|host|failed|disk full",
+            "2100-06-15 03:30:00+02|2|host|abandoned|NULL",
+            "2100-06-15 03:30:00+02|3|host|succeeded|NULL",
+            "2100-06-16 03:30:00+02|NULL|NULL|missed|NULL",
+            "2100-06-17 03:30:00+02|NULL|NULL|missed|NULL",
+            "2100-06-18 03:30:00+02|NULL|NULL|missed|NULL",
+            "2100-06-21 03:30:00+02|1|host|succeeded|NULL",
+        ]
     );
-}
-
-#[test]
-fn a_command_that_fails_passes_on_its_code_and_frees_the_day() {
-    let night = Night::start();
-    assert_eq!(night.cron("exit 7"), Some(7));
-    assert_eq!(night.cron("true"), Some(0));
-    assert_eq!(night.runs(), 2);
-}
-
-#[test]
-fn a_host_that_dies_frees_the_day_after_the_lease() {
-    let mut night = Night::start();
-    assert_eq!(night.cron("kill -KILL $PPID"), None);
-    for (hours, runs) in [(5, 1), (2, 2)] {
-        night.pass(hours * HOUR);
-        assert_eq!(night.cron("true"), Some(0));
-        assert_eq!(night.runs(), runs);
-    }
-}
-
-#[test]
-fn the_script_fails_if_it_loses_the_lock_or_cannot_reach_the_server() {
-    let mut night = Night::start();
-    assert_eq!(
-        night.cron("psql -Xc 'SELECT beehive_force_unlock(name) FROM beehive_jobs'"),
-        Some(1)
-    );
-    night.server.stop();
-    assert_ne!(night.cron("true"), Some(0));
-    assert_eq!(night.runs(), 1);
 }
 
 #[test]

@@ -29,7 +29,7 @@ sections! {
     staying_alive: 1 in "Staying alive",
     guarded_writes: 1 in "Guarded writes",
     fencing: 1 in "Fencing a resource outside the database",
-    nightly_job: 1 in "A nightly job on five hosts",
+    crontab: 4 in "A cluster's crontab",
     transactional_job: 1 in "A job that is one transaction",
 }
 

@@ -117,3 +117,12 @@ fn forgetting_a_job_undoes_a_claim_at_a_wrong_time() {
     b.gives(STORED, "0");
     a.completes("03:00");
 }
+
+#[test]
+fn maintenance_of_the_history_holds_up_no_lock() {
+    let (mut a, mut b) = hosts();
+    b.run("BEGIN; LOCK beehive_private.job_runs");
+    a.run("SET lock_timeout = '10 s'");
+    a.takes("x");
+    assert!(a.is("SELECT beehive_job_finish(beehive_job_start('temporary'))"));
+}

@@ -44,6 +44,13 @@ fn the_defaults_are_now_and_the_default_lease() {
 }
 
 #[test]
+fn a_claim_that_is_expanded_in_a_select_list_is_made_once() {
+    let (mut a, _) = hosts();
+    let row = a.text(&format!("SELECT ({}).*", claim("03:00", "")));
+    assert!(!row.contains("NULL"), "{row}");
+}
+
+#[test]
 fn of_claims_that_race_one_wins() {
     let mut hosts = Database::new().nodes(8);
     for hour in 10..24 {

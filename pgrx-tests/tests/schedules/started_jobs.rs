@@ -59,3 +59,15 @@ fn a_started_job_does_not_disturb_a_schedule_of_the_same_name() {
     a.gives(DAILY, NAME);
     a.completes("04:00");
 }
+
+#[test]
+fn a_finished_jobs_record_is_easy_to_tell_from_a_stuck_lock() {
+    let (mut a, _) = hosts();
+    a.takes("plain");
+    a.run("SELECT beehive_job_start('busy'), beehive_job_start('done', permanent => true)");
+    a.run("SELECT beehive_job_finish('done')");
+    a.gives(
+        "SELECT name FROM beehive_held_locks WHERE job_state IS DISTINCT FROM 'finished' ORDER BY 1",
+        "busy\nplain",
+    );
+}

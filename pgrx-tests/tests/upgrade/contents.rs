@@ -199,3 +199,18 @@ fn the_update_keeps_the_privileges_that_an_administrator_gave_or_took() {
         "t|t|f|f",
     );
 }
+
+#[test]
+#[ignore = "make test-upgrade"]
+fn a_job_started_before_the_update_ends_through_a_users_function_on_the_old_finish() {
+    let site = Site::start(Build::Released);
+    site.db.connect().run(
+        "CREATE FUNCTION our_finish(job text) RETURNS boolean RETURN beehive_job_finish(job, 'a');
+         SELECT beehive_job_start('report', 'a', permanent => true)",
+    );
+    site.update(OldLibrary::Kept);
+    let mut admin = site.db.connect();
+    assert!(admin.is("SELECT our_finish('report')"));
+    let run = admin.text("SELECT job, state FROM beehive_job_runs");
+    assert_eq!(run, "report|succeeded");
+}

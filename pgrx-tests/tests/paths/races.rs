@@ -88,3 +88,26 @@ fn callers_that_take_over_expired_paths_never_deadlock() {
         }
     });
 }
+
+/// If the refused caller kept its takeover and waited, whoever it waits for could be waiting for it.
+#[test]
+fn a_takeover_is_undone_if_another_caller_gets_in_before_the_grant() {
+    for (above, other) in [("t/1", "t/1/y"), ("t/1", "t/1/y/z"), ("t", "t/2")] {
+        let db = Database::new();
+        let (mut admin, mut a) = (db.connect(), db.node("a"));
+        a.outlives_path("t/1/x");
+        admin.run(
+            "CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql
+                 AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END';
+             CREATE TRIGGER pause AFTER UPDATE OR DELETE ON beehive_private.entries
+                 FOR EACH ROW WHEN (old.name = 't/1/x') EXECUTE FUNCTION pause();
+             SELECT pg_advisory_lock(1)",
+        );
+        let call = format!("SELECT beehive_acquire_path('{above}', wait => '0') IS NULL");
+        let taker = db.node("taker").block(&call);
+        db.node("b").takes_path(other);
+        admin.run("SELECT pg_advisory_unlock(1)");
+        assert_eq!(taker.text(), "t", "{above}");
+        a.gives("SELECT beehive_renew('t/1/x') IS NOT NULL", "t");
+    }
+}

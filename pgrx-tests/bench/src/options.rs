@@ -40,8 +40,6 @@ pub enum Section {
     Paths,
     /// The command and the libraries: their cost, hand-overs, and 1,000 holds
     Clients,
-    /// A list of ten locks, among a thousand and among a million
-    List,
     /// One connection following 10,000 locks
     Follow,
     /// A round of a group of 10 over 1,000 shards, and of 100 over 10,000

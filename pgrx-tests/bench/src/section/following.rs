@@ -1,4 +1,4 @@
-//! Listing a few locks among many, and following many.
+//! Following many locks.
 
 use std::time::Instant;
 
@@ -9,12 +9,10 @@ use crate::client::Sql;
 use crate::contestant::{Beehive, Locks, cycling, fresh};
 use crate::options::Options;
 use crate::race::{Entry, close_race, race};
-use crate::report::Bound::{AtLeast, AtMost, Under};
+use crate::report::Bound::{AtLeast, Under};
 use crate::report::{Report, Table};
-use crate::series::grouped;
 use crate::turn::{Worker, worker};
 
-const LIST: &str = "SELECT * FROM beehive_list('ten/')";
 const VERSION: &str = "CALL beehive_follow($1)";
 const FOLLOW: &str = "CALL beehive_follow($1, $2)";
 const IS_ASLEEP: &str = "SELECT wait_event_type IS NOT DISTINCT FROM 'Extension'
@@ -36,33 +34,6 @@ fn fill(database: &Database, prefix: &str, count: u32) {
          WHERE beehive_try_acquire('{prefix}' || n, 'owner-' || n % 100, lease => '1 day')"
     ));
     assert_eq!(taken, count.into());
-}
-
-pub fn list(options: &Options, report: &mut Report) {
-    let tables = [1000, options.locks()].map(|locks| {
-        let (server, database) = postgres();
-        for (prefix, count) in [("a/", locks / 2), ("ten/", 10), ("z/", locks / 2 - 10)] {
-            fill(&database, prefix, count);
-        }
-        database.connect().run("VACUUM ANALYZE");
-        database.connect().run("CHECKPOINT");
-        (server, database, format!("among {}", grouped(locks)))
-    });
-    let entries = tables.each_ref().map(|(_, database, name)| {
-        Entry::each(name, |_| {
-            let mut sql = Sql::connect(database);
-            worker(move || assert_eq!(sql.call(LIST, &[]).rows, 10))
-        })
-    });
-    let results = race(options, &[1], &entries);
-    let mut table = Table::new("A list of ten locks", ["median, µs"]);
-    let [small, large] = tables.each_ref().map(|(_, _, name)| {
-        table.row(name, [results.median_us(name, 1)]);
-        results.median_us(name, 1)
-    });
-    report.table(table);
-    let what = format!("time of a list of ten: {} ÷ among 1,000", tables[1].2);
-    report.target(&what, large.over(&small), AtMost(2.0));
 }
 
 pub fn follow(options: &Options, report: &mut Report) {

@@ -41,7 +41,6 @@ pub fn run(section: Section, options: &Options, report: &mut Report) {
         Section::Scale => scale::run,
         Section::Churn => churn::run,
         Section::Clients => clients::run,
-        Section::List => following::list,
         Section::Follow => following::follow,
         Section::Balance => shards::run,
         Section::Schedules => schedules::run,

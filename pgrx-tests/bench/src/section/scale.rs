@@ -20,19 +20,21 @@ const NODES: u32 = 1000;
 
 /// It keeps the holds' lease, which is the default of 5 minutes.
 const RENEW: &str = "SELECT beehive_renew($1, $2) > now() + '299 s'";
+const LIST: &str = "SELECT * FROM beehive_list($1)";
 const STATUS: &str = "SELECT node FROM beehive_status($1)";
 const RELEASE_NODE: &str = "SELECT beehive_release_node($1)";
 
 type Work = fn(Beehive, Picker) -> Worker<'static>;
 
 /// Each work, and the least share of its rate on the small table that it should keep on the large.
-const WORKS: [(&str, Work, f64); 7] = [
+const WORKS: [(&str, Work, f64); 8] = [
     (RENEW_ANY, renewing_any, 0.6),
     ("renew one of 1,000 busy locks", renewing, 0.8),
     ("heartbeat", beating, 0.8),
     ("refused try", refusing, 0.8),
     ("try and unlock", taking, 0.8),
     ("status", looking, 0.5),
+    ("list ten", listing, 0.5),
     ("take 10 and release the node", releasing, 0.5),
 ];
 const RENEW_ANY: &str = "renew any lock, at random";
@@ -228,6 +230,14 @@ fn looking(mut client: Beehive, mut picker: Picker) -> Worker<'static> {
     worker(move || {
         let (name, node) = picker.busy_lock();
         assert_eq!(client.sql.call(STATUS, &[&name]).bytes(), node.as_bytes());
+    })
+}
+
+fn listing(mut client: Beehive, mut picker: Picker) -> Worker<'static> {
+    worker(move || {
+        let (mut prefix, _) = picker.busy_lock();
+        prefix.pop();
+        assert_eq!(client.sql.call(LIST, &[&prefix]).rows, 10);
     })
 }
 

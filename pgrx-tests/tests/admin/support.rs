@@ -16,6 +16,7 @@ pub enum Level {
 #[rustfmt::skip]
 pub const USES: &[(Level, &str)] = &[
     (Level::None, "SELECT beehive_node_id()"),
+    (Level::Admin, "SELECT beehive_reset(current_database())"),
     (Level::User, "SELECT beehive_create('x')"),
     (Level::User, "SELECT beehive_try_acquire('x')"),
     (Level::User, "SELECT beehive_renew('x')"),
@@ -32,6 +33,7 @@ pub const USES: &[(Level, &str)] = &[
     (Level::User, "SELECT beehive_convert('queued', shared => true)"),
     (Level::User, "SELECT beehive_request_path('a/b')"),
     (Level::User, "SELECT beehive_acquire_path('a/b')"),
+    (Level::User, "SELECT beehive_balance('group', '{shard}')"),
     (Level::User, "SELECT beehive_job_start('job', permanent => true, every => '1 day', time_zone => 'Asia/Tokyo')"),
     (Level::User, "SELECT beehive_job_finish('job')"),
     (Level::User, "SELECT beehive_job_extend('job')"),
@@ -44,6 +46,8 @@ pub const USES: &[(Level, &str)] = &[
     (Level::Monitor, "SELECT beehive_is_held('x')"),
     (Level::Monitor, "SELECT beehive_token('x')"),
     (Level::Monitor, "SELECT beehive_watch('x', NULL, '0')"),
+    (Level::Monitor, "SELECT beehive_list('x')"),
+    (Level::Monitor, "CALL beehive_follow('x', wait => '0')"),
     (Level::Monitor, "SELECT beehive_describe('x')"),
     (Level::Monitor, "SELECT beehive_report()"),
     (Level::Monitor, "TABLE beehive_locks"),

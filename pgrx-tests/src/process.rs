@@ -1,6 +1,7 @@
 //! A program that a test talks to while it runs.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
@@ -19,10 +20,12 @@ pub struct Process {
 }
 
 impl Process {
-    /// Starts a program on pipes.
+    /// Starts a program on pipes, in a process group of its own. The tests' group may be orphaned,
+    /// and the kernel can send SIGHUP to all of such a group while one of its members is stopped.
     pub fn start(mut command: Command) -> Self {
         let (reader, writer) = io::pipe().expect("a pipe");
         command
+            .process_group(0)
             .stdin(Stdio::piped())
             .stdout(writer.try_clone().expect("dup"))
             .stderr(writer);

@@ -76,7 +76,7 @@ impl World {
 
     /// Whether the server has the calls that this pool is used with.
     pub fn offers(&self, pool: Pool) -> bool {
-        self.has_new_calls() || !matches!(pool, Pool::Tree | Pool::Weighted)
+        self.has_new_calls() || !matches!(pool, Pool::Tree | Pool::Weighted | Pool::Balanced)
     }
 
     pub fn operations(&self) -> u64 {

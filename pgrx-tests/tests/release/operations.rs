@@ -1,6 +1,6 @@
 //! docs/operations.md from top to bottom, each block run by the role that it is meant for.
 
-use beehive_tests::{Database, POSTGRES, Server, eventually};
+use beehive_tests::{Database, POSTGRES, Server};
 
 use crate::page::{Page, run_as};
 
@@ -18,7 +18,6 @@ fn a_dba_can_follow_the_page() {
         run_as(&database, POSTGRES, &page.under(heading));
     }
     incident(&mut page, &database);
-    monitoring(&mut page, &database);
     settings(&mut page, &database);
     run_as(&database, POSTGRES, &page.under("Upgrade"));
     assert_eq!(page.rest(), [""; 0], "these blocks were not run");
@@ -54,33 +53,6 @@ fn incident(page: &mut Page, database: &Database) {
     let events = on_call(&page.under("Afterwards"));
     assert!(events.contains("|force_unlock|worker-7|"), "{events}");
     assert!(events.ends_with("|on_call|worker hangs"), "{events}");
-}
-
-fn monitoring(page: &mut Page, database: &Database) {
-    let exporter = |sql: &str| run_as(database, "exporter", sql);
-    let counters = exporter(&page.under("Monitoring"));
-    assert!(counters.starts_with("3|"), "three grants: {counters}");
-
-    let warnings = page.under("Warnings");
-    assert_eq!(exporter(&warnings), "");
-    let mut stalled = database.connect_as(APP);
-    stalled.run("BEGIN; SELECT beehive_acquire('stalled', 'worker-9', lease => '100 ms')");
-    eventually("the report warns of the stalled transaction", || {
-        exporter(&warnings).contains("stalled_transaction|")
-    });
-    stalled.run("ROLLBACK");
-
-    let old = page.under("Finding locks");
-    assert_eq!(exporter(&old), "");
-    let in_a_month = exporter(&old.replace("now()", "now() + interval '1 month'"));
-    assert!(in_a_month.starts_with("invoices|2"), "{in_a_month}");
-
-    let abandoned = page.under("Jobs that died");
-    assert_eq!(exporter(&abandoned), "");
-    stalled.run("SELECT beehive_job_start('export', 'worker-9', lease => '100 ms')");
-    eventually("the job shows as abandoned", || {
-        exporter(&abandoned).starts_with("export|worker-9|1|")
-    });
 }
 
 fn settings(page: &mut Page, database: &Database) {

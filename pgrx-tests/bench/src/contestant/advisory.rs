@@ -9,7 +9,7 @@ const TRY: &str = "SELECT pg_try_advisory_lock(hashtextextended($1, 0))";
 const LOCK: &str = "SELECT pg_advisory_lock(hashtextextended($1, 0))";
 const UNLOCK: &str = "SELECT pg_advisory_unlock(hashtextextended($1, 0))";
 
-pub struct Advisory(Sql);
+pub struct Advisory(pub Sql);
 
 impl Advisory {
     pub fn connect(database: &Database) -> Self {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use beehive_tests::{Database, PATIENCE, Server};
 
-use crate::contestant::{Beehive, Locks, Queues, fresh};
+use crate::contestant::{ADVISORY, Advisory, BEEHIVE, Beehive, Locks, Queues, fresh};
 use crate::cost::percent_of_a_core;
 use crate::options::Options;
 use crate::report::Bound::{AtLeast, Under};
@@ -32,15 +32,16 @@ pub fn run(options: &Options, report: &mut Report) {
     let mut callers = Vec::from_iter((0..MANY).map(|_| Beehive::connect(&database)));
     blocked(options, report, &database, &mut callers);
 
-    let mut round = || [FEW, MANY].map(|count| hand_overs_a_second(options, &mut callers[..count]));
-    let rounds = Vec::from_iter((0..options.rounds).map(|_| round()));
-    let [few, many] = [0, 1].map(|at| Series::from_iter(rounds.iter().map(|rates| rates[at])));
+    let [few, many] = by_length(options, &mut callers);
+    // PostgreSQL's own queue shows how much of a loss is due to the number of backends alone.
+    let mut controls = Vec::from_iter(callers.drain(..).map(|it| Advisory(it.sql)));
+    let [control_few, control_many] = by_length(options, &mut controls);
     let mut table = Table::new(
-        "Hand-overs of one lock, by the length of its queue",
-        ["a second"],
+        "Hand-overs of one lock a second, by the length of its queue",
+        [BEEHIVE, ADVISORY],
     );
-    for (count, rate) in [(FEW, &few), (MANY, &many)] {
-        table.row(&format!("{} callers", grouped(count as u64)), [rate]);
+    for (count, rates) in [(FEW, [&few, &control_few]), (MANY, [&many, &control_many])] {
+        table.row(&format!("{} callers", grouped(count as u64)), rates);
     }
     report.table(table);
     report.target(
@@ -48,6 +49,13 @@ pub fn run(options: &Options, report: &mut Report) {
         many.over(&few),
         AtLeast(0.7),
     );
+}
+
+/// The rates of hand-overs among [`FEW`] and among [`MANY`] of the callers.
+fn by_length(options: &Options, callers: &mut [impl Queues]) -> [Series; 2] {
+    let mut round = || [FEW, MANY].map(|count| hand_overs_a_second(options, &mut callers[..count]));
+    let rounds = Vec::from_iter((0..options.rounds).map(|_| round()));
+    [0, 1].map(|at| Series::from_iter(rounds.iter().map(|rates| rates[at])))
 }
 
 /// Blocks the callers, measures their processor time, and checks that they are then served in order.
@@ -87,15 +95,15 @@ fn blocked(options: &Options, report: &mut Report, database: &Database, callers:
 
 /// Each caller waits for one lock, unlocks it at once, and joins the queue again. Counting begins
 /// after as many grants as there are callers, when the queue has its full length.
-fn hand_overs_a_second(options: &Options, callers: &mut [Beehive]) -> f64 {
+fn hand_overs_a_second<Q: Queues>(options: &Options, callers: &mut [Q]) -> f64 {
     let (name, count) = (fresh("lock"), callers.len() as u32);
     let (grants, last_token) = (AtomicU32::new(0), AtomicI64::new(0));
     let is_over = AtomicBool::new(false);
-    let queue = |caller: &mut Beehive| {
+    let queue = |caller: &mut Q| {
         while !is_over.load(SeqCst) {
-            let token = caller.wait_for(&name).expect("beehive gives tokens");
+            let token = caller.wait_for(&name);
             assert!(
-                token > last_token.swap(token, SeqCst),
+                token.is_none_or(|token| token > last_token.swap(token, SeqCst)),
                 "{name} was granted out of order"
             );
             grants.fetch_add(1, SeqCst);

@@ -14,7 +14,9 @@ fn a_dba_can_follow_the_page() {
     let database = server.database(POSTGRES);
     let mut page = Page::open("docs/operations.md");
 
-    for heading in ["Install", "Roles", "Roles"] {
+    let create = Page::open("docs/install.md").under("Create the extension");
+    run_as(&database, POSTGRES, &create);
+    for heading in ["Roles", "Roles"] {
         run_as(&database, POSTGRES, &page.under(heading));
     }
     incident(&mut page, &database);

@@ -19,7 +19,7 @@ const AGED: &str = "an old snapshot, µs";
 
 const REPEATS_A_STATEMENT: u32 = 500;
 /// Calls that slow down with each repeat could take hours to finish them all.
-const LONGEST_AGEING: Duration = Duration::from_secs(40);
+const LONGEST_AGEING: Duration = Duration::from_secs(240);
 
 /// Calls that leave the lock `x` as they found it, so that they can be repeated.
 struct Kind {

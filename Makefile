@@ -1,15 +1,15 @@
-# The entry points. Each is a script in scripts/, which reads PG, PG_CONFIG and DESTDIR from the environment.
-export PG PG_CONFIG DESTDIR
+# The entry points. Each is a script in scripts/, which reads these variables from the environment.
+export PG PG_CONFIG DESTDIR OPTIMIZE BASE RUST_IMAGE IMAGE ENGINE
 
 SEED ?= $(shell date +%s)
 SECONDS ?= 60
 # Bash would take this for its own timer.
 unexport SECONDS
 
-.PHONY: all run test test-assert test-upgrade test-package model soak bench lint install uninstall package stage clean help
+.PHONY: all run test test-assert test-upgrade test-package test-mount test-image model soak bench lint install uninstall package image stage clean help
 .NOTPARALLEL:
 
-all: ## Build the extension
+all: ## Build the extension. Like install, it names the packages that are missing and installs none
 	@scripts/build
 
 run: ## Open psql on a private server, or run the SQL on standard input. PORT=n also listens on loopback
@@ -24,9 +24,16 @@ test-assert: ## The same on a PostgreSQL built with assertions, checking the WAL
 test-upgrade: ## Update from 0.1.0 under load, and pg_upgrade to PostgreSQL 18 or NEW_PG=n. TEST=word picks by name
 	@scripts/test-upgrade $(or $(NEW_PG),18) $(TEST)
 
-test-package: ## Run the README's example from the .deb, the tarball and a fresh clone, and upgrade the .deb
+test-package: ## Run the README's example from each package and a fresh clone, and upgrade the .deb and the rpm
+	@scripts/test-setup
 	@scripts/test-package
 	@scripts/test-command-package
+
+test-mount: ## Use beehive from a directory outside PostgreSQL 18, as CloudNativePG does
+	@PG=$(or $(PG),18) scripts/test-mount
+
+test-image: ## Build and run the images with buildah, on a stand-in for the official image. Slow, and needs root
+	@scripts/test-image
 
 model: ## Explore every order of a few calls and faults on the rules alone. About a minute
 	@scripts/model
@@ -46,8 +53,11 @@ install: ## Install into the server that PG_CONFIG names, under DESTDIR if given
 uninstall: ## Remove what install put there
 	@scripts/install --remove
 
-package: ## Build a .deb and a tarball in target/package
+package: ## Build the extension's tarball, and a .deb and an rpm each of it and of the command, in target/package
 	@scripts/package
+
+image: ## Build PostgreSQL with beehive, and the image that CloudNativePG mounts. BASE=image ENGINE=podman IMAGE=name
+	@scripts/image
 
 stage: ## Keep a private PostgreSQL with beehive in it, for running cargo test by hand
 	@scripts/stage
@@ -58,3 +68,4 @@ clean: ## Remove what was built
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
 	@printf '\nPG=15|16|17|18 or PG_CONFIG=/path/to/pg_config chooses the PostgreSQL for any of them.\n'
+	@printf 'OPTIMIZE=no compiles the extension sooner, into a slow library that is only for tests.\n'

@@ -1,8 +1,13 @@
 # shellcheck shell=bash
 # Builds the extension's files, and puts them in private copies of PostgreSQL.
 
+# OPTIMIZE=no gives a slow library in much less time, for trying another major version of PostgreSQL.
+unoptimized=
+if [[ ${OPTIMIZE:-} == no ]]; then unoptimized=yes; fi
+
 # Where build_extension leaves lib/, extension/ and install.sh: the contents of the tarball.
-built() { echo "$target/beehive-pg$major"; }
+# An unoptimized build has a directory of its own, so that `make install` never takes it for the real one.
+built() { echo "$target/beehive-pg$major${unoptimized:+-unoptimized}"; }
 
 # Runs a cargo command against the chosen PostgreSQL's headers.
 with_headers() (
@@ -16,7 +21,9 @@ with_headers() (
 build_extension() {
     has cargo || die "cargo is not on PATH." "Install Rust with rustup."
     say "Building beehive $version for $("$pg_config" --version)"
-    with_headers cargo build --release -p beehive --no-default-features --features "pg$major" </dev/null
+    local profile=release directory=release
+    if [[ $unoptimized ]]; then profile=dev directory=debug; fi
+    with_headers cargo build --profile $profile -p beehive --no-default-features --features "pg$major" </dev/null
 
     local out library=libbeehive.so module=beehive-$version.so script stamp
     if [[ $OSTYPE == darwin* ]]; then
@@ -26,7 +33,7 @@ build_extension() {
     out=$(built)
     rm -rf "$out"
     mkdir -p "$out"/{lib,extension}
-    cp "$target/release/$library" "$out/lib/$module"
+    cp "$target/$directory/$library" "$out/lib/$module"
     sed "s/@CARGO_VERSION@/$version/" beehive.control >"$out/extension/beehive.control"
     stamp="s/@SQL_FINGERPRINT@/$(scripts/fingerprint sql)/"
     # The order of the names is the order of the script, whatever the locale.

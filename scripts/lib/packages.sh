@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Finds which Debian packages are missing, and installs them without making a cluster or starting a service.
 
+# Only `make` and `make install` turn this off. They then fetch nothing, and name what is missing.
+may_install=true
+
 # Whether what the package provides is here, from whatever source.
 is_present() {
     case $1 in
@@ -24,6 +27,7 @@ is_present() {
     libpostgresql-jdbc-java) [[ -e ${JDBC_JAR:-/usr/share/java/postgresql.jar} ]] ;;
     junit5) [[ -e /usr/share/java/junit-platform-console.jar ]] ;;
     libhikaricp-java) [[ -e /usr/share/java/HikariCP.jar ]] ;;
+    rpm) has rpmbuild ;;
     *) has "$1" ;;
     esac
 }
@@ -60,6 +64,7 @@ require() {
     read -ra missing <<<"$(missing_of "$@")"
     ((${#missing[@]})) || return 0
     has apt-get || die "install these, then try again (the names are Debian's): ${missing[*]}"
+    $may_install || die "some packages are missing. Install them, then try again:" "sudo apt-get install ${missing[*]}"
     can_be_root || die "some packages are missing, and installing them takes root:" \
         "sudo apt-get install ${missing[*]}"
     say "Installing ${missing[*]}"

@@ -15,7 +15,7 @@ is_conda() { [[ -d $("$pg_config" --bindir)/../conda-meta ]]; }
 
 apt_offers() {
     has apt-get || return
-    update_package_lists
+    if $may_install; then update_package_lists; fi
     apt-cache show "postgresql-server-dev-$1" 2>/dev/null | grep '^Version:' >/dev/null
 }
 
@@ -72,24 +72,34 @@ fetch_postgres() {
         if apt_offers "$major"; then use_debian_postgres; return; fi
     done
     major=${PG:-${supported_majors%% *}}
-    has micromamba || die "PostgreSQL ${PG:-15 to 18} is needed with its server headers, a C compiler and libclang." \
-        "Debian, Ubuntu: add PostgreSQL's own apt repository, which has every version" \
+    if $may_install && has micromamba; then use_conda_postgres; return; fi
+    die "PostgreSQL ${PG:-15 to 18} is needed with its server headers, a C compiler and libclang." \
+        "Debian, Ubuntu: apt-get install gcc libc6-dev libclang-dev postgresql-$major postgresql-server-dev-$major" \
+        "                (PostgreSQL's own apt repository has every version)" \
         "Fedora:         dnf install gcc clang-devel postgresql-server postgresql-server-devel" \
         "Arch:           pacman -S gcc clang postgresql" \
         "macOS:          xcode-select --install; brew install postgresql@$major" \
-        "Anywhere:       install micromamba, and PostgreSQL is fetched from conda-forge" \
+        "Anywhere:       with micromamba, make run PG=$major fetches a private PostgreSQL from conda-forge" \
         "Then try again, with PG_CONFIG=/path/to/pg_config if that is not on PATH."
-    use_conda_postgres
 }
 
 use_debian_postgres() {
     local packages=("postgresql-$major" "postgresql-server-dev-$major" libclang-dev)
-    if [[ -n $(missing_of "${packages[@]}") && -z ${PG_CONFIG:-} ]] && ! can_be_root; then
+    if [[ -n $(missing_of "${packages[@]}") && -z ${PG_CONFIG:-} ]] && should_unpack; then
         require gcc libc6-dev
         unpack_postgres "$major"
     else
         require gcc libc6-dev "${packages[@]}"
         pg_config=/usr/lib/postgresql/$major/bin/pg_config
+    fi
+}
+
+# Whether Debian's packages go in a directory of the user's, in place of being installed.
+should_unpack() {
+    if $may_install; then
+        if can_be_root; then return 1; fi
+    else
+        [[ -O $cache/debian-$major ]]
     fi
 }
 
@@ -99,6 +109,7 @@ use_conda_postgres() {
     local prefix=$cache/conda-$major
     pg_config=$prefix/bin/pg_config
     [[ ! -e $prefix/complete ]] || return 0
+    $may_install || die "the PostgreSQL in $prefix is incomplete." "make run PG=$major fetches it again."
     say "Installing PostgreSQL $major from conda-forge in $prefix"
     rm -rf "$prefix"
     micromamba create --yes --prefix "$prefix" --override-channels --channel conda-forge "postgresql=$major" </dev/null >&2

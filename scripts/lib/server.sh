@@ -12,6 +12,7 @@ as_server_user() {
 
 # Starts a server with the extension created, and points psql's environment at it. It listens on a socket that only
 # this user can reach and, if $1 is given, on that loopback port with the password in $PGPASSWORD.
+# Further arguments are lines for postgresql.conf.
 start_server() {
     local name home
     # The user's own settings would aim psql at another server.
@@ -26,6 +27,7 @@ start_server() {
 
     as_server_user "$bin/initdb" --pgdata "$home/data" --username postgres --encoding UTF8 --no-locale --no-sync \
         --auth-local trust --auth-host scram-sha-256 --pwfile "$home/password" </dev/null >/dev/null
+    printf '%s\n' "${@:2}" >>"$home/data/postgresql.conf"
     local stop=(as_server_user "$bin/pg_ctl" stop --silent --pgdata "$home/data" --mode immediate)
     run_if_killed "${stop[@]}"
     as_server_user "$bin/pg_ctl" start --silent --pgdata "$home/data" --log "$home/log" \

@@ -29,6 +29,92 @@ fn rivals() -> (Conn, Conn) {
 }
 
 #[test]
+fn the_calls_for_shedlock() {
+    let (mut a, mut b) = rivals();
+    let [lock, unlock, extend] = [
+        "LockProvider.lock",
+        "SimpleLock.unlock",
+        "SimpleLock.extend",
+    ]
+    .map(sql);
+    a.gives(&sql("lockAtMostFor"), "x");
+    a.sees("x", "lease", "00:10:00");
+    a.gives(&lock, "NULL");
+    b.gives(&extend, "NULL");
+    a.gives(&unlock, "t");
+
+    b.gives(&lock, "x");
+    b.run(&extend);
+    b.sees("x", "lease", "00:20:00");
+    b.gives(&unlock, "t");
+    a.gives(&lock, "NULL");
+}
+
+#[test]
+fn the_calls_for_advisory_locks() {
+    let db = Database::new();
+    let (mut a, mut b) = (db.connect(), db.connect());
+    let [try_lock, unlock] = ["pg_try_advisory_lock", "pg_advisory_unlock"].map(sql);
+    let token = a.text(&sql("pg_advisory_lock"));
+    a.gives(&try_lock, &token);
+    for _ in 0..2 {
+        b.gives(&try_lock, "NULL");
+        a.run(&unlock);
+    }
+    a.fails(&unlock, "55000");
+
+    for conn in [&mut a, &mut b] {
+        conn.int(&sql("pg_advisory_lock_shared"));
+    }
+    a.fails(&try_lock, "55006");
+    for conn in [&mut a, &mut b] {
+        conn.gives(&sql("pg_advisory_unlock_all"), "1");
+    }
+
+    a.run(&format!(
+        "BEGIN; {}; {unlock}",
+        sql("pg_advisory_xact_lock")
+    ));
+    b.gives(&try_lock, "NULL");
+    a.run("COMMIT");
+    b.int(&try_lock);
+}
+
+#[test]
+fn the_calls_for_redis() {
+    let mut conn = Database::new().connect();
+    let set = sql("SET x a1f3 NX PX 30000");
+    let [extend, delete] = ["extends", "deletes"]
+        .map(|act| sql(&format!("a script that compares the value and {act}")));
+    let as_rival = |sql: &str| sql.replace("a1f3", "b2e4");
+    conn.gives(&set, "t");
+    conn.gives(&set, "t");
+    conn.gives(&as_rival(&set), "f");
+    let expiry = conn.text(&extend);
+    conn.gives(&sql("GET, PTTL"), &format!("a1f3|held|{expiry}"));
+    conn.fails(&as_rival(&extend), "55000");
+    conn.gives(&as_rival(&delete), "f");
+    conn.gives(&delete, "t");
+    conn.int(&sql("a loop that sleeps and tries again"));
+    conn.gives(&sql("DEL by an operator"), "1");
+}
+
+#[test]
+fn the_calls_for_etcd() {
+    let (mut a, mut b) = rivals();
+    let token = a.text(&sql("Campaign"));
+    a.gives(&sql("the key's revision, as a fence"), &token);
+    b.gives(&sql("Leader"), r#"a|{"address": "10.0.0.7"}"#);
+    b.gives(&sql("TryLock"), "f");
+    b.fails(&sql("a transaction that checks IsOwner"), "55000");
+    a.gives(&sql("LeaseKeepAlive"), "{}");
+    a.gives(&sql("Unlock, Resign"), "t");
+    b.int(&sql("Lock"));
+    b.gives(&sql("LeaseRevoke"), "1");
+    a.gives(&sql("Leader"), "");
+}
+
+#[test]
 fn the_calls_for_cluster_lock_dao() {
     let (mut a, mut b) = rivals();
     let [status, held] = ["getClusterLockStatusByName", "getAllHeldClusterLocks"]
@@ -128,7 +214,9 @@ fn the_calls_for_dispatch_lease_manager() {
 fn every_call_and_argument_on_the_page_is_accepted() {
     let mut conn = Database::new().node("a");
     let mut checked = 0;
-    for code in PAGE.split('`').skip(1).step_by(2) {
+    // The fenced blocks are the rolling moves, which the suite `moving` runs.
+    let prose = String::from_iter(PAGE.split("```").step_by(2));
+    for code in prose.split('`').skip(1).step_by(2) {
         let sql = if code.starts_with("SELECT ") {
             code.to_owned()
         } else if code.starts_with("beehive_") && code.ends_with(')') {
@@ -138,9 +226,13 @@ fn every_call_and_argument_on_the_page_is_accepted() {
         } else {
             continue;
         };
-        // The page's calls expect `x` to be the caller's, under the thread that they name.
+        // The page's calls expect `x` to be the caller's, as the holder and in the mode that they name.
+        let node = if code.contains("'a1f3'") { "a1f3" } else { "a" };
         let thread = if code.contains("'17'") { "17" } else { "" };
-        let hold = format!("SELECT beehive_try_acquire('x', thread => '{thread}')");
+        let shared = code.contains("shared");
+        let hold = format!(
+            "SELECT beehive_acquire('x', '{node}', thread => '{thread}', shared => {shared})"
+        );
         conn.run(&format!("BEGIN; {hold}; {sql}; ROLLBACK"));
         checked += 1;
     }

@@ -25,6 +25,15 @@
   </properties>
 
   <build>
+    <resources>
+      <resource>
+        <directory>../..</directory>
+        <includes>
+          <include>LICENSE</include>
+        </includes>
+        <targetPath>META-INF</targetPath>
+      </resource>
+    </resources>
     <plugins>
       <plugin>
         <!-- Maven 3.8's default version does not know modules. -->

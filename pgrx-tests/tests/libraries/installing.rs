@@ -43,6 +43,11 @@ impl Project {
         output_of(shell.env("JDBC_URL", jdbc_url(&self.database)))
     }
 
+    /// Each package has its own copy of the licence, since it is built from its directory alone.
+    fn assert_is_licence(&self, file: &str) {
+        self.run(&format!("cmp {file} '{}'", path("LICENSE").display()));
+    }
+
     fn assert_example_ran(&self) {
         let mut admin = self.database.connect();
         assert_eq!(admin.int("SELECT count(*) FROM sent WHERE token > 0"), 1);
@@ -68,6 +73,7 @@ fn install_python(project: &Project, requirement: &str) {
            venv/bin/python -c 'from importlib.metadata import *; print(version("beehive-client"))'"#
     ));
     assert_eq!(version, VERSION);
+    project.assert_is_licence("venv/lib/*/site-packages/beehive_client-*/licenses/LICENSE");
     project.assert_example_ran();
 }
 
@@ -107,6 +113,7 @@ fn node_from_its_tarball_with_types() {
          node example.js",
         tsc.display()
     ));
+    project.assert_is_licence("node_modules/beehive-client/LICENSE");
     project.assert_example_ran();
 }
 
@@ -134,5 +141,6 @@ fn java_from_its_jar_with_its_pom() {
            cat META-INF/maven/beehive/beehive-client/pom.xml"#,
     );
     assert!(pom.contains(&format!("<version>{VERSION}</version>")));
+    project.assert_is_licence("META-INF/LICENSE");
     project.assert_example_ran();
 }

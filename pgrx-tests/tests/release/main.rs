@@ -1,5 +1,6 @@
 //! What ships around the extension: the manual and the SQL surface.
 
+mod managed;
 mod operations;
 mod page;
 mod psql;

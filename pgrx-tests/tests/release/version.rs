@@ -20,3 +20,10 @@ fn the_pgxn_metadata_has_cargos_version() {
     ));
     assert_eq!(versions, format!("{VERSION}|{VERSION}"));
 }
+
+#[test]
+fn the_kubernetes_manifest_has_cargos_version() {
+    let manifest = read("deploy/cloudnative-pg.yaml");
+    assert!(manifest.contains(&format!("/beehive-extension:{VERSION}-pg18\n")));
+    assert!(manifest.contains(&format!(" version: {VERSION}\n")));
+}

@@ -5,7 +5,7 @@ use std::fs;
 use beehive_tests::{Database, output_of};
 use tempfile::TempDir;
 
-use crate::{jdbc_url, path, with_clients};
+use crate::{first_block, jdbc_url, path, with_clients};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -56,11 +56,8 @@ impl Project {
     }
 }
 
-/// The manual's first block in this language.
 fn example(language: &str) -> String {
-    let page = fs::read_to_string(path("docs/clients.md")).expect("the manual");
-    let (_, rest) = (page.split_once(&format!("```{language}\n"))).expect("an example");
-    rest.split_once("```").expect("its end").0.to_owned()
+    first_block("docs/clients.md", language)
 }
 
 fn install_python(project: &Project, requirement: &str) {

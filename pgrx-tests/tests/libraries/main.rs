@@ -2,7 +2,9 @@
 
 mod installing;
 mod own_tests;
+mod readme;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -11,6 +13,13 @@ use beehive_tests::Database;
 fn path(in_checkout: &str) -> PathBuf {
     let manifest = Path::new(env!("CARGO_MANIFEST_DIR"));
     manifest.parent().expect("the checkout").join(in_checkout)
+}
+
+/// The first code block in this language on a page of the manual.
+fn first_block(page: &str, language: &str) -> String {
+    let page = fs::read_to_string(path(page)).expect("the manual");
+    let (_, rest) = (page.split_once(&format!("```{language}\n"))).expect("an example");
+    rest.split_once("```").expect("its end").0.to_owned()
 }
 
 fn jdbc_url(database: &Database) -> String {

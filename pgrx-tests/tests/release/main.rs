@@ -1,10 +1,13 @@
 //! What ships around the extension: the manual and the SQL surface.
 
+mod examples;
+mod links;
 mod managed;
 mod operations;
 mod page;
 mod psql;
-mod readme;
+mod reader;
+mod reference;
 mod surface;
 mod version;
 
@@ -19,4 +22,26 @@ fn path(name: &str) -> PathBuf {
 /// The text of one of the repository's files.
 fn read(name: &str) -> String {
     fs::read_to_string(path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+}
+
+/// The repository's files with this extension in a directory and below it, of which there must be
+/// some. What a build has made or fetched is left out.
+fn files(directory: &str, extension: &str) -> Vec<String> {
+    let (mut found, mut directories) = (Vec::new(), vec![PathBuf::from(directory)]);
+    while let Some(directory) = directories.pop() {
+        for entry in fs::read_dir(path("").join(&directory)).expect("a directory") {
+            let entry = entry.expect("an entry");
+            let name = entry.file_name().into_string().expect("a name in UTF-8");
+            let file = directory.join(&name);
+            if name.starts_with('.') || name == "target" || name == "node_modules" {
+                continue;
+            } else if entry.file_type().expect("a type").is_dir() {
+                directories.push(file);
+            } else if file.extension().is_some_and(|it| it == extension) {
+                found.push(file.display().to_string());
+            }
+        }
+    }
+    assert!(!found.is_empty(), "{directory} has no .{extension} file");
+    found
 }

@@ -5,21 +5,12 @@ use std::rc::Rc;
 use beehive_rules::path::Path;
 use beehive_rules::{Annotations, Entry, Holder, Job, Lane, Micros, Stamp, stored};
 
+use super::columns::columns;
 use crate::pg::catalog::Definition;
 use crate::pg::columns::Columns;
 use crate::pg::row::Row;
-use crate::pg::value::{Blob, Read, Type, Value};
+use crate::pg::value::{Blob, Type, Value};
 use crate::pg::{backend, text};
-
-macro_rules! columns {
-    ($($name:ident: $kind:ident,)*) => {
-        #[derive(Clone, Copy)]
-        #[allow(dead_code)]
-        enum Column { $($name),* }
-        const TYPES: &[Type] = &[$(Type::$kind),*];
-    };
-}
-pub(super) use columns;
 
 columns! {
     Free: Bool,
@@ -116,18 +107,6 @@ pub struct Details {
     pub annotation: Annotation,
     pub client_addr: Option<Blob>,
     pub application_name: Option<Rc<str>>,
-}
-
-fn maybe<T: Read>(row: &Row, column: Column) -> Option<T> {
-    row.get(column as usize)
-}
-
-fn get<T: Read + Default>(row: &Row, column: Column) -> T {
-    maybe(row, column).unwrap_or_default()
-}
-
-fn set<'a>(columns: &mut Columns, column: Column, value: impl Into<Value<'a>>) {
-    columns.set(column as usize, value);
 }
 
 pub fn entry(row: &Row) -> Entry {

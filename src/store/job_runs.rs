@@ -6,14 +6,14 @@ use std::rc::Rc;
 use beehive_rules::schedule::{Attempt, Record, RecordChange, Section, State};
 use beehive_rules::{Micros, RowId};
 
-use super::entries::columns;
+use super::columns::columns;
 use super::{table_wait, tokens};
 use crate::pg::catalog::Definition;
 use crate::pg::columns::Columns;
 use crate::pg::row::Row;
 use crate::pg::scan::{Key, View};
 use crate::pg::table::{Access, Table};
-use crate::pg::value::{Read, Type, Value};
+use crate::pg::value::{Type, Value};
 
 columns! {
     Place: Int8,
@@ -121,18 +121,6 @@ pub fn place_of(at: Micros) -> i64 {
 
 pub fn section_numbered(number: i16) -> Option<Section> {
     (Section::ALL.into_iter()).find(|section| *section as i16 == number)
-}
-
-fn maybe<T: Read>(row: &Row, column: Column) -> Option<T> {
-    row.get(column as usize)
-}
-
-fn get<T: Read + Default>(row: &Row, column: Column) -> T {
-    maybe(row, column).unwrap_or_default()
-}
-
-fn set<'a>(columns: &mut Columns, column: Column, value: impl Into<Value<'a>>) {
-    columns.set(column as usize, value);
 }
 
 fn record(row: &Row) -> Record {

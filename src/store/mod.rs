@@ -1,5 +1,6 @@
 //! The tables of `sql/install`, read and written directly.
 
+mod columns;
 mod entries;
 pub mod events;
 pub mod grants;

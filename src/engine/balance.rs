@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use beehive_rules::acquire::{self, Terms};
+use beehive_rules::acquire::Terms;
 use beehive_rules::balance::{self, Member, Shard};
 use beehive_rules::{Holder, Mode, Token};
 
 use super::{Call, Patience};
-use crate::board;
 use crate::error::Result;
 
 /// What a member holds after its call.
@@ -82,7 +81,7 @@ fn renew_and_survey<'a>(
 ) -> Result<Survey<'a>> {
     let mut survey = Survey::default();
     for &name in shards {
-        let shard = match plain_rival(call, name, &terms.holder) {
+        let shard = match call.plain_rival(name, &terms.holder) {
             Some(rival) => Shard::HeldBy(rival),
             None => call.decide(name, &terms.holder, |it| balance::renew_or_look(it, terms))?,
         };
@@ -94,11 +93,4 @@ fn renew_and_survey<'a>(
         }
     }
     Ok(survey)
-}
-
-/// The other holder of this shard, if the hold's row alone shows that it is live. That is so for
-/// most shards, and seeing it needs no mutex.
-fn plain_rival(call: &Call, name: &str, caller: &Holder) -> Option<Holder> {
-    let hold = call.store().bookmarked_hold(name, board::key_of(name))?;
-    acquire::is_plainly_taken(&board::get().clock(), &hold, caller).then_some(hold.holder)
 }

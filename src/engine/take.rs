@@ -1,7 +1,7 @@
 //! Asking for a hold. Every call that takes a lock comes through here.
 
 use beehive_rules::acquire::{self, Terms};
-use beehive_rules::{Counter, Token};
+use beehive_rules::{Counter, Holder, Token};
 
 use super::wait::Waited;
 use super::{Call, Patience, Rules};
@@ -16,7 +16,7 @@ impl Call {
         terms: &Terms,
         patience: Patience,
     ) -> Result<Waited<Option<Token>>> {
-        if patience == Patience::Try && self.is_plainly_taken(name, terms) {
+        if patience == Patience::Try && self.plain_rival(name, &terms.holder).is_some() {
             board::get().count(Counter::Refusals);
             let (answer, has_slept) = (Ok(None), false);
             return Ok(Waited { answer, has_slept });
@@ -31,12 +31,11 @@ impl Call {
         )
     }
 
-    /// Whether another holder has an exclusive hold that is live by its row alone. This, the
-    /// commonest refusal, needs no mutex, so a crowd of contenders cannot delay the holder.
-    fn is_plainly_taken(&self, name: &str, terms: &Terms) -> bool {
-        let hold = self.store().bookmarked_hold(name, board::key_of(name));
-        hold.is_some_and(|hold| {
-            acquire::is_plainly_taken(&board::get().clock(), &hold, &terms.holder)
-        })
+    /// The other holder that has the lock exclusively, if the hold's row alone shows that it is
+    /// live. This, the commonest refusal, needs no mutex, so a crowd of contenders cannot delay the
+    /// holder.
+    pub(super) fn plain_rival(&self, name: &str, caller: &Holder) -> Option<Holder> {
+        let hold = self.store().bookmarked_hold(name, board::key_of(name))?;
+        acquire::is_plainly_taken(&board::get().clock(), &hold, caller).then_some(hold.holder)
     }
 }

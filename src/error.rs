@@ -7,8 +7,9 @@ use beehive_rules::describe::Quoted;
 use beehive_rules::invariants::Violation;
 use beehive_rules::limits::BadArgument;
 use beehive_rules::time::SECOND;
-use beehive_rules::{Holder, Micros, Pid, Refusal};
+use beehive_rules::{Holder, Micros, Pid, Refusal, Xid};
 
+use crate::board;
 use crate::pg::ddl::Reshaping;
 use crate::pg::report::Report;
 use crate::pg::setting::{Setting, Source};
@@ -77,6 +78,14 @@ impl From<BadArgument> for Error {
 const SET_ROLE: &str = "Use SET ROLE to act as that role, or choose another node id.";
 
 impl Error {
+    /// For a call that has given up waiting for the open transaction that changes this lock.
+    pub fn behind(name: &Rc<str>, writer: Option<Xid>) -> Self {
+        Self::BehindTransaction {
+            name: name.clone(),
+            pid: writer.and_then(|xid| board::get().pid_running(xid)),
+        }
+    }
+
     /// Raises the error from a place that cannot return it.
     pub fn raise(self) -> ! {
         self.report(None).raise()

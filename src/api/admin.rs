@@ -12,11 +12,11 @@ use super::args::Args;
 use crate::engine::access::{self, Level};
 use crate::engine::{Call, Patience, Rules, cleanup, reset};
 use crate::error::{Error, Result};
+use crate::identity;
 use crate::pg::function::export;
 use crate::pg::{backend, role};
 use crate::settings::DEFAULT_LEASE;
 use crate::store::{StoredLock, grants};
-use crate::{board, identity};
 
 export! {
     super::serve;
@@ -56,10 +56,7 @@ fn force_unlock(args: &mut Args) -> Result<i64> {
             Rules::new(&force).clearing(&clear),
         )?;
         let ended = waited.answer.map(|ended| ended + cleared.get());
-        ended.map_err(|obstacle| Error::BehindTransaction {
-            name: name.clone(),
-            pid: (obstacle.transactions.first()).and_then(|it| board::get().pid_running(it.xid)),
-        })
+        ended.map_err(|obstacle| Error::behind(&name, obstacle.writer()))
     })
 }
 

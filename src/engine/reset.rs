@@ -7,7 +7,6 @@ use beehive_rules::time::MILLISECOND;
 use beehive_rules::{Holder, Lane, Lock, Micros, NameRange, Obstacle, Stop, reset};
 
 use super::{Call, Patience, Rules, transaction};
-use crate::board;
 use crate::error::{Error, Result};
 use crate::pg::time;
 use crate::store::{StoredLock, events};
@@ -23,10 +22,7 @@ pub fn everything(call: &mut Call, by: &Holder, wait: Micros) -> Result<()> {
     let first = |call: &Call, range: &NameRange| call.store().glimpses(range).next();
     while let Some(glimpse) = first(call, &rest) {
         let (name, patience) = (&glimpse.name, Patience::of(Some(wait)));
-        let behind = |obstacle: Obstacle| Error::BehindTransaction {
-            name: name.clone(),
-            pid: (obstacle.transactions.first()).and_then(|it| board::get().pid_running(it.xid)),
-        };
+        let behind = |obstacle: Obstacle| Error::behind(name, obstacle.writer());
         remove_lock(call, name, by, patience)?.map_err(behind)?;
         if glimpse.may_have(|row| row.lane == Lane::Heartbeat) {
             remove_heartbeats(call, name, by, patience).map_err(behind)?;
@@ -83,8 +79,7 @@ fn remove_histories(call: &mut Call, wait: Micros) -> Result<()> {
             history.writer()
         }) {
             if time::monotonic() >= deadline {
-                let pid = board::get().pid_running(writer);
-                return Err(Error::BehindTransaction { name: job, pid });
+                return Err(Error::behind(&job, Some(writer)));
             }
             call.pause(LOOK_AGAIN);
         }

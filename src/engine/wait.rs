@@ -356,7 +356,7 @@ impl<T> Wait<'_, T> {
 /// What to publish on the board for a call that this obstacle blocks. A call that is `queued` keeps
 /// its place while it waits for something other than a grant.
 fn wait_state(lock: &StoredLock, obstacle: &Obstacle, queued: Option<(Mode, Ticket)>) -> WaitState {
-    let transaction = obstacle.transactions.first().map(|blocking| blocking.xid);
+    let transaction = obstacle.writer();
     match obstacle.wait_for {
         WaitFor::Grant { mode, ticket } => WaitState {
             queued: Some((

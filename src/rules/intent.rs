@@ -253,8 +253,8 @@ fn parties_of(
         let Standing::Live(obstacle) = lock.look_below(&intent)? else {
             return None;
         };
-        let party = match obstacle.transactions.first() {
-            Some(blocking) => Party::Transaction(blocking.xid),
+        let party = match obstacle.writer() {
+            Some(xid) => Party::Transaction(xid),
             None => Party::Holder(last_holder.insert(intent.holder).clone()),
         };
         Some((party, intent.lane))

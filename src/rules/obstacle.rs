@@ -1,7 +1,7 @@
 //! What a blocked call has to wait for.
 
 use crate::time::{Micros, NEVER};
-use crate::{BlockingTransaction, Entry, Lock, Mode, Ticket};
+use crate::{BlockingTransaction, Entry, Lock, Mode, Ticket, Xid};
 
 /// What blocks a call for now.
 #[derive(Debug)]
@@ -49,6 +49,11 @@ impl Obstacle {
             transactions: Vec::from_iter(BlockingTransaction::changing(lock, versions)),
             ..Self::until(NEVER, wait_for)
         }
+    }
+
+    /// The first of the open transactions that are part of the obstacle.
+    pub fn writer(&self) -> Option<Xid> {
+        self.transactions.first().map(|blocking| blocking.xid)
     }
 
     /// A transaction that blocks the call through several claims has the shortest allowance.

@@ -1,7 +1,7 @@
 //! Waiting until the live holds under a prefix change. A call that does so is a *follower*.
 
 use beehive_rules::follow::{Reading, Summary};
-use beehive_rules::time::{MILLISECOND, NEVER};
+use beehive_rules::time::MILLISECOND;
 use beehive_rules::{Entry, Micros, NameRange, WaitFor};
 
 use super::patience::RECHECK;
@@ -59,7 +59,7 @@ fn wait_for_change(
 ) -> Option<String> {
     let board = board::get();
     let (mut summary, mut reread_at) = summarise(call, range);
-    let timeout = server_setting::lock_timeout().map_or(NEVER, |it| time::monotonic() + it);
+    let timeout = server_setting::lock_timeout_from(time::monotonic());
     loop {
         let (total, now) = (summary.total(), time::monotonic());
         if total.version() != seen || now >= deadline {

@@ -184,10 +184,7 @@ pub(super) fn clean(
     let due = records.filter(|(_, record)| cleanup::may_be_due(record, now, retention));
     let remove = |(job, seen): &(Rc<str>, Record)| {
         backend::check_for_interrupts();
-        let mutex = match policy.is_asked_for {
-            true => Mutex::lock(subject(job)),
-            false => Mutex::try_lock(subject(job))?,
-        };
+        let mutex = Mutex::lock_or_skip(subject(job), policy.is_asked_for)?;
         let history = StoredHistory {
             flush: Flush::Optional,
             ..StoredHistory::new(call, table, job, mutex)

@@ -325,7 +325,7 @@ impl<T> Wait<'_, T> {
             }
             now
         });
-        let timeout = server_setting::lock_timeout().map_or(NEVER, |timeout| began + timeout);
+        let timeout = server_setting::lock_timeout_from(began);
         if now >= timeout {
             return Err(Error::LockTimeout(Some(self.name.into())));
         }

@@ -16,8 +16,10 @@ pub enum Subject {
     Node(u64),
     /// The heartbeats of that node, in order to read them. Readers share the mutex.
     NodeShared(u64),
-    TokenCeiling,
+    /// The deletion of events.
     EventCleanup,
+    /// The sequence `token_ceiling`.
+    TokenCeiling,
 }
 
 pub struct Mutex {
@@ -34,6 +36,14 @@ impl Mutex {
 
     pub fn try_lock(subject: Subject) -> Option<Self> {
         Self::acquire(subject, true)
+    }
+
+    /// [`Self::lock`] if the caller `may_wait`, and else [`Self::try_lock`].
+    pub fn lock_or_skip(subject: Subject, may_wait: bool) -> Option<Self> {
+        match may_wait {
+            true => Some(Self::lock(subject)),
+            false => Self::try_lock(subject),
+        }
     }
 
     fn acquire(subject: Subject, gives_up: bool) -> Option<Self> {

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use beehive_rules::Micros;
-use beehive_rules::time::MILLISECOND;
+use beehive_rules::time::{MILLISECOND, NEVER};
 use pgrx::pg_sys::{self, GucAction, GucSource};
 
 use super::text;
@@ -52,10 +52,13 @@ pub fn reset_idle_timeout() {
     }
 }
 
-/// None if `lock_timeout` is off.
-pub fn lock_timeout() -> Option<Micros> {
+/// When `lock_timeout` ends a wait that `began` at this moment.
+pub fn lock_timeout_from(began: Micros) -> Micros {
     // SAFETY: a plain variable of this backend.
-    Some(Micros::from(unsafe { pg_sys::LockTimeout }) * MILLISECOND).filter(|timeout| *timeout > 0)
+    match unsafe { pg_sys::LockTimeout } {
+        0 => NEVER,
+        timeout => began + Micros::from(timeout) * MILLISECOND,
+    }
 }
 
 pub fn deadlock_timeout() -> Micros {

@@ -70,10 +70,7 @@ impl Store {
             Lane::Heartbeat => (board::key_of_node(name), Subject::Node),
             _ => (board::key_of(name), Subject::Name),
         };
-        let mutex = match may_wait {
-            true => Mutex::lock(subject(key)),
-            false => Mutex::try_lock(subject(key))?,
-        };
+        let mutex = Mutex::lock_or_skip(subject(key), may_wait)?;
         Some(StoredLock::new(self, name, key, mutex))
     }
 

@@ -6,10 +6,10 @@
 //! and failing that it cancels the queued command, as the server does with autovacuum.
 
 use beehive_rules::describe::Quoted;
-use beehive_rules::time::{MILLISECOND, NEVER};
+use beehive_rules::time::MILLISECOND;
 use beehive_rules::{Micros, Pid};
 
-use super::events::{self, Eviction};
+use super::events::Eviction;
 use crate::board;
 use crate::error::Error;
 use crate::pg::process::Process;
@@ -45,7 +45,7 @@ pub(super) fn wait(lock: &TableLock) -> Acquired {
 
 fn clear_the_way(lock: &TableLock, evictions: &mut Vec<Eviction>) -> Acquired {
     let began = time::monotonic();
-    let timeout = server_setting::lock_timeout().map_or(NEVER, |timeout| began + timeout);
+    let timeout = server_setting::lock_timeout_from(began);
     let (mut cancel_at, mut pause) = (began + server_setting::deadlock_timeout(), MILLISECOND);
     loop {
         let contention = lock.contention();
@@ -79,7 +79,7 @@ fn evict_frozen(holders: &[Pid], evictions: &mut Vec<Eviction>) -> bool {
             && holders.contains(&write.pid)
             && let board::Eviction::Done(stall) = board::get().evict_writer(&write)
         {
-            evictions.push(events::Eviction {
+            evictions.push(Eviction {
                 pid: write.pid,
                 name: write.name,
                 node: write.node,

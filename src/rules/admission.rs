@@ -313,11 +313,7 @@ pub(crate) fn add_to(obstacle: &mut Obstacle, lock: &impl Lock, rival: &Claimant
             obstacle.add(BlockingTransaction::acting_for(xid, claim));
         }
         _ => {
-            let mut versions = lock.claims_of(&claim.holder);
-            versions.retain(|version| version.holder == claim.holder);
-            // The transaction may have ended between the two reads.
-            versions.push(claim.clone());
-            if let Some(blocking) = BlockingTransaction::changing(lock, &versions) {
+            if let Some(blocking) = BlockingTransaction::changing_claim(lock, claim) {
                 obstacle.add(blocking);
             }
         }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::time::Micros;
-use crate::{Entry, Lane, Lock, Token, Xid, loss};
+use crate::{Entry, Lane, Lock, Token, Uncommitted, Xid, loss};
 
 /// A taker's new hold is looked for among this many of the newest shared holds.
 const NEWEST_SHARED: usize = 64;
@@ -34,6 +34,38 @@ impl BlockingTransaction {
         }
     }
 
+    /// A transaction of which the rows do not tell whom it acts for.
+    fn anonymous(xid: Xid, allowance: Micros) -> Self {
+        Self {
+            xid,
+            allowance,
+            node: None,
+            thread: Rc::default(),
+            token: None,
+        }
+    }
+
+    /// The transaction that is changing a row which belongs to no holder, and which has its
+    /// writer's allowance `stored` in it. A version that is being deleted has that of an earlier
+    /// writer, so its deleter is allowed the `default`.
+    pub(crate) fn writing(write: Uncommitted, stored: Micros, default: Micros) -> Self {
+        let allowance = if write.has_inserted() {
+            stored
+        } else {
+            default
+        };
+        Self::anonymous(write.xid, allowance)
+    }
+
+    /// The transaction that is changing this unsettled claim.
+    pub(crate) fn changing_claim(lock: &impl Lock, claim: &Entry) -> Option<Self> {
+        let mut versions = lock.claims_of(&claim.holder);
+        versions.retain(|version| version.holder == claim.holder);
+        // The transaction may have ended between the two reads.
+        versions.push(claim.clone());
+        Self::changing(lock, &versions)
+    }
+
     /// The transaction that is changing these versions of one holder's claim.
     pub(crate) fn changing(lock: &impl Lock, versions: &[Entry]) -> Option<Self> {
         let holders_own = Self::with_longest_lease(versions)?;
@@ -56,14 +88,7 @@ impl BlockingTransaction {
         // The taker may have renewed its new hold with a longer lease since.
         let taker =
             new_hold.and_then(|hold| Self::with_longest_lease(&lock.claims_of(&hold.holder)));
-        let unknown = Self {
-            xid,
-            allowance: notice.lease,
-            node: None,
-            thread: Rc::default(),
-            token: None,
-        };
-        taker.map_or(unknown, |taker| Self {
+        taker.map_or(Self::anonymous(xid, notice.lease), |taker| Self {
             xid,
             allowance: taker.allowance.max(notice.lease),
             ..taker

@@ -36,20 +36,8 @@ pub fn set(lock: &impl Lock, permits: Option<i32>, allowance: Micros) -> Decisio
     let mut changes = Vec::new();
     for row in lock.lane(Lane::Limit) {
         if let Some(write) = row.uncommitted {
-            let mut obstacle = Obstacle::until(NEVER, WaitFor::Transaction);
-            obstacle.add(BlockingTransaction {
-                xid: write.xid,
-                // A deleted row has the allowance of the transaction that wrote it, not this one's.
-                allowance: if write.has_inserted() {
-                    row.lease
-                } else {
-                    allowance
-                },
-                node: None,
-                thread: Default::default(),
-                token: None,
-            });
-            return Err(obstacle.into());
+            let blocking = BlockingTransaction::writing(write, row.lease, allowance);
+            return Err(Obstacle::behind(blocking, WaitFor::Transaction).into());
         }
         changes.push(Change::Delete(row));
     }

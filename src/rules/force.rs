@@ -6,8 +6,8 @@ use crate::liveness::has_lost_keeper;
 use crate::release::{is_job_record, wait_if_guarded};
 use crate::time::Micros;
 use crate::{
-    BATCH_ROWS, Change, Decision, Entry, Event, Holder, Lane, Lock, Obstacle, Outcome, Plan, Stop,
-    TokenCheck, WaitFor, loss, marker,
+    BATCH_ROWS, BlockingTransaction, Change, Decision, Entry, Event, Holder, Lane, Lock, Obstacle,
+    Outcome, Plan, Stop, TokenCheck, WaitFor, loss, marker,
 };
 
 /// Ends the holds that match `node` and `token`, and answers how many they were.
@@ -56,11 +56,8 @@ fn to_end(lock: &impl Lock, claims: impl Iterator<Item = Entry>) -> Result<Vec<E
     let mut found = Vec::new();
     for claim in claims {
         if !claim.is_settled() {
-            let mut versions = lock.claims_of(&claim.holder);
-            versions.retain(|version| version.holder == claim.holder);
-            // The transaction may have ended between the two reads.
-            versions.push(claim);
-            return Err(Obstacle::transaction(lock, &versions, WaitFor::Transaction).into());
+            let blocking = BlockingTransaction::changing_claim(lock, &claim);
+            return Err(Obstacle::behind(blocking, WaitFor::Transaction).into());
         }
         if has_lost_keeper(lock, &claim) {
             continue;

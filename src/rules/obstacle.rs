@@ -45,8 +45,16 @@ impl Obstacle {
 
     /// Another transaction is changing these versions of one holder's claim.
     pub(crate) fn transaction(lock: &impl Lock, versions: &[Entry], wait_for: WaitFor) -> Self {
+        Self::behind(BlockingTransaction::changing(lock, versions), wait_for)
+    }
+
+    /// Only the end of this transaction removes the obstacle.
+    pub(crate) fn behind(
+        blocking: impl Into<Option<BlockingTransaction>>,
+        wait_for: WaitFor,
+    ) -> Self {
         Self {
-            transactions: Vec::from_iter(BlockingTransaction::changing(lock, versions)),
+            transactions: Vec::from_iter(blocking.into()),
             ..Self::until(NEVER, wait_for)
         }
     }

@@ -4,7 +4,7 @@ use super::{Attempt, History, Section};
 use crate::expiry::Lease;
 use crate::liveness::{self, Liveness};
 use crate::release::wait_if_guarded;
-use crate::time::{Micros, NEVER};
+use crate::time::Micros;
 use crate::{
     BlockingTransaction, Change, Decision, Entry, Holder, Lane, Lock, Obstacle, Outcome, Plan,
     Token, WaitFor, grant,
@@ -42,9 +42,8 @@ pub(super) fn end_if_expired(
             Ok(Plan::answer(Fate::Live { until }))
         }
         Liveness::Undecided(xid) => {
-            let mut obstacle = Obstacle::until(NEVER, WaitFor::AnyChange);
-            obstacle.add(BlockingTransaction::acting_for(xid, &hold));
-            Err(obstacle.into())
+            let blocking = BlockingTransaction::acting_for(xid, &hold);
+            Err(Obstacle::behind(blocking, WaitFor::AnyChange).into())
         }
         Liveness::Expired | Liveness::Gone => {
             wait_if_guarded(lock, &hold)?;

@@ -288,19 +288,12 @@ impl<H: History> Claim<'_, H> {
     }
 
     fn writer_of(&self, record: &Record) -> Option<BlockingTransaction> {
-        let write = record.uncommitted?;
-        Some(BlockingTransaction {
-            xid: write.xid,
-            // The allowance in a version that is being deleted is that of its earlier writer.
-            allowance: if write.has_inserted() {
-                record.allowance
-            } else {
-                self.request.default_lease
-            },
-            node: None,
-            thread: Rc::default(),
-            token: None,
-        })
+        let (write, default) = (record.uncommitted?, self.request.default_lease);
+        Some(BlockingTransaction::writing(
+            write,
+            record.allowance,
+            default,
+        ))
     }
 
     fn now(&self) -> Micros {

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use crate::Lane;
 use crate::admission::{Applicant, Sharers, rivals, weight_of};
 use crate::liveness::Liveness;
 use crate::queue::{self, Claimant};
-use crate::{ConnectionId, Holder, Lock, Mode, Pid, Xid, capacity, expiry, intent};
+use crate::{ConnectionId, Holder, Lane, Lock, Mode, Pid, Xid, capacity, expiry, intent};
 
 /// Who has to act before a claim that blocks a process can go.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -176,6 +176,15 @@ impl Entry {
             ..self.clone()
         }
     }
+
+    /// This job's hold, as the record of an attempt that is given up `now`.
+    pub(crate) fn given_up(&self, now: Stamp) -> Self {
+        Self {
+            lease: 0,
+            stamp: now,
+            ..self.with_job_state(JobState::GivenUp)
+        }
+    }
 }
 
 /// A call's `token` argument.

@@ -43,9 +43,9 @@ pub(crate) fn grant(
     changes.extend(losses.take(BATCH_ROWS).map(Change::Delete));
 
     let token = new.token;
-    changes.push(match (request, &mut spare_rows) {
-        (Some(request), _) => overwrite(request, new, Annotations::Keep),
-        (None, spare_rows) => match spare_rows.pop() {
+    changes.push(match request {
+        Some(request) => overwrite(request, new, Annotations::Keep),
+        None => match spare_rows.pop() {
             Some(row) => overwrite(row, new, Annotations::Replace),
             None => Change::Insert(new),
         },

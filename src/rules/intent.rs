@@ -143,10 +143,9 @@ fn standing_of(below: &impl Lock, claim: Entry) -> Standing {
 }
 
 fn conflicts(row: &Entry, applicant: Applicant) -> bool {
-    let is_ahead = || applicant.ticket.is_none_or(|own| row.place < own);
     row.kind == Kind::Intent
         && row.holder != *applicant.holder
-        && (row.lane == Lane::Intent || is_ahead())
+        && (row.lane == Lane::Intent || queue::is_ahead(row.place, applicant.ticket))
 }
 
 /// The intents that stand between the applicant and the lock, whatever has become of their claims.
@@ -154,7 +153,7 @@ fn rivals(lock: &impl Lock, applicant: Applicant) -> impl Iterator<Item = Entry>
     let is_exclusive = applicant.mode == Mode::Exclusive;
     let held = lock.lanes(is_exclusive.then_some(Lane::Intent));
     let requested = (lock.lanes(is_exclusive.then_some(Lane::IntentQueue)))
-        .take_while(move |row| applicant.ticket.is_none_or(|own| row.place < own));
+        .take_while(move |row| queue::is_ahead(row.place, applicant.ticket));
     (held.chain(requested)).filter(move |row| conflicts(row, applicant))
 }
 

@@ -94,11 +94,7 @@ fn record_after(clock: &Clock, hold: &Entry, ending: Ending) -> Option<Entry> {
         Ending::Success if hold.is_finished() => Some(hold.clone()),
         Ending::Success => (clock.steady(job.started) + job.kept_for > clock.now.steady)
             .then(|| hold.with_job_state(JobState::Finished { at: clock.now.wall })),
-        Ending::Failure => job.is_permanent.then(|| Entry {
-            lease: 0,
-            stamp: clock.now,
-            ..hold.with_job_state(JobState::GivenUp)
-        }),
+        Ending::Failure => job.is_permanent.then(|| hold.given_up(clock.now)),
     }
 }
 

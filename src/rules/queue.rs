@@ -67,7 +67,7 @@ pub(crate) fn nested_path_ticket(clock: &Clock) -> Ticket {
 }
 
 /// Every ticket is ahead of a caller that has none.
-fn is_ahead(ticket: Ticket, of: Option<Ticket>) -> bool {
+pub(crate) fn is_ahead(ticket: Ticket, of: Option<Ticket>) -> bool {
     of.is_none_or(|own| ticket < own)
 }
 

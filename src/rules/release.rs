@@ -3,8 +3,8 @@
 use crate::claims::{Claims, own_claim};
 use crate::expiry::keeper;
 use crate::{
-    Change, ConnectionId, Decision, Entry, Holder, JobState, Lane, Lock, Obstacle, Outcome, Plan,
-    Refusal, TokenCheck, WaitFor, loss, marker,
+    Change, ConnectionId, Decision, Entry, Holder, Lane, Lock, Obstacle, Outcome, Plan, Refusal,
+    TokenCheck, WaitFor, loss, marker,
 };
 
 /// Gives up one level of the caller's hold, or else its request.
@@ -48,8 +48,7 @@ pub fn leave(lock: &impl Lock, caller: &Holder) -> Decision<bool> {
         // The job has not finished, so it must be able to run again, as its next attempt.
         Some(hold) if hold.job.as_ref().is_some_and(|job| job.is_permanent) => {
             wait_if_guarded(lock, &hold)?;
-            let mut new = hold.with_job_state(JobState::GivenUp);
-            (new.lease, new.stamp) = (0, lock.clock().now);
+            let new = hold.given_up(lock.clock().now);
             changes.push(Change::amend(hold, new));
         }
         Some(claim) => {
@@ -83,7 +82,7 @@ pub fn clear(
 }
 
 /// Whether the hold is there to keep a job from running again, and so outlasts its node's leaving.
-pub fn is_job_record(hold: &Entry) -> bool {
+pub(crate) fn is_job_record(hold: &Entry) -> bool {
     let is_permanent = hold.job.as_ref().is_some_and(|job| job.is_permanent);
     hold.is_finished() || (is_permanent && hold.has_fixed_end())
 }

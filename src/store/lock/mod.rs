@@ -10,8 +10,8 @@ use beehive_rules::describe::Phrasing;
 use beehive_rules::intent::{self, Standing};
 use beehive_rules::time::MILLISECOND;
 use beehive_rules::{
-    Clock, ConnectionId, Entry, Holder, Lane, Lock, Micros, RowId, Ticket, Token, Waiter, Xid,
-    expiry, path,
+    Clock, ConnectionId, Entry, Holder, Kind, Lane, Lock, Micros, RowId, Ticket, Token, Waiter,
+    Xid, expiry, path, stored,
 };
 
 use super::{Store, entries, renewal, tokens};
@@ -124,6 +124,24 @@ impl<'a> StoredLock<'a> {
         )
     }
 
+    /// The lock's rows that have the keys which this node and thread would have in `lane`. The keys
+    /// are hashes, so the caller checks each row's holder.
+    fn search_by_holder(
+        &self,
+        node: &str,
+        thread: &str,
+        lane: Lane,
+    ) -> impl Iterator<Item = Entry> + use<'a> {
+        let (name, thread) = (self.name, stored::thread(lane, thread));
+        let keys = [
+            Key::Equal(0, entries::node_key(node, lane).into()),
+            Key::Equal(1, entries::holder_key(name, &thread, lane).into()),
+        ];
+        (self.store.table)
+            .search(&entries::BY_NODE, &keys, self.view.get(), entries::named)
+            .filter_map(move |(found, row)| (*found == *name).then_some(row))
+    }
+
     /// What the rules are shown of a row that has been read.
     fn versions(&self, row: Entry) -> impl Iterator<Item = Entry> + use<> {
         (self.greatest_seen).set(self.greatest_seen.get().max(row.token).max(row.place));
@@ -180,17 +198,8 @@ impl<'a> StoredLock<'a> {
         if last < *cut_at {
             return first.iter().filter(|row| matches(row)).cloned().collect();
         }
-        let keys = [
-            Key::Equal(0, entries::node_key(node, last).into()),
-            Key::Equal(1, entries::holder_key(self.name, thread, last).into()),
-        ];
-        let rows = consistently(|| {
-            (self.store.table)
-                .search(&entries::BY_NODE, &keys, self.view.get(), entries::named)
-                .filter(|(name, row)| **name == *self.name && matches(row))
-                .map(|(_, row)| row)
-                .collect()
-        });
+        let search = || self.search_by_holder(node, thread, last);
+        let rows = consistently(|| search().filter(matches).collect());
         rows.into_iter()
             .flat_map(|row| self.versions(row))
             .collect()
@@ -272,7 +281,8 @@ impl Lock for StoredLock<'_> {
     }
 
     fn has_intent_of(&self, holder: &Holder) -> bool {
-        self.finds_intent_of(holder)
+        let mut rows = self.search_by_holder(&holder.node, &holder.thread, Lane::Intent);
+        rows.any(|row| (row.kind, row.lane, &row.holder) == (Kind::Intent, Lane::Intent, holder))
     }
 
     fn look_below(&self, row: &Entry) -> Option<Standing> {

@@ -1,11 +1,10 @@
 //! Reading a lock's stored limit, its intents, and the locks that those point to.
 
-use beehive_rules::{Entry, Holder, Kind, Lane, Lock, capacity, intent, stored};
+use beehive_rules::{Entry, Lane, Lock, capacity, intent};
 
 use super::{StoredLock, consistently, in_lane};
 use crate::board;
 use crate::pg::scan::Key;
-use crate::store::entries;
 
 impl StoredLock<'_> {
     /// A plain walk over the lane could pass the new limit just before it commits and the old one
@@ -16,21 +15,6 @@ impl StoredLock<'_> {
         }
         let keys = [Key::Equal(0, self.name.into()), in_lane(Lane::Limit)];
         capacity::in_force(consistently(|| self.search(&keys).collect()).into_iter())
-    }
-
-    pub(super) fn finds_intent_of(&self, holder: &Holder) -> bool {
-        let (lane, view) = (Lane::Intent, self.view.get());
-        let thread = stored::thread(lane, &holder.thread);
-        let keys = [
-            Key::Equal(0, entries::node_key(&holder.node, lane).into()),
-            Key::Equal(1, entries::holder_key(self.name, &thread, lane).into()),
-        ];
-        let mut rows = (self.store.table).search(&entries::BY_NODE, &keys, view, entries::named);
-        rows.any(|(name, row)| {
-            (row.kind, row.lane) == (Kind::Intent, lane)
-                && row.holder == *holder
-                && *name == *self.name
-        })
     }
 
     /// A lock above or below this one, without its mutex.

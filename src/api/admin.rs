@@ -29,10 +29,7 @@ export! {
 const FORCE_PATIENCE: Micros = 3 * SECOND;
 
 fn force_unlock(args: &mut Args) -> Result<i64> {
-    let (name, node) = (args.name()?, args.text("node", limits::NAME_CHARACTERS)?);
-    if node.as_deref() == Some("") {
-        return Err(BadArgument::new("node must not be empty").into());
-    }
+    let (name, node) = (args.name()?, args.node_filter()?);
     let (token, reason) = (
         args.token(),
         args.text("reason", limits::DESCRIPTION_CHARACTERS)?,

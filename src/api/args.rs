@@ -110,6 +110,12 @@ impl<'a, 'call> Args<'a, 'call> {
         Ok(identity::holder(node))
     }
 
+    /// A `node` that picks among holders and is not the caller. None picks every node.
+    pub fn node_filter(&mut self) -> Checked<Option<Rc<str>>> {
+        let given = self.text("node", limits::NAME_CHARACTERS)?;
+        given.map(|node| not_empty("node", Some(node))).transpose()
+    }
+
     pub fn thread(&mut self, caller: Holder) -> Checked<Holder> {
         Ok(match self.text("thread", limits::NAME_CHARACTERS)? {
             Some(thread) => Holder { thread, ..caller },
@@ -126,6 +132,16 @@ impl<'a, 'call> Args<'a, 'call> {
     pub fn positive(&mut self, what: &str) -> Checked<Option<Micros>> {
         let given = self.optional::<Interval>();
         given.map(|given| given.positive(what)).transpose()
+    }
+
+    pub fn not_negative(&mut self, what: &str) -> Checked<Option<Micros>> {
+        let given = self.optional::<Interval>();
+        given.map(|given| given.not_negative(what)).transpose()
+    }
+
+    /// A duration that must be given, and may be zero.
+    pub fn duration(&mut self, what: &str) -> Checked<Micros> {
+        self.not_negative(what)?.ok_or_else(|| is_null(what))
     }
 
     pub fn lease(&mut self) -> Checked<Option<Micros>> {
@@ -182,7 +198,7 @@ pub fn within(what: &str, given: Rc<str>, limit: usize) -> Checked<Rc<str>> {
     Ok(given)
 }
 
-fn is_null(what: &str) -> BadArgument {
+pub fn is_null(what: &str) -> BadArgument {
     BadArgument::new(format!("{what} must not be NULL"))
 }
 

@@ -23,7 +23,7 @@ fn prefix(args: &mut Args) -> Checked<Rc<str>> {
 
 fn list(args: &mut Args) -> Result<()> {
     let mut range = NameRange::under(&prefix(args)?, text::greatest_character());
-    let node = args.text("node", NAME_CHARACTERS)?;
+    let node = args.node_filter()?;
     let filter = Filter::new(node, args.text("state", NAME_CHARACTERS)?.as_deref())?;
     if let Some(last) = args.text("after", NAME_CHARACTERS)? {
         range = range.after(&last);

@@ -3,11 +3,11 @@
 use std::rc::Rc;
 
 use beehive_rules::job::{self, Ending, Options};
-use beehive_rules::limits::{self, BadArgument, Checked, Interval};
+use beehive_rules::limits::{self, BadArgument, Checked};
 use beehive_rules::period::{self, Period};
 use beehive_rules::schedule::{ending, parse_run_name};
 use beehive_rules::time::MILLISECOND;
-use beehive_rules::{Holder, Lock, Micros, TokenCheck};
+use beehive_rules::{Holder, Lock, TokenCheck};
 
 use super::args::{self, Args};
 use super::schedules::{offsets_of, read_zone};
@@ -31,8 +31,7 @@ fn job_start(args: &mut Args) -> Result<Option<String>> {
         is_permanent,
         retention: args.positive("retention")?,
         lease: args.lease()?,
-        hold_at_least: (args.optional::<Interval>().unwrap_or_default())
-            .not_negative("hold_at_least")?,
+        hold_at_least: args.not_negative("hold_at_least")?.unwrap_or(0),
     };
     let terms = job::terms(caller, options, &period);
     let attempts = match args.required::<i32>("retries")? {
@@ -42,7 +41,7 @@ fn job_start(args: &mut Args) -> Result<Option<String>> {
         -1 => u64::MAX,
         retries => u64::from(retries.unsigned_abs()) + 1,
     };
-    let (first_delay, retry_delay) = (delay(args, "first_delay")?, delay(args, "retry_delay")?);
+    let (first_delay, retry_delay) = (args.duration("first_delay")?, args.duration("retry_delay")?);
     let (wait, annotation) = (args.wait(), args.description()?);
 
     Call::writing(|call| {
@@ -72,10 +71,6 @@ fn record_start(call: &Call, job: &str, name: &str) {
     if let Some(hold) = call.with_lock(name, |lock| lock.settled_exclusive_hold()) {
         call.with_history(job, |history| ending::record_start(history, name, &hold));
     }
-}
-
-fn delay(args: &mut Args, what: &str) -> Checked<Micros> {
-    args.required::<Interval>(what)?.not_negative(what)
 }
 
 /// `date_format`, `every`, `at` and `time_zone`.
@@ -142,8 +137,7 @@ fn end(
 
 fn job_extend(args: &mut Args) -> Result<Option<Value<'static>>> {
     let (name, caller, retention) = (args.name()?, args.node()?, args.positive("retention")?);
-    let at_least = args.optional::<Interval>();
-    let at_least = (at_least.map(|it| it.not_negative("hold_at_least"))).transpose()?;
+    let at_least = args.not_negative("hold_at_least")?;
     let extend = |lock: &StoredLock| job::extend(lock, &caller, retention, at_least);
     let end = Call::writing(|call| call.decide(&name, &caller, extend))?;
     Ok(end.map(Value::Timestamp))

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use beehive_rules::Micros;
-use beehive_rules::limits::{self, BadArgument, Checked, Interval};
+use beehive_rules::limits::{self, BadArgument, Checked};
 use beehive_rules::period;
 use beehive_rules::schedule::claim::{Policy, Request};
 use beehive_rules::schedule::{self, Cron, RUN_SUFFIX_CHARACTERS, Timetable};
@@ -92,7 +92,7 @@ fn is_abandoned(args: &mut Args) -> Result<bool> {
 
 fn read_cron(args: &mut Args) -> Checked<Cron> {
     let schedule = args.text("schedule", limits::DESCRIPTION_CHARACTERS)?;
-    Cron::parse(&schedule.ok_or_else(|| BadArgument::new("schedule must not be NULL"))?)
+    Cron::parse(&schedule.ok_or_else(|| args::is_null("schedule"))?)
 }
 
 /// `time_zone`, which is the IANA name of a zone that the server knows.
@@ -123,11 +123,10 @@ fn read_policy(args: &mut Args) -> Checked<Policy> {
     if max_attempts < 1 {
         return Err(BadArgument::new("max_attempts must be at least 1"));
     }
-    let mut duration = |what| args.required::<Interval>(what)?.not_negative(what);
     Ok(Policy {
         max_attempts,
-        backoff: duration("backoff")?,
-        catch_up: duration("catch_up")?,
+        backoff: args.duration("backoff")?,
+        catch_up: args.duration("catch_up")?,
         backfill: args.required("backfill")?,
         overlap: args.required("overlap")?,
     })

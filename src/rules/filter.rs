@@ -19,9 +19,6 @@ pub struct Filter {
 
 impl Filter {
     pub fn new(node: Option<Rc<str>>, state: Option<&str>) -> Checked<Self> {
-        if node.as_deref() == Some("") {
-            return Err(BadArgument::new("node must not be empty"));
-        }
         let of_holds = [State::Held, State::Expired, State::Pending].map(State::word);
         let known = |given: &str| {
             let mut words = of_holds.into_iter().chain([FREE]);

@@ -17,6 +17,7 @@ use crate::engine::access::Level;
 use crate::error::Result;
 use crate::pg::function::export;
 use crate::pg::scan::View;
+use crate::pg::table::BLOCK_BYTES;
 use crate::pg::value::Value;
 use crate::pg::{backend, replication, time};
 use crate::settings::{DEFAULT_LEASE, FAILOVER_QUIET, RESTART_GRACE, RETENTION};
@@ -96,7 +97,7 @@ fn report(_: &mut Args) -> Result<Value<'static>> {
             locks,
             requests,
             longest_queues,
-            table_bytes: u64::from(store.blocks()) * u64::from(pgrx::pg_sys::BLCKSZ),
+            table_bytes: u64::from(store.blocks()) * BLOCK_BYTES,
             stats: Counter::NAMES.into_iter().zip(board.counters().1).collect(),
             settings: settings
                 .map(|(name, value)| (name, value as f64 / SECOND as f64))
@@ -147,13 +148,9 @@ fn queues(call: &Call) -> (usize, Vec<Queue>) {
 
 /// Whether this server is a standby, or has or expects one.
 fn has_standby() -> bool {
-    const IS_FOLLOWED: &str = "SELECT EXISTS (SELECT FROM pg_catalog.pg_stat_replication)
-        OR EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE plugin IS NULL)";
-    let is_followed =
-        || pgrx::Spi::connect(|client| client.select(IS_FOLLOWED, None, &[])?.first().get_one());
     backend::is_standby()
         || replication::has_synchronous_standby()
-        || is_followed() == Ok(Some(true))
+        || replication::is_streamed_from()
 }
 
 fn unsafe_failover() -> Option<Warning> {

@@ -22,7 +22,7 @@ pub fn database() -> u32 {
 
 pub fn database_name() -> String {
     // SAFETY: a catalog lookup, which returns null or a new C string.
-    let name = unsafe { super::text::from_new_c(pg_sys::get_database_name(pg_sys::MyDatabaseId)) };
+    let name = unsafe { text::from_new_c(pg_sys::get_database_name(pg_sys::MyDatabaseId)) };
     name.unwrap_or_default()
 }
 

@@ -24,6 +24,14 @@ pub fn has_synchronous_standby() -> bool {
     unsafe { pg_sys::SyncRepStandbyNames.as_ref() }.is_some_and(|first| *first != 0)
 }
 
+/// Whether another server is streaming from this one, or has a physical replication slot here.
+pub fn is_streamed_from() -> bool {
+    const QUERY: &str = "SELECT EXISTS (SELECT FROM pg_catalog.pg_stat_replication)
+        OR EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE plugin IS NULL)";
+    pgrx::Spi::connect(|client| client.select(QUERY, None, &[])?.first().get_one())
+        == Ok(Some(true))
+}
+
 /// Whether the WAL has what logical decoding needs.
 pub fn may_be_decoded() -> bool {
     // SAFETY: a plain variable.

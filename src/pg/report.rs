@@ -90,7 +90,7 @@ impl Report {
 
 /// Writes a line to the server's log.
 pub fn log(message: String) {
-    // SAFETY: it takes two C strings, and at this level it returns.
+    // SAFETY: the strings outlast the call, which copies them, and at this level it returns.
     unsafe {
         let message = text::to_c(&message);
         let mut data = ErrorData {

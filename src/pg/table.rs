@@ -18,6 +18,8 @@ use super::table_lock::Wait;
 use super::trigger::{self, Write};
 use super::value::Value;
 
+pub const BLOCK_BYTES: u64 = pg_sys::BLCKSZ as u64;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     Read,

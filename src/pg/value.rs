@@ -55,8 +55,8 @@ impl Type {
             Self::Texts => pg_sys::TEXTARRAYOID,
             Self::Jsonb => pg_sys::JSONBOID,
             Self::Inet => pg_sys::INETOID,
-            // SAFETY: catalog lookups, which take any OID.
             Self::Role => {
+                // SAFETY: catalog lookups, which take any OID.
                 return unsafe { pg_sys::get_typlen(oid) == 4 && pg_sys::get_typbyval(oid) };
             }
         }

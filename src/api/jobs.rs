@@ -15,8 +15,8 @@ use crate::engine::access::Level;
 use crate::engine::{Call, Patience};
 use crate::error::Result;
 use crate::pg::function::export;
-use crate::pg::time;
 use crate::pg::value::Value;
+use crate::pg::{text, time};
 use crate::store::StoredLock;
 
 export!(super::serve; super::Allowed::OnLockAt(Level::User) => [job_start, job_finish, job_fail, job_extend]);
@@ -106,8 +106,7 @@ fn job_fail(args: &mut Args) -> Result<bool> {
     let (name, caller, token) = (args.name()?, args.node()?, args.token());
     // Refusing a long stack trace would leave the failure unrecorded, so it is cut instead.
     let error = args.text("error", limits::ERROR_CHARACTERS)?;
-    let cut =
-        |error: Rc<str>| String::from_iter(error.chars().take(limits::DESCRIPTION_CHARACTERS));
+    let cut = |error: Rc<str>| text::first_characters(&error, limits::DESCRIPTION_CHARACTERS);
     Call::writing(|call| {
         call.error = error.map(cut).map(Rc::from);
         end(call, &name, &caller, token, Ending::Failure)

@@ -71,6 +71,14 @@ pub fn characters(text: &str) -> usize {
     unsafe { pg_sys::pg_mbstrlen_with_len(bytes.as_ptr().cast(), length_of(&bytes)) as usize }
 }
 
+/// The text up to this many [`characters`].
+pub fn first_characters(text: &str, count: usize) -> String {
+    let (bytes, count) = (encode(text), c_int::try_from(count).unwrap_or(c_int::MAX));
+    // SAFETY: the pointer and the length are those of one slice.
+    let end = unsafe { pg_sys::pg_mbcharcliplen(bytes.as_ptr().cast(), length_of(&bytes), count) };
+    decode(&bytes[..end as usize]).into_owned()
+}
+
 fn length_of(bytes: &[u8]) -> c_int {
     c_int::try_from(bytes.len()).expect("a text is under 2 GB")
 }

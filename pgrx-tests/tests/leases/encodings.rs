@@ -97,3 +97,17 @@ fn clients_in_different_encodings_mean_the_same_lock() {
     psql.env("PGCLIENTENCODING", "LATIN1").arg("--command");
     assert_eq!(output_of(psql.arg(OsStr::from_bytes(latin1))), "f");
 }
+
+#[test]
+fn a_long_error_of_a_job_is_cut_between_two_characters() {
+    for (encoding, letter) in [("LATIN1", "é"), ("EUC_JP", "錠")] {
+        let mut a = database_in(encoding).node("a");
+        // The first character has one byte, so a cut after an even number of bytes would split one.
+        let error = format!("'>' || repeat('{letter}', 5000)");
+        a.run(&format!(
+            "SELECT beehive_job_fail(beehive_job_start('job'), error => {error})"
+        ));
+        let stored = a.text("SELECT error FROM beehive_job_runs");
+        assert_eq!(stored, format!(">{}", letter.repeat(4095)));
+    }
+}

@@ -178,6 +178,10 @@ fn remove(call: &Call, policy: Policy, candidates: Vec<Named>) -> usize {
 }
 
 fn remove_events(policy: Policy, most: usize) -> usize {
+    // A `VACUUM FULL` of many events must not hold up the calls that only clean up in passing.
+    if !policy.is_asked_for && !events::is_available() {
+        return 0;
+    }
     let removed = events::remove_before(time::wall() - policy.retention, most);
     for _ in 0..removed {
         transaction::note_write(Flush::Optional);

@@ -152,6 +152,11 @@ pub fn for_each(mut visit: impl FnMut(&[Value])) {
     (table.search(&BY_ID, &[], View::Committed, decode)).for_each(|values| visit(&values));
 }
 
+/// Whether opening the table for writing would not have to wait for a maintenance command.
+pub fn is_available() -> bool {
+    Table::is_available(&TABLE)
+}
+
 /// Removes up to `most` of the oldest events, as far as they are from before `cutoff`.
 /// Answers how many.
 pub fn remove_before(cutoff: Micros, most: usize) -> usize {

@@ -205,3 +205,21 @@ fn a_call_blocked_on_the_table_obeys_its_timeouts() {
         .run("SELECT beehive_acquire('x', lease => '1 ms')");
     assert!(b.is("SELECT beehive_acquire('x', wait => '30 s') IS NOT NULL"));
 }
+
+#[test]
+fn a_locked_table_of_events_holds_up_only_the_calls_that_record_one() {
+    let db = Database::new();
+    let (mut admin, mut a) = (db.connect(), db.node("a"));
+    db.node("late").takes_and_outlives("x");
+    admin.run("BEGIN; LOCK TABLE beehive_private.events");
+    // A connection's first write also takes a step of the cleanup.
+    a.run("SET lock_timeout = '10 s'");
+    a.takes("other");
+
+    let takeover = db.node("b").block("SELECT beehive_try_acquire('x')");
+    let heartbeat = db.node("late").block("SELECT beehive_heartbeat()");
+    a.run("SELECT beehive_renew('other'), beehive_heartbeat(), beehive_unlock('other')");
+    admin.run("COMMIT");
+    assert_eq!([takeover.text(), heartbeat.text()], ["t", "{x}"]);
+    a.gives("SELECT node, by_node FROM beehive_events", "late|b");
+}

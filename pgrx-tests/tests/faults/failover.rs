@@ -167,6 +167,23 @@ fn during_the_quiet_nothing_is_the_callers_even_after_a_restart() {
     assert_quiet(&mut pair.new.node("a"));
 }
 
+/// Like an unlock, the end of a job gives nobody the right to work. Refused, it would have work
+/// that is done run again.
+#[test]
+fn during_the_quiet_a_job_can_be_ended_but_not_started_again() {
+    let mut pair = Pair::start(Replication::Asynchronous, "1 hour");
+    let start = "SELECT beehive_job_start('once', permanent => true), beehive_job_start('often')";
+    assert_eq!(pair.old.node("a").rows(start), ["once|often"]);
+    pair.fail_over_losing("SELECT 1");
+    let mut a = pair.new.node("a");
+    assert!(a.is("SELECT beehive_job_finish('once') AND beehive_job_fail('often')"));
+    assert_eq!(
+        a.rows("SELECT job, state FROM beehive_job_runs ORDER BY job"),
+        ["often|failed", "once|succeeded"]
+    );
+    assert_eq!(pair.new.node("b").rows(start), ["NULL|NULL"]);
+}
+
 #[test]
 fn a_holder_that_waits_out_the_quiet_behind_a_rival_is_in_no_deadlock() {
     let mut pair = Pair::start(Replication::Asynchronous, "3 s");

@@ -143,6 +143,10 @@ impl Entry {
         self.uncommitted.is_none()
     }
 
+    pub fn is_settled_exclusive_hold(&self) -> bool {
+        self.is_hold() && self.lane == Lane::Exclusive && self.is_settled()
+    }
+
     /// Another transaction has inserted this version, and has yet to commit.
     pub fn is_being_inserted(&self) -> bool {
         self.uncommitted.is_some_and(Uncommitted::has_inserted)

@@ -102,8 +102,7 @@ pub fn own_expiry(clock: &Clock, claim: &Entry) -> Micros {
 
 fn expiry_by_heartbeat(clock: &Clock, beat: Stamp, lease: Micros) -> Micros {
     let expiry = clock.expiry(beat, lease);
-    let is_after_outage = clock.is_this_run(beat) && beat.steady >= clock.opened;
-    if clock.is_standby || is_after_outage || lease <= clock.grace {
+    if !clock.has_outage_since(beat) || lease <= clock.grace {
         return expiry;
     }
     // A crash or a copy may have lost the heartbeats of up to half the grace after this one. The grace does

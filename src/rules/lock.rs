@@ -39,7 +39,7 @@ pub trait Lock {
     /// The lock's exclusive hold, if no other transaction is changing it. To renew such a hold
     /// within its lease, the rules read no other row.
     fn settled_exclusive_hold(&self) -> Option<Entry> {
-        (self.lane(Lane::Exclusive)).find(|row| row.is_hold() && row.is_settled())
+        (self.lane(Lane::Exclusive)).find(Entry::is_settled_exclusive_hold)
     }
 
     /// The holds and requests of this node and thread, under any role.

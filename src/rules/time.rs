@@ -96,11 +96,15 @@ impl Clock {
         quiet_end.map_or(self.opened, |end| end.max(self.opened))
     }
 
+    /// Whether the latest outage ended after `stamp`. A standby knows of no outage.
+    pub(crate) fn has_outage_since(&self, stamp: Stamp) -> bool {
+        !self.is_standby && (!self.is_this_run(stamp) || stamp.steady < self.opened)
+    }
+
     /// When a lease that began at `stamp` ends, with the grace for an outage since.
     pub fn expiry(&self, stamp: Stamp, lease: Micros) -> Micros {
         let plain = self.steady(stamp) + lease;
-        let is_after_outage = self.is_this_run(stamp) && stamp.steady >= self.opened;
-        if self.is_standby || is_after_outage {
+        if !self.has_outage_since(stamp) {
             return plain;
         }
         // A lease that ran out less than the grace before the outage ended gets this much more.

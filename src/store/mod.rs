@@ -79,8 +79,7 @@ impl Store {
     /// row shows.
     pub fn bookmarked_hold(&self, name: &str, key: u64) -> Option<Entry> {
         let (found, row) = (self.table).fetch_at(board::get().bookmark(key)?, entries::named)?;
-        let is_it = row.lane == Lane::Exclusive && row.is_hold() && *found == *name;
-        (is_it && row.is_settled()).then_some(row)
+        (row.is_settled_exclusive_hold() && *found == *name).then_some(row)
     }
 
     /// The next few names after this one that have, or lately had, a row in one of the lanes.

@@ -13,7 +13,7 @@ use std::ops::Add;
 
 use crate::listing::{self, State};
 use crate::time::{Clock, MILLISECOND, Micros, NEVER};
-use crate::{Change, Entry, Kind, Lane, Lock, Plan, expiry, liveness};
+use crate::{Change, Entry, Kind, Lock, Plan, expiry, liveness};
 pub use changed::{Changed, ChangedNames};
 pub use summary::Summary;
 
@@ -63,8 +63,7 @@ impl Reading {
         row: &Entry,
         metadata: impl Fn(&Entry) -> M,
     ) -> Option<Self> {
-        let is_exclusive = row.is_hold() && row.lane == Lane::Exclusive && row.is_settled();
-        (is_exclusive && liveness::is_live_by_row(clock, row)).then(|| Self {
+        (row.is_settled_exclusive_hold() && liveness::is_live_by_row(clock, row)).then(|| Self {
             digest: hash(name, row, metadata(row)),
             good_until: expiry::own_expiry(clock, row),
         })

@@ -173,11 +173,9 @@ impl<'a> StoredLock<'a> {
             let rows = consistently(|| self.search(&keys).take(FIRST_ROWS).collect());
             let cut_at = (rows.get(FIRST_ROWS - 1)).map_or(Lane::Heartbeat, |row| row.lane);
             let rows = Vec::from_iter(rows.into_iter().flat_map(|row| self.versions(row)));
-            let is_bookmarked =
-                |row: &&Entry| row.lane == Lane::Exclusive && row.is_hold() && row.is_settled();
             if let Some(hold) = rows
                 .iter()
-                .find(is_bookmarked)
+                .find(|row| row.is_settled_exclusive_hold())
                 .filter(|_| !self.clock.is_standby && self.mutex.is_some())
             {
                 board::get().set_bookmark(self.key, self.store.table.locate(hold.id));
@@ -232,7 +230,7 @@ impl Lock for StoredLock<'_> {
     }
 
     fn settled_exclusive_hold(&self) -> Option<Entry> {
-        let is_it = |row: &Entry| row.is_hold() && row.is_settled();
+        let is_it = Entry::is_settled_exclusive_hold;
         let may_save_search = self.first_rows.get().is_none() && self.view.get() == View::Dirty;
         let bookmarked = may_save_search.then(|| self.store.bookmarked_hold(self.name, self.key));
         match bookmarked.flatten() {

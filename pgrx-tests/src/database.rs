@@ -56,7 +56,9 @@ impl Database {
         database
     }
 
-    pub(crate) fn at(bin: &Path, port: u16, name: &str, server_dir: &Path) -> Self {
+    /// A database of a server that something else runs, and whose output is the file `log` in
+    /// `server_dir`.
+    pub fn at(bin: &Path, port: u16, name: &str, server_dir: &Path) -> Self {
         Self {
             bin: bin.to_owned(),
             port,

@@ -8,6 +8,7 @@ pub mod history;
 pub mod limits;
 pub mod report;
 mod run;
+mod stall;
 mod world;
 
-pub use run::{Options, run};
+pub use run::{Options, Setup, run};

@@ -25,7 +25,7 @@ impl Ticker {
             let latest = faults[self.shown..].iter();
             let latest: Vec<_> = latest.map(|fault| fault.kind.to_string()).collect();
             let (seconds, count, latest) = (now.as_secs(), faults.len(), latest.join(", "));
-            println!("{seconds:4} s {operations:9} operations {count:4} faults  {latest}");
+            println!("{seconds:4} s {operations:9} calls {count:4} faults  {latest}");
             (self.next, self.shown) = (now + TICK, count);
         }
     }
@@ -75,7 +75,7 @@ fn column(event: &Event) -> usize {
     }
 }
 
-/// Prints the first violations of each kind with their proof, and a last line that sums up.
+/// Prints the first violations of each kind with their proof, and last the totals.
 pub fn verdict(seed: u64, history: &History, violations: &[Violation]) {
     for of_one_kind in violations.chunk_by(|a, b| a.kind == b.kind) {
         for (number, violation) in (1..=SHOWN_OF_EACH_KIND).zip(of_one_kind) {
@@ -89,12 +89,21 @@ pub fn verdict(seed: u64, history: &History, violations: &[Violation]) {
             }
         }
     }
-    println!(
-        "\nseed {seed}: {} operations, {} faults, {} violations",
-        history.events.len(),
-        history.faults.len(),
-        violations.len(),
-    );
+    println!("\nseed {seed}: {}", totals(history, violations));
+}
+
+/// Words of the form `name=count`, so that a script can add up several runs.
+fn totals(history: &History, violations: &[Violation]) -> String {
+    let (calls, faults) = (history.events.len(), history.faults.len());
+    let mut words = vec![format!(
+        "calls={calls} faults={faults} violations={}",
+        violations.len()
+    )];
+    for kind in FaultKind::iter() {
+        let count = history.faults.iter().filter(|it| it.kind == kind).count();
+        words.extend((count > 0).then(|| format!("{kind}={count}")));
+    }
+    words.join(" ")
 }
 
 /// The last fault that began before these calls, and those that began during them.

@@ -1,18 +1,21 @@
 //! One run, from starting the server to the finished history.
 
 use std::iter::repeat_n;
+use std::sync::mpsc;
 use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
-use clap::Parser;
+use beehive_tests::{Conn, Namespaces, Replication};
+use clap::{Parser, ValueEnum};
 use fastrand::Rng;
-use strum::IntoEnumIterator;
+use strum::{Display, IntoEnumIterator};
 
 use crate::client::{Client, Route, conclude_schedule, prepare_schedule};
-use crate::faults::{Cluster, Injector};
-use crate::history::{Event, Fault, FaultKind, History, Pool};
+use crate::faults::{Cluster, Injector, Patroni, Servers};
+use crate::history::{Event, Fault, FaultKind, History, Pool, Row, Scope};
 use crate::limits::{HANG, LONGEST_LEASE};
 use crate::report::Ticker;
+use crate::stall;
 use crate::world::World;
 
 /// How many clients compete in each pool. Any three in a row take all the routes.
@@ -33,6 +36,19 @@ const CLIENTS: [(Pool, usize); 11] = [
 /// The number of the first client that hosts the scheduled job. There is one for each route.
 const FIRST_HOST: u8 = 100;
 
+/// The servers that a run starts.
+#[derive(Clone, Copy, Display, PartialEq, Eq, ValueEnum)]
+#[strum(serialize_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum Setup {
+    /// One server, and a standby for each failover
+    Plain,
+    /// Three members under Patroni, in strict synchronous mode
+    Patroni,
+    /// The same with synchronous mode off, which is not safe and shows that the checks can fail
+    PatroniAsynchronous,
+}
+
 /// Runs clients against beehive under random faults, and checks what they were told.
 #[derive(Parser)]
 pub struct Options {
@@ -42,6 +58,12 @@ pub struct Options {
     /// How long to run. It goes on until each kind of fault has happened once
     #[arg(long, default_value_t = 60)]
     pub seconds: u64,
+    /// The servers to run against
+    #[arg(long, default_value_t = Setup::Plain)]
+    pub setup: Setup,
+    /// Give up, and say what the server is doing, if one fault takes this many seconds
+    #[arg(long, default_value_t = 180)]
+    pub hang_seconds: u64,
     /// Inject only these kinds of fault
     #[arg(long = "fault", value_name = "KIND")]
     pub faults: Vec<FaultKind>,
@@ -62,11 +84,31 @@ fn setting(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-/// Runs the soak, printing its progress. It stops early if a lock gets stuck.
+/// Runs the soak, printing its progress. It stops early if a lock gets stuck, and ends the process
+/// if it hangs. For Patroni, the process must have been started by [`Namespaces::command`].
 pub fn run(options: &Options) -> History {
+    let patroni = |replication| {
+        let network = Namespaces::enter().expect("the soak has a network of its own");
+        Patroni::start(network, replication, &options.settings)
+    };
+    match options.setup {
+        Setup::Plain => {
+            let is_upgrade = options.upgrade().is_some();
+            run_on(Cluster::start(&options.settings, is_upgrade), options)
+        }
+        Setup::Patroni => run_on(patroni(Replication::Synchronous), options),
+        Setup::PatroniAsynchronous => run_on(patroni(Replication::Asynchronous), options),
+    }
+}
+
+fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
+    for kind in &options.faults {
+        let fits = [Scope::Any, S::SCOPE].contains(&kind.scope());
+        assert!(fits, "the set-up {} has no fault {kind}", options.setup);
+    }
     let mut rng = Rng::with_seed(options.seed);
-    let cluster = Cluster::start(&options.settings, options.upgrade().is_some());
-    let world = &World::new(cluster.site.address());
+    let world = &World::new(cluster.primary());
+    let connect = || world.primary().direct.connect();
     if options.upgrade().is_none() {
         world.offer_new_calls();
     }
@@ -74,6 +116,10 @@ pub fn run(options: &Options) -> History {
     thread::scope(|scope| {
         // Both are dropped by a panic before the scope waits, which frees any blocked client.
         let (mut cluster, ending) = (cluster, world.ending());
+        let (_running, finished) = mpsc::channel();
+        let limit = Duration::from_secs(options.hang_seconds);
+        scope.spawn(move || stall::watch(world, limit, &finished));
+
         let pools = CLIENTS.iter().flat_map(|&(pool, n)| repeat_n(pool, n));
         let routes = Route::iter().cycle().skip(rng.usize(..3));
         let clients: Vec<_> = (1..)
@@ -84,7 +130,7 @@ pub fn run(options: &Options) -> History {
             })
             .collect();
 
-        let has_schedule = prepare_schedule(&mut cluster.site.server.connect());
+        let has_schedule = prepare_schedule(&mut connect());
         let hosts: Vec<_> = (FIRST_HOST..)
             .zip(Route::iter().filter(|_| has_schedule))
             .map(|(id, route)| {
@@ -95,26 +141,33 @@ pub fn run(options: &Options) -> History {
 
         let mut injector = Injector::new(world, &mut cluster, rng.fork());
         let faults = inject(options, world, &mut injector, &mut rng);
-        let mut events = injector.into_events();
+        world.begin_step("the end of the run".to_owned());
         drop(ending);
-        events.extend(collect(clients, world, &mut cluster));
+        let mut events = collect(clients, world, &mut injector);
+        events.extend(injector.into_events());
         let stories = hosts
             .into_iter()
             .map(|host| host.join().expect("no host panics"));
         let stories = stories.collect();
         History {
-            schedule: conclude_schedule(&mut cluster.site.server.connect(), world.now(), stories),
+            schedule: conclude_schedule(&mut connect(), world.now(), stories),
             events,
             faults,
-            ledger: cluster.ledger(),
+            ledger: ledger(&mut connect()),
             crashes: cluster.crashes(),
+            has_patroni: S::SCOPE == Scope::Patroni,
         }
     })
 }
 
 /// Deals the faults from a shuffled deck, each once the one before has been recovered from. An
 /// upgrade comes before the deck, once the clients are at work.
-fn inject(options: &Options, world: &World, injector: &mut Injector, rng: &mut Rng) -> Vec<Fault> {
+fn inject(
+    options: &Options,
+    world: &World,
+    injector: &mut Injector<impl Servers>,
+    rng: &mut Rng,
+) -> Vec<Fault> {
     let wanted = |kind: &FaultKind| options.faults.is_empty() || options.faults.contains(kind);
     let is_card = |kind: &FaultKind| !kind.is_upgrade() && injector.can_inject(*kind);
     let mut deck: Vec<_> = FaultKind::iter().filter(wanted).filter(is_card).collect();
@@ -140,27 +193,43 @@ fn inject(options: &Options, world: &World, injector: &mut Injector, rng: &mut R
         faults.push(fault);
         ticker.tick(world.now(), world.operations(), &faults);
         if !recovered {
+            println!("\nsome lock has not changed hands since the last fault");
+            stall::give_account(world);
             break;
         }
     }
     faults
 }
 
-/// The clients' events. A call that hangs is ended by a restart, and left to the checker.
+/// The clients' events. A call that hangs is ended by a crash, and left to the checker.
 fn collect(
     clients: Vec<ScopedJoinHandle<Vec<Event>>>,
     world: &World,
-    cluster: &mut Cluster,
-) -> impl Iterator<Item = Event> {
+    injector: &mut Injector<impl Servers>,
+) -> Vec<Event> {
     let deadline = world.now() + HANG;
     while !clients.iter().all(ScopedJoinHandle::is_finished) {
         if world.now() > deadline {
-            cluster.site.server.kill();
-            cluster.site.server.start();
+            println!("\nsome call has not ended");
+            stall::give_account(world);
+            injector.inject(FaultKind::KillBackend);
             break;
         }
         thread::sleep(Duration::from_millis(10));
     }
     let events = clients.into_iter().map(ScopedJoinHandle::join);
-    events.flat_map(|events| events.expect("no client panics"))
+    events
+        .flat_map(|events| events.expect("no client panics"))
+        .collect()
+}
+
+fn ledger(conn: &mut Conn) -> Vec<Row> {
+    let rows = conn.query("SELECT id::oid, token, position FROM ledger", &[]);
+    let rows = rows.expect("the ledger can be read").into_iter();
+    rows.map(|row| Row {
+        id: row.get(0),
+        token: row.get(1),
+        position: row.get(2),
+    })
+    .collect()
 }

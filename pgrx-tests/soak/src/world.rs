@@ -27,6 +27,10 @@ pub struct World {
     handovers: Mutex<HashMap<Lock, Time>>,
     ids: AtomicU32,
     operations: AtomicU64,
+    cancellations: AtomicU64,
+    /// What the run is doing, and since when.
+    step: Mutex<(String, Time)>,
+    slowed_from: Mutex<Option<Time>>,
     over: AtomicBool,
     has_new_calls: AtomicBool,
 }
@@ -39,6 +43,9 @@ impl World {
             handovers: Mutex::default(),
             ids: AtomicU32::default(),
             operations: AtomicU64::default(),
+            cancellations: AtomicU64::default(),
+            step: Mutex::new(("the start".to_owned(), Time::ZERO)),
+            slowed_from: Mutex::default(),
             over: AtomicBool::default(),
             has_new_calls: AtomicBool::default(),
         }
@@ -83,9 +90,33 @@ impl World {
         self.operations.load(Relaxed)
     }
 
+    /// How many calls have been cancelled or have run into one of the server's timeouts.
+    pub fn cancellations(&self) -> u64 {
+        self.cancellations.load(Relaxed)
+    }
+
+    /// Names what the run does next, for the account of a hang.
+    pub fn begin_step(&self, name: String) {
+        *self.step.lock().unwrap() = (name, self.now());
+    }
+
+    pub fn step(&self) -> (String, Time) {
+        self.step.lock().unwrap().clone()
+    }
+
+    /// Has the clients pause before each call from that moment on, or no longer.
+    pub fn slow_clients_from(&self, moment: Option<Time>) {
+        *self.slowed_from.lock().unwrap() = moment;
+    }
+
+    pub fn are_clients_slowed(&self) -> bool {
+        (self.slowed_from.lock().unwrap()).is_some_and(|moment| moment <= self.now())
+    }
+
     /// Counts an event, and notes the locks that changed hands in it.
     pub fn observe(&self, event: &Event) {
         self.operations.fetch_add(1, Relaxed);
+        (self.cancellations).fetch_add(event.reply.is_cancelled().into(), Relaxed);
         for lock in event.handovers() {
             let mut handovers = self.handovers.lock().unwrap();
             let latest = handovers.entry(lock).or_default();

@@ -28,3 +28,42 @@ fn a_server_that_gives_no_grace_after_an_outage_is_caught() {
         assert!(printed.contains(proof), "no {proof:?} in:\n{printed}");
     }
 }
+
+#[test]
+fn a_run_that_hangs_ends_with_an_account_of_the_server() {
+    let (code, printed) = soak(
+        "--seed 1 --fault freeze_guarded_writer --fault freeze_in_transaction \
+         --set beehive.evict_stalled=off --hang-seconds 10",
+    );
+    assert_eq!(code, Some(1), "{printed}");
+    for proof in [
+        "hang: fault freeze_",
+        "|idle in transaction|",
+        "beehive_locks:",
+    ] {
+        assert!(printed.contains(proof), "no {proof:?} in:\n{printed}");
+    }
+}
+
+/// Patroni is stopped while its server runs on, so for a while there are two primaries.
+const TWO_PRIMARIES: &str = "--seed 1 --seconds 0 --fault freeze_patroni";
+
+#[test]
+#[ignore = "make test-patroni"]
+fn patroni_in_strict_synchronous_mode_keeps_every_promise() {
+    let (code, printed) = soak(&format!(
+        "{TWO_PRIMARIES} --fault switchover --fault partition_primary --setup patroni"
+    ));
+    assert_eq!(code, Some(0), "{printed}");
+    assert!(printed.contains(" faults=3 violations=0 "), "{printed}");
+}
+
+#[test]
+#[ignore = "make test-patroni"]
+fn patroni_without_synchronous_mode_is_caught() {
+    let (code, printed) = soak(&format!("{TWO_PRIMARIES} --setup patroni_asynchronous"));
+    assert_eq!(code, Some(1), "{printed}");
+    for proof in ["overlap (1 of", "write_lost (1 of"] {
+        assert!(printed.contains(proof), "no {proof:?} in:\n{printed}");
+    }
+}

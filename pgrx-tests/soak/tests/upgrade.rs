@@ -3,14 +3,12 @@
 
 use beehive_soak::history::{FaultKind, Op};
 use beehive_soak::{Options, check, report};
+use clap::Parser;
 
 fn upgrade_under_load(upgrade: FaultKind) {
-    let options = Options {
-        seed: 1,
-        seconds: 0,
-        faults: vec![upgrade, FaultKind::Repack, FaultKind::VacuumFull],
-        settings: Vec::new(),
-    };
+    let args =
+        format!("soak --seed 1 --seconds 0 --fault {upgrade} --fault repack --fault vacuum_full");
+    let options = Options::parse_from(args.split(' '));
     let history = beehive_soak::run(&options);
     let violations = check::run(&history);
     report::summary(&history);

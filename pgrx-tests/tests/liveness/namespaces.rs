@@ -1,58 +1,21 @@
 //! Running a test on a network and with process ids of its own.
 
-use std::path::PathBuf;
-use std::process::Command;
-use std::{env, fs, thread};
+use std::{env, thread};
 
-use beehive_tests::{Server, find_program, output_of};
-use nix::unistd::Uid;
+use beehive_tests::{Namespaces, Server, output_of};
 
-/// Set for the inner run, to the namespaces that the outer one is in.
-const OUTER: &str = "BEEHIVE_TEST_OUTER_NAMESPACES";
-
-fn namespaces() -> [String; 2] {
-    ["net", "pid"].map(|kind| {
-        let link = fs::read_link(format!("/proc/self/ns/{kind}")).expect("a namespace");
-        link.display().to_string()
-    })
-}
-
-fn unshare() -> Command {
-    let mut command = Command::new("unshare");
-    if !Uid::effective().is_root() {
-        command.args(["--map-current-user", "--keep-caps"]);
-    }
-    command.args(["--net", "--pid", "--mount-proc", "--kill-child"]);
-    command
-}
-
-/// A program that the test cannot do without.
-pub fn tool(name: &str) -> PathBuf {
-    find_program(name).unwrap_or_else(|| panic!("{name} is installed"))
-}
-
-/// Runs the calling test again in new namespaces, where it gives `test` a server. There it can
-/// filter packets and choose pids without touching the machine's.
-pub fn isolated(test: impl FnOnce(&Server)) {
-    if let Ok(outer) = env::var(OUTER) {
-        assert!(
-            namespaces().iter().all(|own| !outer.contains(own)),
-            "not isolated"
-        );
-        output_of(Command::new(tool("ip")).args(["link", "set", "lo", "up"]));
+/// Runs the calling test again in new namespaces, where it gives `test` a server.
+pub fn isolated(test: impl FnOnce(&Server, Namespaces)) {
+    if let Some(namespaces) = Namespaces::enter() {
         // The shared template is removed by a watchdog, which would end with the namespace.
-        return test(
-            &Server::builder()
-                .own_initdb(&[])
-                .set("autovacuum", "off")
-                .start(),
-        );
+        let server = Server::builder().own_initdb(&[]).set("autovacuum", "off");
+        return test(&server.start(), namespaces);
     }
     let name = thread::current()
         .name()
         .expect("the test's name")
         .to_owned();
-    let probe = unshare()
+    let probe = Namespaces::command()
         .arg("true")
         .output()
         .expect("unshare is installed");
@@ -64,10 +27,9 @@ pub fn isolated(test: impl FnOnce(&Server)) {
             .expect("write");
     }
     let report = output_of(
-        unshare()
+        Namespaces::command()
             .arg(env::current_exe().expect("the test program"))
-            .args(["--exact", &name])
-            .env(OUTER, namespaces().join(" ")),
+            .args(["--exact", &name]),
     );
     assert!(report.contains("1 passed"), "{report}");
 }

@@ -1,40 +1,31 @@
 //! Clients that vanish without closing their sockets, and backends whose pid is used again.
 
 use std::fs;
-use std::process::Command;
 
-use beehive_tests::{Conn, Inspect, enqueue, eventually_some, output_of};
+use beehive_tests::{Conn, Inspect, enqueue, eventually_some};
 
 use crate::TRY;
-use crate::namespaces::{isolated, tool};
+use crate::namespaces::isolated;
 
+const LOOPBACK: &str = "127.0.0.1";
 const KEEP: &str = "SELECT beehive_acquire('x', lease => '2 s', keep_alive => true)";
 const ACQUIRE: &str = "SELECT beehive_acquire('x') IS NOT NULL";
 
-fn client_port(conn: &mut Conn) -> i64 {
-    conn.int("SELECT inet_client_port()")
-}
-
-/// Drops every packet to and from a port, on arrival, so that the sender is told nothing.
-fn cut_off(port: i64) {
-    output_of(Command::new(tool("nft")).arg(format!(
-        "add table ip cut;
-         add chain ip cut input {{ type filter hook input priority 0; }};
-         add rule ip cut input tcp sport {port} drop;
-         add rule ip cut input tcp dport {port} drop"
-    )));
+fn client_port(conn: &mut Conn) -> u16 {
+    let port = conn.int("SELECT inet_client_port()");
+    port.try_into().expect("a port")
 }
 
 /// Left to the kernel's defaults, this would take over two hours.
 #[test]
 fn an_idle_client_that_vanishes_loses_its_hold_and_one_that_answers_does_not() {
-    isolated(|server| {
+    isolated(|server, network| {
         let db = server.create_database("app");
         let (mut a, mut well) = (db.node("a"), db.node("well"));
         well.run(&KEEP.replace("'x'", "'y'"));
         a.run(KEEP);
         let b = enqueue(&db, "b", ACQUIRE);
-        cut_off(client_port(&mut a));
+        network.cut_off(LOOPBACK, client_port(&mut a));
         assert_eq!(b.text(), "t");
         assert_eq!(well.holders("y"), "well");
     });
@@ -44,14 +35,14 @@ fn an_idle_client_that_vanishes_loses_its_hold_and_one_that_answers_does_not() {
 /// quarter of an hour.
 #[test]
 fn a_client_that_vanishes_before_a_reply_loses_its_hold() {
-    isolated(|server| {
+    isolated(|server, network| {
         let db = server.create_database("app");
         let (mut a, mut gate) = (db.node("a"), db.connect());
         a.run(KEEP);
         gate.run("SELECT pg_advisory_lock(1)");
         let port = client_port(&mut a);
         let _never_answered = a.block("SELECT pg_advisory_lock(1)");
-        cut_off(port);
+        network.cut_off(LOOPBACK, port);
         gate.run("SELECT pg_advisory_unlock(1)");
         assert_eq!(enqueue(&db, "b", ACQUIRE).text(), "t");
     });
@@ -59,19 +50,19 @@ fn a_client_that_vanishes_before_a_reply_loses_its_hold() {
 
 #[test]
 fn a_vanished_client_is_noticed_although_its_settings_were_reset() {
-    isolated(|server| {
+    isolated(|server, network| {
         let db = server.create_database("app");
         let mut a = db.node("a");
         a.run(KEEP);
         a.run("RESET ALL");
-        cut_off(client_port(&mut a));
+        network.cut_off(LOOPBACK, client_port(&mut a));
         assert_eq!(db.node("b").spawn(ACQUIRE).text(), "t");
     });
 }
 
 #[test]
 fn a_new_backend_with_the_pid_of_a_dead_one_does_not_keep_its_hold() {
-    isolated(|server| {
+    isolated(|server, _| {
         let db = server.create_database("app");
         let (mut b, mut a) = (db.node("b"), db.node("a"));
         a.run("SELECT beehive_acquire('x', lease => '1 hour', keep_alive => true)");

@@ -1,13 +1,20 @@
 //! Every error has a cause, every call ends, and what a call reports is what it did.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::{Kind, Violation};
-use crate::history::{Event, History, Op, Reply, Time};
+use crate::history::{CANCELLED, Event, FaultKind, History, Op, Reply, Time};
 use crate::limits::{AFTERMATH, HANG, SHORTEST_LEASE};
 
 /// What the server or PgBouncer says as it closes or refuses a connection.
-pub const DISCONNECTED: [&str; 4] = ["57P01", "57P02", "57P03", "08P01"];
+const DISCONNECTED: [&str; 4] = ["57P01", "57P02", "57P03", "08P01"];
+
+/// What beehive says as it closes a connection whose commit the standby has not confirmed.
+const UNCONFIRMED: &str = "08007";
+
+/// What a standby answers to a write. PgBouncer keeps its clients when their server becomes one.
+const READ_ONLY: &str = "25006";
 
 /// What `beehive.failover_quiet` gives.
 const QUIET: &str = "57P03";
@@ -52,6 +59,7 @@ fn judge(history: &History, past: &Past, event: &Event) -> Option<(Kind, &'stati
     match &event.reply {
         _ if event.duration() > HANG => Some((Kind::Hang, "hung")),
         Reply::Phantom => Some((Kind::NotUndone, "found a hold that was never granted")),
+        Reply::Lapsed if history.may_be_unconfirmed(&(event.sent..event.told)) => None,
         Reply::Lapsed if event.duration() < SHORTEST_LEASE => {
             Some((Kind::HoldLost, "reported a grant that it did not make"))
         }
@@ -59,8 +67,14 @@ fn judge(history: &History, past: &Past, event: &Event) -> Option<(Kind, &'stati
             let explained = match sqlstate.as_deref() {
                 Some(QUIET) if may_be_quiet(history, event) => true,
                 Some(MISMATCH) => met_upgrade(history, past, event),
-                Some(code) if !DISCONNECTED.contains(&code) => false,
-                _ => may_be_disconnected(history, past, event),
+                code => {
+                    // A client learns of a closed connection at its next call, so the cause may lie
+                    // in the one before.
+                    let since = past.previous.map_or(Time::ZERO, |previous| previous.sent);
+                    let may_be_evicted = past.stalled.is_some_and(|end| since <= end + AFTERMATH);
+                    is_explained(history, code, &(since..event.told))
+                        || (may_be_evicted && is_disconnection(code))
+                }
             };
             (!explained).then_some((Kind::UnexpectedError, "failed, and no fault explains it"))
         }
@@ -87,14 +101,20 @@ fn met_upgrade(history: &History, past: &Past, event: &Event) -> bool {
     upgrades.any(|upgrade| upgrade.start <= event.told && began <= upgrade.end)
 }
 
-/// A client learns of a closed connection at its next call, so the cause may lie in the one before.
-fn may_be_disconnected(history: &History, past: &Past, event: &Event) -> bool {
-    let since = past.previous.map_or(Time::ZERO, |previous| previous.sent);
-    let recent = |time: Time| since <= time + AFTERMATH;
-    let mut faults = history
-        .faults
-        .iter()
-        .filter(|fault| fault.kind.disconnects());
-    faults.any(|fault| fault.start <= event.told && recent(fault.end))
-        || past.stalled.is_some_and(recent)
+pub fn is_disconnection(sqlstate: Option<&str>) -> bool {
+    sqlstate.is_none_or(|code| DISCONNECTED.contains(&code))
+}
+
+/// Whether a fault in this time gives any call this error.
+pub fn is_explained(history: &History, sqlstate: Option<&str>, during: &Range<Time>) -> bool {
+    let was_disconnected = || history.had_fault(during, FaultKind::disconnects);
+    match sqlstate {
+        Some(code) if CANCELLED.contains(&code) => history.had_fault(during, FaultKind::cancels),
+        Some(READ_ONLY) => history.has_patroni && was_disconnected(),
+        Some(UNCONFIRMED) => history.may_be_unconfirmed(during),
+        // The driver may report 08007 as no more than a closed connection, and so does PgBouncer.
+        code => {
+            is_disconnection(code) && (was_disconnected() || history.may_be_unconfirmed(during))
+        }
+    }
 }

@@ -18,12 +18,15 @@ pub fn check(history: &History, spans: &Spans) -> Vec<Violation> {
             continue;
         };
         match (rows.get(&id), &event.reply) {
-            (Some(&row), Reply::Committed { .. } | Reply::Failed { .. }) => {
+            (Some(&row), Reply::Committed { .. } | Reply::Failed { .. })
+                if !event.reply.is_cancelled() =>
+            {
                 writes.entry(lock).or_default().push((row, event));
             }
             (Some(_), _) => {
-                let summary =
-                    format!("a write under {lock} was refused or rolled back, yet stayed");
+                let summary = format!(
+                    "a write under {lock} was refused, cancelled or rolled back, yet stayed"
+                );
                 violations.push(Violation::new(Kind::NotUndone, summary, [event]));
             }
             (None, Reply::Committed { durable: true }) if !history.may_have_lost(event) => {

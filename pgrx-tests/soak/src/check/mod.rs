@@ -12,7 +12,6 @@ mod tokens;
 
 use strum::Display;
 
-pub(crate) use errors::DISCONNECTED;
 pub use progress::recovery_times;
 
 use crate::history::{Event, History};

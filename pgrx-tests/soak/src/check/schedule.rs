@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use strum::IntoEnumIterator;
 
+use super::errors::{is_disconnection, is_explained};
 use super::{Kind, Violation};
 use crate::history::{Attempt, History, RunRecord, RunState};
 use crate::limits::MAX_ATTEMPTS;
@@ -21,8 +22,12 @@ pub fn check(history: &History) -> Vec<Violation> {
             usize::from(attempt.success.is_some_and(is_kept));
     }
 
-    let errors = schedule.errors.iter().cloned();
-    let mut found = Vec::from_iter(errors.map(|error| (Kind::UnexpectedError, error)));
+    let unexpected = schedule.errors.iter().filter(|error| {
+        let code = error.sqlstate.as_deref();
+        !is_disconnection(code) && !is_explained(history, code, &error.during)
+    });
+    let describe = |error| (Kind::UnexpectedError, format!("{error:?}"));
+    let mut found = Vec::from_iter(unexpected.map(describe));
     found.extend(overlaps(&schedule.attempts));
     let known = runs
         .keys()

@@ -43,8 +43,12 @@ impl<'h> Span<'h> {
 /// The spans of a history, and a violation for each that ended early.
 pub fn of(history: &History) -> (Spans<'_>, Vec<Violation>) {
     let mut tracker = Tracker {
+        history,
         effects: history.effects().collect(),
-        ..Tracker::default()
+        doubts: HashMap::new(),
+        seen: HashSet::new(),
+        closed: Spans::new(),
+        violations: Vec::new(),
     };
     let mut open = HashMap::<Node, Vec<Span>>::new();
     for event in &history.events {
@@ -63,8 +67,8 @@ pub fn of(history: &History) -> (Spans<'_>, Vec<Violation>) {
     (tracker.closed, tracker.violations)
 }
 
-#[derive(Default)]
 struct Tracker<'h> {
+    history: &'h History,
     effects: Vec<Effect>,
     doubts: HashMap<Node, Time>,
     seen: HashSet<(Node, Lock, i64)>,
@@ -109,7 +113,9 @@ impl<'h> Tracker<'h> {
             return self.close(span);
         }
         if named && denies(event, span.hold) {
-            if span.hold.terms.keep_alive || event.told < span.until {
+            let during = event.sent..event.told;
+            let is_withheld = event.op == Op::Token && self.history.may_be_unconfirmed(&during);
+            if !is_withheld && (span.hold.terms.keep_alive || event.told < span.until) {
                 let (lock, node) = (span.hold.lock, event.node);
                 let summary = format!("{node} lost {lock} while it could still count on it");
                 let evidence = span.evidence().chain([event]);

@@ -37,18 +37,31 @@ impl Client<'_> {
             Op::RolledBackAcquire => self.acquire_and_roll_back(&want),
             Op::Await => self.queue_up(&want),
             // Asked again, the first refuses its own holder and the second need not renew.
-            Op::JobStart | Op::AcquireAny => self.acquire(&want),
-            _ => self.insist(|client| client.acquire(&want)),
+            Op::JobStart | Op::AcquireAny => self.attempt(&want),
+            _ => self.insist(|client| client.attempt(&want)),
         };
-        let mut own = self.events.iter().rev().take_while(|e| e.node == self.node);
-        let in_doubt = own.any(|event| event.reply.is_failure());
         match reply {
             Reply::Held(holds) => self.keep(holds.into()),
-            _ if in_doubt || want.op == Op::Await => self.release_node(),
+            _ if self.is_in_doubt() || want.op == Op::Await => self.release_node(),
             Reply::Done => self.probe(&want),
             Reply::Refused if !want.wait.is_zero() => self.probe(&want),
             _ => {}
         }
+    }
+
+    /// Whether a call of this node may have been granted although it failed.
+    fn is_in_doubt(&self) -> bool {
+        let mut own = self.events.iter().rev().take_while(|e| e.node == self.node);
+        own.any(|event| event.reply.is_failure() && !event.reply.is_cancelled())
+    }
+
+    /// Asks for locks that the node does not have, and makes sure that a cancelled call got none.
+    fn attempt(&mut self, want: &Want) -> Reply {
+        let reply = self.acquire(want);
+        if reply.is_cancelled() && !self.is_in_doubt() {
+            self.probe(want);
+        }
+        reply
     }
 
     pub(super) fn acquire(&mut self, want: &Want) -> Reply {
@@ -139,7 +152,7 @@ impl Client<'_> {
         })
     }
 
-    /// Makes sure that an attempt which timed out, or was rolled back, left no hold.
+    /// Makes sure that an attempt which timed out, or was cancelled or rolled back, left no hold.
     fn probe(&mut self, want: &Want) {
         let sql = want.count_held(self.node);
         self.ask(Op::Probe, want.lock(), &sql, |count| match count {

@@ -20,6 +20,7 @@ use strum::EnumIter;
 pub use schedule::{conclude_schedule, prepare_schedule};
 
 use crate::history::{Event, Lock, Node, Op, Pool, Reply};
+use crate::limits::SHORTEST_LEASE;
 use crate::world::World;
 
 const NOT_THE_CALLERS: &str = "55000";
@@ -115,6 +116,9 @@ impl<'w> Client<'w> {
         lock: Option<Lock>,
         body: impl FnOnce(&mut Conn, &mut Event) -> Result<Reply, Failure>,
     ) -> Reply {
+        if self.world.are_clients_slowed() {
+            self.pause(SHORTEST_LEASE);
+        }
         let Some((mut conn, server)) = self.take_link() else {
             return Reply::Refused;
         };
@@ -143,11 +147,12 @@ impl<'w> Client<'w> {
         self.world.observe(&event);
         self.events.push(event);
 
-        if reply.is_failure() {
+        // A cancelled call keeps its connection, whose end would hide whatever the call left behind.
+        if !reply.is_failure() || (reply.is_cancelled() && conn.batch_execute("ROLLBACK").is_ok()) {
+            self.link = Some((conn, server));
+        } else {
             drop(conn);
             sleep(PAUSE_AFTER_FAILURE);
-        } else {
-            self.link = Some((conn, server));
         }
         reply
     }

@@ -9,8 +9,7 @@ use std::time::Duration;
 use beehive_tests::{Conn, eventually};
 
 use super::{Client, Failure, PAUSE_AFTER_FAILURE};
-use crate::check::DISCONNECTED;
-use crate::history::{Attempt, RunRecord, Schedule, Time};
+use crate::history::{Attempt, HostError, RunRecord, Schedule, Time};
 use crate::limits::{HANG, MAX_ATTEMPTS, SHORTEST_LEASE, interval};
 
 /// How long a second of the job's clock takes.
@@ -107,14 +106,18 @@ impl Client<'_> {
     /// The call's one row, and the primary that gave it.
     fn call_logged(&mut self, call: &str, story: &mut Schedule) -> Option<(String, u16)> {
         let (mut conn, server) = self.take_link()?;
+        let sent = self.world.now();
         match conn.try_rows(&logged(call)).map_err(Failure::from) {
             Ok(rows) => {
                 self.link = Some((conn, server));
                 Some((rows.concat(), server))
             }
             Err(Failure { sqlstate, message }) => {
-                let code = sqlstate.filter(|code| !DISCONNECTED.contains(&&**code));
-                (story.errors).extend(code.map(|code| format!("{code}: {message}")));
+                story.errors.push(HostError {
+                    during: sent..self.world.now(),
+                    sqlstate,
+                    message,
+                });
                 sleep(PAUSE_AFTER_FAILURE);
                 None
             }

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use super::sql::{self, Want};
 use super::{Client, begin};
-use crate::history::{Hold, Lock, Mode, Op, Pool, Reply};
+use crate::history::{Hold, Lock, Mode, Op, Pool, Reply, Terms};
 
 /// One tenure in this many outlasts its lease, one oversleeps it, and one is abandoned.
 const ODD_TENURES: u32 = 250;
 
 impl Client<'_> {
     pub(super) fn keep(&mut self, mut holds: Vec<Hold>) {
-        let lease = holds[0].terms.lease;
+        let Terms {
+            lease, keep_alive, ..
+        } = holds[0].terms;
         for _ in 0..self.rng.u32(..8) {
             self.step(&mut holds);
         }
@@ -32,7 +34,7 @@ impl Client<'_> {
                 self.step(&mut holds);
                 self.step(&mut holds);
             }
-            2 if !holds.iter().any(|hold| hold.terms.keep_alive) => return,
+            2 if !keep_alive => return,
             _ => {}
         }
         self.give_up(&holds);

@@ -1,11 +1,20 @@
 //! Commands that rewrite beehive's tables and indexes while they are in use.
 
-use beehive_tests::{Conn, POSTGRES, eventually};
+use std::time::Duration;
 
-use super::Injector;
+use beehive_tests::{Conn, eventually};
+
+use super::{Injector, Servers};
 
 /// What beehive does to a maintenance command that has kept its calls waiting for too long.
 const CANCELLED: &str = "57014";
+
+/// How long pg_repack has to work against the clients' full speed.
+const REPACK_AT_FULL_SPEED: Duration = Duration::from_secs(2);
+
+/// Each of beehive's tables, and the index of its primary key.
+const TABLES: &str = "SELECT conrelid::regclass, conname FROM pg_constraint
+    WHERE connamespace = 'beehive_private'::regnamespace AND contype = 'p'";
 
 /// Repeats a command until it gets its turn, as an administrator would.
 fn insist(admin: &mut Conn, command: &str) {
@@ -16,25 +25,30 @@ fn insist(admin: &mut Conn, command: &str) {
     });
 }
 
-impl Injector<'_> {
-    /// Runs `command` on each of beehive's tables.
+impl<S: Servers> Injector<'_, S> {
+    /// Runs `command` on each of beehive's tables, which it calls `{table}`, with its index `{key}`.
     pub(super) fn maintain(&mut self, command: &str) {
-        let mut admin = self.cluster.site.server.connect();
-        let tables = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables
-                      WHERE schemaname = 'beehive_private'";
-        for table in admin.rows(tables) {
-            insist(&mut admin, &format!("{command} {table}"));
+        let mut admin = self.database().connect();
+        for row in admin.rows(TABLES) {
+            let (table, key) = row.split_once('|').expect("two columns");
+            let command = command.replace("{table}", table).replace("{key}", key);
+            insist(&mut admin, &command);
         }
     }
 
     /// Plain `pg_repack`, which rewrites every table that has a key.
+    ///
+    /// It replays a table's changes until hardly any are left, with no limit on the time. On a busy
+    /// machine its one backend never catches up with all the clients, so after a while they slow down.
     pub(super) fn repack(&mut self) {
-        let server = &self.cluster.site.server;
-        let mut admin = server.connect();
+        let mut admin = self.database().connect();
         admin.run("CREATE EXTENSION IF NOT EXISTS pg_repack");
         let file = "SELECT pg_relation_filenode('beehive_private.entries')";
         let before = admin.text(file);
-        server.database(POSTGRES).repack(&[]);
+        let soon = self.world.now() + REPACK_AT_FULL_SPEED;
+        self.world.slow_clients_from(Some(soon));
+        self.database().repack(&[]);
+        self.world.slow_clients_from(None);
         assert_ne!(admin.text(file), before, "nothing was rewritten");
     }
 }

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use super::{Lock, Op, Pool, Time};
 
+/// What a cancel or `statement_timeout` gives, and what `lock_timeout` gives.
+pub const CANCELLED: [&str; 2] = ["57014", "55P03"];
+
 /// A holder. One client uses it for a few calls, one at a time, and nobody uses it again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node(pub u32);
@@ -72,9 +75,14 @@ impl Reply {
         )
     }
 
-    /// Whether it leaves the caller not knowing what happened.
+    /// Whether it is an error or no reply, so that the caller must ask again.
     pub fn is_failure(&self) -> bool {
         matches!(self, Self::Failed { .. })
+    }
+
+    /// Whether it is a timeout or a cancellation, after which the call must have done nothing.
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self, Self::Failed { sqlstate: Some(code), .. } if CANCELLED.contains(&&**code))
     }
 
     /// The holds that it confirms.

@@ -19,7 +19,11 @@ pub enum FaultKind {
     RestartLoop,
     SynchronousFailover,
     LaggingFailover,
+    Restore,
     TerminateBackends,
+    CancelQueries,
+    StatementTimeout,
+    LockTimeout,
     ClockForward,
     ClockBack,
     FreezeInTransaction,
@@ -27,13 +31,59 @@ pub enum FaultKind {
     FreezeGuardedWriter,
     Dump,
     Repack,
+    Vacuum,
     VacuumFull,
+    Cluster,
     Reindex,
+    ReindexConcurrently,
+    Switchover,
+    KillPostgres,
+    KillPrimary,
+    KillStandby,
+    FreezePrimary,
+    FreezePatroni,
+    FreezeStandby,
+    PartitionPrimary,
+    PartitionEtcd,
+    PartitionStandbys,
     Upgrade,
     UpgradeReplacingLibrary,
 }
 
+/// The servers that a kind of fault needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Any,
+    /// Those that the soak itself starts, stops and promotes.
+    Plain,
+    Patroni,
+}
+
 impl FaultKind {
+    /// The servers that it needs.
+    pub fn scope(self) -> Scope {
+        use FaultKind::*;
+        match self {
+            KillBackend | TerminateBackends | CancelQueries | StatementTimeout | LockTimeout
+            | FreezeInTransaction | FreezeBeforeSync | FreezeGuardedWriter | Dump | Repack
+            | Vacuum | VacuumFull | Cluster | Reindex | ReindexConcurrently => Scope::Any,
+            KillServer
+            | FastRestart
+            | LongOutage
+            | RestartLoop
+            | SynchronousFailover
+            | LaggingFailover
+            | Restore
+            | ClockForward
+            | ClockBack
+            | Upgrade
+            | UpgradeReplacingLibrary => Scope::Plain,
+            Switchover | KillPostgres | KillPrimary | KillStandby | FreezePrimary
+            | FreezePatroni | FreezeStandby | PartitionPrimary | PartitionEtcd
+            | PartitionStandbys => Scope::Patroni,
+        }
+    }
+
     /// Whether it updates the extension from 0.1.0, which can happen only once in a run.
     pub fn is_upgrade(self) -> bool {
         matches!(self, Self::Upgrade | Self::UpgradeReplacingLibrary)
@@ -50,7 +100,31 @@ impl FaultKind {
                 | Self::RestartLoop
                 | Self::SynchronousFailover
                 | Self::LaggingFailover
+                | Self::Restore
                 | Self::TerminateBackends
+                | Self::Switchover
+                | Self::KillPostgres
+                | Self::KillPrimary
+                | Self::FreezePrimary
+                | Self::FreezePatroni
+                | Self::PartitionPrimary
+                | Self::PartitionEtcd
+        )
+    }
+
+    /// Whether it cancels the statements of clients.
+    pub fn cancels(self) -> bool {
+        matches!(
+            self,
+            Self::CancelQueries
+                | Self::StatementTimeout
+                | Self::LockTimeout
+                | Self::KillStandby
+                | Self::FreezeStandby
+                | Self::FreezePatroni
+                | Self::PartitionPrimary
+                | Self::PartitionEtcd
+                | Self::PartitionStandbys
         )
     }
 }
@@ -58,9 +132,9 @@ impl FaultKind {
 /// Something that a fault did which changes what a holder may count on.
 #[derive(Clone, Copy, Debug)]
 pub enum Effect {
-    /// `server` had stopped by `down`, and took no connection before `up`.
+    /// `server` had stopped by `down`, and neither it nor a successor took writes before `up`.
     Outage { server: u16, down: Time, up: Time },
-    /// The standby of `server` was promoted while that still ran, no earlier than `at`.
+    /// The standby of `server` was promoted, perhaps while that still ran, no earlier than `at`.
     Promotion { server: u16, at: Time },
     /// The successor of `server` had all that it acknowledged before `since`, and perhaps nothing more.
     LostCommits { server: u16, since: Time },

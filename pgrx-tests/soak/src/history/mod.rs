@@ -6,13 +6,16 @@ mod lock;
 mod op;
 mod schedule;
 
+use std::ops::Range;
 use std::time::Duration;
 
-pub use event::{Event, Hold, Mode, Node, Reply, Terms};
-pub use fault::{Effect, Fault, FaultKind};
+pub use event::{CANCELLED, Event, Hold, Mode, Node, Reply, Terms};
+pub use fault::{Effect, Fault, FaultKind, Scope};
 pub use lock::{Lock, Pool};
 pub use op::Op;
-pub use schedule::{Attempt, RunRecord, RunState, Schedule};
+pub use schedule::{Attempt, HostError, RunRecord, RunState, Schedule};
+
+use crate::limits::AFTERMATH;
 
 /// A moment, as the time since the run began on the one monotonic clock that all clients read.
 pub type Time = Duration;
@@ -29,6 +32,9 @@ pub struct History {
     pub schedule: Schedule,
     /// Lines of the servers' logs that tell of a crash which was not injected.
     pub crashes: Vec<String>,
+    /// Whether Patroni ran the servers. Then commits wait for a standby at all times, and an old
+    /// primary comes back as a standby.
+    pub has_patroni: bool,
 }
 
 /// A row of the ledger.
@@ -46,6 +52,18 @@ impl History {
     /// What the faults did that bears on a promise, in order.
     pub fn effects(&self) -> impl Iterator<Item = Effect> {
         self.faults.iter().flat_map(|fault| &fault.effects).copied()
+    }
+
+    /// Whether a fault of a wanted kind, or its aftermath, falls in this time.
+    pub fn had_fault(&self, during: &Range<Time>, is_wanted: fn(FaultKind) -> bool) -> bool {
+        let mut faults = self.faults.iter().filter(|fault| is_wanted(fault.kind));
+        faults.any(|fault| fault.start <= during.end && during.start <= fault.end + AFTERMATH)
+    }
+
+    /// Whether a commit's wait for the synchronous standby may have been cut short in this time.
+    /// Until the standby has that commit, `beehive_token` reports no hold as the caller's.
+    pub fn may_be_unconfirmed(&self, during: &Range<Time>) -> bool {
+        self.has_patroni && self.had_fault(during, |kind| kind.cancels() || kind.disconnects())
     }
 
     /// If `server` was replaced by a lagging standby, the time from which its commits may be lost.

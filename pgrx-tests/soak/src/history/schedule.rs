@@ -12,8 +12,16 @@ pub struct Schedule {
     pub attempts: Vec<Attempt>,
     /// Every row that `beehive_job_runs` ever showed as over, cleaned since or not.
     pub records: Vec<RunRecord>,
-    /// Errors other than the loss of a connection.
-    pub errors: Vec<String>,
+    pub errors: Vec<HostError>,
+}
+
+/// A host's call that failed.
+#[derive(Clone, Debug)]
+pub struct HostError {
+    pub during: Range<Time>,
+    /// None if the connection just closed.
+    pub sqlstate: Option<Box<str>>,
+    pub message: Box<str>,
 }
 
 /// An attempt that a host was granted.

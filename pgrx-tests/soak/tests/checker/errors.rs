@@ -1,7 +1,7 @@
 use beehive_soak::check::Kind::*;
-use beehive_soak::history::{FaultKind, Op, Reply};
+use beehive_soak::history::{FaultKind, HostError, Op, Reply};
 
-use crate::story::{Story, failed};
+use crate::story::{Story, failed, ms};
 
 #[test]
 fn no_fault_excuses_an_error_of_contention_or_an_internal_one() {
@@ -89,4 +89,86 @@ fn a_hang_and_a_crash_are_violations() {
     story.call(1, 0..100_000, Op::TryAcquire, Reply::Refused);
     story.history.crashes.push("terminated by signal 11".into());
     assert_eq!(story.verdict(), [Crash, Hang]);
+}
+
+#[test]
+fn an_error_of_a_cancel_or_of_a_standby_needs_its_own_cause() {
+    use FaultKind::{CancelQueries, Dump, KillBackend, LockTimeout, Switchover};
+    for (has_patroni, kind, sqlstate, is_explained) in [
+        (false, CancelQueries, "57014", true),
+        (false, LockTimeout, "55P03", true),
+        (false, KillBackend, "57014", false),
+        (false, CancelQueries, "57P01", false),
+        (false, CancelQueries, "08007", false),
+        (true, CancelQueries, "08007", true),
+        (true, Dump, "08007", false),
+        (true, Switchover, "25006", true),
+        (true, CancelQueries, "25006", false),
+        (false, KillBackend, "25006", false),
+    ] {
+        let mut story = Story::default();
+        story.history.has_patroni = has_patroni;
+        story.fault(kind, 0..100, &[]);
+        story.call(1, 10..20, Op::TryAcquire, failed(sqlstate));
+        story.history.schedule.errors.push(HostError {
+            during: ms(10)..ms(20),
+            sqlstate: Some(sqlstate.into()),
+            message: "failed".into(),
+        });
+        // A host of the scheduled job may be evicted at any time.
+        let expected = match sqlstate {
+            _ if is_explained => 0,
+            "57P01" => 1,
+            _ => 2,
+        };
+        let verdict = vec![UnexpectedError; expected];
+        assert_eq!(story.verdict(), verdict, "{kind} {sqlstate}");
+    }
+}
+
+#[test]
+fn a_token_is_withheld_only_after_a_wait_for_the_standby_was_cut_short() {
+    for (has_patroni, kind, op, reply, verdict) in [
+        (
+            true,
+            FaultKind::CancelQueries,
+            Op::Token,
+            Reply::Lost,
+            vec![],
+        ),
+        (
+            true,
+            FaultKind::CancelQueries,
+            Op::TryAcquire,
+            Reply::Lapsed,
+            vec![],
+        ),
+        (
+            true,
+            FaultKind::CancelQueries,
+            Op::Renew,
+            Reply::Lost,
+            vec![HoldLost],
+        ),
+        (
+            true,
+            FaultKind::Dump,
+            Op::Token,
+            Reply::Lost,
+            vec![HoldLost],
+        ),
+        (
+            false,
+            FaultKind::CancelQueries,
+            Op::Token,
+            Reply::Lost,
+            vec![HoldLost],
+        ),
+    ] {
+        let mut story = Story::with_holder();
+        story.history.has_patroni = has_patroni;
+        story.fault(kind, 0..100, &[]);
+        story.call(1, 20..30, op, reply);
+        assert_eq!(story.verdict(), verdict, "{kind} {op}");
+    }
 }

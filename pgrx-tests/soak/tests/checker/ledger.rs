@@ -100,3 +100,13 @@ fn a_permanent_job_commits_once_a_period() {
         assert_eq!(story.verdict(), verdict);
     }
 }
+
+#[test]
+fn a_cancelled_commit_writes_nothing() {
+    for (position, verdict) in [(Some(1), vec![NotUndone]), (None, vec![])] {
+        let mut story = Story::with_holder();
+        story.fault(FaultKind::CancelQueries, 0..100, &[]);
+        story.write(1, 20..30, failed("57014"), position);
+        assert_eq!(story.verdict(), verdict);
+    }
+}

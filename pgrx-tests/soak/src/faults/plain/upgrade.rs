@@ -4,12 +4,12 @@ use std::thread::sleep;
 
 use beehive_tests::OldLibrary;
 
-use super::Injector;
-use super::cluster::FIRST_LIMIT;
+use super::{Cluster, Injector};
+use crate::faults::site::FIRST_LIMIT;
 use crate::history::Effect;
 use crate::limits::LONGEST_LEASE;
 
-impl Injector<'_> {
+impl Injector<'_, Cluster> {
     /// Installs the new files, lets the clients run on, and updates the extension. The update is
     /// kept from committing for longer than any lease, so that every holder needs the grace.
     pub(super) fn upgrade(&mut self, old_library: OldLibrary) {

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use beehive_tests::{Replication, Server};
 
-use super::Injector;
+use super::{Cluster, Injector};
 use crate::history::Effect;
 use crate::limits::{LONGEST_LEASE, SHORTEST_LEASE};
 
-impl Injector<'_> {
+impl Injector<'_, Cluster> {
     /// Promotes a synchronous standby, and leaves the old primary answering for over a lease.
     pub(super) fn fail_over_synchronously(&mut self) {
         let standby = self.cluster.standby(Replication::Synchronous);

@@ -1,0 +1,121 @@
+//! The primary of the moment, with its pooler and its wall clock.
+
+use beehive_tests::{
+    Build, FakeClock, Installation, OldLibrary, POSTGRES, Replication, Server, ServerBuilder,
+};
+
+use crate::faults::site::{self, Entrance, FIRST_LIMIT, SCHEMA, Settings};
+use crate::limits::{LONGEST_LEASE, interval};
+use crate::world::Primary;
+
+/// A server and the pooler in front of it.
+pub struct Site {
+    pub server: Server,
+    entrance: Entrance,
+    pub number: u16,
+}
+
+impl Site {
+    fn around(server: Server, number: u16) -> Self {
+        Self {
+            entrance: Entrance::to(server.database(POSTGRES)),
+            server,
+            number,
+        }
+    }
+
+    /// Starts a server that has no table yet.
+    fn empty(builder: ServerBuilder, number: u16) -> Self {
+        // Each failover copies the cluster, so it has small WAL files and one database.
+        let server = builder.own_initdb(&["--wal-segsize=1"]).start();
+        let mut admin = server.connect();
+        for template in ["template0", "template1"] {
+            admin.run(&format!("ALTER DATABASE {template} IS_TEMPLATE false"));
+            admin.run(&format!("DROP DATABASE {template}"));
+        }
+        Self::around(server, number)
+    }
+
+    pub fn address(&self) -> Primary {
+        self.entrance.as_primary(self.number)
+    }
+
+    pub fn crashes(&self) -> Vec<String> {
+        site::crashes_in(&self.server.log()).collect()
+    }
+}
+
+pub struct Cluster {
+    pub site: Site,
+    pub clock: FakeClock,
+    builder: ServerBuilder,
+    overrides: Settings,
+    /// Those in the logs of earlier primaries.
+    pub earlier_crashes: Vec<String>,
+    /// The files that the servers run from, if the run is to upgrade them.
+    installation: Option<Installation>,
+}
+
+impl Cluster {
+    /// Starts on 0.1.0 if the run `is_upgrade`.
+    pub fn start(overrides: &Settings, is_upgrade: bool) -> Self {
+        let clock = FakeClock::new();
+        let installation = is_upgrade.then(|| Installation::of(Build::Released));
+        let builder = (installation.as_ref()).map_or_else(Server::builder, Installation::server);
+        let own = site::settings(&[("wal_keep_size", "256MB")]);
+        let builder = overridden(overridden(builder.clock(&clock), &own), overrides);
+        let site = Site::empty(builder.clone(), 0);
+        let mut admin = site.server.connect();
+        admin.run(SCHEMA);
+        if !is_upgrade {
+            admin.run(FIRST_LIMIT);
+        }
+        Self {
+            site,
+            clock,
+            builder,
+            overrides: overrides.clone(),
+            earlier_crashes: Vec::new(),
+            installation,
+        }
+    }
+
+    /// Installs the checkout's files over those of 0.1.0.
+    pub fn install_current(&self, old_library: OldLibrary) {
+        let installation = self.installation.as_ref();
+        installation
+            .expect("the run began on 0.1.0")
+            .upgrade(old_library);
+    }
+
+    /// Starts a standby, set up so that its promotion is promised to be safe.
+    pub fn standby(&self, replication: Replication) -> Site {
+        let quiet = match replication {
+            Replication::Synchronous => "0".to_owned(),
+            Replication::Asynchronous => interval(LONGEST_LEASE),
+        };
+        let standby = self.site.server.standby_with(replication, |builder| {
+            overridden(
+                builder.set("beehive.failover_quiet", &quiet),
+                &self.overrides,
+            )
+        });
+        Site::around(standby, self.site.number + 1)
+    }
+
+    /// Starts a server to restore a dump into.
+    pub fn empty_successor(&self) -> Site {
+        Site::empty(self.builder.clone(), self.site.number + 1)
+    }
+
+    /// Removes the primary, which has stopped, in favour of its successor.
+    pub fn replace(&mut self, site: Site) {
+        self.earlier_crashes.extend(self.site.crashes());
+        self.site = site;
+    }
+}
+
+fn overridden(builder: ServerBuilder, overrides: &Settings) -> ServerBuilder {
+    let overrides = overrides.iter();
+    overrides.fold(builder, |builder, (name, value)| builder.set(name, value))
+}

@@ -1,0 +1,66 @@
+//! What a server has in every set-up: its settings, its schema and a pooler in front of it.
+
+use beehive_tests::{Database, PgBouncer};
+
+use crate::limits::{RETENTION, interval};
+use crate::world::Primary;
+
+/// Fewer than the pooled clients, so that they share.
+const POOL_SIZE: usize = 6;
+
+pub const SCHEMA: &str = "
+    CREATE EXTENSION beehive;
+    CREATE TABLE ledger (id bigint, name text, token bigint, position bigint);
+    CREATE INDEX ON ledger (name, position)";
+
+pub const FIRST_LIMIT: &str = "SELECT beehive_set_permits('weighted-0', 1)";
+
+/// A server's settings, as names and values. Of two with one name, the later counts.
+pub type Settings = Vec<(String, String)>;
+
+/// The soak's own settings, and then `overrides`.
+pub fn settings(overrides: &[(&str, &str)]) -> Settings {
+    let retention = interval(RETENTION);
+    let own = [
+        // The faults kill processes, not the kernel: what was written survives without a sync,
+        // and what was still in the WAL buffers does not.
+        ("fsync", "off"),
+        ("shared_buffers", "32MB"),
+        ("autovacuum_naptime", "1s"),
+        ("beehive.retention", retention.as_str()),
+    ];
+    let all = own.iter().chain(overrides);
+    all.map(|&(name, value)| (name.into(), value.into()))
+        .collect()
+}
+
+/// The lines of a server's log that tell of a crash, other than by the SIGKILL that a fault sends.
+pub fn crashes_in(log: &str) -> impl Iterator<Item = String> {
+    let is_crash = |line: &&str| {
+        let signalled = line.contains("terminated by signal") && !line.contains("signal 9:");
+        signalled || line.contains("PANIC:") || line.contains("TRAP:")
+    };
+    log.lines().filter(is_crash).map(str::to_owned)
+}
+
+/// The two ways to one server: directly, and through a pooler of its own.
+pub struct Entrance {
+    direct: Database,
+    pooler: PgBouncer,
+}
+
+impl Entrance {
+    /// The server must be taking connections.
+    pub fn to(direct: Database) -> Self {
+        let pooler = PgBouncer::start(&direct, POOL_SIZE);
+        Self { direct, pooler }
+    }
+
+    pub fn as_primary(&self, number: u16) -> Primary {
+        Primary {
+            number,
+            direct: self.direct.clone(),
+            pooled: self.pooler.database().clone(),
+        }
+    }
+}

@@ -21,6 +21,7 @@ is_present() {
     iproute2) has ip ;;
     procps) has ps ;;
     etcd-server) has etcd ;;
+    python3-etcd) /usr/bin/python3 -c 'import etcd' 2>/dev/null ;;
     libpq-dev) [[ -e /usr/include/postgresql/libpq-fe.h ]] || pkg-config --exists libpq 2>/dev/null ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     default-jdk-headless) has javac ;;
@@ -85,6 +86,12 @@ update_package_lists() {
 
 # What the fault tests and the soak put around a server.
 require_faults() { require pgbouncer faketime nftables iproute2 procps util-linux; }
+
+# What the soak builds a Patroni cluster from.
+require_patroni() {
+    require_faults
+    require patroni etcd-server python3-etcd
+}
 
 # pg_repack has a library for the server, so it is installed before the server is staged. Only Debian's has a package.
 require_repack() {

@@ -65,14 +65,21 @@ pub struct Options {
     #[arg(long, default_value_t = 180)]
     pub hang_seconds: u64,
     /// Inject only these kinds of fault
-    #[arg(long = "fault", value_name = "KIND")]
+    #[arg(long = "fault", value_name = "KIND", value_delimiter = ',')]
     pub faults: Vec<FaultKind>,
+    /// Leave out these kinds of fault
+    #[arg(long, value_name = "KIND", value_delimiter = ',')]
+    pub without: Vec<FaultKind>,
     /// Override a setting on every server, such as beehive.restart_grace=0
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = setting)]
     pub settings: Vec<(String, String)>,
 }
 
 impl Options {
+    fn wants(&self, kind: FaultKind) -> bool {
+        (self.faults.is_empty() || self.faults.contains(&kind)) && !self.without.contains(&kind)
+    }
+
     /// The upgrade that was asked for. No run has one otherwise.
     fn upgrade(&self) -> Option<FaultKind> {
         self.faults.iter().copied().find(|kind| kind.is_upgrade())
@@ -94,7 +101,12 @@ pub fn run(options: &Options) -> History {
     match options.setup {
         Setup::Plain => {
             let is_upgrade = options.upgrade().is_some();
-            run_on(Cluster::start(&options.settings, is_upgrade), options)
+            let steps = [FaultKind::ClockForward, FaultKind::ClockBack];
+            let steps_clock = steps.into_iter().any(|kind| options.wants(kind));
+            run_on(
+                Cluster::start(&options.settings, is_upgrade, steps_clock),
+                options,
+            )
         }
         Setup::Patroni => run_on(patroni(Replication::Synchronous), options),
         Setup::PatroniAsynchronous => run_on(patroni(Replication::Asynchronous), options),
@@ -119,6 +131,7 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
         let (_running, finished) = mpsc::channel();
         let limit = Duration::from_secs(options.hang_seconds);
         scope.spawn(move || stall::watch(world, limit, &finished));
+        let _account = stall::AccountOnPanic(world);
 
         let pools = CLIENTS.iter().flat_map(|&(pool, n)| repeat_n(pool, n));
         let routes = Route::iter().cycle().skip(rng.usize(..3));
@@ -168,7 +181,7 @@ fn inject(
     injector: &mut Injector<impl Servers>,
     rng: &mut Rng,
 ) -> Vec<Fault> {
-    let wanted = |kind: &FaultKind| options.faults.is_empty() || options.faults.contains(kind);
+    let wanted = |kind: &FaultKind| options.wants(*kind);
     let is_card = |kind: &FaultKind| !kind.is_upgrade() && injector.can_inject(*kind);
     let mut deck: Vec<_> = FaultKind::iter().filter(wanted).filter(is_card).collect();
     let (mut faults, mut ticker) = (Vec::new(), Ticker::default());

@@ -9,7 +9,7 @@ use crate::world::World;
 /// How long the primary has to describe itself. It may be what has hung.
 const ANSWER_TIME: Duration = Duration::from_secs(10);
 
-const QUESTIONS: [(&str, &str); 3] = [
+const QUESTIONS: [(&str, &str); 5] = [
     (
         "backends (pid, application, state, wait, blocked by, age of the transaction, query)",
         r"SELECT pid, application_name, state, wait_event, pg_blocking_pids(pid), now() - xact_start,
@@ -17,13 +17,23 @@ const QUESTIONS: [(&str, &str); 3] = [
           FROM pg_stat_activity WHERE state <> 'idle' AND pid <> pg_backend_pid() ORDER BY xact_start",
     ),
     (
+        "the server's locks that are waited for (pid, kind, relation, mode, since)",
+        "SELECT pid, locktype, relation::regclass, mode, now() - waitstart FROM pg_locks WHERE NOT granted",
+    ),
+    (
         "standbys (name, state, role, bytes behind)",
         "SELECT application_name, state, sync_state, sent_lsn - flush_lsn FROM pg_stat_replication",
     ),
-    // Last, since it waits if beehive's table is locked.
+    // Last, since these wait if beehive's table is locked.
     (
-        "beehive_locks",
-        "SELECT * FROM beehive_locks WHERE name !~ '^(rare|period)-' ORDER BY name LIMIT 60",
+        "holds (lock, state, node, mode, pid, time left)",
+        "SELECT name, state, node, mode, pid, expires_at - clock_timestamp() FROM beehive_locks
+         WHERE state <> 'free' AND name !~ '^(rare|period)-' ORDER BY name LIMIT 60",
+    ),
+    (
+        "waiters (lock, position, node, mode, pid, time waited)",
+        "SELECT name, position, node, mode, pid, clock_timestamp() - requested_at
+         FROM beehive_requests ORDER BY name, position LIMIT 60",
     ),
 ];
 
@@ -37,6 +47,18 @@ pub fn watch(world: &World, limit: Duration, finished: &Receiver<()>) {
             give_account(world);
             // The thread that hangs cannot be unwound. The sandboxes' watchdogs stop the servers.
             process::exit(1);
+        }
+    }
+}
+
+/// Gives the account if a panic drops it, as when a fault gives up waiting for the servers.
+pub struct AccountOnPanic<'w>(pub &'w World);
+
+impl Drop for AccountOnPanic<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            println!("\n{} has failed", self.0.step().0);
+            give_account(self.0);
         }
     }
 }

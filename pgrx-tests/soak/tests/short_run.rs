@@ -32,14 +32,13 @@ fn a_server_that_gives_no_grace_after_an_outage_is_caught() {
 #[test]
 fn a_run_that_hangs_ends_with_an_account_of_the_server() {
     let (code, printed) = soak(
-        "--seed 1 --fault freeze_guarded_writer --fault freeze_in_transaction \
-         --set beehive.evict_stalled=off --hang-seconds 10",
+        "--seed 1 --fault freeze_in_transaction --set beehive.evict_stalled=off --hang-seconds 8",
     );
     assert_eq!(code, Some(1), "{printed}");
     for proof in [
         "hang: fault freeze_",
         "|idle in transaction|",
-        "beehive_locks:",
+        "|held|node-",
     ] {
         assert!(printed.contains(proof), "no {proof:?} in:\n{printed}");
     }

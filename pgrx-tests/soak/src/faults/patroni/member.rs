@@ -14,7 +14,17 @@ use crate::faults::site::Settings;
 /// can leave them connected.
 pub const PEERS: &str = "127.0.0.2";
 
-const LOG_LINES_ON_FAILURE: usize = 40;
+const LOG_LINES_ON_FAILURE: usize = 60;
+
+/// What marks the lines that Patroni prints every second, and those about one client's statement.
+const ROUTINE: [&str; 6] = [
+    "INFO: no action.",
+    "INFO: Lock owner:",
+    "ERROR:  ",
+    "DETAIL:  ",
+    "HINT:  ",
+    "STATEMENT:  ",
+];
 
 /// Longer than Patroni takes to give up on a switchover.
 const API_TIMEOUT_SECONDS: u64 = 30;
@@ -133,7 +143,9 @@ impl Drop for Member {
     fn drop(&mut self) {
         if thread::panicking() {
             let log = self.log();
-            let lines = Vec::from_iter(log.lines());
+            let lines = log.lines().filter(|line| !line.starts_with('\t'));
+            let lines = lines.filter(|line| !ROUTINE.iter().any(|mark| line.contains(mark)));
+            let lines = Vec::from_iter(lines);
             let tail = &lines[lines.len().saturating_sub(LOG_LINES_ON_FAILURE)..];
             eprintln!("the log of {} ends:\n{}", self.name, tail.join("\n"));
         }

@@ -4,10 +4,15 @@ name: {name}
 restapi:
   listen: {peers}:{api_port}
   connect_address: {peers}:{api_port}
-etcd3:
+# Version 2 of etcd's API. With version 3, Debian 12's Patroni writes the leader's key without comparing it,
+# so one that wakes from a freeze can take the key from its successor, whose commits are then rewound.
+etcd:
   host: {peers}:{etcd_port}
   # Otherwise the member would learn the other members' ports of etcd, and get around a partition.
   use_proxies: true
+watchdog:
+  # It would answer a freeze by resetting the machine.
+  mode: "off"
 bootstrap:
   initdb: [no-sync, auth: trust, encoding: UTF8, locale: C, wal-segsize: "1"]
   dcs:

@@ -117,7 +117,8 @@ fn start_etcd(members: &[Member]) -> (Sandbox, Port) {
     let clients = Vec::from_iter(members.iter().map(|member| url(&member.etcd_port))).join(",");
     let peer = url(&peer_port);
     let mut etcd = daemon(&sandbox, "etcd");
-    etcd.args(["--data-dir=data", "--unsafe-no-fsync"]).args([
+    etcd.args(["--data-dir=data", "--unsafe-no-fsync", "--enable-v2"]);
+    etcd.args([
         format!("--listen-client-urls={clients}"),
         format!("--advertise-client-urls={clients}"),
         format!("--listen-peer-urls={peer}"),

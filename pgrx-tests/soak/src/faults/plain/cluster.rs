@@ -57,13 +57,18 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Starts on 0.1.0 if the run `is_upgrade`.
-    pub fn start(overrides: &Settings, is_upgrade: bool) -> Self {
+    /// Starts on 0.1.0 if the run `is_upgrade`. Only a run that `steps_clock` pays for the fake
+    /// clock, which reads a file whenever a server asks for the time.
+    pub fn start(overrides: &Settings, is_upgrade: bool, steps_clock: bool) -> Self {
         let clock = FakeClock::new();
         let installation = is_upgrade.then(|| Installation::of(Build::Released));
-        let builder = (installation.as_ref()).map_or_else(Server::builder, Installation::server);
+        let mut builder =
+            (installation.as_ref()).map_or_else(Server::builder, Installation::server);
+        if steps_clock {
+            builder = builder.clock(&clock);
+        }
         let own = site::settings(&[("wal_keep_size", "256MB")]);
-        let builder = overridden(overridden(builder.clock(&clock), &own), overrides);
+        let builder = overridden(overridden(builder, &own), overrides);
         let site = Site::empty(builder.clone(), 0);
         let mut admin = site.server.connect();
         admin.run(SCHEMA);

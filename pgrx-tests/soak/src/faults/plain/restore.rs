@@ -12,7 +12,10 @@ impl Injector<'_, Cluster> {
     /// The old server runs on during the restore, so the dump is out of date. As the manual asks,
     /// the longest lease passes between the old server's stop and the new one's first client.
     pub(super) fn restore(&mut self) {
+        // Against the clients' full speed, initdb can take most of a minute.
+        self.world.slow_clients_from(Some(self.world.now()));
         let new = self.cluster.empty_successor();
+        self.world.slow_clients_from(None);
         let dump = new.server.sandbox().dir().join("dump");
         self.effects.push(Effect::LostCommits {
             server: self.cluster.site.number,

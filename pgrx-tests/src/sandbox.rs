@@ -85,6 +85,11 @@ impl Sandbox {
 
     /// Starts the daemon, with its output appended to [`Self::log`].
     pub fn spawn(&mut self, command: &mut Command) {
+        self.spawn_as_it_is(command.process_group(0));
+    }
+
+    /// [`Self::spawn`] for a command that leaves this process group by itself, as `setsid` does.
+    pub fn spawn_as_it_is(&mut self, command: &mut Command) {
         assert!(!self.is_running(), "the daemon is running already");
         let log = File::options()
             .create(true)
@@ -95,7 +100,7 @@ impl Sandbox {
             .stdin(Stdio::null())
             .stdout(log.try_clone().expect("dup"))
             .stderr(log);
-        let daemon = command.process_group(0).spawn();
+        let daemon = command.spawn();
         self.watch(Some(
             daemon.unwrap_or_else(|error| panic!("{command:?}: {error}")),
         ));

@@ -64,6 +64,9 @@ pub struct Options {
     /// Give up, and say what the server is doing, if one fault takes this many seconds
     #[arg(long, default_value_t = 180)]
     pub hang_seconds: u64,
+    /// Slow the clients down once pg_repack, or the making of a server, has taken this many seconds
+    #[arg(long, default_value_t = 2)]
+    pub slow_after_seconds: u64,
     /// Inject only these kinds of fault
     #[arg(long = "fault", value_name = "KIND", value_delimiter = ',')]
     pub faults: Vec<FaultKind>,
@@ -119,7 +122,8 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
         assert!(fits, "the set-up {} has no fault {kind}", options.setup);
     }
     let mut rng = Rng::with_seed(options.seed);
-    let world = &World::new(cluster.primary());
+    let slow_after = Duration::from_secs(options.slow_after_seconds);
+    let world = &World::new(cluster.primary(), slow_after);
     let connect = || world.primary().direct.connect();
     if options.upgrade().is_none() {
         world.offer_new_calls();

@@ -30,13 +30,14 @@ pub struct World {
     cancellations: AtomicU64,
     /// What the run is doing, and since when.
     step: Mutex<(String, Time)>,
+    slow_after: Duration,
     slowed_from: Mutex<Option<Time>>,
     over: AtomicBool,
     has_new_calls: AtomicBool,
 }
 
 impl World {
-    pub fn new(primary: Primary) -> Self {
+    pub fn new(primary: Primary, slow_after: Duration) -> Self {
         Self {
             began: Instant::now(),
             primary: Mutex::new(primary),
@@ -45,6 +46,7 @@ impl World {
             operations: AtomicU64::default(),
             cancellations: AtomicU64::default(),
             step: Mutex::new(("the start".to_owned(), Time::ZERO)),
+            slow_after,
             slowed_from: Mutex::default(),
             over: AtomicBool::default(),
             has_new_calls: AtomicBool::default(),
@@ -104,9 +106,13 @@ impl World {
         self.step.lock().unwrap().clone()
     }
 
-    /// Has the clients pause before each call from that moment on, or no longer.
-    pub fn slow_clients_from(&self, moment: Option<Time>) {
-        *self.slowed_from.lock().unwrap() = moment;
+    /// Runs work that competes with the clients for the processor, such as copying a server. If it
+    /// does not end soon, the clients pause before each call until it has.
+    pub fn make_room_for<T>(&self, work: impl FnOnce() -> T) -> T {
+        *self.slowed_from.lock().unwrap() = Some(self.now() + self.slow_after);
+        let result = work();
+        *self.slowed_from.lock().unwrap() = None;
+        result
     }
 
     pub fn are_clients_slowed(&self) -> bool {

@@ -1,16 +1,11 @@
 //! Commands that rewrite beehive's tables and indexes while they are in use.
 
-use std::time::Duration;
-
 use beehive_tests::{Conn, eventually};
 
 use super::{Injector, Servers};
 
 /// What beehive does to a maintenance command that has kept its calls waiting for too long.
 const CANCELLED: &str = "57014";
-
-/// How long pg_repack has to work against the clients' full speed.
-const REPACK_AT_FULL_SPEED: Duration = Duration::from_secs(2);
 
 /// Each of beehive's tables, and the index of its primary key.
 const TABLES: &str = "SELECT conrelid::regclass, conname FROM pg_constraint
@@ -45,10 +40,7 @@ impl<S: Servers> Injector<'_, S> {
         admin.run("CREATE EXTENSION IF NOT EXISTS pg_repack");
         let file = "SELECT pg_relation_filenode('beehive_private.entries')";
         let before = admin.text(file);
-        let soon = self.world.now() + REPACK_AT_FULL_SPEED;
-        self.world.slow_clients_from(Some(soon));
-        self.database().repack(&[]);
-        self.world.slow_clients_from(None);
+        self.world.make_room_for(|| self.database().repack(&[]));
         assert_ne!(admin.text(file), before, "nothing was rewritten");
     }
 }

@@ -91,7 +91,7 @@ impl<'w, S: Servers> Injector<'w, S> {
             | FaultKind::FreezeGuardedWriter => froze = Some(self.sleeper.freeze(kind)),
             _ => S::inject(self, kind),
         }
-        self.cluster.settle();
+        self.world.make_room_for(|| self.cluster.settle());
         Fault {
             kind,
             start,

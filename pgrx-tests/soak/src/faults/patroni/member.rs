@@ -30,10 +30,13 @@ const ROUTINE: [&str; 6] = [
 const API_TIMEOUT_SECONDS: u64 = 30;
 
 /// A daemon that the developer's own `PATRONI_*` and `ETCD_*` variables cannot reconfigure.
+///
+/// It gets a session of its own. Linux shares the processor among sessions, and each backend is one,
+/// so in the clients' session Patroni would miss its deadlines.
 pub fn daemon(sandbox: &Sandbox, name: &str) -> Command {
     let program = find_program(name).unwrap_or_else(|| panic!("{name} is installed"));
-    let mut command = sandbox.command(program);
-    command.env_clear().env("LC_ALL", "C");
+    let mut command = sandbox.command("setsid");
+    command.arg(program).env_clear().env("LC_ALL", "C");
     command.env("PATH", env::var_os("PATH").unwrap_or_default());
     command
 }
@@ -80,7 +83,7 @@ impl Member {
     /// Starts Patroni, and does not wait for it.
     pub fn start(&mut self) {
         let mut patroni = daemon(&self.sandbox, "patroni");
-        self.sandbox.spawn(patroni.arg("patroni.yml"));
+        self.sandbox.spawn_as_it_is(patroni.arg("patroni.yml"));
     }
 
     /// What Patroni and PostgreSQL have printed.

@@ -13,11 +13,12 @@ use crate::world::Primary;
 
 const NAMES: [&str; 3] = ["member_a", "member_b", "member_c"];
 
-const SETTINGS: [(&str, &str); 7] = [
+const SETTINGS: [(&str, &str); 8] = [
     ("unix_socket_directories", ""),
     ("timezone", "UTC"),
     // pg_rewind copies all the WAL that the primary keeps.
-    ("wal_keep_size", "64MB"),
+    ("wal_keep_size", "32MB"),
+    ("max_wal_size", "64MB"),
     // A primary gives up on a frozen standby within the patience of the clients.
     ("wal_sender_timeout", "5s"),
     ("wal_receiver_timeout", "5s"),
@@ -125,7 +126,7 @@ fn start_etcd(members: &[Member]) -> (Sandbox, Port) {
         format!("--initial-advertise-peer-urls={peer}"),
         format!("--initial-cluster=default={peer}"),
     ]);
-    sandbox.spawn(&mut etcd);
+    sandbox.spawn_as_it_is(&mut etcd);
     eventually("etcd is ready", || {
         assert!(sandbox.is_running(), "etcd ended:\n{}", sandbox.log());
         sandbox.log().contains("ready to serve client requests")

@@ -14,7 +14,7 @@ use crate::limits::{LONGEST_LEASE, SHORTEST_LEASE};
 impl Injector<'_, Cluster> {
     /// Promotes a synchronous standby, and leaves the old primary answering for over a lease.
     pub(super) fn fail_over_synchronously(&mut self) {
-        let standby = self.cluster.standby(Replication::Synchronous);
+        let standby = (self.world).make_room_for(|| self.cluster.standby(Replication::Synchronous));
         let old = &self.cluster.site.server;
         // It is the checkpointer that makes commits wait, and this shows that it has been told to.
         old.connect().run("CHECKPOINT");
@@ -36,7 +36,8 @@ impl Injector<'_, Cluster> {
 
     /// Cuts a standby off, lets the primary run on and crash, and promotes the standby.
     pub(super) fn fail_over_lagging(&mut self) {
-        let standby = self.cluster.standby(Replication::Asynchronous);
+        let standby =
+            (self.world).make_room_for(|| self.cluster.standby(Replication::Asynchronous));
         self.effects.push(Effect::LostCommits {
             server: self.cluster.site.number,
             since: self.world.now(),

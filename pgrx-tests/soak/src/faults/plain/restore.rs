@@ -12,10 +12,7 @@ impl Injector<'_, Cluster> {
     /// The old server runs on during the restore, so the dump is out of date. As the manual asks,
     /// the longest lease passes between the old server's stop and the new one's first client.
     pub(super) fn restore(&mut self) {
-        // Against the clients' full speed, initdb can take most of a minute.
-        self.world.slow_clients_from(Some(self.world.now()));
-        let new = self.cluster.empty_successor();
-        self.world.slow_clients_from(None);
+        let new = self.world.make_room_for(|| self.cluster.empty_successor());
         let dump = new.server.sandbox().dir().join("dump");
         self.effects.push(Effect::LostCommits {
             server: self.cluster.site.number,
@@ -23,9 +20,10 @@ impl Injector<'_, Cluster> {
         });
         let mut pg_dump = self.database().program("pg_dump");
         pg_dump.args(["--format=custom", "--compress=0", "--no-sync", "--file"]);
-        output_of(pg_dump.arg(&dump));
+        self.world.make_room_for(|| output_of(pg_dump.arg(&dump)));
         let mut pg_restore = new.server.program("pg_restore");
-        output_of(pg_restore.arg("--dbname=postgres").arg(&dump));
+        pg_restore.arg("--dbname=postgres").arg(&dump);
+        self.world.make_room_for(|| output_of(&mut pg_restore));
 
         self.cluster.site.server.stop_immediately();
         sleep(LONGEST_LEASE);

@@ -16,9 +16,9 @@ const NAMES: [&str; 3] = ["member_a", "member_b", "member_c"];
 const SETTINGS: [(&str, &str); 8] = [
     ("unix_socket_directories", ""),
     ("timezone", "UTC"),
-    // pg_rewind copies all the WAL that the primary keeps.
-    ("wal_keep_size", "32MB"),
-    ("max_wal_size", "64MB"),
+    // Enough for a member that has lost its slot, and no more, since pg_rewind copies all of it.
+    ("wal_keep_size", "128MB"),
+    ("max_wal_size", "128MB"),
     // A primary gives up on a frozen standby within the patience of the clients.
     ("wal_sender_timeout", "5s"),
     ("wal_receiver_timeout", "5s"),

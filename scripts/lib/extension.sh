@@ -35,6 +35,7 @@ build_extension() {
     mkdir -p "$out"/{lib,extension}
     cp "$target/$directory/$library" "$out/lib/$module"
     sed "s/@CARGO_VERSION@/$version/" beehive.control >"$out/extension/beehive.control"
+    cp sql/upgrade/*.control "$out/extension"
     stamp="s/@SQL_FINGERPRINT@/$(scripts/fingerprint sql)/"
     # The order of the names is the order of the script, whatever the locale.
     printf '%s\n' sql/install/*.sql | LC_ALL=C sort | xargs cat | sed "$stamp" >"$out/extension/beehive--$version.sql"

@@ -25,6 +25,37 @@ BEGIN
     PERFORM pg_catalog.set_config('lock_timeout', given_timeout, true);
 END $$;
 
+-- This script runs as a superuser, whoever asked for the update, and it changes rows of the lock table. Code that another
+-- role has attached to that table would run as a superuser too. An owner can attach code in many ways, and a role with
+-- the TRIGGER privilege in one.
+DO $$
+DECLARE
+    private constant oid := 'beehive_private'::pg_catalog.regnamespace;
+    owners constant text := (
+        SELECT pg_catalog.string_agg(pg_catalog.quote_ident(rolname), ', ') FROM pg_catalog.pg_roles
+        WHERE NOT rolsuper AND oid OPERATOR(pg_catalog.=) ANY (
+            SELECT nspowner FROM pg_catalog.pg_namespace WHERE oid OPERATOR(pg_catalog.=) private
+            UNION SELECT relowner FROM pg_catalog.pg_class WHERE relnamespace OPERATOR(pg_catalog.=) private
+            UNION SELECT typowner FROM pg_catalog.pg_type WHERE typnamespace OPERATOR(pg_catalog.=) private
+            UNION SELECT proowner FROM pg_catalog.pg_proc
+            WHERE pronamespace OPERATOR(pg_catalog.=) private OR probin OPERATOR(pg_catalog.=) '$libdir/beehive'));
+    drop_triggers constant text := (
+        SELECT pg_catalog.string_agg(pg_catalog.format('DROP TRIGGER %I ON beehive_private.entries', tgname), '; ')
+        FROM pg_catalog.pg_trigger
+        WHERE tgrelid OPERATOR(pg_catalog.=) 'beehive_private.entries'::pg_catalog.regclass::pg_catalog.oid
+          AND tgname OPERATOR(pg_catalog.<>) 'note_row' AND NOT tgisinternal);
+BEGIN
+    IF owners IS NOT NULL THEN
+        RAISE 'cannot update beehive while a role that is no superuser owns a part of it' USING ERRCODE = '0A000',
+            DETAIL = 'The update would run, as a superuser, any code that the role has attached to beehive''s tables.',
+            HINT = pg_catalog.format('If you trust %s, use ALTER ROLE to give it SUPERUSER until the update is done.', owners);
+    ELSIF drop_triggers IS NOT NULL THEN
+        RAISE 'cannot update beehive while its table has other triggers than its own' USING ERRCODE = '0A000',
+            DETAIL = 'The update would fire them as a superuser.',
+            HINT = pg_catalog.format('Run %s first.', drop_triggers);
+    END IF;
+END $$;
+
 -- 0.1.0 let an administrator add indexes, which it did not always keep up to date.
 DO $$
 DECLARE
@@ -440,6 +471,14 @@ BEGIN
     EXECUTE pg_catalog.format('ALTER FUNCTION beehive_private.protect_tables OWNER TO %I', bootstrap_superuser);
     EXECUTE pg_catalog.format('ALTER EVENT TRIGGER beehive_protect_tables OWNER TO %I', bootstrap_superuser);
 END $$;
+
+-- Test suites empty a database by truncating every table. That must not leave the application without its level.
+CREATE FUNCTION beehive_private.save_levels() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_save_levels';
+COMMENT ON FUNCTION beehive_private.save_levels IS 'Reads the levels before their table is truncated.';
+CREATE FUNCTION beehive_private.restore_levels() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_restore_levels';
+COMMENT ON FUNCTION beehive_private.restore_levels IS 'Grants the levels again after their table has been truncated.';
+CREATE TRIGGER save_levels BEFORE TRUNCATE ON beehive_private.grants EXECUTE FUNCTION beehive_private.save_levels();
+CREATE TRIGGER restore_levels AFTER TRUNCATE ON beehive_private.grants EXECUTE FUNCTION beehive_private.restore_levels();
 
 CREATE VIEW beehive_private.declarations_@SQL_FINGERPRINT@ AS SELECT;
 COMMENT ON VIEW beehive_private.declarations_@SQL_FINGERPRINT@ IS

@@ -1,15 +1,20 @@
-//! The functions that the extension's own scripts and its event trigger call.
+//! The functions that the extension's own scripts and its triggers call.
 
 use super::Allowed::{Anyone, Owner};
 use super::args::Args;
-use crate::engine::update;
+use crate::engine::{access, update};
 use crate::error::{Error, Result};
 use crate::pg::ddl;
 use crate::pg::function::{FunctionCall, export};
 use crate::pg::report::Report;
 use crate::pg::value::Value;
+use crate::store::grants;
 
-export!(super::serve; Owner => [inherit_from_0_1], Anyone => [note_row]);
+export! {
+    super::serve;
+    Owner => [inherit_from_0_1, save_levels, restore_levels],
+    Anyone => [note_row],
+}
 export!(serve_trigger; () => [protect_tables]);
 
 /// An event trigger runs for the application's own commands, so it checks neither a level nor the
@@ -24,6 +29,17 @@ fn serve_trigger(
 
 fn protect_tables(call: &FunctionCall) -> Result<()> {
     ddl::reshaping(call).map_or(Ok(()), |command| Err(Error::Reshaping(command)))
+}
+
+fn save_levels(_: &mut Args) -> Result<()> {
+    grants::save();
+    Ok(())
+}
+
+fn restore_levels(_: &mut Args) -> Result<()> {
+    access::require_writable()?;
+    grants::restore();
+    Ok(())
 }
 
 /// One row for the run that 0.1.0 had in this server, and one for each of its connections.

@@ -67,8 +67,8 @@ pub fn mismatch(problem: String) -> Report {
     Report::new("42P16", problem)
         .detail(format!("The beehive library in use is {VERSION}."))
         .hint(
-            "If new files have been installed, a superuser has to run ALTER EXTENSION beehive \
-             UPDATE in this database. If that has just been done, try again.",
+            "If new files have been installed, the extension's owner or a superuser has to run \
+             ALTER EXTENSION beehive UPDATE in this database. If that has just been done, try again.",
         )
 }
 
@@ -148,9 +148,10 @@ impl Definition {
         self.checked_in.store(began, Relaxed);
     }
 
-    /// What is wrong with the relation, if anything. Membership of the extension shows that the
-    /// extension's script made the relation. Its owner shows nothing: that role may have been a
-    /// superuser only for as long as the installation took.
+    /// What is wrong with the relation, if anything. A member of the extension in the private
+    /// schema was made by the extension's script: the extension's owner can add members, but not in
+    /// that schema. The relation's owner shows nothing: that role may have been a superuser only
+    /// for as long as the installation took.
     ///
     /// # Safety
     /// `relation` is open.

@@ -98,7 +98,8 @@ unsafe fn result_datum(info: FunctionCallInfo, declared: Oid, result: &Value) ->
         let is_declared = match (result, result.kind()) {
             (_, Some(kind)) => kind.is(declared),
             (Value::Void, _) => {
-                [pg_sys::VOIDOID, pg_sys::EVENT_TRIGGEROID].contains(&declared) || is_set(info)
+                let triggers = [pg_sys::TRIGGEROID, pg_sys::EVENT_TRIGGEROID];
+                declared == pg_sys::VOIDOID || triggers.contains(&declared) || is_set(info)
             }
             _ => true,
         };

@@ -1,6 +1,6 @@
 //! Firing a table's `AFTER ... FOR EACH ROW` triggers for a direct write.
 //!
-//! beehive has no triggers of its own. Tools such as pg_repack add one to follow a table while
+//! beehive has no row triggers of its own. Tools such as pg_repack add one to follow a table while
 //! they copy it, and a write that did not fire it would be missing from the copy.
 
 use std::ptr::null_mut;
@@ -21,9 +21,12 @@ pub(super) enum Write {
     Delete(ItemPointerData),
 }
 
+/// Whether the table has a trigger that a direct write fires. One on `TRUNCATE` does not count.
 pub(super) fn has_any(table: &Relation) -> bool {
-    // SAFETY: the relation is open.
-    !unsafe { (*table.raw()).trigdesc }.is_null()
+    // SAFETY: the relation is open, and its description of triggers is null or valid.
+    unsafe { (*table.raw()).trigdesc.as_ref() }.is_some_and(|has| {
+        has.trig_insert_after_row || has.trig_update_after_row || has.trig_delete_after_row
+    })
 }
 
 /// # Safety

@@ -1,5 +1,7 @@
 //! The table of which role has which access level.
 
+use std::cell::Cell;
+
 use beehive_rules::{Role, RowId};
 
 use super::{table_wait, tokens};
@@ -48,4 +50,18 @@ pub fn set(role: Role, level: Option<i16>) {
         table.insert(|columns| columns.set_all(&values));
     }
     table.announce_change();
+}
+
+thread_local!(static SAVED: Cell<Vec<Grant>> = Cell::default());
+
+/// Reads the grants for [`restore`], before a `TRUNCATE` of their table.
+pub fn save() {
+    SAVED.set(all());
+}
+
+/// Gives each role the level that it had at the latest [`save`].
+pub fn restore() {
+    for grant in SAVED.take() {
+        set(grant.role, Some(grant.level));
+    }
 }

@@ -1,6 +1,6 @@
 //! Levels and the ownership of holds through `pg_dump`, into a cluster with other role OIDs.
 
-use beehive_tests::{Database, Locks, Server, output_of};
+use beehive_tests::{Database, Locks, Server, assert_mentions, output_of};
 
 use crate::support::{Level, assert_level, new_owner, role_with};
 
@@ -61,4 +61,29 @@ fn renamed_and_dropped_roles_do_not_spoil_a_dump() {
     assert_level(&mut copy.connect_as(&renamed), Level::User);
     assert_level(&mut copy.connect_as(&kept), Level::None);
     assert_level(&mut copy.connect_as(&dropped), Level::None);
+}
+
+#[test]
+fn a_superuser_restores_the_rows_into_an_extension_that_stays_the_owners() {
+    let (db, copy) = (Database::new(), Database::without_extension(""));
+    db.node("a").takes("x");
+    let dump = tempfile::NamedTempFile::new().expect("a temporary file");
+    output_of(db.program("pg_dump").arg("--file").arg(dump.path()));
+    let owner = new_owner(&copy, "owner");
+    copy.connect_as(&owner).run("CREATE EXTENSION beehive");
+    let restore_as = |role: &str| {
+        let mut psql = copy.psql();
+        psql.args(["--username", role, "--file"]).arg(dump.path());
+        psql
+    };
+    let refused = restore_as(&owner).output().expect("psql runs").stderr;
+    assert_mentions(
+        &*String::from_utf8_lossy(&refused),
+        &["permission denied for table"],
+    );
+
+    output_of(&mut restore_as("postgres"));
+    let mut conn = copy.connect_as(&owner);
+    conn.sees("x", "node", "a");
+    conn.run("ALTER EXTENSION beehive UPDATE; DROP EXTENSION beehive");
 }

@@ -14,3 +14,5 @@ mod search_path;
 mod settings;
 mod stats;
 mod support;
+mod truncating;
+mod trusted;

@@ -1,6 +1,6 @@
 //! Roles with a level, and a use of everything that the extension offers.
 
-use beehive_tests::{Conn, Database};
+use beehive_tests::{Conn, Database, Owner};
 
 /// In rising order. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,8 +96,5 @@ pub fn connect_with(db: &Database, stem: &str, level: &str, node: &str) -> Conn 
 
 /// Makes a new role, which is no superuser, the database's owner, and returns its name.
 pub fn new_owner(db: &Database, stem: &str) -> String {
-    let role = db.create_role(stem);
-    db.connect()
-        .run(&format!("ALTER DATABASE {} OWNER TO {role}", db.name()));
-    role
+    Owner::named(db, stem).role
 }

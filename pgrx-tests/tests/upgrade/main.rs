@@ -13,6 +13,7 @@ mod mismatches;
 mod old_surface;
 mod pg_upgrade;
 mod refusals;
+mod trusted;
 mod under_load;
 mod weights;
 

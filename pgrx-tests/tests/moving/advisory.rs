@@ -11,25 +11,26 @@ struct Release {
     unlock: &'static str,
 }
 
-/// Releases 1 and 3 wait and unlock with their own half of the page's statements.
+/// Release 2 is the page's.
 fn releases() -> [Release; 3] {
     let [lock, try_lock, unlock, _] = blocks("Moving from advisory locks", "sql");
-    let (old_lock, new_lock) = lock.split_once('\n').expect("two statements");
-    let (new_unlock, old_unlock) = unlock.split_once('\n').expect("two statements");
     [
-        (old_lock, "SELECT pg_try_advisory_lock(42)", old_unlock),
-        (lock, try_lock, unlock),
-        (
-            new_lock,
-            "SELECT beehive_try_acquire('billing')",
-            new_unlock,
-        ),
+        Release {
+            lock: "SELECT pg_advisory_lock(42)",
+            try_lock: "SELECT pg_try_advisory_lock(42)",
+            unlock: "SELECT pg_advisory_unlock(42)",
+        },
+        Release {
+            lock,
+            try_lock,
+            unlock,
+        },
+        Release {
+            lock: "SELECT beehive_acquire('billing', keep_alive => true, if_held => 'reenter')",
+            try_lock: "SELECT beehive_try_acquire('billing')",
+            unlock: "SELECT beehive_unlock('billing')",
+        },
     ]
-    .map(|(lock, try_lock, unlock)| Release {
-        lock,
-        try_lock,
-        unlock,
-    })
 }
 
 /// Sends each statement alone, as a driver in autocommit mode does.

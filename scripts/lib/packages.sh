@@ -22,6 +22,7 @@ is_present() {
     procps) has ps ;;
     etcd-server) has etcd ;;
     python3-etcd) /usr/bin/python3 -c 'import etcd' 2>/dev/null ;;
+    prometheus) has promtool ;;
     libpq-dev) [[ -e /usr/include/postgresql/libpq-fe.h ]] || pkg-config --exists libpq 2>/dev/null ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     default-jdk-headless) has javac ;;
@@ -92,6 +93,9 @@ require_patroni() {
     require_faults
     require patroni etcd-server python3-etcd
 }
+
+# What the files in deploy/prometheus are tested with.
+require_prometheus() { require prometheus prometheus-sql-exporter; }
 
 # pg_repack has a library for the server, so it is installed before the server is staged. Only Debian's has a package.
 require_repack() {

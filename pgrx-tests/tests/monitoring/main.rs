@@ -1,0 +1,34 @@
+//! `deploy/prometheus` and `docs/monitoring.md`, with the real exporter and promtool.
+
+mod alerts;
+mod exporter;
+mod metrics;
+mod timeline;
+mod warnings;
+
+use beehive_tests::{Database, Server, code_blocks};
+
+const PAGE: &str = include_str!("../../../docs/monitoring.md");
+const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/prometheus");
+
+/// The page's blocks of SQL: the role, the warnings, finding locks, and jobs that died.
+fn page_sql() -> [&'static str; 4] {
+    code_blocks(PAGE, "sql").try_into().expect("four blocks")
+}
+
+/// A server with the page's role, whose counters no other test moves. Its database is as the
+/// page's variables expect it: `leader` is held, and `backup` has just succeeded.
+fn healthy_server() -> (Server, Database) {
+    let server = (Server::builder().set("fsync", "off"))
+        .set("max_connections", "20")
+        .start();
+    let db = server.create_database("app");
+    let [create_role, ..] = page_sql();
+    let mut conn = db.node("a");
+    conn.run(create_role);
+    conn.run(
+        "SELECT beehive_acquire('leader', lease => '1 day');
+         SELECT beehive_job_finish(name) FROM beehive_job_claim('backup', '* * * * *')",
+    );
+    (server, db)
+}

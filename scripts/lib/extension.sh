@@ -2,16 +2,17 @@
 # Builds the extension's files, and puts them in private copies of PostgreSQL.
 
 # OPTIMIZE=no gives a slow library in much less time, for trying another major version of PostgreSQL.
-unoptimized=
-if [[ ${OPTIMIZE:-} == no ]]; then unoptimized=yes; fi
+is_optimized() { [[ ${OPTIMIZE:-} != no ]]; }
 
 # Where build_extension leaves lib/, extension/ and install.sh: the contents of the tarball.
 # An unoptimized build has a directory of its own, so that `make install` never takes it for the real one.
-built() { echo "$target/beehive-pg$major${unoptimized:+-unoptimized}"; }
+built() { echo "$target/beehive-pg$major$(is_optimized || echo -unoptimized)"; }
 
 # Runs a cargo command against the chosen PostgreSQL's headers.
 with_headers() (
     export PGRX_PG_CONFIG_PATH=$pg_config
+    # pgrx formats the bindings that it generates, and fails if there is no formatter. They compile as they are.
+    has rustfmt || export RUSTFMT=${RUSTFMT:-true}
     if is_conda && ! cc -E -include xlocale.h -x c /dev/null &>/dev/null; then
         export C_INCLUDE_PATH=$PWD/scripts/include${C_INCLUDE_PATH:+:$C_INCLUDE_PATH}
     fi
@@ -22,7 +23,7 @@ build_extension() {
     has cargo || die "cargo is not on PATH." "Install Rust with rustup."
     say "Building beehive $version for $("$pg_config" --version)"
     local profile=release directory=release
-    if [[ $unoptimized ]]; then profile=dev directory=debug; fi
+    if ! is_optimized; then profile=dev directory=debug; fi
     with_headers cargo build --profile $profile -p beehive --no-default-features --features "pg$major" </dev/null
 
     local out library=libbeehive.so module=beehive-$version.so script stamp
@@ -44,6 +45,15 @@ build_extension() {
     done
     sed "s/@PG_MAJOR@/$major/" scripts/lib/install.sh >"$out/install.sh"
     chmod 755 "$out/install.sh"
+}
+
+# Gives another checkout, in directory $1, a copy of this one's compiled dependencies. If the two shared a target
+# directory, cargo would take the library of one for the other's.
+lend_dependencies() {
+    [[ -d $target/release/deps ]] || return 0
+    mkdir -p "$1/target/release"
+    cp -pR "$target"/release/{.fingerprint,build,deps} "$1/target/release"
+    (cd "$1" && CARGO_TARGET_DIR=$1/target cargo clean --quiet --release -p beehive -p beehive-rules)
 }
 
 # Copies PostgreSQL to directory $1, without any beehive that it has, and sets $bin to the copy's programs.

@@ -22,11 +22,8 @@ build_released() {
     make_scratch
     git archive "$released_commit" | tar -C "$scratch" -xf -
 
-    # It gets a copy of the compiled dependencies. In one directory, cargo would take one version's library for the other's.
-    mkdir -p "$scratch/target/release"
-    if [[ -d $target/release/deps ]]; then cp -pR "$target"/release/{.fingerprint,build,deps} "$scratch/target/release"; fi
+    lend_dependencies "$scratch"
     export CARGO_TARGET_DIR=$scratch/target
-    (cd "$scratch" && cargo clean --quiet --release -p beehive -p beehive-rules)
     PG_CONFIG=$pg_config "$scratch/scripts/package" >/dev/null
 
     local out=$scratch/target/beehive-pg$major

@@ -8,7 +8,7 @@ use crate::exit::{Failure, Outcome, say};
 use crate::hold::{self, Hold};
 use crate::options::Cron;
 use crate::process::signals::Signals;
-use crate::process::work::{Stderr, Work};
+use crate::process::work::Stderr;
 
 /// Moments travel as ISO 8601, by way of JSON, which no `DateStyle` changes.
 const NOW: &str = "SELECT to_json(clock_timestamp()) #>> '{}'";
@@ -176,19 +176,14 @@ impl Scheduler<'_> {
             ("BEEHIVE_SCHEDULED_AT", attempt.scheduled_at.clone()),
             ("BEEHIVE_ATTEMPT", attempt.number.to_string()),
         ];
-        let (hold, mut stderr) = (&mut attempt.hold, String::new());
-        let outcome = Work::start(
+        let hold = &mut attempt.hold;
+        let (outcome, stderr) = hold.keep_during(
             &self.options.common.command,
-            hold,
             &variables,
             Stderr::KeepTail,
-        )
-        .map_err(Failure::from)
-        .and_then(|mut work| {
-            let outcome = hold.keep_during(&mut self.database, &self.signals, &mut work);
-            stderr = work.stderr_tail();
-            outcome
-        });
+            &mut self.database,
+            &self.signals,
+        );
         let failure = match outcome {
             Ok(0) => None,
             Ok(code) => Some(Failure::new(code, format_args!("exit code {code}"))),

@@ -1,5 +1,6 @@
 //! Running a command while a hold is renewed.
 
+use std::ffi::OsString;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 use std::{mem, process, thread};
@@ -12,7 +13,7 @@ use crate::exit::{self, Failure};
 use crate::lease::Lease;
 use crate::process::orders::{Order, Orders, Report};
 use crate::process::signals::Signals;
-use crate::process::work::Work;
+use crate::process::work::{Stderr, Work};
 
 const RENEW: &str = "SELECT beehive_renew($1, $2, token => $3)";
 
@@ -53,14 +54,20 @@ impl Hold {
         self.confirmed_at + self.lease.0
     }
 
-    /// Renews the hold until `work` and all that it started have ended, and returns the command's
-    /// exit code.
+    /// Runs the command, and renews the hold until the command and all that it started have ended.
+    /// Returns its exit code, and the end of its standard error if that is kept.
     pub fn keep_during(
         &mut self,
+        command: &[OsString],
+        variables: &[(&str, String)],
+        stderr: Stderr,
         database: &mut Database,
         signals: &Signals,
-        work: &mut Work,
-    ) -> exit::Outcome {
+    ) -> (exit::Outcome, String) {
+        let mut work = match Work::start(command, self, variables, stderr) {
+            Ok(work) => work,
+            Err(error) => return (Err(error.into()), String::new()),
+        };
         let (working, work_ended) = mpsc::channel::<()>();
         let (hand_back, handed_back) = mpsc::channel();
         let (tell, news) = mpsc::channel();
@@ -84,7 +91,7 @@ impl Hold {
             self.confirmed_at = *renewal.as_ref().unwrap_or(&self.confirmed_at);
             last_error = renewal.err();
         }
-        self.outcome(report, last_error)
+        (self.outcome(report, last_error), work.stderr_tail())
     }
 
     /// Renews until the work has ended or the hold is lost, and tells of each call's result.

@@ -10,7 +10,7 @@ use crate::hold::{self, Hold};
 use crate::lease::Lease;
 use crate::options::Run;
 use crate::process::signals::Signals;
-use crate::process::work::{Stderr, Work};
+use crate::process::work::Stderr;
 
 /// Adds `wait` to a call, as long as the argument `$block` or else zero.
 ///
@@ -76,9 +76,8 @@ pub fn run(options: &Run) -> Outcome {
         }
     };
 
-    let outcome = Work::start(&options.common.command, &hold, &[], Stderr::Inherit)
-        .map_err(Failure::from)
-        .and_then(|mut work| hold.keep_during(&mut claim.database, &signals, &mut work));
+    let (command, database) = (&options.common.command, &mut claim.database);
+    let (outcome, _) = hold.keep_during(command, &[], Stderr::Inherit, database, &signals);
     match claim.release(hold.expires_at()) {
         Ok(false) if outcome.is_ok() => say("the lock was lost just before the command ended"),
         Err(error) if outcome.is_ok() => say(format_args!(

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import datetime
@@ -14,7 +13,7 @@ from ._errors import LockLost
 from ._guard import guard, guard_async
 from ._keeper import Grant, Keeper
 from ._node import Claim, Claimant, Node, NodePerProcess
-from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, seconds
+from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
 from ._runtime import Suspending
 
 T = TypeVar("T")
@@ -90,8 +89,7 @@ class AsyncClient:
         the block, which then raises `LockLost`.
         """
         node, lock = self._nodes.get(), LockSpec(name, options)
-        patience = math.inf if wait is None else seconds("wait", wait)
-        grant = await _take(node.acquire(lock, patience, bool), node.release)
+        grant = await _take(node.acquire(lock, patience(wait), bool), node.release)
         failure = None
         try:
             hold = AsyncHold(node.keeper, grant)
@@ -103,10 +101,7 @@ class AsyncClient:
             failure = error
         finally:
             await _give_up(node.release(grant))
-        if grant.loss:
-            raise grant.error() from failure
-        if failure:
-            raise failure
+        grant.raise_if_failed(failure)
 
     async def elect(
         self,

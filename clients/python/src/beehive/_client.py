@@ -1,6 +1,5 @@
 """The client for threads."""
 
-import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +12,7 @@ from ._errors import LockLost, NotAcquired
 from ._guard import guard
 from ._keeper import Grant, Keeper
 from ._node import Claim, Claimant, Node, NodePerProcess
-from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, seconds
+from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
 from ._runtime import Blocking, run_blocking
 
 
@@ -93,8 +92,7 @@ class Client:
         set. Leaving the block raises `LockLost` if the lock was lost meanwhile.
         """
         node, lock = self._nodes.get(), LockSpec(name, options)
-        patience = math.inf if wait is None else seconds("wait", wait)
-        grant = run_blocking(node.acquire(lock, patience, cancel.is_set if cancel else bool))
+        grant = run_blocking(node.acquire(lock, patience(wait), cancel.is_set if cancel else bool))
         failure = None
         try:
             yield Hold(node.keeper, grant)
@@ -104,10 +102,7 @@ class Client:
             failure = error
         finally:
             run_blocking(node.release(grant))
-        if grant.loss:
-            raise grant.error() from failure
-        if failure:
-            raise failure
+        grant.raise_if_failed(failure)
 
     def elect(
         self,

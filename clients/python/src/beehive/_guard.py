@@ -24,11 +24,11 @@ def guard(keeper: Keeper, grant: Grant, connection: Any) -> None:
         if _is_instance(connection, "sqlalchemy", "Connection"):
             _require_transaction(not connection.connection.dbapi_connection.autocommit)
             text = sys.modules["sqlalchemy"].text(_GUARD_SQLALCHEMY)
-            connection.execute(text, _parameters(grant)).close()
+            connection.execute(text, grant.identity()).close()
         elif hasattr(connection, "cursor"):
             # Django's cursor passes `connection` on to the driver's.
             with connection.cursor() as cursor:
-                cursor.execute(_GUARD, _parameters(grant))
+                cursor.execute(_GUARD, grant.identity())
                 status = cursor.connection.info.transaction_status
                 _require_transaction(status != TransactionStatus.IDLE)
         else:
@@ -45,7 +45,7 @@ async def guard_async(keeper: Keeper, grant: Grant, connection: Any) -> None:
         await connection.run_sync(lambda inner: guard(keeper, grant, inner))
     elif isinstance(connection, psycopg.AsyncConnection):
         with _reporting_loss(keeper, grant):
-            await connection.execute(_GUARD, _parameters(grant))
+            await connection.execute(_GUARD, grant.identity())
         _require_transaction(connection.info.transaction_status != TransactionStatus.IDLE)
     else:
         raise TypeError(
@@ -62,10 +62,6 @@ def _is_instance(value: object, module: str, *classes: str) -> bool:
 
 def _is_async_sqlalchemy(value: object) -> bool:
     return _is_instance(value, "sqlalchemy.ext.asyncio", "AsyncConnection", "AsyncSession")
-
-
-def _parameters(grant: Grant) -> dict[str, object]:
-    return {**grant.holder._asdict(), "token": grant.token}
 
 
 def _require_transaction(in_transaction: bool) -> None:

@@ -50,8 +50,19 @@ class Grant:
         self.deadline = sent + self.lease * 3 / 4
         self.expires_at = sent + self.lease
 
+    def identity(self) -> dict[str, object]:
+        """The name, node, thread and token, by which the server knows the hold."""
+        return {**self.holder._asdict(), "token": self.token}
+
     def error(self) -> LockLost:
         return LockLost(f"lost the lock {self.holder.name!r}: {self.loss or TAKEN_AWAY}")
+
+    def raise_if_failed(self, failure: Exception | None) -> None:
+        """For after the release. A loss comes before the work's own `failure`, if it had one."""
+        if self.loss:
+            raise self.error() from failure
+        if failure:
+            raise failure
 
 
 class _Watching(Blocking):
@@ -152,7 +163,7 @@ class Keeper:
             return
         with self._changed:
             limit = time_limit(min((grant.lease for grant in self._grants), default=0))
-        holds = [{**grant.holder._asdict(), "token": grant.token} for grant in batch]
+        holds = [grant.identity() for grant in batch]
         try:
             call = self._link.call(_RENEW, [json.dumps(holds, ensure_ascii=False)], limit)
             sent = run_blocking(call).sent

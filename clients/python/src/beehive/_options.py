@@ -49,6 +49,11 @@ def seconds(argument: str, duration: Duration) -> float:
     return duration
 
 
+def patience(wait: Duration | None) -> float:
+    """The seconds that a `wait` argument stands for. None is for ever."""
+    return math.inf if wait is None else seconds("wait", wait)
+
+
 def interval(duration: float) -> str:
     return f"{duration * 1000:.3f} ms"
 

@@ -47,8 +47,9 @@ export function jobSpec(
 ): JobSpec {
   const { lease, timeZone, maxAttempts, backoff, catchUp, backfill, overlap, ...rest } = options;
   refuseUnknown(rest);
+  const spec = { job, schedule, lease: leaseOf(lease) };
   const named = Object.entries({
-    lease: interval(leaseOf(lease)),
+    lease: interval(spec.lease),
     time_zone: timeZone,
     max_attempts: maxAttempts,
     backoff: backoff === undefined ? undefined : interval(duration("backoff", backoff)),
@@ -56,7 +57,7 @@ export function jobSpec(
     backfill,
     overlap,
   }).filter(([, value]) => value !== undefined);
-  return { job, schedule, lease: leaseOf(lease), named };
+  return { ...spec, named };
 }
 
 function duration(option: string, value: number): number {

@@ -141,10 +141,7 @@ export class Protocol {
 
   /** Ends the hold. Afterwards `grant.loss` says whether it had been lost. */
   async release(grant: Grant): Promise<void> {
-    this.keeper.drop(grant);
-    if (!(await this.#farewell(RELEASE, grant.holder, grant.lease, grant.expiresAt))) {
-      grant.loss ??= TAKEN_AWAY;
-    }
+    await this.#leave(grant, RELEASE, grant.holder);
     const [next] = this.#waiters.get(grant.holder[0])?.values() ?? [];
     next?.abort();
   }
@@ -179,11 +176,15 @@ export class Protocol {
 
   /** Records how a run ended: with this error text, or else as a success. */
   async finish(grant: Grant, error?: string): Promise<void> {
-    this.keeper.drop(grant);
     const parameters = [grant.holder[0], grant.holder[1], grant.token];
     if (error !== undefined)
       parameters.push(error.replaceAll("\0", "").slice(0, LONGEST_ERROR_TEXT));
-    const sql = error === undefined ? FINISH : FAIL;
+    await this.#leave(grant, error === undefined ? FINISH : FAIL, parameters);
+  }
+
+  /** Stops renewing the grant, and ends it with this statement. */
+  async #leave(grant: Grant, sql: string, parameters: unknown[]): Promise<void> {
+    this.keeper.drop(grant);
     if (!(await this.#farewell(sql, parameters, grant.lease, grant.expiresAt))) {
       grant.loss ??= TAKEN_AWAY;
     }

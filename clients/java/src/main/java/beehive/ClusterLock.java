@@ -45,9 +45,7 @@ public final class ClusterLock implements Lock {
 
   @Override
   public void lock() {
-    if (!reenter()) {
-      enter(Acquisition.uninterruptibly(protocol, name, options, Time.FOREVER));
-    }
+    lockUninterruptiblyWithin(Time.FOREVER);
   }
 
   @Override
@@ -59,9 +57,7 @@ public final class ClusterLock implements Lock {
   @Override
   public boolean tryLock() {
     try {
-      if (!reenter()) {
-        enter(Acquisition.uninterruptibly(protocol, name, options, 0));
-      }
+      lockUninterruptiblyWithin(0);
       return true;
     } catch (NotAcquiredException e) {
       return false;
@@ -119,6 +115,12 @@ public final class ClusterLock implements Lock {
     }
     if (!reenter()) {
       enter(Acquisition.interruptibly(protocol, name, options, wait));
+    }
+  }
+
+  private void lockUninterruptiblyWithin(long wait) {
+    if (!reenter()) {
+      enter(Acquisition.uninterruptibly(protocol, name, options, wait));
     }
   }
 

@@ -32,7 +32,7 @@ final class Link {
 
   /** Runs a statement that gives one row. An interrupt does not end it, and stays set. */
   Reply call(String sql, List<Object> parameters, long limit) throws SQLException {
-    long deadline = Time.now() + Math.max(limit, LEAST_TIME_TO_CONNECT);
+    long deadline = connectBy(limit);
     if (!Threads.awaitUninterruptibly(turn::tryLock, deadline)) {
       throw new SQLTimeoutException("the server did not answer an earlier call in time");
     }
@@ -45,7 +45,7 @@ final class Link {
 
   /** Waits until it has a connection. */
   void open(long limit) throws SQLException {
-    borrower.await(limit, Time.now() + Math.max(limit, LEAST_TIME_TO_CONNECT));
+    borrower.await(limit, connectBy(limit));
   }
 
   /** Starts borrowing a connection if need be, without waiting. */
@@ -58,16 +58,18 @@ final class Link {
   }
 
   /** Gives the connection back, unless a call is using it. The next call borrows another. */
-  boolean tryGiveBack() {
-    if (!turn.tryLock()) {
-      return false;
+  void tryGiveBack() {
+    if (turn.tryLock()) {
+      try {
+        borrower.giveBack();
+      } finally {
+        turn.unlock();
+      }
     }
-    try {
-      borrower.giveBack();
-      return true;
-    } finally {
-      turn.unlock();
-    }
+  }
+
+  private static long connectBy(long limit) {
+    return Time.now() + Math.max(limit, LEAST_TIME_TO_CONNECT);
   }
 
   private Reply exchange(Connection connection, String sql, List<Object> parameters, long limit)

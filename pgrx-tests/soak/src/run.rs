@@ -104,8 +104,7 @@ pub fn run(options: &Options) -> History {
     match options.setup {
         Setup::Plain => {
             let is_upgrade = options.upgrade().is_some();
-            let steps = [FaultKind::ClockForward, FaultKind::ClockBack];
-            let steps_clock = steps.into_iter().any(|kind| options.wants(kind));
+            let steps_clock = FaultKind::iter().any(|it| it.steps_clock() && options.wants(it));
             run_on(
                 Cluster::start(&options.settings, is_upgrade, steps_clock),
                 options,

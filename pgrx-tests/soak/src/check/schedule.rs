@@ -6,8 +6,10 @@ use strum::IntoEnumIterator;
 
 use super::errors::{is_disconnection, is_explained};
 use super::{Kind, Violation};
-use crate::history::{Attempt, History, RunRecord, RunState};
+use crate::history::{Attempt, FaultKind, History, RunRecord, RunState};
 use crate::limits::MAX_ATTEMPTS;
+
+const QUERY_CANCELED: &str = "57014";
 
 pub fn check(history: &History) -> Vec<Violation> {
     let schedule = &history.schedule;
@@ -24,7 +26,10 @@ pub fn check(history: &History) -> Vec<Violation> {
 
     let unexpected = schedule.errors.iter().filter(|error| {
         let code = error.sqlstate.as_deref();
-        !is_disconnection(code) && !is_explained(history, code, &error.during)
+        // The hosts set `statement_timeout`, which PostgreSQL measures by the wall clock.
+        let timed_out_early = code == Some(QUERY_CANCELED)
+            && history.had_fault(&error.during, FaultKind::steps_clock);
+        !is_disconnection(code) && !is_explained(history, code, &error.during) && !timed_out_early
     });
     let describe = |error| (Kind::UnexpectedError, format!("{error:?}"));
     let mut found = Vec::from_iter(unexpected.map(describe));

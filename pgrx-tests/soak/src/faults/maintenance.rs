@@ -34,7 +34,7 @@ impl<S: Servers> Injector<'_, S> {
     /// Plain `pg_repack`, which rewrites every table that has a key.
     ///
     /// It replays a table's changes until hardly any are left, with no limit on the time. On a busy
-    /// machine its one backend never catches up with all the clients, so after a while they slow down.
+    /// machine its one backend may never catch up with all the clients, so after a while they slow down.
     pub(super) fn repack(&mut self) {
         let mut admin = self.database().connect();
         admin.run("CREATE EXTENSION IF NOT EXISTS pg_repack");

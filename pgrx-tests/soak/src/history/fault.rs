@@ -89,6 +89,11 @@ impl FaultKind {
         matches!(self, Self::Upgrade | Self::UpgradeReplacingLibrary)
     }
 
+    /// Whether it steps the servers' wall clock.
+    pub fn steps_clock(self) -> bool {
+        matches!(self, Self::ClockForward | Self::ClockBack)
+    }
+
     /// Whether it breaks the connections of clients that did nothing wrong.
     pub fn disconnects(self) -> bool {
         matches!(

@@ -2,7 +2,7 @@
 
 use beehive_soak::check::{self, Kind};
 use beehive_soak::history::RunState::{self, Abandoned, Failed, Missed, Succeeded};
-use beehive_soak::history::{Attempt, Effect, Fault, FaultKind, History, RunRecord};
+use beehive_soak::history::{Attempt, Effect, Fault, FaultKind, History, HostError, RunRecord};
 
 use crate::story::ms;
 
@@ -89,5 +89,25 @@ fn attempts_at_two_runs_do_not_overlap() {
         };
         history.schedule.attempts = vec![finished(10, 20), next];
         assert_eq!(kinds(&history), expected);
+    }
+}
+
+#[test]
+fn a_step_of_the_clock_explains_a_statement_timeout() {
+    for (kind, is_explained) in [(FaultKind::ClockForward, true), (FaultKind::Dump, false)] {
+        let mut history = with_runs(&[&[Succeeded]]);
+        history.schedule.errors.push(HostError {
+            during: ms(10)..ms(20),
+            sqlstate: Some("57014".into()),
+            message: "canceling statement due to statement timeout".into(),
+        });
+        history.faults.push(Fault {
+            kind,
+            start: ms(15),
+            end: ms(25),
+            effects: Vec::new(),
+        });
+        let is_reported = kinds(&history).contains(&Kind::UnexpectedError);
+        assert_eq!(is_reported, !is_explained);
     }
 }

@@ -11,8 +11,9 @@ built() { echo "$target/beehive-pg$major$(is_optimized || echo -unoptimized)"; }
 # Runs a cargo command against the chosen PostgreSQL's headers.
 with_headers() (
     export PGRX_PG_CONFIG_PATH=$pg_config
-    # pgrx formats the bindings that it generates, and fails if there is no formatter. They compile as they are.
-    has rustfmt || export RUSTFMT=${RUSTFMT:-true}
+    # pgrx stops if there is no formatter for the bindings that it generates, but not if the formatter fails. One that
+    # succeeded and printed nothing would leave build.rs with empty bindings.
+    has rustfmt || export RUSTFMT=${RUSTFMT:-false}
     if is_conda && ! cc -E -include xlocale.h -x c /dev/null &>/dev/null; then
         export C_INCLUDE_PATH=$PWD/scripts/include${C_INCLUDE_PATH:+:$C_INCLUDE_PATH}
     fi

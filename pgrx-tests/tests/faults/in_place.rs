@@ -67,6 +67,29 @@ fn it_lasts_exactly_if_the_part_of_the_transaction_that_made_it_commits() {
 }
 
 #[test]
+fn a_trigger_on_truncate_leaves_it_in_place_and_a_row_trigger_does_not() {
+    const VERSIONS: &str = "SELECT xmin FROM beehive_private.entries ORDER BY name";
+    let (_server, db) = start(never_due());
+    let mut a = holder(&db, "1 min");
+    a.run("CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'");
+    for (event, scope, is_in_place) in [("TRUNCATE", "STATEMENT", true), ("UPDATE", "ROW", false)] {
+        a.run(&format!(
+            "CREATE OR REPLACE TRIGGER note AFTER {event} ON beehive_private.entries
+             FOR EACH {scope} EXECUTE FUNCTION note()"
+        ));
+        for renewal in RENEWALS {
+            let before = a.rows(VERSIONS);
+            a.run(renewal);
+            assert_eq!(
+                a.rows(VERSIONS) == before,
+                is_in_place,
+                "{event}: {renewal}"
+            );
+        }
+    }
+}
+
+#[test]
 fn a_rollback_to_a_savepoint_brings_back_the_renewal_before_it() {
     let (_server, db) = start(never_due());
     let mut a = holder(&db, "1 min");

@@ -1,5 +1,6 @@
 //! What each library in `clients/` does in its own way. The `clients` suite has what they share.
 
+mod applications;
 mod installing;
 mod own_tests;
 mod readme;

@@ -1,12 +1,15 @@
-//! A wall clock that a test can step, through libfaketime. The monotonic clock stays real.
+//! A wall clock that a test can step, through `preload/clock.rs`. The monotonic clock stays real.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::fs;
+use std::os::unix::fs::symlink;
 use std::sync::{Mutex, PoisonError};
 
 use crate::Sandbox;
 
-const OFFSET_FILE: &str = "offset";
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libclock.so"));
+const LIBRARY_FILE: &str = "clock.so";
+const OFFSET_LINK: &str = "offset";
 
 /// The wall clock of the servers that are built with it. Keep it for as long as they run.
 pub struct FakeClock {
@@ -21,6 +24,8 @@ impl FakeClock {
             sandbox: Sandbox::new(),
             offset_seconds: Mutex::new(0),
         };
+        // A copy, since the user who runs the servers may not be able to read the checkout.
+        clock.sandbox.write(LIBRARY_FILE, LIBRARY);
         clock.step(0);
         clock
     }
@@ -32,7 +37,9 @@ impl FakeClock {
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
         *offset += seconds;
-        self.sandbox.write(OFFSET_FILE, &format!("{:+}\n", *offset));
+        let next = self.sandbox.dir().join("next");
+        symlink(offset.to_string(), &next).expect("symlink");
+        fs::rename(next, self.sandbox.dir().join(OFFSET_LINK)).expect("rename");
     }
 
     /// How far it is ahead of the real time.
@@ -44,18 +51,12 @@ impl FakeClock {
     }
 
     /// The variables that give a program this clock.
-    pub fn environment(&self) -> [(OsString, OsString); 5] {
+    pub fn environment(&self) -> [(OsString, OsString); 2] {
         [
-            ("LD_PRELOAD", library().into()),
-            (
-                "FAKETIME_TIMESTAMP_FILE",
-                self.sandbox.dir().join(OFFSET_FILE).into(),
-            ),
-            ("FAKETIME_NO_CACHE", "1".into()),
-            ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
-            ("NO_FAKE_STAT", "1".into()),
+            ("LD_PRELOAD", LIBRARY_FILE),
+            ("BEEHIVE_CLOCK_OFFSET", OFFSET_LINK),
         ]
-        .map(|(name, value)| (name.into(), value))
+        .map(|(name, file)| (name.into(), self.sandbox.dir().join(file).into()))
     }
 }
 
@@ -63,13 +64,4 @@ impl Default for FakeClock {
     fn default() -> Self {
         Self::new()
     }
-}
-
-fn library() -> PathBuf {
-    let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-    [&multiarch, "/usr/lib64", "/usr/lib", "/usr/local/lib"]
-        .into_iter()
-        .map(|dir| PathBuf::from(dir).join("faketime/libfaketime.so.1"))
-        .find(|path| path.is_file())
-        .expect("libfaketime is installed")
 }

@@ -62,9 +62,9 @@ impl Sandbox {
     }
 
     /// Writes a file that the daemon can read, replacing any earlier one in a single step.
-    pub fn write(&self, name: &str, contents: &str) -> PathBuf {
+    pub fn write(&self, name: &str, contents: &(impl AsRef<[u8]> + ?Sized)) -> PathBuf {
         let mut file = tempfile::NamedTempFile::new_in(&self.dir).expect("a temporary file");
-        file.write_all(contents.as_bytes()).expect("write");
+        file.write_all(contents.as_ref()).expect("write");
         file.as_file()
             .set_permissions(Permissions::from_mode(0o644))
             .expect("chmod");

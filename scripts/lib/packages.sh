@@ -86,7 +86,7 @@ update_package_lists() {
 }
 
 # What the fault tests and the soak put around a server.
-require_faults() { require pgbouncer nftables iproute2 procps util-linux; }
+require_faults() { require gdb pgbouncer nftables iproute2 procps util-linux; }
 
 # What the soak builds a Patroni cluster from.
 require_patroni() {

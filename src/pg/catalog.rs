@@ -35,6 +35,13 @@ pub(super) extern "C-unwind" fn on_invalidation(_: Datum, oid: Oid) {
     }
 }
 
+/// Makes this backend read the catalog afresh, and advances the [`generation`].
+#[cold]
+pub(super) fn discard_caches() {
+    // SAFETY: taking any lock may do the same, when the queue of invalidations has overflowed.
+    unsafe { pg_sys::InvalidateSystemCaches() };
+}
+
 fn bit(oid: Oid) -> u64 {
     1 << (oid.to_u32() % 64)
 }

@@ -5,7 +5,7 @@ use std::cell::{OnceCell, RefCell};
 use beehive_rules::{RowId, Uncommitted};
 use pgrx::pg_sys::{self, HeapTuple};
 
-use super::catalog::Definition;
+use super::catalog::{self, Definition};
 use super::columns::{Columns, Datums};
 use super::index::MaintainedIndex;
 use super::memory::{Arena, temporarily};
@@ -262,18 +262,28 @@ impl Table {
         if let Some(index) = self.searched.borrow().iter().find(is_it) {
             return index.raw();
         }
-        let (kind, mode) = (pg_sys::RELKIND_INDEX, pg_sys::AccessShareLock);
-        let index = Relation::open(definition, kind, mode, self.wait);
+        // A transaction that swaps two indexes, as REINDEX CONCURRENTLY does, has committed a moment
+        // before it tells other backends. Until then a cached name can lead to the retired index.
+        let index = self.open_valid_index(definition).or_else(|| {
+            catalog::discard_caches();
+            self.open_valid_index(definition)
+        });
+        let index = index.unwrap_or_else(|| {
+            definition.refuse("is not a valid index of its table", "Run REINDEX on it.")
+        });
         let raw = index.raw();
-        // SAFETY: both relations are open, and one is an index.
-        let is_usable = unsafe {
-            let form = &*(*raw).rd_index;
-            form.indrelid == (*self.relation.raw()).rd_id && form.indisvalid
-        };
-        if !is_usable {
-            definition.refuse("is not a valid index of its table", "Run REINDEX on it.");
-        }
         self.searched.borrow_mut().push(index);
         raw
+    }
+
+    fn open_valid_index(&self, definition: &'static Definition) -> Option<Relation> {
+        let (kind, mode) = (pg_sys::RELKIND_INDEX, pg_sys::AccessShareLock);
+        let index = Relation::open(definition, kind, mode, self.wait);
+        // SAFETY: both relations are open, and one is an index.
+        let is_valid = unsafe {
+            let form = &*(*index.raw()).rd_index;
+            form.indrelid == (*self.relation.raw()).rd_id && form.indisvalid
+        };
+        is_valid.then_some(index)
     }
 }

@@ -6,6 +6,7 @@ mod eviction;
 mod failover;
 mod foreign_tables;
 mod huge_arguments;
+mod index_swap;
 mod installer;
 mod keep_alive;
 mod memory;

@@ -24,7 +24,8 @@ fn one_statement_takes_a_million_locks_in_linear_work_and_bounded_memory() {
     const FEW: i64 = 20_000;
     const MILLION: i64 = 1_000_000;
     const LARGEST_GROWTH_KB: i64 = 32 * 1024;
-    let (_server, db) = start(Server::builder());
+    // On a busy machine the statement can outlast the default lease of its first locks.
+    let (_server, db) = start(Server::builder().set("beehive.default_lease", "1 day"));
     let mut a = db.node("a");
     let pid = a.pid();
     let private_kb = || process_status(pid, "RssAnon").parse::<i64>().unwrap();

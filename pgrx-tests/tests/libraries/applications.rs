@@ -246,7 +246,12 @@ fn application() -> (Database, String) {
 fn a_dump_by_the_applications_role() {
     let (db, role) = application();
     let project = Project::new(&db, &role);
-    let denied = "permission denied for schema beehive_private";
+    let is_before_18 = "SELECT current_setting('server_version_num')::int < 180000";
+    let denied = if db.connect().is(is_before_18) {
+        "permission denied for schema beehive_private"
+    } else {
+        "failed to get data for sequence"
+    };
     project.fails("pg_dump", &[denied]);
 
     project.run(&block("As the application's role", "sh"));

@@ -71,11 +71,25 @@ fn after_a_write_in_the_same_query_it_is_refused_and_the_write_is_rolled_back() 
 }
 
 #[test]
-fn it_works_in_a_pipeline_that_has_written_nothing_before_it() {
+fn it_works_as_the_first_statement_of_a_pipeline() {
     let db = with_work_table();
-    assert_eq!(pipeline(&db, &["SELECT 1", LOCK, INSERT]), None);
+    assert_eq!(pipeline(&db, &[LOCK, INSERT]), None);
     assert_eq!(db.connect().holders("x"), "a");
     db.connect().gives("SELECT count(*) FROM work", "1");
+}
+
+/// From PostgreSQL 18, every statement of a pipeline but the first is in a transaction block.
+#[test]
+fn after_a_read_in_the_same_pipeline_it_works_wherever_a_procedure_may_commit() {
+    let db = with_work_table();
+    let mut a = db.connect();
+    a.run("CREATE PROCEDURE commits() LANGUAGE plpgsql AS 'BEGIN COMMIT; END'");
+    let is_refused = a.int("SHOW server_version_num") >= 180_000;
+    for call in ["CALL commits()", LOCK] {
+        let outcome = pipeline(&db, &["SELECT 1", call]);
+        assert_eq!(outcome.as_deref(), is_refused.then_some("2D000"), "{call}");
+    }
+    assert_eq!(a.holders("x"), if is_refused { "" } else { "a" });
 }
 
 #[test]

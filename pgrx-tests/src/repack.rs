@@ -1,8 +1,15 @@
 //! Running pg_repack on a busy machine.
 
+use std::path::Path;
+
 use crate::{Database, eventually};
 
 impl Database {
+    /// Whether pg_repack is installed beside this server.
+    pub fn has_pg_repack(&self) -> bool {
+        Path::new(self.program("pg_repack").get_program()).exists()
+    }
+
     /// Runs pg_repack, whose extension must be there. It asks for its locks with a short statement
     /// timeout, which under load can cancel its next statement instead. It is then run again.
     #[track_caller]

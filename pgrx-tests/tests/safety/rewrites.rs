@@ -2,14 +2,14 @@
 
 use std::thread;
 
-use beehive_tests::{Conn, Database, Inspect, Locks, Server, pg_bin, together};
+use beehive_tests::{Conn, Database, Inspect, Locks, Server, together};
 
 use crate::support::{
     ENTRIES, assert_taken_no_sooner, contents, private_tables, start, write_in_every_way,
 };
 
 fn has_pg_repack() -> bool {
-    let is_installed = pg_bin().join("pg_repack").exists();
+    let is_installed = Database::new().has_pg_repack();
     if !is_installed {
         eprintln!("skipped: this PostgreSQL has no pg_repack");
     }

@@ -6,7 +6,6 @@ mod patroni;
 mod plain;
 mod site;
 
-use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -65,9 +64,8 @@ impl<'w, S: Servers> Injector<'w, S> {
 
     /// Whether this kind of fault fits the set-up, and the server has the tools that it needs.
     pub fn can_inject(&self, kind: FaultKind) -> bool {
-        let has_repack = || Path::new(self.database().program("pg_repack").get_program()).exists();
         [Scope::Any, S::SCOPE].contains(&kind.scope())
-            && (kind != FaultKind::Repack || has_repack())
+            && (kind != FaultKind::Repack || self.database().has_pg_repack())
     }
 
     /// Injects one fault, and returns once it is over and a primary takes writes.

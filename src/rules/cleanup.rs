@@ -45,6 +45,8 @@ pub fn remove(
             Kind::Heartbeat => !has_claims(),
             // An intent goes with its claim: see `intent::remove`.
             Kind::Limit | Kind::Intent => false,
+            // Without its waiver, a notice would be reported again.
+            Kind::Waiver if loss::alike(lock, &row, Kind::Notice).next().is_some() => false,
             // A notice stays for as long as its node sends heartbeats, which report it.
             Kind::Notice | Kind::Waiver => {
                 heartbeats().all(|beat| may_be_due(clock, &beat, policy))

@@ -39,8 +39,9 @@ pub(crate) fn grant(
     }
     // The caller has the lock again, so its heartbeats must no longer report it as lost.
     let losses = lock.losses_of(&terms.holder.node);
-    let losses = losses.filter(|loss| loss.holder == terms.holder && loss.is_settled());
-    changes.extend(losses.take(BATCH_ROWS).map(Change::Delete));
+    let losses = losses.filter(|row| row.holder == terms.holder);
+    let cleared = losses.filter_map(|row| loss::clear(lock, row));
+    changes.extend(cleared.take(BATCH_ROWS));
 
     let token = new.token;
     changes.push(match request {

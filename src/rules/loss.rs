@@ -4,12 +4,17 @@
 //! releases that lock's name. If the taker has yet to commit, the release cannot delete the notice,
 //! and does not wait. It writes a *waiver* instead: heartbeats no longer report the notice, and
 //! should the taker roll back, they do not keep alive the hold that the node has let go of.
+//!
+//! A new grant clears the holder's notices as a release does. It too can meet one that it cannot
+//! delete: cleanup ends a hold at once, but its notice waits for the commit.
 
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
 use crate::time::{Micros, Stamp};
-use crate::{BATCH_ROWS, Change, Entry, Holder, Kind, Lane, Lock, Role, Stop, TokenCheck, stored};
+use crate::{
+    BATCH_ROWS, Change, Entry, Holder, Kind, Lane, Lock, Role, RowId, Stop, TokenCheck, stored,
+};
 
 /// The number by which a notice identifies a claim: a hold's token, or a request's ticket.
 fn number(claim: &Entry) -> i64 {
@@ -35,13 +40,33 @@ pub(crate) fn notice(claim: &Entry, now: Stamp, allowance: Micros) -> Entry {
     }
 }
 
-/// A waiver has the hold's own stamp, so that it lapses if the hold is renewed after all.
-fn waiver(lock: &impl Lock, hold: &Entry) -> Entry {
+/// The row that cancels this notice.
+fn waiver(lock: &impl Lock, notice: Entry) -> Entry {
     Entry {
         kind: Kind::Waiver,
         place: stored::waiver_place(lock.fresh_token()),
-        ..notice(hold, hold.stamp, hold.lease)
+        id: RowId::default(),
+        uncommitted: None,
+        ..notice
     }
+}
+
+/// The rows of this `kind` that are about the same loss as `row`, a notice or a waiver.
+pub(crate) fn alike(lock: &impl Lock, row: &Entry, kind: Kind) -> impl Iterator<Item = Entry> {
+    let wanted = (kind, row.token, row.since);
+    (lock.losses_of(&row.holder.node)).filter(move |it| (it.kind, it.token, it.since) == wanted)
+}
+
+/// The change that clears a notice or a waiver whose hold is gone, unless none is needed.
+pub(crate) fn clear(lock: &impl Lock, row: Entry) -> Option<Change> {
+    if row.is_settled() {
+        let is_needed =
+            row.kind == Kind::Waiver && alike(lock, &row, Kind::Notice).any(|it| !it.is_settled());
+        return (!is_needed).then_some(Change::Delete(row));
+    }
+    let is_reported = row.kind == Kind::Notice
+        && alike(lock, &row, Kind::Waiver).all(|it| it.is_being_inserted());
+    is_reported.then(|| Change::Insert(waiver(lock, row)))
 }
 
 /// The notice which says that the claim has been, or is being, taken away.
@@ -92,9 +117,11 @@ pub(crate) fn forget(
         }
         let mut versions = lock.claims_of(&row.holder).into_iter();
         match versions.find(|hold| hold.token == row.token && !hold.is_being_inserted()) {
-            None if row.is_settled() => changes.push(Change::Delete(row)),
+            None => changes.extend(clear(lock, row)),
             Some(hold) if row.kind == Kind::Notice && !is_waived(lock, &hold) => {
-                changes.push(Change::Insert(waiver(lock, &hold)));
+                // With the hold's own stamp, the waiver lapses if the hold is renewed after all.
+                let notice = notice(&hold, hold.stamp, hold.lease);
+                changes.push(Change::Insert(waiver(lock, notice)));
             }
             _ => {}
         }

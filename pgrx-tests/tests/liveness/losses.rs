@@ -6,13 +6,16 @@ use beehive_tests::{Conn, Database, Inspect, together};
 
 use crate::{HEARTBEAT, TRY, UNLOCK, expired_hold_of_a};
 
+/// The calls after which a heartbeat no longer reports `x`.
+const CLEARING: [&str; 3] = [
+    "SELECT beehive_release('x')",
+    "SELECT beehive_release_node()",
+    TRY,
+];
+
 #[test]
 fn a_takeover_is_reported_to_the_loser_until_it_is_cleared() {
-    for clear in [
-        "SELECT beehive_release('x')",
-        "SELECT beehive_release_node()",
-        TRY,
-    ] {
+    for clear in CLEARING {
         let (_, mut a, mut b) = expired_hold_of_a("1 ms");
         assert!(b.is(TRY));
         assert_eq!(a.text(HEARTBEAT), "{x}");
@@ -128,6 +131,38 @@ fn a_hold_acquired_again_after_such_a_release_is_reported_when_it_is_lost() {
     b.wait_for_expiry("x");
     assert!(b.is(TRY));
     assert_eq!(a.text(HEARTBEAT), "{x}");
+}
+
+#[test]
+fn a_loss_to_a_cleanup_can_be_cleared_before_that_commits() {
+    for clear in CLEARING {
+        let (_, mut a, mut b) = expired_hold_of_a("1 ms");
+        // Cleanup tells only a node that sends heartbeats.
+        a.run(HEARTBEAT);
+        b.run("BEGIN; SET LOCAL beehive.retention = '1 ms'");
+        b.wait_until("SELECT beehive_cleanup() > 0");
+        assert_eq!(a.text(HEARTBEAT), "{x}");
+        for _ in 0..2 {
+            a.run("SELECT beehive_unlock(name) FROM beehive_held_locks");
+            a.run(clear);
+            assert_eq!(a.text(HEARTBEAT), "{}", "{clear}");
+        }
+        b.run("COMMIT");
+        assert_eq!(a.text(HEARTBEAT), "{}", "{clear}");
+    }
+}
+
+#[test]
+fn a_loss_stays_cleared_when_another_connections_release_rolls_back() {
+    for clear in CLEARING {
+        let (db, mut a, mut b) = expired_hold_of_a("1 ms");
+        b.run(&format!("{TRY}; {UNLOCK}"));
+        let mut other = db.node("a");
+        other.run("BEGIN; SELECT beehive_release('x')");
+        a.run(clear);
+        other.run("ROLLBACK");
+        assert_eq!(a.text(HEARTBEAT), "{}", "{clear}");
+    }
 }
 
 #[test]

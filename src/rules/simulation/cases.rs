@@ -458,3 +458,20 @@ fn a_waiver_does_not_hide_the_loss_of_a_hold_that_was_renewed_after_it() {
         assert_eq!(world.happened.contains(&"loss reported"), is_renewed);
     }
 }
+
+/// Cleanup goes through the table in steps, and a heartbeat may come between any two of them.
+#[test]
+fn cleanup_removes_a_waiver_only_after_its_notice() {
+    let mut world = world();
+    world.committed(A, Call::Try(ask(Exclusive, SECOND)));
+    world.pass(SECOND);
+    world.open(B, Call::Try(ask(Exclusive, HOUR)));
+    world.committed(A, Call::Release(LOCK));
+    world.open(B, Control::Commit);
+    world.pass(RETENTION);
+    for left in [[0, 1], [0, 0]] {
+        world.committed(B, Admin::CleanUp(LOCK));
+        let count = |kind| world.rows(kind).len();
+        assert_eq!([Kind::Notice, Kind::Waiver].map(count), left);
+    }
+}

@@ -20,6 +20,8 @@ pub enum Promise {
     RisingTokens,
     /// No hold can be taken earlier than its holder was told, or during the grace that it is owed.
     NotTakeableEarly,
+    /// A heartbeat does not report a loss from before the holder's present grant.
+    NoOutdatedLoss,
     /// A guarded transaction commits only while its hold stands.
     Guard,
     /// No grant passes a conflicting waiter, and no call is blocked by a lock that nobody claims.

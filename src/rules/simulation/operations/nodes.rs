@@ -8,9 +8,10 @@ use fastrand::Rng;
 use super::holds::{self, Ask};
 use super::transactions::Control;
 use super::{Operation, draw_lease, draw_lock, pick};
-use crate::simulation::beliefs::Effect;
+use crate::simulation::beliefs::{Belief, Effect, Record};
+use crate::simulation::promises::Promise;
 use crate::simulation::world::{Who, World, xid};
-use crate::{Holder, Lock, Mode, acquire, heartbeat, loss, release};
+use crate::{Entry, Holder, Lock, Mode, acquire, heartbeat, loss, release};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Node {
@@ -104,7 +105,9 @@ fn beat(world: &mut World, who: Who) {
         let rows = Vec::from_iter(world.view(who, lock).losses_of(name));
         rows.into_iter().map(|row| (Rc::from(*lock), row))
     });
-    let lost: BTreeSet<Rc<str>> = loss::reported(losses, node.role);
+    let losses = Vec::from_iter(losses);
+    require_no_outdated_loss(world, &losses);
+    let lost: BTreeSet<Rc<str>> = loss::reported(losses.into_iter(), node.role);
     if !lost.is_empty() {
         world.happened.push("loss reported");
     }
@@ -113,4 +116,19 @@ fn beat(world: &mut World, who: Who) {
             && lost.contains(belief.lock)
     });
     world.on_commit(who, Effect::Heartbeat(world.now()));
+}
+
+/// A holder that was granted a lock anew would give it up on hearing that it had lost it before.
+fn require_no_outdated_loss(world: &mut World, losses: &[(Rc<str>, Entry)]) {
+    let is_told_of_older_hold = |belief: &&Belief| {
+        let older = losses.iter().filter(|(name, row)| {
+            (&**name, &row.holder) == (belief.lock, &belief.holder) && row.token < belief.token
+        });
+        belief.record != Record::MayLackGrant
+            && !loss::reported(older.cloned(), belief.holder.role).is_empty()
+    };
+    let misled = world.beliefs.iter().find(is_told_of_older_hold).cloned();
+    world.require(misled.is_none(), Promise::NoOutdatedLoss, || {
+        format!("{misled:?} is reported as lost")
+    });
 }

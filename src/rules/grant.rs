@@ -40,8 +40,8 @@ pub(crate) fn grant(
     // The caller has the lock again, so its heartbeats must no longer report it as lost.
     let losses = lock.losses_of(&terms.holder.node);
     let losses = losses.filter(|row| row.holder == terms.holder);
-    let cleared = losses.filter_map(|row| loss::clear(lock, row));
-    changes.extend(cleared.take(BATCH_ROWS));
+    let losses = Vec::from_iter(losses.take(BATCH_ROWS));
+    changes.extend((losses.iter()).filter_map(|row| loss::clear(lock, row, &losses)));
 
     let token = new.token;
     changes.push(match request {

@@ -57,16 +57,19 @@ pub(crate) fn alike(lock: &impl Lock, row: &Entry, kind: Kind) -> impl Iterator<
     (lock.losses_of(&row.holder.node)).filter(move |it| (it.kind, it.token, it.since) == wanted)
 }
 
-/// The change that clears a notice or a waiver whose hold is gone, unless none is needed.
-pub(crate) fn clear(lock: &impl Lock, row: Entry) -> Option<Change> {
+/// The change that clears a notice or a waiver whose claim is gone, unless none is needed. `row` is
+/// one of `rows`, which the caller clears together.
+pub(crate) fn clear(lock: &impl Lock, row: &Entry, rows: &[Entry]) -> Option<Change> {
     if row.is_settled() {
-        let is_needed =
-            row.kind == Kind::Waiver && alike(lock, &row, Kind::Notice).any(|it| !it.is_settled());
-        return (!is_needed).then_some(Change::Delete(row));
+        // A waiver goes only with its notice, which may have been committed since `rows` were read.
+        let is_deleted =
+            |notice: Entry| rows.iter().any(|it| it.id == notice.id && it.is_settled());
+        let may_go = row.kind != Kind::Waiver || alike(lock, row, Kind::Notice).all(is_deleted);
+        return may_go.then(|| Change::Delete(row.clone()));
     }
-    let is_reported = row.kind == Kind::Notice
-        && alike(lock, &row, Kind::Waiver).all(|it| it.is_being_inserted());
-    is_reported.then(|| Change::Insert(waiver(lock, row)))
+    let is_reported =
+        row.kind == Kind::Notice && alike(lock, row, Kind::Waiver).all(|it| it.is_being_inserted());
+    is_reported.then(|| Change::Insert(waiver(lock, row.clone())))
 }
 
 /// The notice which says that the claim has been, or is being, taken away.
@@ -108,16 +111,18 @@ pub(crate) fn forget(
     token: TokenCheck,
     rows: impl Iterator<Item = Entry>,
 ) -> Result<Vec<Change>, Stop> {
-    let mut changes = Vec::new();
-    for row in rows {
+    let (rows, mut changes) = (Vec::from_iter(rows), Vec::new());
+    for row in &rows {
         let is_addressed = (&row.holder.node, row.holder.role) == (&caller.node, caller.role)
             && (caller.thread.is_empty() || caller.thread == row.holder.thread);
         if row.is_free() || !is_addressed || !token.admits(row.token) {
             continue;
         }
-        let mut versions = lock.claims_of(&row.holder).into_iter();
-        match versions.find(|hold| hold.token == row.token && !hold.is_being_inserted()) {
-            None => changes.extend(clear(lock, row)),
+        let mut versions = lock.claims_of(&row.holder);
+        versions.retain(|claim| number(claim) == row.token);
+        let is_gone = row.is_settled() || versions.is_empty();
+        match (versions.into_iter()).find(|claim| claim.is_hold() && !claim.is_being_inserted()) {
+            None if is_gone => changes.extend(clear(lock, row, &rows)),
             Some(hold) if row.kind == Kind::Notice && !is_waived(lock, &hold) => {
                 // With the hold's own stamp, the waiver lapses if the hold is renewed after all.
                 let notice = notice(&hold, hold.stamp, hold.lease);

@@ -166,6 +166,18 @@ fn a_loss_stays_cleared_when_another_connections_release_rolls_back() {
 }
 
 #[test]
+fn a_release_during_a_forcing_that_rolls_back_hides_no_later_loss() {
+    let force = "SELECT beehive_force_unlock('x')";
+    let db = Database::new();
+    let (mut a, mut other) = (db.node("a"), db.node("a"));
+    a.run(&format!("BEGIN; {TRY}; SAVEPOINT s; {force}"));
+    other.run("SELECT beehive_release('x')");
+    a.run("ROLLBACK TO s; COMMIT");
+    other.run(force);
+    assert_eq!(a.text(HEARTBEAT), "{x}");
+}
+
+#[test]
 fn a_loss_after_the_snapshot_is_reported_at_repeatable_read() {
     let (_, mut a, mut b) = expired_hold_of_a("1 ms");
     a.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");

@@ -475,3 +475,19 @@ fn cleanup_removes_a_waiver_only_after_its_notice() {
         assert_eq!([Kind::Notice, Kind::Waiver].map(count), left);
     }
 }
+
+/// A commit takes no mutex, so it can come between two reads of one decision.
+#[test]
+fn a_waiver_is_not_deleted_without_a_notice_that_commits_during_the_decision() {
+    let mut world = world();
+    world.committed(A, Call::Try(ask(Exclusive, SECOND)));
+    world.pass(SECOND);
+    world.open(B, Call::Try(ask(Exclusive, HOUR)));
+    world.committed(A, Call::Release(LOCK));
+    let caller = world.holder(A);
+    let read = Vec::from_iter(world.view(A, LOCK).losses_of(&caller.node));
+    assert_eq!(read.len(), 2);
+    world.open(B, Control::Commit);
+    let plan = release::clear(&world.view(A, LOCK), &caller, Unchecked, read).unwrap();
+    assert!(plan.changes.is_empty(), "{:?}", plan.changes);
+}

@@ -115,7 +115,8 @@ pub struct Cron {
     /// The job's name
     #[arg(value_parser = NonEmpty::new())]
     pub job: String,
-    /// A crontab line's five fields as one argument, such as '30 3 * * mon-fri', or @daily
+    /// A crontab line's five fields as one argument, such as '30 3 * * mon-fri'; or six, with
+    /// the seconds first; or @daily
     pub schedule: String,
     #[command(flatten)]
     pub common: Common,

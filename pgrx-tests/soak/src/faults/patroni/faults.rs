@@ -28,6 +28,7 @@ fn time_out_some(database: &Database) {
 
 impl Injector<'_, Patroni> {
     pub(super) fn inject_into_patroni(&mut self, kind: FaultKind) {
+        self.wait_for_successor();
         let (old, start) = (self.cluster.leader, self.world.now());
         match kind {
             FaultKind::Switchover => {
@@ -71,6 +72,21 @@ impl Injector<'_, Patroni> {
 
     fn member(&mut self, index: usize) -> &mut Member {
         &mut self.cluster.members[index]
+    }
+
+    /// Waits until the leader's Patroni has begun and finished a round with both standbys in place.
+    ///
+    /// A round that began while they were away, as after a crash, may yet strike the synchronous
+    /// standby from etcd. If the leader were lost just then, Patroni would rightly promote nobody.
+    fn wait_for_successor(&self) {
+        let cluster = &*self.cluster;
+        cluster.settle();
+        let before = cluster.leader().rounds_led();
+        eventually("the leader's Patroni has made a whole round", || {
+            sleep(POLL);
+            cluster.leader().rounds_led() >= before + 2
+        });
+        cluster.settle();
     }
 
     /// Waits until one of `candidates` takes writes, and sends the clients there. None did at

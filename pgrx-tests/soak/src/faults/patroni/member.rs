@@ -1,5 +1,6 @@
 //! One member of the cluster: Patroni, and the PostgreSQL that it runs.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs, thread};
@@ -15,6 +16,9 @@ use crate::faults::site::Settings;
 pub const PEERS: &str = "127.0.0.2";
 
 const LOG_LINES_ON_FAILURE: usize = 60;
+
+/// Lines that agree in this many characters, numbers aside, are one message.
+const MESSAGE_PREFIX: usize = 100;
 
 /// What marks the lines that Patroni prints every second, and those about one client's statement.
 const ROUTINE: [&str; 6] = [
@@ -91,6 +95,11 @@ impl Member {
         self.sandbox.log()
     }
 
+    /// How many rounds of its loop Patroni has finished as the leader.
+    pub fn rounds_led(&self) -> usize {
+        self.log().matches("the leader with the lock").count()
+    }
+
     /// Whether its server is open and not a standby, whatever Patroni thinks.
     pub fn takes_writes(&self) -> bool {
         let rows = (self.database.try_connect())
@@ -145,15 +154,25 @@ impl Member {
 impl Drop for Member {
     fn drop(&mut self) {
         if thread::panicking() {
-            let log = self.log();
-            let lines = log.lines().filter(|line| !line.starts_with('\t'));
-            let lines = lines.filter(|line| !ROUTINE.iter().any(|mark| line.contains(mark)));
-            let lines = Vec::from_iter(lines);
-            let tail = &lines[lines.len().saturating_sub(LOG_LINES_ON_FAILURE)..];
-            eprintln!("the log of {} ends:\n{}", self.name, tail.join("\n"));
+            eprintln!("the log of {} ends:\n{}", self.name, tail(&self.log()));
         }
         self.kill();
     }
+}
+
+/// The end of a log, with only the last line of each message. A member that is stuck repeats itself
+/// every second, which would push out the lines that say why.
+fn tail(log: &str) -> String {
+    let mut seen = HashSet::new();
+    let lines = (log.lines().rev())
+        .filter(|line| !line.starts_with('\t') && !ROUTINE.iter().any(|mark| line.contains(mark)))
+        .filter(|line| {
+            let words = line.chars().filter(|it| !it.is_ascii_digit());
+            seen.insert(String::from_iter(words.take(MESSAGE_PREFIX)))
+        });
+    let mut lines = Vec::from_iter(lines.take(LOG_LINES_ON_FAILURE));
+    lines.reverse();
+    lines.join("\n")
 }
 
 /// Signals the processes that work in a member's directory, and returns their ids. Patroni detaches

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::inspect::process_status;
 use crate::program::{children_of, parent_if_alive};
 use crate::{Conn, Database, POSTGRES, Port, Sandbox, ServerBuilder, Signal};
 use crate::{eventually, literal, self_check, signal};
@@ -141,8 +142,12 @@ impl Server {
     /// Sends SIGKILL to all its processes, and waits until they have gone.
     pub fn kill(&mut self) {
         let postmaster = self.pid();
-        // Stopped, the postmaster cannot fork a child that the list would miss.
+        // Stopped, the postmaster cannot fork a child that the list would miss. A fork that
+        // is under way when the signal arrives still goes through.
         signal(postmaster, Signal::SIGSTOP);
+        eventually("the postmaster has stopped or ended", || {
+            matches!(&*process_status(postmaster, "State"), "T" | "Z")
+        });
         let children = children_of(postmaster);
         for &child in &children {
             signal(child, Signal::SIGKILL);

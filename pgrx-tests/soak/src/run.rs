@@ -131,7 +131,8 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
     thread::scope(|scope| {
         // Both are dropped by a panic before the scope waits, which frees any blocked client.
         let (mut cluster, ending) = (cluster, world.ending());
-        let (_running, finished) = mpsc::channel();
+        // Each client has a sender too, so that one which still hangs after a panic ends the run.
+        let (running, finished) = mpsc::channel();
         let limit = Duration::from_secs(options.hang_seconds);
         scope.spawn(move || stall::watch(world, limit, &finished));
         let _account = stall::AccountOnPanic(world);
@@ -142,7 +143,8 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
             .zip(pools.zip(routes))
             .map(|(id, (pool, route))| {
                 let client = Client::new(world, id, route, rng.fork());
-                scope.spawn(move || client.work(pool))
+                let running = running.clone();
+                scope.spawn(move || (client.work(pool), running).0)
             })
             .collect();
 
@@ -151,7 +153,8 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
             .zip(Route::iter().filter(|_| has_schedule))
             .map(|(id, route)| {
                 let host = Client::new(world, id, route, rng.fork());
-                scope.spawn(move || host.host_schedule())
+                let running = running.clone();
+                scope.spawn(move || (host.host_schedule(), running).0)
             })
             .collect();
 

@@ -37,8 +37,8 @@ const QUESTIONS: [(&str, &str); 5] = [
     ),
 ];
 
-/// Ends the process if one step of the run takes longer than `limit`. Returns when the sender of
-/// `finished` is dropped.
+/// Ends the process if one step of the run takes longer than `limit`. Returns when every sender
+/// of `finished` has been dropped.
 pub fn watch(world: &World, limit: Duration, finished: &Receiver<()>) {
     while finished.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
         let (step, began) = world.step();

@@ -1,7 +1,6 @@
 //! One run, from starting the server to the finished history.
 
 use std::iter::repeat_n;
-use std::sync::mpsc;
 use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
@@ -128,13 +127,10 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
         world.offer_new_calls();
     }
 
-    thread::scope(|scope| {
+    let limit = Duration::from_secs(options.hang_seconds);
+    stall::watched_scope(world, limit, |scope| {
         // Both are dropped by a panic before the scope waits, which frees any blocked client.
         let (mut cluster, ending) = (cluster, world.ending());
-        // Each client has a sender too, so that one which still hangs after a panic ends the run.
-        let (running, finished) = mpsc::channel();
-        let limit = Duration::from_secs(options.hang_seconds);
-        scope.spawn(move || stall::watch(world, limit, &finished));
         let _account = stall::AccountOnPanic(world);
 
         let pools = CLIENTS.iter().flat_map(|&(pool, n)| repeat_n(pool, n));
@@ -143,8 +139,7 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
             .zip(pools.zip(routes))
             .map(|(id, (pool, route))| {
                 let client = Client::new(world, id, route, rng.fork());
-                let running = running.clone();
-                scope.spawn(move || (client.work(pool), running).0)
+                scope.spawn(move || client.work(pool))
             })
             .collect();
 
@@ -153,8 +148,7 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
             .zip(Route::iter().filter(|_| has_schedule))
             .map(|(id, route)| {
                 let host = Client::new(world, id, route, rng.fork());
-                let running = running.clone();
-                scope.spawn(move || (host.host_schedule(), running).0)
+                scope.spawn(move || host.host_schedule())
             })
             .collect();
 

@@ -37,9 +37,23 @@ const QUESTIONS: [(&str, &str); 5] = [
     ),
 ];
 
-/// Ends the process if one step of the run takes longer than `limit`. Returns when every sender
-/// of `finished` has been dropped.
-pub fn watch(world: &World, limit: Duration, finished: &Receiver<()>) {
+/// [`thread::scope`], watched until its last thread has ended, since a client may still hang after
+/// a panic.
+pub fn watched_scope<'env, T>(
+    world: &World,
+    limit: Duration,
+    run: impl for<'scope> FnOnce(&'scope thread::Scope<'scope, 'env>) -> T,
+) -> T {
+    thread::scope(|outer| {
+        let (_running, finished) = mpsc::channel();
+        outer.spawn(move || watch(world, limit, &finished));
+        thread::scope(run)
+    })
+}
+
+/// Ends the process if one step of the run takes longer than `limit`. Returns when the sender of
+/// `finished` is dropped.
+fn watch(world: &World, limit: Duration, finished: &Receiver<()>) {
     while finished.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
         let (step, began) = world.step();
         if world.now() > began + limit {

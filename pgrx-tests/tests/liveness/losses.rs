@@ -2,7 +2,7 @@
 
 use std::sync::Barrier;
 
-use beehive_tests::{Conn, Database, Inspect, together};
+use beehive_tests::{Conn, Database, Inspect, eventually_some, together};
 
 use crate::{HEARTBEAT, TRY, UNLOCK, expired_hold_of_a};
 
@@ -133,14 +133,28 @@ fn a_hold_acquired_again_after_such_a_release_is_reported_when_it_is_lost() {
     assert_eq!(a.text(HEARTBEAT), "{x}");
 }
 
-#[test]
-fn a_loss_to_a_cleanup_can_be_cleared_before_that_commits() {
-    for clear in CLEARING {
+/// Connections of `a`, and of `b`, which has yet to commit its cleanup of `a`'s hold of `x`.
+fn uncommitted_cleanup() -> (Conn, Conn) {
+    const RETENTION: &str = "200 ms";
+    // A cleanup that stalls for the whole retention rightly removes the notice that it wrote.
+    eventually_some("a cleanup takes less than the retention", || {
         let (_, mut a, mut b) = expired_hold_of_a("1 ms");
         // Cleanup tells only a node that sends heartbeats.
         a.run(HEARTBEAT);
-        b.run("BEGIN; SET LOCAL beehive.retention = '1 ms'");
-        b.wait_until("SELECT beehive_cleanup() > 0");
+        b.wait_for_expiry("x");
+        b.outlast(RETENTION);
+        let is_prompt = b.is(&format!(
+            "BEGIN; SET LOCAL beehive.retention = '{RETENTION}'; SELECT beehive_cleanup();
+             SELECT clock_timestamp() < now() + '{RETENTION}'"
+        ));
+        is_prompt.then_some((a, b))
+    })
+}
+
+#[test]
+fn a_loss_to_a_cleanup_can_be_cleared_before_that_commits() {
+    for clear in CLEARING {
+        let (mut a, mut b) = uncommitted_cleanup();
         assert_eq!(a.text(HEARTBEAT), "{x}");
         for _ in 0..2 {
             a.run("SELECT beehive_unlock(name) FROM beehive_held_locks");

@@ -4,6 +4,8 @@
 //! connection. So the backend keeps a reserve of address space, which it never touches. An
 //! allocation that fails gives the reserve back and is tried again, and the next [`check`] raises
 //! 53200. The reserve is several times the heap in use, because a vector grows by doubling.
+//!
+//! Catching an error of the server's takes memory too, which [`with_room_for_errors`] provides.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::null_mut;
@@ -72,6 +74,55 @@ fn give_up_reserve() {
     if !reserve.is_null() {
         // SAFETY: this is the mapping that `renew_reserve` made, and nothing points into it.
         unsafe { libc::munmap(reserve, RESERVE_BYTES.swap(0, Relaxed)) };
+    }
+}
+
+/// Runs `work`, and frees a cushion of memory if the server raises an error in it.
+///
+/// pgrx copies an error that it catches to the current memory context. If that cannot grow, the
+/// copy raises another error, which pgrx catches and copies in turn, until the server panics. The
+/// server calls the functions that add context to an error before it jumps to any handler.
+///
+/// The reserve is only the last resort. A heap that has grown into it may never shrink again, and
+/// calls fail while there is none. The cushion is part of the heap, so it can be had again.
+pub(super) fn with_room_for_errors<T>(work: impl FnOnce() -> T) -> T {
+    /// A context that cannot have a larger block settles for one of a megabyte.
+    const CUSHION_BYTES: usize = 2 << 20;
+    static CUSHION: AtomicPtr<libc::c_void> = AtomicPtr::new(null_mut());
+
+    unsafe extern "C-unwind" fn on_report(_: *mut libc::c_void) {
+        // SAFETY: the server is making a report. A line for the log has the code 0.
+        if unsafe { pg_sys::geterrcode() } == 0 {
+            return;
+        }
+        match CUSHION.swap(null_mut(), Relaxed) {
+            cushion if cushion.is_null() => give_up_reserve(),
+            // SAFETY: it came from malloc, and nothing points into it.
+            cushion => unsafe { libc::free(cushion) },
+        }
+    }
+
+    struct Restore(*mut pg_sys::ErrorContextCallback);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: a plain variable of this backend.
+            unsafe { pg_sys::error_context_stack = self.0 };
+        }
+    }
+
+    // SAFETY: the entry is taken off the server's list before this frame ends, also by a panic.
+    unsafe {
+        if CUSHION.load(Relaxed).is_null() {
+            CUSHION.store(libc::malloc(CUSHION_BYTES), Relaxed);
+        }
+        let mut entry = pg_sys::ErrorContextCallback {
+            previous: pg_sys::error_context_stack,
+            callback: Some(on_report),
+            arg: null_mut(),
+        };
+        let _outer = Restore(entry.previous);
+        pg_sys::error_context_stack = &raw mut entry;
+        work()
     }
 }
 

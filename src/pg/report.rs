@@ -11,7 +11,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, ErrorData};
 
 use super::scope::Scope;
-use super::text;
+use super::{memory, text};
 
 unsafe extern "C-unwind" {
     // These jump out of the calling frame, which pgrx's bindings of them would turn into a panic.
@@ -148,20 +148,23 @@ pub(super) unsafe fn boundary<T: Copy>(body: impl FnOnce() -> Result<T, Report>)
         let outer = Scope::begin();
         let result = catch_unwind(AssertUnwindSafe(body));
         outer.resume();
-        let report = match result.map_err(|panic| panic.downcast::<Report>()) {
+        let failure = match result {
             Ok(Ok(value)) => return Ok(value),
-            Ok(Err(report)) => report,
-            Err(Ok(report)) => *report,
-            Err(Err(panic)) => match panic.downcast::<Caught>() {
-                Ok(caught) => return Err(Failure::Caught(caught.0 as *mut ErrorData)),
-                Err(panic) => resume_unwind(panic),
-            },
+            Ok(Err(report)) => Ok(report),
+            Err(panic) => panic.downcast::<Report>().map(|report| *report),
         };
-        Err(Failure::New(report.to_data(pg_sys::PGERROR)))
+        // SAFETY: the server keeps room in this context for reporting that memory has run out.
+        // Raising an error makes it the current one in any case.
+        unsafe { pg_sys::CurrentMemoryContext = pg_sys::ErrorContext };
+        match failure.map_err(|panic| panic.downcast::<Caught>()) {
+            Ok(report) => Err(Failure::New(report.to_data(pg_sys::PGERROR))),
+            Err(Ok(caught)) => Err(Failure::Caught(caught.0 as *mut ErrorData)),
+            Err(Err(panic)) => resume_unwind(panic),
+        }
     };
     // SAFETY: only plain data is alive when any of these calls jumps.
     unsafe {
-        match pg_sys::panic::pgrx_extern_c_guard(run) {
+        match pg_sys::panic::pgrx_extern_c_guard(|| memory::with_room_for_errors(run)) {
             Ok(value) => value,
             Err(Failure::Caught(data)) => ReThrowError(data),
             Err(Failure::New(data)) => {

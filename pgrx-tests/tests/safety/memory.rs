@@ -6,7 +6,7 @@
 use std::env;
 use std::time::Instant;
 
-use beehive_tests::{Database, Inspect, Locks, PATIENCE, POSTGRES, Server};
+use beehive_tests::{Conn, Database, Inspect, Locks, PATIENCE, POSTGRES, Server};
 
 use crate::support::{MEGABYTE, cap_memory, connect_when_up, for_each, start};
 
@@ -28,21 +28,29 @@ fn expand(sql: &str) -> String {
     (sql.replace("$each", each)).replace("$count", &row_count().to_string())
 }
 
-/// Runs the query in a new backend that has only this much memory to spare. It must give true or
-/// fail with 53200, and leave its own connection and every other working. Answers whether it gave true.
-fn succeeds_within(headroom: u64, server: &Server, db: &Database, query: &str) -> bool {
-    let mut bystander = connect_when_up(db, POSTGRES);
-    let mut conn = db.connect();
-    cap_memory(server, &mut conn, headroom);
+/// Runs a query that must give true or fail with 53200. Answers whether it gave true.
+fn has_enough_memory(conn: &mut Conn, query: &str) -> bool {
     let outcome = conn.try_rows(&expand(query));
     match &outcome {
         Ok(rows) => assert_eq!(rows, &["t"], "{query}"),
         Err(error) => {
             let code = error.code().map(|code| code.code());
             assert_eq!(code, Some("53200"), "{query}\n{error:?}");
-            eprintln!("out of memory within {} MB: {query}", headroom / MEGABYTE);
-            conn.run("ROLLBACK");
         }
+    }
+    outcome.is_ok()
+}
+
+/// [`has_enough_memory`] in a new backend that has only this much to spare. The query must leave
+/// its own connection and every other working.
+fn succeeds_within(headroom: u64, server: &Server, db: &Database, query: &str) -> bool {
+    let mut bystander = connect_when_up(db, POSTGRES);
+    let mut conn = db.connect();
+    cap_memory(server, &mut conn, headroom);
+    let has_succeeded = has_enough_memory(&mut conn, query);
+    if !has_succeeded {
+        eprintln!("out of memory within {} MB: {query}", headroom / MEGABYTE);
+        conn.run("ROLLBACK");
     }
     conn.takes("afterwards");
     conn.run("SELECT beehive_unlock('afterwards')");
@@ -57,7 +65,7 @@ fn succeeds_within(headroom: u64, server: &Server, db: &Database, query: &str) -
         assert!(Instant::now() < deadline, "the backend does not exit");
         bystander.outlast("10 ms");
     }
-    outcome.is_ok()
+    has_succeeded
 }
 
 /// Runs `setup`, and then each query with too little memory. One that runs out is repeated with
@@ -88,6 +96,37 @@ fn a_node_with_very_many_holds() {
             "SELECT beehive_release_node('a') = $count",
         ],
     );
+}
+
+/// Ballast that shrinks by small steps lets the call get a little further each time. If what fails
+/// is the growth of the current memory context, that has no room for a copy of the error either.
+#[test]
+fn memory_may_run_out_anywhere_in_a_call() {
+    const STEP: u64 = 4096;
+    let (server, db) = start(Server::builder().set("jit", "off"));
+    let description = "description => repeat('d', 4000)";
+    let calls = [
+        &format!("beehive_acquire('x', 'a', {description}) > 0"),
+        "beehive_acquire_all(ARRAY['x', 'y', 'z'], 'a')",
+        "beehive_job_start('job', 'a') IS NOT NULL",
+    ];
+    for_each(&calls, |call| {
+        let mut bystander = connect_when_up(&db, POSTGRES);
+        let mut conn = db.connect();
+        cap_memory(&server, &mut conn, MEGABYTE);
+        let succeeds = |bytes: u64| {
+            // `random` keeps the planner from making the ballast, and copying it.
+            let ballast = format!("length(repeat('x', {bytes} + 0 * random()::int)) >= 0");
+            let query = format!("BEGIN; SELECT {ballast} AND {call}");
+            let has_succeeded = has_enough_memory(&mut conn, &query);
+            conn.run("ROLLBACK");
+            has_succeeded
+        };
+        let sizes = (0..2 * MEGABYTE / STEP).rev().map(|steps| steps * STEP);
+        let outcomes: Vec<_> = sizes.map(succeeds).collect();
+        assert!(outcomes.contains(&false) && outcomes.contains(&true));
+        bystander.run("SELECT 1");
+    });
 }
 
 #[test]

@@ -13,7 +13,7 @@ spec:
       - name: beehive
         image:
           # Where you pushed the image.
-          reference: registry.example.com/beehive-extension:0.2.0-pg18
+          reference: registry.example.com/beehive-extension:0.3.0-pg18
     synchronous:
       # A grant or a renewal is acknowledged once a standby has it too.
       method: any
@@ -41,4 +41,4 @@ spec:
   extensions:
     - name: beehive
       # The operator runs ALTER EXTENSION beehive UPDATE when this changes.
-      version: 0.2.0
+      version: 0.3.0

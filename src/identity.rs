@@ -7,7 +7,7 @@ use beehive_rules::Holder;
 use beehive_rules::limits::{NAME_BYTES, NAME_CHARACTERS};
 
 use crate::pg::process::Process;
-use crate::pg::{backend, release_0_1, role, text};
+use crate::pg::{backend, role, text};
 use crate::settings;
 
 /// The current role under this node, with no thread.
@@ -27,23 +27,15 @@ pub fn this_connection() -> Holder {
 }
 
 /// An id that no other connection has or will have. The pid in it is for whoever reads it.
+///
+/// It stays the same through an update of the extension. Under a new id, the connection's
+/// heartbeats would go on succeeding while the holds that it took under the old one expired.
 pub fn connection_id() -> Rc<str> {
     thread_local!(static ID: OnceCell<Rc<str>> = const { OnceCell::new() });
     let make = || {
-        // A connection that was open during the update from 0.1.0 has holds under that library's id.
-        let is_default_node =
-            settings::NODE_ID.text(0).is_some() && !settings::REQUIRE_NODE.is_on();
-        match is_default_node.then(release_0_1::connection_id).flatten() {
-            Some(id) => id.to_string(),
-            None => format!(
-                "pid{}-{:024x}",
-                Process::current().pid(),
-                backend::random() >> 32
-            ),
-        }
+        let (pid, random) = (Process::current().pid(), backend::random() >> 32);
+        format!("pid{pid}-{random:024x}")
     };
-    ID.with(|id| {
-        id.get_or_init(|| backend::connection_id(make).into())
-            .clone()
-    })
+    let find_or_make = || backend::connection_id(make).into();
+    ID.with(|id| id.get_or_init(find_or_make).clone())
 }

@@ -1,6 +1,5 @@
 //! The `beehive.*` settings.
 
-use crate::pg::release_0_1;
 use crate::pg::setting::{self, Kind, SetBy, Setting};
 
 pub static NODE_ID: Setting = Setting::new(
@@ -64,6 +63,6 @@ pub fn define() {
         &RESTART_GRACE,
         &FAILOVER_QUIET,
     ];
-    setting::define_all(&all, release_0_1::load_if_installed);
+    setting::define_all(&all);
     setting::reserve_prefix(c"beehive");
 }

@@ -6,7 +6,7 @@
 
   <groupId>beehive</groupId>
   <artifactId>beehive-client</artifactId>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <packaging>jar</packaging>
 
   <name>beehive-client</name>

@@ -1,8 +1,8 @@
 //! The functions that the extension's own scripts and its triggers call.
 
-use super::Allowed::{Anyone, Owner};
+use super::Allowed::Owner;
 use super::args::Args;
-use crate::engine::{access, update};
+use crate::engine::access;
 use crate::error::{Error, Result};
 use crate::pg::ddl;
 use crate::pg::function::{FunctionCall, export};
@@ -12,8 +12,7 @@ use crate::store::grants;
 
 export! {
     super::serve;
-    Owner => [inherit_from_0_1, save_levels, restore_levels],
-    Anyone => [note_row],
+    Owner => [save_levels, restore_levels],
 }
 export!(serve_trigger; () => [protect_tables]);
 
@@ -39,35 +38,5 @@ fn save_levels(_: &mut Args) -> Result<()> {
 fn restore_levels(_: &mut Args) -> Result<()> {
     access::require_writable()?;
     grants::restore();
-    Ok(())
-}
-
-/// One row for the run that 0.1.0 had in this server, and one for each of its connections.
-fn inherit_from_0_1(args: &mut Args) -> Result<()> {
-    let rows = args.rows();
-    let Some(inherited) = update::inherit() else {
-        return Ok(());
-    };
-    let keepers = inherited
-        .keepers
-        .iter()
-        .map(|(old, new)| (Some(*old), Some(*new)));
-    for (old_keeper, new_keeper) in keepers.chain([(None, None)]) {
-        rows.push(&[
-            inherited.old_run.into(),
-            inherited.skew.into(),
-            inherited.now.run.into(),
-            inherited.now.steady.into(),
-            Value::Timestamp(inherited.now.wall),
-            old_keeper.into(),
-            new_keeper.into(),
-        ]);
-    }
-    Ok(())
-}
-
-/// 0.1.0 declares this, and `pg_upgrade` of a database at that version looks for it in the library.
-/// A call of it never gets here, since that database's declarations are not this library's.
-fn note_row(_: &mut Args) -> Result<()> {
     Ok(())
 }

@@ -62,16 +62,24 @@ impl Board {
     }
 
     /// For a call that has opened the lock table. If that is not the file that earlier calls used,
-    /// the table has been rewritten or created since, and so opens now.
-    pub fn note_table_file(&self, file: u32) {
-        if self.database().table_file.load(SeqCst) != file && self.open_run() {
+    /// the table has been rewritten, created or updated to this version since, and so opens now.
+    ///
+    /// The transaction that did so may make calls itself, while it still `shuts_others_out`. Those
+    /// note the file's complement, so the table opens once more at the first call after the commit.
+    pub fn note_table_file(&self, file: u32, shuts_others_out: impl FnOnce() -> bool) {
+        let noted = self.database().table_file.load(SeqCst);
+        if noted == file {
+            return;
+        }
+        let file = if shuts_others_out() { !file } else { file };
+        if noted != file && self.open_run() {
             self.reopen();
             self.database().table_file.store(file, SeqCst);
         }
     }
 
     /// Starts the grace of an outage now.
-    pub fn reopen(&self) {
+    fn reopen(&self) {
         self.database().opened.fetch_max(self.now().steady, SeqCst);
     }
 

@@ -17,7 +17,7 @@ mod waiters;
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
 use beehive_rules::{Counter, Micros};
 
@@ -77,8 +77,6 @@ shareable! {
     struct SlotAtomics {
         /// The connection's id, or zero while the slot is vacant.
         connection: AtomicI64,
-        /// Not zero if the backend has yet to load this library: see [`Board::inherit`].
-        inherited_pid: AtomicU32,
         is_woken: AtomicBool,
         renewal: renewals::SharedRenewal,
         last_write: stalls::SharedLastWrite,
@@ -142,8 +140,7 @@ impl Board {
         };
         let _ = (board.header().created).compare_exchange(0, time::wall(), SeqCst, SeqCst);
         let mut slots = board.segment.write();
-        let slot = board.occupy(&mut slots, Process::current());
-        board.atomics(slot).inherited_pid.store(0, SeqCst);
+        let slot = board.occupy(&mut slots);
         let database = board.enter_database(&slots);
         drop(slots);
         (board.slot, board.database) = (slot, database);

@@ -18,7 +18,6 @@ mod patience;
 pub mod reset;
 mod take;
 mod transaction;
-pub mod update;
 mod wait;
 
 pub use balance::balance;

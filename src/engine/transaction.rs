@@ -33,8 +33,6 @@ struct State {
     /// The transaction has sent a heartbeat. That keeps holds alive whose names it does not know,
     /// so any lock's waiters may be waiting for the transaction.
     has_heartbeat: bool,
-    /// The transaction has updated the extension, so its commit ends an outage.
-    ends_outage: bool,
     committing: Option<Committing>,
 }
 
@@ -122,10 +120,6 @@ pub(super) fn note_plan<T>(lock: &StoredLock, actor: &Holder, plan: &Plan<T>) {
     });
 }
 
-pub(super) fn end_outage_at_commit() {
-    with_state(|state| state.ends_outage = true);
-}
-
 pub(super) fn before_commit() -> Result<()> {
     if guards::exist() {
         guards::check(|key| with_state(|state| state.touch(key, true)))?;
@@ -168,9 +162,6 @@ pub(super) fn after_end(end: End) {
     }
     renewal::after_transaction();
     board.withdraw_open_write();
-    if state.ends_outage {
-        board.reopen();
-    }
     match end {
         End::Commit => {
             board.wake(&state.touched, &state.freed);

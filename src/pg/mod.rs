@@ -21,7 +21,6 @@ pub mod page;
 pub mod process;
 mod purge;
 mod relation;
-pub mod release_0_1;
 pub mod replication;
 pub mod report;
 pub mod role;

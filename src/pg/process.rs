@@ -43,39 +43,12 @@ impl Process {
         (proc != 0).then_some(Self { pid, proc, status })
     }
 
-    /// The backend with this pid, if its PGPROC is at this address.
-    pub(super) fn at(proc: usize, pid: Pid) -> Option<Self> {
-        // SAFETY: the server's array of PGPROCs is fixed once it has started.
-        let all = unsafe {
-            let header = &*pg_sys::ProcGlobal;
-            header.allProcs as usize..header.allProcs.add(header.allProcCount as usize) as usize
-        };
-        let is_entry =
-            all.contains(&proc) && (proc - all.start).is_multiple_of(size_of::<PGPROC>());
-        // SAFETY: the address is that of an entry, and this reads one word of it.
-        let has_pid =
-            || unsafe { (&raw const (*(proc as *const PGPROC)).pid).read_volatile() } == pid;
-        (is_entry && has_pid()).then_some(Self {
-            pid,
-            proc,
-            status: 0,
-        })
-    }
-
     pub fn pid(self) -> Pid {
         self.pid
     }
 
     pub fn is_alive(self) -> bool {
         Self::with_pid(self.pid).is_some_and(|now| now.proc == self.proc)
-    }
-
-    /// Whether that backend is, or was, connected to the same database as this backend.
-    pub fn is_in_this_database(self) -> bool {
-        let proc = self.proc as *const PGPROC;
-        // SAFETY: a word of shared memory, and a plain variable of this backend.
-        !proc.is_null()
-            && unsafe { (&raw const (*proc).databaseId).read_volatile() == pg_sys::MyDatabaseId }
     }
 
     pub fn wake(self) {

@@ -190,15 +190,14 @@ impl Setting {
     }
 }
 
-/// Defines the settings, after `load_earlier`, which may load a version that defines them first.
+/// Defines the settings.
 ///
 /// Until now the server has kept whatever was given for a setting as text, the latest in place of
 /// the others. If it refuses that value, the setting falls to its default and not to what the
 /// configuration says: see [`dropped`].
-pub fn define_all(settings: &[&'static Setting], load_earlier: impl FnOnce()) {
-    let given = Vec::from_iter(settings.iter().map(|setting| setting.given_by()));
-    load_earlier();
-    for (&setting, given) in settings.iter().zip(given) {
+pub fn define_all(settings: &[&'static Setting]) {
+    for &setting in settings {
+        let given = setting.given_by();
         setting.define();
         if setting.given_by() != given {
             let source = match given {

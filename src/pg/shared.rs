@@ -172,7 +172,7 @@ impl<H: Shareable, A: Shareable, L: Shareable> Segment<H, A, L> {
 }
 
 /// The server's lock for setting up extensions' shared memory.
-pub(super) fn lock_setup() -> HeldLock {
+fn lock_setup() -> HeldLock {
     const ADDIN_SHMEM_INIT_LOCK: usize = 21;
     // SAFETY: the lock has this number in every supported version of the server.
     unsafe {
@@ -314,12 +314,12 @@ impl<L> DerefMut for Locked<'_, L, true> {
 }
 
 /// One of the server's lightweight locks, which this backend holds.
-pub(super) struct HeldLock(*mut LWLock);
+struct HeldLock(*mut LWLock);
 
 impl HeldLock {
     /// # Safety
     /// `lock` is initialised.
-    pub unsafe fn new(lock: *mut LWLock, mode: LWLockMode::Type) -> Self {
+    unsafe fn new(lock: *mut LWLock, mode: LWLockMode::Type) -> Self {
         // SAFETY: as the caller promises.
         unsafe {
             assert!(!pg_sys::LWLockHeldByMe(lock), "a lock is taken twice");

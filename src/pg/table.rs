@@ -205,6 +205,13 @@ impl Table {
         self.relation.file_number()
     }
 
+    /// Whether this transaction has a lock on the table that keeps even readers out.
+    pub fn is_locked_exclusively(&self) -> bool {
+        let mode = pg_sys::AccessExclusiveLock as pg_sys::LOCKMODE;
+        // SAFETY: the relation is open.
+        unsafe { pg_sys::CheckRelationLockedByMe(self.relation.raw(), mode, false) }
+    }
+
     pub fn blocks(&self) -> u32 {
         let fork = pg_sys::ForkNumber::MAIN_FORKNUM;
         // SAFETY: the relation is open.

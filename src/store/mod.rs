@@ -40,7 +40,7 @@ pub type Named = (Rc<str>, Entry);
 impl Store {
     pub fn open(access: Access) -> Self {
         let table = Table::open(&entries::TABLE, access, table_wait::wait);
-        board::get().note_table_file(table.file_number());
+        board::get().note_table_file(table.file_number(), || table.is_locked_exclusively());
         Self { table, access }
     }
 

@@ -5,6 +5,17 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
+/// Patterns for the names that `pg::bindings` has. Any other type that these use is pgrx's.
+const BOUND: &[&str] = &[
+    "BT(Scan(Opaque|Pos)|PageOpaque|VacuumPosting|CycleId|ArrayKeyInfo).*|ScanDirection",
+    "BTP_(LEAF|DELETED|HALF_DEAD)|P_NONE|INDEX_ALT_TID_MASK",
+    "_bt_delitems_vacuum|_bt_vacuum_cycleid",
+    "xl_heap_inplace|XLOG_HEAP_INPLACE",
+    "PQcommMethods|PqCommMethods|pq_check_connection|PORT_SOCKET_OFFSET",
+    "ADDIN_SHMEM_INIT_LOCK_OFFSET|LAST_LOCKTAG_TYPE|BOOTSTRAP_SUPERUSERID",
+    "AfterTriggerEndQuery",
+];
+
 fn main() {
     for path in ["src", "sql/install", "scripts/fingerprint"] {
         println!("cargo::rerun-if-changed={path}");
@@ -13,28 +24,21 @@ fn main() {
         let checksum = output_of("scripts/fingerprint", what);
         println!("cargo::rustc-env=BEEHIVE_{variable}_FINGERPRINT={checksum}");
     }
-    bind_btree();
+    generate_bindings();
 }
 
-fn bind_btree() {
+fn generate_bindings() {
     println!("cargo::rerun-if-env-changed=PGRX_PG_CONFIG_PATH");
     let pg_config = env::var("PGRX_PG_CONFIG_PATH").expect(".cargo/config.toml has a default");
     let out = env::var("OUT_DIR").expect("cargo sets it");
     bindgen::builder()
-        .header_contents(
-            "btree.h",
-            "#include \"postgres.h\"\n#include \"access/nbtree.h\"",
-        )
+        .header("src/pg/bindings.h")
         .clang_arg(format!(
             "-I{}",
             output_of(&pg_config, "--includedir-server")
         ))
         .clang_args(output_of(&pg_config, "--cppflags").split_whitespace())
-        .allowlist_type(
-            "BT(Scan(Opaque|Pos)|PageOpaque|VacuumPosting|CycleId|ArrayKeyInfo).*|ScanDirection",
-        )
-        .allowlist_var("BTP_(LEAF|DELETED|HALF_DEAD)|P_NONE")
-        .allowlist_function("_bt_delitems_vacuum")
+        .allowlist_item(BOUND.join("|"))
         .opaque_type("BTArrayKeyInfo")
         .allowlist_recursively(false)
         .layout_tests(false)
@@ -43,7 +47,7 @@ fn bind_btree() {
         .override_abi(bindgen::Abi::CUnwind, ".*")
         .generate()
         .expect("the server's headers can be read")
-        .write_to_file(Path::new(&out).join("btree.rs"))
+        .write_to_file(Path::new(&out).join("bindings.rs"))
         .expect("the output directory can be written");
 }
 

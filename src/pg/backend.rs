@@ -2,17 +2,14 @@
 
 use std::cell::OnceCell;
 use std::ffi::c_int;
+use std::ptr::NonNull;
 
 use beehive_rules::Micros;
 use beehive_rules::time::MILLISECOND;
 use pgrx::pg_sys;
 
 use super::value::{Blob, Read, Type};
-use super::{memory, text};
-
-unsafe extern "C-unwind" {
-    fn pq_check_connection() -> bool;
-}
+use super::{bindings, memory, text};
 
 /// The OID of the database that this backend is connected to.
 pub fn database() -> u32 {
@@ -72,11 +69,13 @@ pub fn sleep(duration: Micros) {
     let mut events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
     let milliseconds = duration.saturating_add(MILLISECOND - 1) / MILLISECOND;
     let timeout = milliseconds.clamp(0, c_int::MAX.into());
-    // SAFETY: the latch is this backend's own, and so is the socket, which is the first member of
-    // its `Port`. The server's own check of the connection sets the same two flags.
+    // SAFETY: the latch is this backend's own, and so is the `Port`, if there is one. The server's
+    // own check of the connection sets the same two flags.
     unsafe {
-        let socket = (pg_sys::MyProcPort.cast::<c_int>().as_ref()).map_or(-1, |socket| *socket);
-        if socket != -1 && pg_sys::WaitEventSetCanReportClosed() {
+        let socket = NonNull::new(pg_sys::MyProcPort).map_or(pg_sys::PGINVALID_SOCKET, |port| {
+            port.byte_add(bindings::PORT_SOCKET_OFFSET).cast().read()
+        });
+        if socket != pg_sys::PGINVALID_SOCKET && pg_sys::WaitEventSetCanReportClosed() {
             events |= pg_sys::WL_SOCKET_CLOSED;
         }
         let (latch, event) = (pg_sys::MyLatch, wait_event());
@@ -93,7 +92,7 @@ pub fn sleep(duration: Micros) {
 pub fn check_connection() {
     // SAFETY: there is a connection to check, and the server's own check sets the same two flags.
     unsafe {
-        let is_open = || pg_sys::ffi::pg_guard_ffi_boundary(|| pq_check_connection());
+        let is_open = || pg_sys::ffi::pg_guard_ffi_boundary(|| bindings::pq_check_connection());
         if !pg_sys::MyProcPort.is_null() && pg_sys::WaitEventSetCanReportClosed() && !is_open() {
             (pg_sys::ClientConnectionLost, pg_sys::InterruptPending) = (1, 1);
         }

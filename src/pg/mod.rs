@@ -9,6 +9,7 @@
 //!   rather than touch a resource that the server has released.
 
 pub mod backend;
+mod bindings;
 pub mod catalog;
 pub mod columns;
 pub mod ddl;

@@ -4,8 +4,9 @@ use std::sync::atomic::{Ordering, fence};
 
 use beehive_rules::Pid;
 use beehive_rules::stall::Activity;
-use pgrx::pg_sys::{self, BackendState, Datum, PGPROC, PgBackendStatus};
+use pgrx::pg_sys::{self, BackendState, Datum, PGPROC, PgBackendStatus, WaitEventClient};
 
+use super::bindings;
 use super::memory::temporarily;
 use super::shared::Shareable;
 
@@ -85,7 +86,10 @@ impl Process {
 
     /// What can be seen of the backend, if it is waiting for its client.
     pub fn waiting_for_client(self) -> Option<Activity> {
-        const READ_OR_WRITE: [u32; 2] = [pg_sys::PG_WAIT_CLIENT, pg_sys::PG_WAIT_CLIENT + 1];
+        const READ_OR_WRITE: [u32; 2] = [
+            WaitEventClient::WAIT_EVENT_CLIENT_READ,
+            WaitEventClient::WAIT_EVENT_CLIENT_WRITE,
+        ];
         let status = (self.status != 0).then_some(self.status as *const PgBackendStatus)?;
         // SAFETY: words of shared memory. A change count that is even and the same afterwards
         // shows that the backend was not writing them meanwhile.
@@ -164,7 +168,8 @@ pub fn blocking(pid: Pid) -> Vec<Pid> {
     unsafe {
         let event = wait_event(pg_sys::BackendPidGetProc(pid));
         let for_mutex = pg_sys::PG_WAIT_LOCK | pg_sys::LockTagType::LOCKTAG_USERLOCK;
-        if event & 0xFF00_0000 != pg_sys::PG_WAIT_LOCK || event == for_mutex {
+        let for_locks = pg_sys::PG_WAIT_LOCK..=pg_sys::PG_WAIT_LOCK | bindings::LAST_LOCKTAG_TYPE;
+        if !for_locks.contains(&event) || event == for_mutex {
             return Vec::new();
         }
         let argument = Some(Datum::from(pid));

@@ -15,11 +15,7 @@ use std::ffi::c_int;
 
 use pgrx::pg_sys::{self, BlockNumber, HTSV_Result, ItemPointerData, SnapshotType};
 
-#[allow(warnings, clippy::all)]
-mod btree {
-    use pgrx::pg_sys::*;
-    include!(concat!(env!("OUT_DIR"), "/btree.rs"));
-}
+use super::bindings as btree;
 
 /// A scan that has passed over this many entries of dead rows purges the page that it is on.
 const DEAD_ENTRIES: u32 = 8;

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64, A
 
 use pgrx::pg_sys::{self, Datum, LWLock, LWLockMode};
 
+use super::bindings;
 use super::report::{Report, boundary};
 
 const ANCHOR: &CStr = match CStr::from_bytes_with_nul(
@@ -173,11 +174,10 @@ impl<H: Shareable, A: Shareable, L: Shareable> Segment<H, A, L> {
 
 /// The server's lock for setting up extensions' shared memory.
 fn lock_setup() -> HeldLock {
-    const ADDIN_SHMEM_INIT_LOCK: usize = 21;
-    // SAFETY: the lock has this number in every supported version of the server.
+    // SAFETY: this is the server's macro `AddinShmemInitLock`.
     unsafe {
-        let lock = &raw mut (*pg_sys::MainLWLockArray.add(ADDIN_SHMEM_INIT_LOCK)).lock;
-        HeldLock::new(lock, LWLockMode::LW_EXCLUSIVE)
+        let lock = pg_sys::MainLWLockArray.byte_add(bindings::ADDIN_SHMEM_INIT_LOCK_OFFSET);
+        HeldLock::new(lock.cast(), LWLockMode::LW_EXCLUSIVE)
     }
 }
 

@@ -5,14 +5,11 @@
 
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, EState, HeapTuple, ItemPointerData};
+use pgrx::pg_sys::{self, HeapTuple, ItemPointerData};
 
+use super::bindings;
 use super::relation::Relation;
 use super::report::keeping_errors;
-
-unsafe extern "C-unwind" {
-    fn AfterTriggerEndQuery(state: *mut EState);
-}
 
 /// What has just been written.
 pub(super) enum Write {
@@ -74,7 +71,7 @@ pub(super) unsafe fn fire(table: &Relation, write: Write) {
                 pg_sys::ExecARDeleteTriggers(state, target, old, none.cast(), none.cast(), false);
             }
         }
-        keeping_errors(|| AfterTriggerEndQuery(state));
+        keeping_errors(|| bindings::AfterTriggerEndQuery(state));
         pg_sys::ExecCloseResultRelations(state);
         pg_sys::ExecResetTupleTable((*state).es_tupleTable, false);
         pg_sys::FreeExecutorState(state);

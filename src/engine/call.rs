@@ -82,7 +82,7 @@ impl Call {
 
     /// Whether the transaction has written anything, a renewal that is deferred included.
     pub fn has_any_write() -> bool {
-        pg::transaction::has_written() || transaction::has_own_writes()
+        pg::transaction::has_transaction_id() || transaction::has_own_writes()
     }
 
     /// Lets a procedure's call commit before each sleep. What the transaction has written so far is
@@ -95,17 +95,12 @@ impl Call {
     }
 
     pub fn store(&self) -> &Store {
-        self.store.get_or_init(|| {
-            transaction::own_wal_begins();
-            Store::open(self.access)
-        })
+        self.store.get_or_init(|| Store::open(self.access))
     }
 
     /// Closes the table, as before a sleep. It opens again when it is needed.
     fn close(&mut self) {
-        if self.store.take().is_some() {
-            transaction::own_wal_ends();
-        }
+        self.store.take();
     }
 
     /// Sleeps for the whole of `duration`, with the table closed.
@@ -214,14 +209,6 @@ impl Call {
             }
         } else if let Some(written) = change.written() {
             keeper::adopt(lock, written);
-        }
-    }
-}
-
-impl Drop for Call {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            self.close();
         }
     }
 }

@@ -17,64 +17,63 @@ pub(super) struct Writes {
     pub flush: Flush,
     /// The steady time of its first renewal that a crash may lose.
     pub renewed: Option<Micros>,
-    /// The transaction has also written something other than beehive's rows.
-    pub has_others: bool,
 }
 
 /// A commit that is under way, of a transaction that has changed or guarded a lock.
 pub(super) struct Committing {
-    _skipped_flush: Option<SkippedFlush>,
     /// The steady time just before the commit, if that waits for the disk.
     flushed_from: Option<Micros>,
-    /// What the commit waits for from a synchronous standby.
-    awaited: Option<Confirmation>,
+    /// The commit has to reach a synchronous standby.
+    needs_standby: bool,
 }
 
 impl Committing {
-    /// `written_in_place` is the end of the WAL of a transaction that has no XID. The server's own
-    /// commit of such a transaction waits neither for the disk nor for a standby.
-    pub fn begin(writes: Option<Writes>, written_in_place: Option<u64>) -> Self {
+    pub fn begin(writes: Writes, is_guarded: bool) -> Self {
         let clock = board::get().clock();
-        let flush = writes.map_or(Flush::AsConfigured, |writes| {
-            let commit = Commit {
-                flush: writes.flush,
-                renewed: writes.renewed,
-                flushed: board::get().marks().flushed.load(SeqCst),
-                has_other_writes: writes.has_others,
-                has_synchronous_standby: replication::has_synchronous_standby(),
-            };
-            durability::at_commit(&clock, &commit)
-        });
-        let is_required = flush == Flush::Required;
+        let commit = Commit {
+            flush: writes.flush,
+            renewed: writes.renewed,
+            flushed: board::get().marks().flushed.load(SeqCst),
+            is_guarded,
+            has_synchronous_standby: replication::has_synchronous_standby(),
+        };
+        let is_required = durability::at_commit(&clock, &commit) == Flush::Required;
         if is_required {
             transaction::force_flush();
         }
-        let in_place = written_in_place.filter(|_| is_required);
-        if let Some(end) = in_place {
-            transaction::flush_wal(end);
-            replication::wait_for_standby(end);
+        if is_required && is_guarded {
+            // The transaction may have written only to an unlogged or a foreign table.
+            transaction::write_some_wal();
         }
-        let skipped_flush = (flush == Flush::Optional).then(SkippedFlush::begin);
-        let waits = in_place.is_some() || transaction::has_written();
         Self {
-            _skipped_flush: skipped_flush,
-            flushed_from: (is_required && waits).then_some(clock.now.steady),
-            awaited: replication::confirmation_awaited().filter(|_| waits),
+            flushed_from: is_required.then_some(clock.now.steady),
+            needs_standby: is_required
+                || (transaction::has_transaction_id() && writes.flush == Flush::AsConfigured),
         }
     }
 
-    /// Records what is now on disk, and checks the standby's confirmation. It runs once the
-    /// transaction has committed.
+    /// Waits for what the server has not waited for, and checks the standby's confirmation. It runs
+    /// once the transaction has committed. `written_in_place` is the end of a renewal's WAL.
     ///
     /// A cancel, such as a driver's query timeout, ends the wait for the synchronous standby, and
     /// the server then reports success. A primary that has been replaced would so go on granting
     /// and renewing. The client is therefore cut off before it gets that reply.
-    pub fn finish(self) {
-        let (marks, end) = (board::get().marks(), replication::end_of_last_commit());
+    pub fn finish(self, written_in_place: Option<u64>) {
+        let marks = board::get().marks();
+        let end = written_in_place.unwrap_or_else(replication::end_of_last_commit);
+        if written_in_place.is_some() {
+            transaction::leave_to_wal_writer(end);
+        }
         if let Some(moment) = self.flushed_from {
+            // The server waits only for a commit record, which a transaction with no id lacks.
+            if written_in_place.is_some() || !transaction::has_transaction_id() {
+                transaction::flush_wal(end);
+                replication::wait_for_standby(end);
+            }
             marks.flushed.fetch_max(moment, SeqCst);
         }
-        if (self.awaited).is_some_and(|needed| replication::is_unconfirmed(end, needed)) {
+        let awaited = replication::confirmation_awaited().filter(|_| self.needs_standby);
+        if awaited.is_some_and(|needed| replication::is_unconfirmed(end, needed)) {
             marks.unconfirmed_wal.fetch_max(end, SeqCst);
             replication::hang_up(&Error::Unconfirmed.report(None));
         }

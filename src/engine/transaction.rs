@@ -22,8 +22,6 @@ struct State {
     /// The subtransaction of the first write that has not been rolled back.
     first_write: Option<SubId>,
     writes: Writes,
-    /// Where the WAL stood after beehive's latest work. Anything past that is the caller's own.
-    own_wal_end: u64,
     /// The locks that the transaction has changed or guarded.
     touched: KeySet,
     /// The touched locks whose queue may move once the transaction commits.
@@ -65,17 +63,6 @@ fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> T {
 
 pub(super) fn has_own_writes() -> bool {
     STATE.with_borrow(|state| state.as_ref().is_some_and(|it| it.first_write.is_some()))
-}
-
-/// With [`own_wal_ends`], this brackets beehive's work, to tell its WAL from the caller's own.
-pub(super) fn own_wal_begins() {
-    with_state(|state| {
-        state.writes.has_others |= transaction::wal_position() != state.own_wal_end;
-    });
-}
-
-pub(super) fn own_wal_ends() {
-    with_state(|state| state.own_wal_end = transaction::wal_position());
 }
 
 /// Notes a write that concerns no lock's queue.
@@ -126,10 +113,8 @@ pub(super) fn before_commit() -> Result<()> {
     } else if !has_own_writes() {
         return Ok(());
     }
-    own_wal_begins();
-    let written_in_place = renewal::write_deferred();
-    let writes = has_own_writes().then(|| with_state(|state| state.writes));
-    let committing = Committing::begin(writes, written_in_place);
+    renewal::write_deferred();
+    let committing = Committing::begin(with_state(|state| state.writes), guards::exist());
     with_state(|state| state.committing = Some(committing));
     Ok(())
 }
@@ -143,11 +128,16 @@ pub(super) fn before_prepare() -> Result<()> {
     Ok(())
 }
 
-pub(super) fn after_end(end: End) {
+pub(super) fn after_end(end: End, written_in_place: Option<u64>) {
+    let mut state = STATE.take();
+    let committing = state.as_mut().and_then(|state| state.committing.take());
+    if let Some(committing) = committing.filter(|_| end == End::Commit) {
+        committing.finish(written_in_place);
+    }
     if guards::exist() {
         guards::withdraw();
     }
-    let (state, Some(board)) = (STATE.take(), board::attached()) else {
+    let Some(board) = board::attached() else {
         return;
     };
     keeper::after_transaction();
@@ -156,10 +146,7 @@ pub(super) fn after_end(end: End) {
         board.end_wait();
         board.stop_following();
     }
-    let Some(mut state) = state else { return };
-    if let Some(committing) = state.committing.take().filter(|_| end == End::Commit) {
-        committing.finish();
-    }
+    let Some(state) = state else { return };
     renewal::after_transaction();
     board.withdraw_open_write();
     match end {

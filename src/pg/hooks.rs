@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use pgrx::pg_sys::{self, Datum, SubXactEvent, XactEvent};
 
-use super::catalog;
 use super::report::{Report, boundary};
 use super::transaction::SubId;
+use super::{catalog, page};
 
 /// How a transaction has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,8 +24,9 @@ pub struct Hooks {
     pub before_commit: fn() -> Result<(), Report>,
     pub before_prepare: fn() -> Result<(), Report>,
     /// Other backends can see by now how the transaction ended, though it still has its locks.
-    /// Neither this hook nor the next may fail.
-    pub after_transaction: fn(End),
+    /// Neither this hook nor the next may fail. The number is the end of the WAL of a row that has
+    /// just been overwritten, as [`super::table::Table::overwrite_after_commit`] asked.
+    pub after_transaction: fn(End, Option<u64>),
     pub after_rollback_of: fn(SubId),
     /// See [`call_after_message`]. It must not call the server.
     pub after_message: fn(),
@@ -102,8 +103,9 @@ pub fn move_to_front() {
 unsafe extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_void) {
     let Some(hooks) = HOOKS.get() else { return };
     let end = |end| {
+        let overwrite = || page::overwrite_after_commit(end == End::Commit);
         // SAFETY: this is the entry point.
-        unsafe { notify(|hooks| (hooks.after_transaction)(end)) };
+        unsafe { notify(|hooks| (hooks.after_transaction)(end, overwrite())) };
         IS_ENDING.store(false, Relaxed);
     };
     IS_ENDING.store(true, Relaxed);

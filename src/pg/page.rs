@@ -1,5 +1,6 @@
 //! Reaching a row by its address, and overwriting it on its page.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 
 use beehive_rules::{RowId, Uncommitted};
@@ -111,27 +112,25 @@ impl<'a> PinnedRow<'a> {
     /// Only fixed-size columns before the first NULL or variable-size one can be set, so nothing
     /// moves under a backend that is reading the row.
     pub fn overwrite(mut self, values: &[(usize, Value)]) -> u64 {
-        let patches = Vec::from_iter(values.iter().map(|(at, value)| self.patch(*at, value)));
-        let (table, buffer) = (self.table.raw(), self.buffer);
-        // SAFETY: each patch lies within the tuple's data. The page is locked exclusively, and is
-        // changed and logged in one critical section.
-        self.locked(pg_sys::BUFFER_LOCK_EXCLUSIVE, |tuple| unsafe {
-            let data = (tuple.t_data.cast::<u8>()).add(usize::from((*tuple.t_data).t_hoff));
-            pg_sys::CritSectionCount += 1;
-            for &(offset, size, datum) in &patches {
-                let target = data.add(offset);
-                match size {
-                    1 => target.write_volatile(datum as u8),
-                    2 => target.cast::<u16>().write_volatile(datum as u16),
-                    4 => target.cast::<u32>().write_volatile(datum as u32),
-                    _ => target.cast::<u64>().write_volatile(datum as u64),
-                }
-            }
-            pg_sys::MarkBufferDirty(buffer);
-            let end = needs_wal(table).then(|| log_overwrite(buffer, tuple, data));
-            pg_sys::CritSectionCount -= 1;
-            end.unwrap_or(0)
-        })
+        // SAFETY: this value pins the page.
+        unsafe { self.prepare(values).write() }
+    }
+
+    /// Leaves the [`Self::overwrite`] to [`overwrite_after_commit`], and keeps the page pinned for
+    /// it. For the end of a transaction, outside any subtransaction.
+    pub fn overwrite_later(mut self, values: &[(usize, Value)]) {
+        AFTER_COMMIT.set(Some(self.prepare(values)));
+        std::mem::forget(self);
+    }
+
+    fn prepare(&mut self, values: &[(usize, Value)]) -> Overwrite {
+        Overwrite {
+            patches: Vec::from_iter(values.iter().map(|(at, value)| self.patch(*at, value))),
+            tuple: self.tuple,
+            buffer: self.buffer,
+            // SAFETY: the relation is open.
+            is_logged: unsafe { needs_wal(self.table.raw()) },
+        }
     }
 
     /// Where the column is in the tuple's data, its size, and the value to put there.
@@ -170,6 +169,58 @@ impl Drop for PinnedRow<'_> {
     fn drop(&mut self) {
         // SAFETY: this value owns one pin.
         (self.scope).release(|| unsafe { pg_sys::ReleaseBuffer(self.buffer) });
+    }
+}
+
+/// A write in place that has been checked, and can no longer fail.
+struct Overwrite {
+    tuple: HeapTupleData,
+    buffer: Buffer,
+    /// Each column's offset in the tuple's data, its size, and its new value.
+    patches: Vec<(usize, usize, usize)>,
+    is_logged: bool,
+}
+
+impl Overwrite {
+    /// # Safety
+    /// The buffer is still pinned.
+    unsafe fn write(&self) -> u64 {
+        let (tuple, buffer) = (&self.tuple, self.buffer);
+        // SAFETY: each patch lies within the tuple's data. The page is locked exclusively, and is
+        // changed and logged in one critical section.
+        unsafe {
+            pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_EXCLUSIVE as c_int);
+            let data = (tuple.t_data.cast::<u8>()).add(usize::from((*tuple.t_data).t_hoff));
+            pg_sys::CritSectionCount += 1;
+            for &(offset, size, datum) in &self.patches {
+                let target = data.add(offset);
+                match size {
+                    1 => target.write_volatile(datum as u8),
+                    2 => target.cast::<u16>().write_volatile(datum as u16),
+                    4 => target.cast::<u32>().write_volatile(datum as u32),
+                    _ => target.cast::<u64>().write_volatile(datum as u64),
+                }
+            }
+            pg_sys::MarkBufferDirty(buffer);
+            let end = self.is_logged.then(|| log_overwrite(buffer, tuple, data));
+            pg_sys::CritSectionCount -= 1;
+            pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as c_int);
+            end.unwrap_or(0)
+        }
+    }
+}
+
+thread_local!(static AFTER_COMMIT: Cell<Option<Overwrite>> = const { Cell::new(None) });
+
+/// Makes the write of [`PinnedRow::overwrite_later`] if the transaction has committed, and returns
+/// the end of its WAL record. It is called as each transaction ends.
+pub(super) fn overwrite_after_commit(has_committed: bool) -> Option<u64> {
+    let overwrite = AFTER_COMMIT.take().filter(|_| has_committed)?;
+    // SAFETY: the pin is this transaction's, and the server releases pins after its callbacks.
+    unsafe {
+        let end = overwrite.write();
+        pg_sys::ReleaseBuffer(overwrite.buffer);
+        Some(end)
     }
 }
 

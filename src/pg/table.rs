@@ -172,6 +172,13 @@ impl Table {
         PinnedRow::at(&self.relation, id).map_or(0, |row| row.overwrite(values))
     }
 
+    /// As [`Self::overwrite`], but only once the transaction has committed. For its last moment.
+    pub fn overwrite_after_commit(&self, id: RowId, values: &[(usize, Value)]) {
+        if let Some(row) = PinnedRow::at(&self.relation, id) {
+            row.overwrite_later(values);
+        }
+    }
+
     /// Keeps the table's lock until the transaction ends, for a write that is made at its commit.
     pub fn reserve_for_write(&self) {
         assert!(self.access != Access::Read);

@@ -39,8 +39,7 @@ pub fn is_in_pipeline() -> bool {
     unsafe { pg_sys::MyXactFlags & pg_sys::XACT_FLAGS_PIPELINING as c_int != 0 }
 }
 
-/// Whether the transaction has an XID.
-pub fn has_written() -> bool {
+pub fn has_transaction_id() -> bool {
     // SAFETY: it reads this backend's state.
     unsafe { pg_sys::GetTopTransactionIdIfAny() }.into_inner() != 0
 }
@@ -50,10 +49,28 @@ pub fn is_read_only() -> bool {
     unsafe { pg_sys::XactReadOnly }
 }
 
-/// The end of the last WAL that this transaction wrote, or zero.
-pub fn wal_position() -> u64 {
-    // SAFETY: a plain variable of this backend.
-    unsafe { pg_sys::XactLastRecEnd }
+/// Makes sure that the transaction has written WAL. The server waits for a standby only at the
+/// commit of one that has, and has a transaction id too.
+pub fn write_some_wal() {
+    let mut nothing = 0_u8;
+    // SAFETY: replay ignores this kind of record. Its one byte lasts until it is inserted.
+    unsafe {
+        if pg_sys::XactLastRecEnd == 0 {
+            pg_sys::XLogBeginInsert();
+            pg_sys::XLogRegisterData((&raw mut nothing).cast(), 1);
+            pg_sys::XLogInsert(pg_sys::RmgrIds::RM_XLOG_ID as u8, pg_sys::XLOG_NOOP as u8);
+        }
+    }
+}
+
+/// Does for WAL written after the commit what the server does for that of a transaction with no
+/// id: leaves it to the WAL writer, and starts the next transaction with none.
+pub fn leave_to_wal_writer(end: u64) {
+    // SAFETY: the position is that of a record, and the variable is this backend's.
+    unsafe {
+        pg_sys::XLogSetAsyncXactLSN(end);
+        pg_sys::XactLastRecEnd = 0;
+    }
 }
 
 /// Returns once the WAL up to `end` is on disk.
@@ -69,25 +86,6 @@ pub fn force_flush() {
         < SyncCommitLevel::SYNCHRONOUS_COMMIT_REMOTE_FLUSH as c_int
     {
         super::server_setting::set_local(c"synchronous_commit", c"on");
-    }
-}
-
-/// While this lives, commits do not wait for the disk. It must be dropped before the transaction's
-/// settings are restored: setting the variable costs a renewal much less than `SET LOCAL`.
-pub struct SkippedFlush(c_int);
-
-impl SkippedFlush {
-    pub fn begin() -> Self {
-        let off = SyncCommitLevel::SYNCHRONOUS_COMMIT_OFF as c_int;
-        // SAFETY: a plain variable of this backend.
-        Self(unsafe { (&raw mut pg_sys::synchronous_commit).replace(off) })
-    }
-}
-
-impl Drop for SkippedFlush {
-    fn drop(&mut self) {
-        // SAFETY: as above.
-        unsafe { pg_sys::synchronous_commit = self.0 };
     }
 }
 

@@ -17,7 +17,8 @@ use crate::{Entry, Renewal};
 /// the greatest of what its calls need.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Flush {
-    /// Nothing was written, or only what may be lost.
+    /// Nothing was written, or only what may be lost. A transaction that has an id commits as
+    /// `synchronous_commit` says all the same, since it may have writes that are not beehive's.
     #[default]
     Optional,
     /// As `synchronous_commit` says.
@@ -83,22 +84,21 @@ pub struct Commit {
     pub renewed: Option<Micros>,
     /// Everything committed before this is on disk.
     pub flushed: Micros,
-    /// The transaction has written more than beehive's rows.
-    pub has_other_writes: bool,
+    /// The transaction is guarded by a hold.
+    pub is_guarded: bool,
     pub has_synchronous_standby: bool,
 }
 
 /// How the transaction is to commit.
 pub fn at_commit(clock: &Clock, commit: &Commit) -> Flush {
-    let is_covered = commit.renewed.is_none_or(|renewed| {
-        // A primary that is cut off from its standby must not go on renewing.
-        !commit.has_synchronous_standby
-            && clock.now.steady - renewed.min(commit.flushed) < clock.grace / 8
-    });
-    if !is_covered {
+    // A primary that is cut off from its standby must not go on renewing, or confirming a hold.
+    let confirms_hold = commit.renewed.is_some() || commit.is_guarded;
+    let is_beyond_grace =
+        |renewed: Micros| clock.now.steady - renewed.min(commit.flushed) >= clock.grace / 8;
+    if (confirms_hold && commit.has_synchronous_standby)
+        || commit.renewed.is_some_and(is_beyond_grace)
+    {
         Flush::Required
-    } else if commit.has_other_writes || commit.renewed.is_none() {
-        commit.flush.max(Flush::AsConfigured)
     } else {
         commit.flush
     }
@@ -152,14 +152,18 @@ mod tests {
                 flush: Flush::Optional,
                 renewed: Some(HOUR),
                 flushed: HOUR - SECOND,
-                has_other_writes: false,
+                is_guarded: false,
                 has_synchronous_standby: false,
             };
             change(&mut commit);
             at_commit(&clock(), &commit)
         };
         assert_eq!(with(|_| ()), Flush::Optional);
-        assert_eq!(with(|c| c.has_other_writes = true), Flush::AsConfigured);
+        assert_eq!(with(|c| c.is_guarded = true), Flush::Optional);
+        let guarded_beside_standby = |c: &mut Commit| {
+            (c.renewed, c.is_guarded, c.has_synchronous_standby) = (None, true, true);
+        };
+        assert_eq!(with(guarded_beside_standby), Flush::Required);
         assert_eq!(with(|c| c.has_synchronous_standby = true), Flush::Required);
         assert_eq!(with(|c| c.flushed -= 2 * MINUTE), Flush::Required);
         assert_eq!(with(|c| c.renewed = Some(MINUTE)), Flush::Required);

@@ -7,9 +7,10 @@
 //! 1. The call publishes the new stamp on the board. From then on every reader sees the row as it
 //!    would see an uncommitted update: see [`versions`]. The rules cannot tell the difference.
 //! 2. A rollback only has to withdraw it.
-//! 3. Just before the commit the stamp is overwritten in place, with WAL. A transaction that has an
-//!    id by then may still fail, so it makes the ordinary update after all. So does any transaction
-//!    while a trigger or a publication follows the table.
+//! 3. Once the transaction has committed, so that nothing can fail it any more, the stamp is
+//!    overwritten in place, with WAL. A transaction that has an id anyway makes the ordinary update
+//!    after all, just before its commit, so that a crash keeps all its writes or none. So does any
+//!    transaction while a trigger or a publication follows the table.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -110,23 +111,27 @@ pub(super) fn versions(
     Some(old).into_iter().chain(Some(new))
 }
 
-/// Writes the deferred renewal, just before the commit. If it was written in place, answers with
-/// the end of its WAL, which the commit itself will neither flush nor wait for.
-pub fn write_deferred() -> Option<u64> {
-    let deferred = DEFERRED.take()?;
+/// Writes the deferred renewal just before the commit, or has it written in place just after.
+pub fn write_deferred() {
     // The transaction itself may have dropped the extension or rewritten the table since.
-    let store = catalog::has_own_declarations().then(|| Store::open(Access::Write))?;
+    let Some(deferred) = DEFERRED.take().filter(|_| catalog::has_own_declarations()) else {
+        return;
+    };
+    let store = Store::open(Access::Write);
     if store.table.file_number() != deferred.table_file {
-        return None;
+        return;
     }
     let (id, stamp) = (deferred.row.1.id, deferred.stamp);
-    if !transaction::has_written() && !store.table.is_followed() {
+    if !transaction::has_transaction_id() && !store.table.is_followed() {
         // No mutex is needed: others take the row for one that is being changed, and leave it alone.
-        return Some((store.table).overwrite(id, &entries::restamped(stamp.steady, stamp.wall)));
+        let values = entries::restamped(stamp.steady, stamp.wall);
+        return store.table.overwrite_after_commit(id, &values);
     }
-    let lock = store.lock_row(&deferred.row, true)?;
+    let lock = store.lock_row(&deferred.row, true);
     // A later write of this transaction that has replaced the row has carried the stamp along.
-    let old = store.fetch(id)?;
+    let (Some(lock), Some(old)) = (lock, store.fetch(id)) else {
+        return;
+    };
     let update = Change::Update {
         new: Entry {
             stamp,
@@ -136,7 +141,6 @@ pub fn write_deferred() -> Option<u64> {
         annotations: Annotations::Keep,
     };
     transaction::with_snapshot(|| lock.write(&update, &Annotation::default()));
-    None
 }
 
 /// The subtransaction has been rolled back, with all that began after it.

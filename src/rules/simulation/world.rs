@@ -273,7 +273,7 @@ impl World {
             flush: transaction.flush,
             renewed: transaction.first_unflushed_renewal,
             flushed: self.flushed,
-            has_other_writes: false,
+            is_guarded: false,
             has_synchronous_standby: self.setup.standby == Standby::Synchronous,
         };
         match durability::at_commit(&self.clock, &commit) {

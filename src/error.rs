@@ -9,11 +9,11 @@ use beehive_rules::limits::BadArgument;
 use beehive_rules::time::SECOND;
 use beehive_rules::{Holder, Micros, Pid, Refusal, Xid};
 
-use crate::board;
 use crate::pg::ddl::Reshaping;
 use crate::pg::report::Report;
 use crate::pg::setting::{Setting, Source};
 use crate::pg::text;
+use crate::{board, identity};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -27,6 +27,7 @@ pub enum Error {
     OnStandby,
     ReadOnlyTransaction,
     InParallelQuery,
+    InCommitHook,
     /// The server refused the value that this connection was to have for a setting.
     DroppedSetting(&'static Setting, Source),
     /// `holders` completes a sentence that begins with the lock's name.
@@ -46,8 +47,12 @@ pub enum Error {
         name: Rc<str>,
         circle: String,
     },
+    /// A command such as `VACUUM FULL` waits for this call, which waits for the command in turn.
+    MaintenanceDeadlock,
     /// `lock_timeout` has passed while the call waited for this lock, or with none, for a table.
     LockTimeout(Option<Rc<str>>),
+    /// `lock_timeout` has passed while the commit waited for the standbys to learn of its lease.
+    StandbyTimeout,
     BehindTransaction {
         name: Rc<str>,
         pid: Option<Pid>,
@@ -59,7 +64,7 @@ pub enum Error {
         function: &'static str,
     },
     Prepare,
-    /// The wait for the synchronous standby was cancelled.
+    /// The wait for a standby was cancelled.
     Unconfirmed,
     Reshaping(Reshaping),
     /// A rule has made a plan that would break an invariant.
@@ -113,8 +118,11 @@ impl Error {
                 .hint("Use a transaction that may write."),
             Self::InParallelQuery => cannot_call("25000", "in a parallel query")
                 .hint("Declare the function that makes the call PARALLEL UNSAFE."),
+            Self::InCommitHook => cannot_call("25000", "while the transaction is committing")
+                .hint("Make it before the commit, and not from another extension's commit hook."),
             Self::DroppedSetting(setting, source) => dropped_setting(setting, source),
             Self::Refused { name, refusal: Refusal::Quiet(left), .. } => quiet(&name, left),
+            Self::Refused { name, refusal: Refusal::UnconfirmedHolds(left), .. } => unconfirmed_holds(&name, left),
             Self::Refused { name, caller, refusal, holders } => {
                 refused(&name, &caller, refusal).detail(state_of(&name, &holders))
             }
@@ -138,11 +146,19 @@ impl Error {
                          or together with beehive_acquire_all.",
                     )
             }
+            Self::MaintenanceDeadlock => {
+                Report::new("40P01", format!("deadlock detected{about} with a command on beehive's tables"))
+                    .detail("The command waits for this transaction, and this call cannot end before the command has run.")
+                    .hint("Roll back, and try again.")
+            }
             Self::LockTimeout(name) => {
                 let what = name.map_or("one of beehive's tables".into(), |name| format!("lock {}", Quoted(&name)));
                 Report::new("55P03", "canceling statement due to lock timeout")
                     .detail(format!("The statement was waiting for {what}."))
             }
+            Self::StandbyTimeout => Report::new("55P03", "canceling statement due to lock timeout")
+                .detail("The commit was waiting for a standby to learn that a longer lease is in use.")
+                .hint("Try again. A standby that does not answer is waited for for a minute."),
             Self::BehindTransaction { name, pid } => behind_transaction(&name, pid),
             Self::InTransactionBlock { procedure, function } => {
                 let place = "inside a transaction block, or after a guard or a pipeline's write";
@@ -156,7 +172,7 @@ impl Error {
             .hint("Take and release locks in transactions of their own."),
             Self::Unconfirmed => Report::new(
                 "08007",
-                "the synchronous standby has not confirmed this beehive transaction",
+                "the standby has not confirmed this beehive transaction",
             )
             .detail("The wait for it was canceled. The transaction has committed here, but a promoted standby may lack it.")
             .hint("Do not act on its results. Connect to the current primary, and repeat the call."),
@@ -203,11 +219,15 @@ fn refused(name: &str, caller: &Holder, refusal: Refusal) -> Report {
             format!("{caller} has reentered lock {name} too many times"),
         )
         .hint("Unlock once for each acquisition."),
-        Refusal::NotHeld | Refusal::Quiet(_) => {
-            Report::new("55000", format!("lock {name} is not held by {caller}")).hint(
-                "If you had it, it is lost: stop the work that it protected. \
-                 Otherwise check the node, the thread and the token.",
-            )
+        Refusal::NotHeld | Refusal::Quiet(_) | Refusal::UnconfirmedHolds(_) => {
+            let otherwise = if identity::is_connection_id(&caller.node) {
+                "The node is this connection's own id, so behind a pool or a pooler, pass a node."
+            } else {
+                "Otherwise check the node, the thread and the token."
+            };
+            Report::new("55000", format!("lock {name} is not held by {caller}")).hint(format!(
+                "If you had it, it is lost: stop the work that it protected. {otherwise}"
+            ))
         }
     }
 }
@@ -219,7 +239,22 @@ fn quiet(name: &str, left: Micros) -> Report {
         format!("cannot renew or guard {name} so soon after a promotion"),
     )
     .hint(format!(
-        "Try again in {seconds} s, when beehive.failover_quiet has passed."
+        "Try again in {seconds} s, when beehive.failover_quiet has passed. Until then, \
+         beehive_renew works on a hold that was live at the promotion."
+    ))
+}
+
+fn unconfirmed_holds(node: &str, left: Micros) -> Report {
+    let seconds = (left + SECOND - 1) / SECOND;
+    let node = Quoted(node);
+    Report::new(
+        "57P03",
+        format!("node {node} has not confirmed its holds since the promotion"),
+    )
+    .detail("A heartbeat could not report a hold that the promoted server never heard of.")
+    .hint(format!(
+        "Confirm each hold with beehive_renew, and release the others. A node that has none \
+             can beat again once it has a lock, or in {seconds} s."
     ))
 }
 

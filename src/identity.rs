@@ -1,6 +1,6 @@
 //! Who is calling, where the call does not say.
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use beehive_rules::Holder;
@@ -26,16 +26,30 @@ pub fn this_connection() -> Holder {
     holder(set.map_or_else(connection_id, Rc::from))
 }
 
+thread_local!(static ID: RefCell<Option<Rc<str>>> = const { RefCell::new(None) });
+
 /// An id that no other connection has or will have. The pid in it is for whoever reads it.
 ///
 /// It stays the same through an update of the extension. Under a new id, the connection's
 /// heartbeats would go on succeeding while the holds that it took under the old one expired.
 pub fn connection_id() -> Rc<str> {
-    thread_local!(static ID: OnceCell<Rc<str>> = const { OnceCell::new() });
     let make = || {
         let (pid, random) = (Process::current().pid(), backend::random() >> 32);
         format!("pid{pid}-{random:024x}")
     };
-    let find_or_make = || backend::connection_id(make).into();
-    ID.with(|id| id.get_or_init(find_or_make).clone())
+    ID.with_borrow(Clone::clone).unwrap_or_else(|| {
+        let id = Rc::<str>::from(backend::connection_id(make));
+        ID.set(Some(id.clone()));
+        id
+    })
+}
+
+pub fn is_connection_id(node: &str) -> bool {
+    ID.with_borrow(|id| id.as_deref() == Some(node))
+}
+
+/// Makes the connection another node, for a pooler's next client.
+pub fn start_over() {
+    ID.take();
+    backend::forget_connection_id();
 }

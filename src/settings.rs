@@ -1,5 +1,7 @@
 //! The `beehive.*` settings.
 
+use beehive_rules::failover::{PATIENCE, Policy, SHORTEST_PAUSE};
+
 use crate::pg::setting::{self, Kind, SetBy, Setting};
 
 pub static NODE_ID: Setting = Setting::new(
@@ -48,10 +50,19 @@ pub static RESTART_GRACE: Setting = Setting::new(
 
 pub static FAILOVER_QUIET: Setting = Setting::new(
     c"beehive.failover_quiet",
-    Kind::Duration { default: c"0" },
+    Kind::DurationOrAuto,
     SetBy::Configuration,
-    c"How long nothing is granted or renewed after a promotion.",
+    c"How long nothing is granted after a promotion. auto outlasts the leases in use.",
 );
+
+pub fn failover_policy() -> Policy {
+    Policy {
+        shortest_pause: SHORTEST_PAUSE,
+        patience: PATIENCE,
+        default_lease: DEFAULT_LEASE.duration_of_server(),
+        grace: RESTART_GRACE.duration(),
+    }
+}
 
 pub fn define() {
     let all = [

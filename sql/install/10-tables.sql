@@ -116,6 +116,14 @@ COMMENT ON TABLE beehive_private.grants IS 'The level of each role: 1 monitor, 2
 CREATE SEQUENCE beehive_private.token_ceiling;
 COMMENT ON SEQUENCE beehive_private.token_ceiling IS 'No token that has been granted is above this.';
 
+-- These describe one cluster, so they are not dumped. See src/store/failover.rs.
+CREATE SEQUENCE beehive_private.lease_ceiling MINVALUE 0;
+COMMENT ON SEQUENCE beehive_private.lease_ceiling IS 'The longest lease in use, by which a promoted standby pauses.';
+CREATE SEQUENCE beehive_private.promoted_at MINVALUE 0;
+COMMENT ON SEQUENCE beehive_private.promoted_at IS 'The moment and the timeline of the latest promotion.';
+CREATE SEQUENCE beehive_private.promotion_pause MINVALUE 0;
+COMMENT ON SEQUENCE beehive_private.promotion_pause IS 'The pause after that promotion, in microseconds.';
+
 SELECT pg_catalog.pg_extension_config_dump('beehive_private.entries', '');
 SELECT pg_catalog.pg_extension_config_dump('beehive_private.events', '');
 SELECT pg_catalog.pg_extension_config_dump('beehive_private.grants', '');

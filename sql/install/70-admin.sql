@@ -16,6 +16,10 @@ CREATE FUNCTION beehive_force_unlock(
 COMMENT ON FUNCTION beehive_force_unlock IS
     'Ends the lock''s holds, or those of this node or token. Returns how many.';
 
+CREATE FUNCTION beehive_end_quiet() RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_end_quiet IS
+    'Ends the pause after a promotion, for a caller who knows that nothing was lost. False if there was none.';
+
 CREATE FUNCTION beehive_cleanup() RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION beehive_cleanup IS 'Removes all that has outlived its retention now, and returns how many rows.';
 

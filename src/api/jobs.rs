@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::pg::function::export;
 use crate::pg::value::Value;
 use crate::pg::{text, time};
-use crate::store::StoredLock;
+use crate::store::{self, StoredLock};
 
 export!(super::serve; super::Allowed::OnLockAt(Level::User) => [job_start, job_finish, job_fail, job_extend]);
 
@@ -61,6 +61,9 @@ fn job_start(args: &mut Args) -> Result<Option<String>> {
                     record_start(call, &job, &name);
                 }
                 return Ok(Some(name.to_string()));
+            }
+            if attempt > 0 {
+                store::refuse_to_hold_up_maintenance()?;
             }
         }
         Ok(None)

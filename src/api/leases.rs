@@ -36,6 +36,7 @@ fn node_id(_: &mut Args) -> Result<String> {
         // Each worker would make up an id of its own.
         Err(Error::InParallelQuery)
     } else {
+        engine::watch_statements();
         Ok(identity::connection_id().to_string())
     }
 }

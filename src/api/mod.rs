@@ -3,6 +3,7 @@
 mod admin;
 mod args;
 mod capacity;
+mod failover;
 mod following;
 mod installation;
 mod jobs;

@@ -10,6 +10,7 @@ use beehive_rules::{Counter, Lane, Micros, capacity};
 use serde::Serialize;
 
 use super::args::Args;
+use super::failover::Setup;
 use super::views::with_each_queue;
 use crate::board;
 use crate::engine::Call;
@@ -19,8 +20,8 @@ use crate::pg::function::export;
 use crate::pg::scan::View;
 use crate::pg::table::BLOCK_BYTES;
 use crate::pg::value::Value;
-use crate::pg::{backend, replication, time};
-use crate::settings::{DEFAULT_LEASE, FAILOVER_QUIET, RESTART_GRACE, RETENTION};
+use crate::pg::{backend, time};
+use crate::settings::{DEFAULT_LEASE, RESTART_GRACE, RETENTION};
 use crate::store::Store;
 
 export!(super::serve; super::Allowed::At(Level::Monitor) => [report]);
@@ -43,7 +44,15 @@ struct Report {
     stats: BTreeMap<&'static str, i64>,
     /// In seconds.
     settings: BTreeMap<&'static str, f64>,
+    failover: Failover,
     warnings: Vec<Warning>,
+}
+
+/// In seconds.
+#[derive(Serialize)]
+struct Failover {
+    pause: f64,
+    quiet_for: f64,
 }
 
 /// The rows of `beehive_locks` in each state.
@@ -56,6 +65,9 @@ struct Locks {
     /// Those of the held ones that a connection keeps alive.
     #[serde(skip)]
     kept: u64,
+    /// The longest lease among the held ones, other than the records of finished jobs.
+    #[serde(skip)]
+    longest_lease: Micros,
     /// A few of the locks whose holders disagree on `permits`.
     #[serde(skip)]
     disputed: Vec<String>,
@@ -77,16 +89,18 @@ fn report(_: &mut Args) -> Result<Value<'static>> {
     let report = Call::reading(|call| {
         let (store, board) = (call.store(), board::get());
         let (requests, longest_queues) = queues(call);
+        let setup = Setup::read();
         let settings = [
             ("default_lease", DEFAULT_LEASE.duration()),
             ("retention", RETENTION.duration()),
             ("restart_grace", RESTART_GRACE.duration()),
-            ("failover_quiet", FAILOVER_QUIET.duration()),
+            ("failover_quiet", setup.pause),
         ];
-        let (locks, has_standby) = (count_locks(call), has_standby());
+        let locks = count_locks(call);
         let warnings = [
-            unsafe_failover().filter(|_| has_standby),
-            kept_holds(&locks).filter(|_| has_standby),
+            unsafe_failover(&setup, &locks),
+            optional_standby(&setup),
+            kept_holds(&locks).filter(|_| setup.has_standby),
             old_snapshot(store),
             disputed_permits(&locks),
         ];
@@ -99,9 +113,11 @@ fn report(_: &mut Args) -> Result<Value<'static>> {
             longest_queues,
             table_bytes: u64::from(store.blocks()) * BLOCK_BYTES,
             stats: Counter::NAMES.into_iter().zip(board.counters().1).collect(),
-            settings: settings
-                .map(|(name, value)| (name, value as f64 / SECOND as f64))
-                .into(),
+            settings: settings.map(|(name, value)| (name, seconds(value))).into(),
+            failover: Failover {
+                pause: seconds(setup.pause),
+                quiet_for: seconds(setup.pause_left),
+            },
             warnings: (warnings.chain(stalled_transactions()))
                 .chain(troubled_jobs(call))
                 .collect(),
@@ -111,6 +127,10 @@ fn report(_: &mut Args) -> Result<Value<'static>> {
     Ok(Value::Json(json))
 }
 
+fn seconds(duration: Micros) -> f64 {
+    duration as f64 / SECOND as f64
+}
+
 fn count_locks(call: &Call) -> Locks {
     let mut locks = Locks::default();
     call.with_each_lock(Lane::FIRST..=Lane::SharedQueue, false, |lock| {
@@ -118,6 +138,9 @@ fn count_locks(call: &Call) -> Locks {
         for hold in listing::holds(lock) {
             is_free = false;
             locks.kept += u64::from(hold.state == State::Held && hold.entry.keeper.is_some());
+            if hold.state == State::Held && !hold.entry.is_finished() {
+                locks.longest_lease = locks.longest_lease.max(hold.entry.lease);
+            }
             match hold.state {
                 State::Held => locks.held += 1,
                 State::Expired => locks.expired += 1,
@@ -146,19 +169,19 @@ fn queues(call: &Call) -> (usize, Vec<Queue>) {
     (total, longest)
 }
 
-/// Whether this server is a standby, or has or expects one.
-fn has_standby() -> bool {
-    backend::is_standby()
-        || replication::has_synchronous_standby()
-        || replication::is_streamed_from()
+fn unsafe_failover(setup: &Setup, locks: &Locks) -> Option<Warning> {
+    setup.danger(locks.longest_lease).map(|danger| Warning {
+        code: "failover_not_safe",
+        message: format!("a promoted standby may grant a lock that is held: {danger}"),
+    })
 }
 
-fn unsafe_failover() -> Option<Warning> {
-    let is_covered = replication::has_synchronous_standby() || FAILOVER_QUIET.duration() > 0;
-    (!is_covered).then(|| Warning {
-        code: "failover_not_safe",
-        message: "failover is not safe: a promoted asynchronous standby may grant a lock that is \
-                  held. Set synchronous_standby_names or beehive.failover_quiet."
+fn optional_standby(setup: &Setup) -> Option<Warning> {
+    setup.has_optional_synchronous_standby().then(|| Warning {
+        code: "synchronous_standby_optional",
+        message: "synchronous_standby_names can be met without a given standby. That one may lack \
+                  grants when it is promoted, and the old primary can go on granting. Stop the old \
+                  primary first, and promote only a standby that has every commit."
             .to_owned(),
     })
 }

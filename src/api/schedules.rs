@@ -30,12 +30,11 @@ fn job_claim(args: &mut Args) -> Result<()> {
     let longest = limits::NAME_CHARACTERS - RUN_SUFFIX_CHARACTERS;
     let job = args::within("job", args.subject_named("job")?, longest)?;
     let (cron, caller, zone) = (read_cron(args)?, args.node()?, read_zone(args)?);
-    let (utc_offset, default_lease) = (&offsets_of(&zone), DEFAULT_LEASE.duration());
+    let utc_offset = &offsets_of(&zone);
     let request = Request {
         caller,
         timetable: Timetable { cron, utc_offset },
-        lease: args.lease()?.unwrap_or(default_lease),
-        default_lease,
+        lease: args.lease()?.unwrap_or_else(|| DEFAULT_LEASE.duration()),
         policy: read_policy(args)?,
         at: read_moment(args, "at")?,
     };

@@ -4,11 +4,11 @@
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use beehive_rules::{Clock, Stamp};
+use beehive_rules::{Clock, Micros, Stamp};
 
 use super::Board;
 use crate::pg::shared::shareable;
-use crate::pg::{backend, replication, time};
+use crate::pg::{backend, replication, standbys, time};
 use crate::settings::{FAILOVER_QUIET, RESTART_GRACE};
 
 shareable! {
@@ -30,13 +30,17 @@ impl Board {
         // In this order, the table never seems to have opened after the present moment.
         let (table_opened, now) = (self.opened(), self.now());
         let run_opened = run.opened.load(SeqCst);
+        let promotion = self.failover().promotion();
+        let paused = promotion.filter(|promotion| promotion.pause > 0);
         Clock {
             now,
             started: time::server_started().min(run_opened),
             opened: table_opened.map_or(now.steady, |opened| opened.max(run_opened)),
-            promoted: Some(run.promoted.load(SeqCst)).filter(|promoted| *promoted != 0),
+            promoted: promotion.map(|promotion| promotion.at),
             grace: RESTART_GRACE.duration(),
-            quiet: FAILOVER_QUIET.duration(),
+            quiet: paused.map_or(0, |it| {
+                FAILOVER_QUIET.duration_unless_auto().unwrap_or(it.pause)
+            }),
             is_standby,
         }
     }
@@ -59,6 +63,11 @@ impl Board {
         }
     }
 
+    /// When the server may last have been promoted, going by its files.
+    pub fn promoted(&self) -> Option<Micros> {
+        Some(self.header().run.promoted.load(SeqCst)).filter(|promoted| *promoted != 0)
+    }
+
     pub(super) fn is_run_open(&self) -> bool {
         self.header().run.id.load(SeqCst) != 0
     }
@@ -68,7 +77,7 @@ impl Board {
         if self.is_run_open() || backend::is_standby() {
             return self.is_run_open();
         }
-        let (id, promoted) = (backend::random() as i64 | 1, time::promoted());
+        let (id, promoted) = (backend::random() as i64 | 1, standbys::promoted());
         if replication::has_synchronous_standby() {
             // The last run may have ended while a commit was waiting for the standby.
             let end = replication::end_of_earlier_runs();

@@ -6,10 +6,12 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI64, AtomicU32};
 
-use beehive_rules::Micros;
+use beehive_rules::{Micros, Pid};
 
+use super::failover::Failover;
 use super::{Board, Slot};
 use crate::pg::backend;
+use crate::pg::mutex::{Mutex, Subject};
 use crate::pg::shared::shareable;
 
 /// Past this many, a database that nobody is connected to is forgotten, and opens again at its
@@ -29,6 +31,8 @@ shareable! {
         blocked_calls: AtomicU32,
         /// On the steady clock.
         opened: AtomicI64,
+        /// It is loaded each time the table opens in another file.
+        failover: Failover,
     }
 }
 
@@ -37,7 +41,7 @@ pub struct Outage<'a>(&'a Board);
 
 impl Drop for Outage<'_> {
     fn drop(&mut self) {
-        self.0.end_one_outage();
+        self.0.end_outage();
     }
 }
 
@@ -61,25 +65,37 @@ impl Board {
         &self.header().databases.all[self.database]
     }
 
+    pub fn failover(&self) -> &Failover {
+        &self.database().failover
+    }
+
     /// For a call that has opened the lock table. If that is not the file that earlier calls used,
     /// the table has been rewritten, created or updated to this version since, and so opens now.
     ///
     /// The transaction that did so may make calls itself, while it still `shuts_others_out`. Those
     /// note the file's complement, so the table opens once more at the first call after the commit.
-    pub fn note_table_file(&self, file: u32, shuts_others_out: impl FnOnce() -> bool) {
+    /// `load_failover` runs under the mutex of failover, before any call can decide.
+    pub fn note_table_file(
+        &self,
+        file: u32,
+        shuts_others_out: impl FnOnce() -> bool,
+        load_failover: fn(),
+    ) {
         let noted = self.database().table_file.load(SeqCst);
         if noted == file {
             return;
         }
         let file = if shuts_others_out() { !file } else { file };
-        if noted != file && self.open_run() {
+        let _alone = Mutex::lock(Subject::Failover);
+        if self.database().table_file.load(SeqCst) != file && self.open_run() {
+            load_failover();
             self.reopen();
             self.database().table_file.store(file, SeqCst);
         }
     }
 
     /// Starts the grace of an outage now.
-    fn reopen(&self) {
+    pub fn reopen(&self) {
         self.database().opened.fetch_max(self.now().steady, SeqCst);
     }
 
@@ -89,21 +105,33 @@ impl Board {
         (database.blocked_calls.load(SeqCst) == 0).then(|| database.opened.load(SeqCst))
     }
 
-    pub fn begin_outage(&self) -> Outage<'_> {
-        self.outages.set(self.outages.get() + 1);
+    /// For a wait for the table with this OID.
+    pub fn begin_outage(&self, table: u32) -> Outage<'_> {
+        self.atomics(self.slot).awaited_table.store(table, SeqCst);
         self.database().blocked_calls.fetch_add(1, SeqCst);
         Outage(self)
     }
 
-    fn end_one_outage(&self) {
-        if self.is_run_open() {
-            self.reopen();
+    pub(super) fn end_outage(&self) {
+        if self.atomics(self.slot).awaited_table.swap(0, SeqCst) != 0 {
+            if self.is_run_open() {
+                self.reopen();
+            }
+            self.database().blocked_calls.fetch_sub(1, SeqCst);
         }
-        self.database().blocked_calls.fetch_sub(1, SeqCst);
-        self.outages.set(self.outages.get() - 1);
     }
 
-    pub(super) fn end_outages(&self) {
-        (0..self.outages.get()).for_each(|_| self.end_one_outage());
+    /// The backends of this database that wait for a table, each with that table's OID.
+    pub fn calls_awaiting_tables(&self) -> Vec<(Pid, u32)> {
+        if self.opened().is_some() {
+            return Vec::new();
+        }
+        let slots = self.segment.read();
+        let awaited = |index: usize| {
+            let table = self.atomics(index).awaited_table.load(SeqCst);
+            (table != 0 && slots[index].database == backend::database())
+                .then(|| (slots[index].process.pid(), table))
+        };
+        (0..self.slots_used()).filter_map(awaited).collect()
     }
 }

@@ -7,6 +7,7 @@ mod bookmarks;
 mod clock;
 mod connections;
 mod databases;
+mod failover;
 mod followers;
 mod guards;
 mod key_set;
@@ -17,17 +18,18 @@ mod waiters;
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 
 use beehive_rules::{Counter, Micros};
 
 use crate::pg::process::Process;
 use crate::pg::shared::{Segment, shareable};
 use crate::pg::{self, backend, time};
+pub use failover::Promotion;
 pub use guards::GuardedTokens;
 pub use key_set::KeySet;
 pub use renewals::PendingRenewal;
-pub use stalls::Eviction;
+pub use stalls::{Eviction, OpenWrite};
 pub use waiters::{BlockedCall, QueuePosition, WaitState};
 
 shareable! {
@@ -59,6 +61,12 @@ shareable! {
         pub flushed: AtomicI64,
         /// The end of the latest commit whose wait for the synchronous standby was cut short.
         pub unconfirmed_wal: AtomicU64,
+        /// The end of the latest commit that has waited for the streaming standbys.
+        pub awaited_wal: AtomicU64,
+        /// The end of the latest of those that has given up on one.
+        pub left_behind_wal: AtomicU64,
+        /// When a standby was last seen connected, on the steady clock.
+        pub standby_seen: AtomicI64,
     }
 
     /// The part of a slot that is behind the board's lock. It is small, since waking a waiter
@@ -78,6 +86,8 @@ shareable! {
         /// The connection's id, or zero while the slot is vacant.
         connection: AtomicI64,
         is_woken: AtomicBool,
+        /// The OID of the table that the backend waits for, or zero.
+        awaited_table: AtomicU32,
         renewal: renewals::SharedRenewal,
         last_write: stalls::SharedLastWrite,
         guards: guards::Ranges,
@@ -95,8 +105,6 @@ pub struct Board {
     /// The locks that this connection may be keeping alive.
     kept: RefCell<KeySet>,
     is_waiting: Cell<bool>,
-    /// How many of this backend's waits for a table count as an outage now.
-    outages: Cell<u32>,
 }
 
 thread_local!(static BOARD: Cell<Option<&'static Board>> = const { Cell::new(None) });
@@ -136,7 +144,6 @@ impl Board {
             database: 0,
             kept: RefCell::default(),
             is_waiting: Cell::new(false),
-            outages: Cell::new(0),
         };
         let _ = (board.header().created).compare_exchange(0, time::wall(), SeqCst, SeqCst);
         let mut slots = board.segment.write();
@@ -183,6 +190,6 @@ fn detach() {
     board.withdraw_guards();
     board.withdraw_renewal();
     board.withdraw_open_write();
-    board.end_outages();
+    board.end_outage();
     board.vacate();
 }

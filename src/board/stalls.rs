@@ -1,8 +1,8 @@
 //! Connections that keep a transaction open while they wait for their client, and their eviction.
 
 use std::rc::Rc;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use beehive_rules::stall::{self, LastWrite, ProgressSeen};
 use beehive_rules::{Micros, Pid};
@@ -21,6 +21,7 @@ shareable! {
         ended: [AtomicI64; 3],
         /// The fields of an [`OpenWrite`]. The lease is zero if the transaction has written nothing.
         lease: AtomicI64,
+        acts_for_others: AtomicBool,
         name: SharedText,
         node: SharedText,
     }
@@ -42,6 +43,8 @@ pub struct OpenWrite {
     pub name: Rc<str>,
     pub node: Rc<str>,
     pub lease: Micros,
+    /// The transaction has ended other holders' claims, whose leases are not its own.
+    pub acts_for_others: bool,
 }
 
 /// What came of an attempt to evict a backend.
@@ -53,13 +56,21 @@ pub enum Eviction {
 }
 
 impl Board {
-    pub fn publish_open_write(&self, name: &str, node: &str, lease: Micros) {
+    pub fn publish_open_write(&self, name: &str, node: &str, lease: Micros, acts_for_others: bool) {
         let shared = &self.atomics(self.slot).last_write;
-        if lease > shared.lease.load(Relaxed) {
+        let longest = shared.lease.load(Relaxed);
+        if acts_for_others || longest == 0 {
+            shared.acts_for_others.store(acts_for_others, Relaxed);
+        }
+        if lease > longest {
             shared.name.set(name);
             shared.node.set(node);
             shared.lease.store(lease, Release);
         }
+    }
+
+    pub fn has_open_write(&self) -> bool {
+        self.atomics(self.slot).last_write.lease.load(Relaxed) > 0
     }
 
     pub fn withdraw_open_write(&self) {
@@ -69,17 +80,26 @@ impl Board {
     /// The open transactions of this database that have changed a lock.
     pub fn open_writes(&self) -> Vec<OpenWrite> {
         let slots = self.segment.read();
-        let read = |slot: usize| {
-            let shared = &self.atomics(slot).last_write;
-            let lease = shared.lease.load(Acquire);
-            (lease > 0 && slots[slot].database == backend::database()).then(|| OpenWrite {
-                pid: slots[slot].process.pid(),
-                name: shared.name.get(),
-                node: shared.node.get(),
-                lease,
-            })
-        };
+        let read = |index| self.open_write(index, &slots[index]);
         (0..self.slots_used()).filter_map(read).collect()
+    }
+
+    pub fn open_write_of(&self, pid: Pid) -> Option<OpenWrite> {
+        let slots = self.segment.read();
+        let index = (0..self.slots_used()).find(|index| slots[*index].process.pid() == pid)?;
+        self.open_write(index, &slots[index])
+    }
+
+    fn open_write(&self, index: usize, slot: &Slot) -> Option<OpenWrite> {
+        let shared = &self.atomics(index).last_write;
+        let lease = shared.lease.load(Acquire);
+        (lease > 0 && slot.database == backend::database()).then(|| OpenWrite {
+            pid: slot.process.pid(),
+            name: shared.name.get(),
+            node: shared.node.get(),
+            lease,
+            acts_for_others: shared.acts_for_others.load(Relaxed),
+        })
     }
 
     /// Records that this backend has finished a statement that wrote, and turns to its client.
@@ -106,7 +126,9 @@ impl Board {
     /// As [`Self::evict`], for the transaction of an [`OpenWrite`], by that write's lease.
     pub fn evict_writer(&self, write: &OpenWrite) -> Eviction {
         let lease = |slot| self.atomics(slot).last_write.lease.load(Acquire);
-        self.evict_if(write.pid, |slot, stall| (1..stall).contains(&lease(slot)))
+        self.evict_if(write.pid, |slot, stall| {
+            lease(slot) == write.lease && stall > write.lease
+        })
     }
 
     fn evict_if(&self, pid: Pid, is_due: impl FnOnce(usize, Micros) -> bool) -> Eviction {

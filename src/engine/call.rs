@@ -67,6 +67,9 @@ impl Call {
     /// Runs work that may write. If it does, it also takes a step of the cleanup.
     pub fn writing<T>(work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         access::require_writable()?;
+        if transaction::is_committing() {
+            return Err(Error::InCommitHook);
+        }
         let mut call = Self::new(Access::Write);
         let result = work(&mut call)?;
         if let Some(rows_added) = call.rows_added.get() {
@@ -130,6 +133,13 @@ impl Call {
             self.close();
             result
         })
+    }
+
+    /// Has the commit end the pause after a promotion. Answers whether that pause is on.
+    pub fn end_pause(&self) -> bool {
+        self.store();
+        transaction::end_pause_at_commit();
+        board::get().clock().quiet_until().is_some()
     }
 
     /// Runs `work` on the lock, under its mutex.

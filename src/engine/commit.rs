@@ -4,11 +4,14 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use beehive_rules::Micros;
 use beehive_rules::durability::{self, Commit, Flush};
+use beehive_rules::failover::{Delivery, Exposure};
 
+use super::standbys;
 use crate::board;
 use crate::error::Error;
 use crate::pg::replication::{self, Confirmation};
-use crate::pg::transaction::{self, SkippedFlush};
+use crate::pg::transaction;
+use crate::settings::FAILOVER_QUIET;
 
 /// What a transaction has written, as far as its durability depends on it.
 #[derive(Clone, Copy, Default)]
@@ -17,6 +20,7 @@ pub(super) struct Writes {
     pub flush: Flush,
     /// The steady time of its first renewal that a crash may lose.
     pub renewed: Option<Micros>,
+    pub exposure: Exposure,
 }
 
 /// A commit that is under way, of a transaction that has changed or guarded a lock.
@@ -25,6 +29,7 @@ pub(super) struct Committing {
     flushed_from: Option<Micros>,
     /// The commit has to reach a synchronous standby.
     needs_standby: bool,
+    delivery: Delivery,
 }
 
 impl Committing {
@@ -37,6 +42,11 @@ impl Committing {
             is_guarded,
             has_synchronous_standby: replication::has_synchronous_standby(),
         };
+        let delivery = match writes.exposure.delivery {
+            Delivery::Nothing => Delivery::Nothing,
+            _ if FAILOVER_QUIET.duration_unless_auto().is_some() => Delivery::Nothing,
+            delivery => delivery,
+        };
         let is_required = durability::at_commit(&clock, &commit) == Flush::Required;
         if is_required {
             transaction::force_flush();
@@ -46,6 +56,7 @@ impl Committing {
             transaction::write_some_wal();
         }
         Self {
+            delivery,
             flushed_from: is_required.then_some(clock.now.steady),
             needs_standby: is_required
                 || (transaction::has_transaction_id() && writes.flush == Flush::AsConfigured),
@@ -75,6 +86,8 @@ impl Committing {
         let awaited = replication::confirmation_awaited().filter(|_| self.needs_standby);
         if awaited.is_some_and(|needed| replication::is_unconfirmed(end, needed)) {
             marks.unconfirmed_wal.fetch_max(end, SeqCst);
+            replication::hang_up(&Error::Unconfirmed.report(None));
+        } else if !standbys::deliver(self.delivery, end) {
             replication::hang_up(&Error::Unconfirmed.report(None));
         }
     }

@@ -26,18 +26,21 @@ pub fn stalled(call: &Call, name: &str, caller: &Holder, obstacle: &Obstacle) ->
     let (board, mut soonest) = (board::get(), NEVER);
     let may_evict = |_: &&_| call.evicts && EVICT_STALLED.is_on();
     for blocking in obstacle.transactions.iter().take_while(may_evict) {
-        let Some(pid) = board.pid_running(blocking.xid) else {
+        // A transaction that is not on the board has changed the rows by hand, and chose no lease.
+        let Some(write) =
+            (board.pid_running(blocking.xid)).and_then(|pid| board.open_write_of(pid))
+        else {
             continue;
         };
-        let (allowance, is_open) = (blocking.allowance, || board.is_open(blocking.xid));
+        let pid = write.pid;
+        let allowance = if blocking.allowance == NEVER || write.acts_for_others {
+            write.lease
+        } else {
+            blocking.allowance
+        };
+        let is_open = || board.is_open(blocking.xid);
         // An administrator's transaction acts for no node that the rows name.
-        let node = blocking.node.clone().unwrap_or_else(|| {
-            let write = board
-                .open_writes()
-                .into_iter()
-                .find(|write| write.pid == pid);
-            write.map(|write| write.node).unwrap_or_default()
-        });
+        let node = blocking.node.clone().unwrap_or(write.node);
         let stall = match board.evict(pid, allowance, is_open) {
             board::Eviction::Done(stall) => stall,
             board::Eviction::NotDue(stall) => {

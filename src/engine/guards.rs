@@ -9,9 +9,9 @@ use beehive_rules::{Change, Counter, Holder, Token, describe, guard};
 use super::Call;
 use crate::board;
 use crate::error::{Error, Result};
-use crate::pg::hooks;
 use crate::pg::table::Access;
 use crate::pg::transaction::{self, SubId};
+use crate::pg::{hooks, statements};
 
 struct Guard {
     name: Rc<str>,
@@ -37,6 +37,7 @@ pub fn add(name: Rc<str>, holder: Holder, token: Token) {
         guards.entry(token).or_insert(guard);
     });
     super::watch_statements();
+    statements::call_after_queries();
     hooks::move_to_front();
 }
 

@@ -14,6 +14,7 @@ use super::{Call, transaction};
 use crate::board;
 use crate::pg::backend;
 use crate::pg::mutex::{Mutex, Subject};
+use crate::settings::DEFAULT_LEASE;
 use crate::store::StoredLock;
 use crate::store::job_runs::JobRuns;
 
@@ -101,6 +102,11 @@ impl History for StoredHistory<'_> {
 
     fn write(&self, change: RecordChange) {
         transaction::note_write(self.flush);
+        // A claim or an ending has published the lease of its hold, if it has written one.
+        if !board::get().has_open_write() {
+            let node = self.actor.map_or("", |actor| &actor.node);
+            board::get().publish_open_write(self.job, node, DEFAULT_LEASE.duration(), false);
+        }
         if self.flush == Flush::Required {
             self.call.note_record();
         }

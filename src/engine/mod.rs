@@ -16,6 +16,7 @@ pub mod nodes;
 mod paths;
 mod patience;
 pub mod reset;
+mod standbys;
 mod take;
 mod transaction;
 mod wait;
@@ -25,6 +26,7 @@ pub use call::Call;
 pub use commit::is_any_commit_unconfirmed;
 pub use follow::follow;
 pub use patience::Patience;
+pub use standbys::is_waited_for;
 pub use wait::Rules;
 
 use crate::pg::hooks::{self, Hooks};
@@ -39,12 +41,13 @@ pub const HOOKS: Hooks = Hooks {
     at_disconnect: keeper::at_disconnect,
 };
 
-/// Installs a hook that runs after each statement. A connection needs it once it has a guard or
-/// keeps a hold alive, because the application's other statements can affect those.
-fn watch_statements() {
-    statements::call_after_each(|statement| {
+/// Installs a hook that runs after the application's other statements. A connection needs it once
+/// it is a node of its own, has a guard or keeps a hold alive.
+pub fn watch_statements() {
+    statements::call_after_utilities(|statement| {
         if statement == Statement::DiscardAll {
             keeper::at_discard_all();
+            crate::identity::start_over();
         }
         // The statement may have begun a remote transaction, which its extension commits from a
         // hook like beehive's. The guards must be checked before that.

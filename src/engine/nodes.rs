@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use beehive_rules::{Entry, Holder, Lane, TokenCheck, force, heartbeat, loss, release};
+use beehive_rules::{Entry, Holder, Lane, Lock, TokenCheck, force, heartbeat, loss, release};
 
 use super::access::{self, Level};
 use super::call::refused;
-use super::{Call, Rules};
+use super::{Call, Rules, transaction};
 use crate::error::{Error, Result};
 use crate::pg::scan::View;
 use crate::settings::DEFAULT_LEASE;
@@ -17,9 +17,19 @@ use crate::store::{NodeCursor, StoredLock, events};
 pub fn heartbeat(call: &Call, node: &Holder) -> Result<BTreeSet<Rc<str>>> {
     refuse_if_another_roles(call, node)?;
     let lock = call.store().lock_heartbeats(&node.node);
-    let plan = heartbeat::heartbeat(&lock, node).map_err(|why| refused(&lock, node, why))?;
-    (call.apply(&lock, node, plan)).expect("a heartbeat ends no claim");
+    let claims = || {
+        let rows = call.store().rows_of(&node.node, View::Dirty);
+        rows.map(|(_, row)| row)
+            .filter(|row| heartbeat::renews(node, row))
+    };
+    let plan =
+        heartbeat::heartbeat(&lock, node, claims).map_err(|why| refused(&lock, node, why))?;
+    let previous = (call.apply(&lock, node, plan)).expect("a heartbeat ends no claim");
+    let clock = *lock.clock();
     drop(lock);
+    transaction::expose(|exposure, policy| {
+        exposure.add_heartbeat(policy, &clock, previous, claims)
+    });
     // A taker that had the node's mutex before has written its notices. A later taker sees the new
     // stamp.
     Ok(loss::reported(

@@ -4,18 +4,19 @@
 use std::cell::RefCell;
 
 use beehive_rules::durability::Flush;
+use beehive_rules::failover::{Exposure, Policy};
 use beehive_rules::follow::{self, ChangedNames};
 use beehive_rules::{Holder, Lock, Outcome, Plan};
 
 use super::commit::{Committing, Writes};
 use super::patience::RECHECK_BEHIND;
-use super::{guards, keeper};
+use super::{guards, keeper, standbys};
 use crate::board::{self, KeySet};
 use crate::error::{Error, Result};
 use crate::pg::hooks::{self, End};
 use crate::pg::transaction::{self, SubId};
-use crate::settings::DEFAULT_LEASE;
-use crate::store::{StoredLock, renewal};
+use crate::settings::{self, DEFAULT_LEASE};
+use crate::store::{StoredLock, failover, renewal};
 
 #[derive(Default)]
 struct State {
@@ -31,6 +32,8 @@ struct State {
     /// The transaction has sent a heartbeat. That keeps holds alive whose names it does not know,
     /// so any lock's waiters may be waiting for the transaction.
     has_heartbeat: bool,
+    /// The subtransaction in which `beehive_end_quiet` was called.
+    ends_pause: Option<SubId>,
     committing: Option<Committing>,
 }
 
@@ -65,6 +68,11 @@ pub(super) fn has_own_writes() -> bool {
     STATE.with_borrow(|state| state.as_ref().is_some_and(|it| it.first_write.is_some()))
 }
 
+/// Whether beehive's work before the commit is done, so that it would miss a further write.
+pub(super) fn is_committing() -> bool {
+    STATE.with_borrow(|state| state.as_ref().is_some_and(|it| it.committing.is_some()))
+}
+
 /// Notes a write that concerns no lock's queue.
 pub(super) fn note_write(flush: Flush) {
     let sub = transaction::subtransaction();
@@ -91,10 +99,12 @@ pub(super) fn note_plan<T>(lock: &StoredLock, actor: &Holder, plan: &Plan<T>) {
         let own = rows
             .flatten()
             .filter(|row| row.is_claim() && row.holder == *actor);
-        let lease = own.map(|claim| claim.lease).max();
+        let is_forced = plan.outcome == Outcome::Forced;
+        let lease = own.map(|claim| claim.lease).max().filter(|_| !is_forced);
         let lease = lease.unwrap_or_else(|| DEFAULT_LEASE.duration());
-        board::get().publish_open_write(lock.name, &actor.node, lease);
+        board::get().publish_open_write(lock.name, &actor.node, lease, is_forced);
     }
+    expose(|exposure, policy| exposure.add_changes(policy, lock, &plan.changes));
     with_state(|state| {
         if plan.outcome.relies_on_grace() {
             state.writes.renewed.get_or_insert(lock.clock().now.steady);
@@ -107,11 +117,33 @@ pub(super) fn note_plan<T>(lock: &StoredLock, actor: &Holder, plan: &Plan<T>) {
     });
 }
 
+/// Adds to what the transaction promises that a lagging standby would not honour.
+pub(super) fn expose(add: impl FnOnce(&mut Exposure, &Policy)) {
+    let mut exposure = with_state(|state| state.writes.exposure);
+    add(&mut exposure, &settings::failover_policy());
+    with_state(|state| state.writes.exposure = exposure);
+}
+
+pub(super) fn end_pause_at_commit() {
+    note_write(Flush::Required);
+    let sub = transaction::subtransaction();
+    with_state(|state| {
+        state.ends_pause.get_or_insert(sub);
+    });
+}
+
 pub(super) fn before_commit() -> Result<()> {
+    // This may wait, so it comes before the guards, whose check holds up takeovers.
+    if has_own_writes() {
+        standbys::raise_ceiling(&with_state(|state| state.writes.exposure))?;
+    }
     if guards::exist() {
         guards::check(|key| with_state(|state| state.touch(key, true)))?;
     } else if !has_own_writes() {
         return Ok(());
+    }
+    if with_state(|state| state.ends_pause.is_some()) {
+        failover::record_end_of_pause();
     }
     renewal::write_deferred();
     let committing = Committing::begin(with_state(|state| state.writes), guards::exist());
@@ -150,6 +182,12 @@ pub(super) fn after_end(end: End, written_in_place: Option<u64>) {
     renewal::after_transaction();
     board.withdraw_open_write();
     match end {
+        End::Commit if state.ends_pause.is_some() => {
+            board.reopen();
+            board.failover().end_pause();
+            board.wake(&KeySet::ALL, &KeySet::ALL);
+            board.tell_followers(&state.changed);
+        }
         End::Commit => {
             board.wake(&state.touched, &state.freed);
             board.tell_followers(&state.changed);
@@ -164,6 +202,7 @@ pub(super) fn after_rollback_of(sub: SubId) {
     let keys = STATE.with_borrow_mut(|state| {
         let state = state.as_mut()?;
         state.first_write.take_if(|first| *first >= sub);
+        state.ends_pause.take_if(|made_in| *made_in >= sub);
         Some((*state.awaited(), state.touched))
     });
     if let (Some((awaited, touched)), Some(board)) = (keys, board::attached()) {

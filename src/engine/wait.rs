@@ -329,6 +329,9 @@ impl<T> Wait<'_, T> {
         if now >= timeout {
             return Err(Error::LockTimeout(Some(self.name.into())));
         }
+        if now - began >= server_setting::deadlock_timeout() {
+            store::refuse_to_hold_up_maintenance()?;
+        }
         if now >= self.next_deadlock_check {
             let pauses = deadlock::check(call, self.name)?;
             let pause = server_setting::deadlock_timeout().saturating_mul(pauses);

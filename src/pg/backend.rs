@@ -100,17 +100,28 @@ pub fn check_connection() {
     check_for_interrupts();
 }
 
+const CONNECTION_ID: &std::ffi::CStr = c"beehive connection id";
+
 /// The id that this connection has in every version of the library that it has loaded.
 /// The first version to ask makes it.
 pub fn connection_id(make: impl FnOnce() -> String) -> String {
     // SAFETY: the variable is null or a C string that lasts as long as the backend, by the
     // agreement of all versions. It takes a C string as its name.
     unsafe {
-        let variable = pg_sys::find_rendezvous_variable(c"beehive connection id".as_ptr());
+        let variable = pg_sys::find_rendezvous_variable(CONNECTION_ID.as_ptr());
         if (*variable).is_null() {
             *variable = text::to_c(&make()).into_raw().cast();
         }
         text::from_c((*variable).cast()).unwrap_or_default()
+    }
+}
+
+/// Has the next [`connection_id`] make a new one.
+pub fn forget_connection_id() {
+    // SAFETY: the variable is null or from `CString::into_raw`, which allocates with malloc.
+    unsafe {
+        let variable = pg_sys::find_rendezvous_variable(CONNECTION_ID.as_ptr());
+        libc::free(variable.replace(std::ptr::null_mut()));
     }
 }
 

@@ -32,6 +32,7 @@ pub mod sequence;
 pub mod server_setting;
 pub mod setting;
 pub mod shared;
+pub mod standbys;
 pub mod statements;
 pub mod table;
 pub mod table_lock;

@@ -18,6 +18,8 @@ pub enum Subject {
     NodeShared(u64),
     /// The deletion of events.
     EventCleanup,
+    /// The ceiling on leases, and the record of the latest promotion.
+    Failover,
     /// The sequence `token_ceiling`.
     TokenCeiling,
 }
@@ -54,6 +56,7 @@ impl Mutex {
             Subject::NodeShared(hash) => (2, hash, pg_sys::ShareLock),
             Subject::Job(hash) => (9, hash, pg_sys::ExclusiveLock),
             Subject::TokenCeiling => (3, 0, pg_sys::ExclusiveLock),
+            Subject::Failover => (5, 0, pg_sys::ExclusiveLock),
             Subject::EventCleanup => (4, 0, pg_sys::ExclusiveLock),
         };
         let tag = LOCKTAG {

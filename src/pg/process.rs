@@ -4,7 +4,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use beehive_rules::Pid;
 use beehive_rules::stall::Activity;
-use pgrx::pg_sys::{self, BackendState, Datum, PGPROC, PgBackendStatus, WaitEventClient};
+use pgrx::pg_sys::{self, BackendState, PGPROC, PgBackendStatus, WaitEventClient};
 
 use super::bindings;
 use super::memory::temporarily;
@@ -61,18 +61,9 @@ impl Process {
 
     /// As `pg_terminate_backend`.
     pub fn terminate(self) {
-        self.signal(libc::SIGTERM);
-    }
-
-    /// As `pg_cancel_backend`.
-    pub fn cancel(self) {
-        self.signal(libc::SIGINT);
-    }
-
-    fn signal(self, signal: libc::c_int) {
         if self.is_alive() {
             // SAFETY: a system call with plain arguments.
-            unsafe { libc::kill(self.pid, signal) };
+            unsafe { libc::kill(self.pid, libc::SIGTERM) };
         }
     }
 
@@ -160,20 +151,23 @@ pub fn running(xid: u32) -> Option<Pid> {
     is_running(xid).then(find).filter(|pid| *pid != 0)
 }
 
-/// The backends that this one waits for, as `pg_blocking_pids` gives them. A wait for one of
-/// beehive's mutexes does not count, since no backend waits for a beehive lock while it holds a
-/// mutex.
+/// The backends that this one waits for, as `pg_blocking_pids` gives them.
+pub(super) fn all_blocking(pid: Pid) -> Vec<Pid> {
+    // SAFETY: the function takes an integer and returns an array of them.
+    let ask =
+        || unsafe { pgrx::direct_function_call(pg_sys::pg_blocking_pids, &[Some(pid.into())]) };
+    temporarily(ask).unwrap_or_default()
+}
+
+/// [`all_blocking`], less a wait for one of beehive's mutexes. No backend waits for a beehive lock
+/// while it holds one of those.
 pub fn blocking(pid: Pid) -> Vec<Pid> {
-    // SAFETY: the lookup takes any pid. The function takes an integer and returns an array of them.
-    unsafe {
-        let event = wait_event(pg_sys::BackendPidGetProc(pid));
-        let for_mutex = pg_sys::PG_WAIT_LOCK | pg_sys::LockTagType::LOCKTAG_USERLOCK;
-        let for_locks = pg_sys::PG_WAIT_LOCK..=pg_sys::PG_WAIT_LOCK | bindings::LAST_LOCKTAG_TYPE;
-        if !for_locks.contains(&event) || event == for_mutex {
-            return Vec::new();
-        }
-        let argument = Some(Datum::from(pid));
-        temporarily(|| pgrx::direct_function_call(pg_sys::pg_blocking_pids, &[argument]))
-            .unwrap_or_default()
+    // SAFETY: the lookup takes any pid.
+    let event = unsafe { wait_event(pg_sys::BackendPidGetProc(pid)) };
+    let for_mutex = pg_sys::PG_WAIT_LOCK | pg_sys::LockTagType::LOCKTAG_USERLOCK;
+    let for_locks = pg_sys::PG_WAIT_LOCK..=pg_sys::PG_WAIT_LOCK | bindings::LAST_LOCKTAG_TYPE;
+    if !for_locks.contains(&event) || event == for_mutex {
+        return Vec::new();
     }
+    all_blocking(pid)
 }

@@ -2,21 +2,12 @@
 
 use std::ffi::{c_char, c_int};
 
+use beehive_rules::Micros;
+use beehive_rules::time::MILLISECOND;
 use pgrx::pg_sys::{self, SyncCommitLevel};
 
 use super::report::Report;
-use super::text;
-
-/// The first members of the server's `PQcommMethods`.
-#[repr(C)]
-struct CommunicationMethods {
-    _reset: unsafe extern "C-unwind" fn(),
-    flush: unsafe extern "C-unwind" fn() -> c_int,
-}
-
-unsafe extern "C" {
-    static PqCommMethods: *const CommunicationMethods;
-}
+use super::{bindings, text};
 
 /// Whether `synchronous_standby_names` is set.
 pub fn has_synchronous_standby() -> bool {
@@ -24,12 +15,11 @@ pub fn has_synchronous_standby() -> bool {
     unsafe { pg_sys::SyncRepStandbyNames.as_ref() }.is_some_and(|first| *first != 0)
 }
 
-/// Whether another server is streaming from this one, or has a physical replication slot here.
-pub fn is_streamed_from() -> bool {
-    const QUERY: &str = "SELECT EXISTS (SELECT FROM pg_catalog.pg_stat_replication)
-        OR EXISTS (SELECT FROM pg_catalog.pg_replication_slots WHERE plugin IS NULL)";
-    pgrx::Spi::connect(|client| client.select(QUERY, None, &[])?.first().get_one())
-        == Ok(Some(true))
+/// How many confirmations `synchronous_standby_names` asks for, and how many names it has.
+pub fn synchronous_standby_counts() -> Option<(usize, usize)> {
+    // SAFETY: it is null or the parsed setting, which changes only between statements.
+    let config = unsafe { pg_sys::SyncRepConfig.as_ref() }?;
+    Some((config.num_sync as usize, config.nmembers as usize))
 }
 
 /// Whether the WAL has what logical decoding needs.
@@ -38,23 +28,21 @@ pub fn may_be_decoded() -> bool {
     unsafe { pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as c_int }
 }
 
-/// How far a standby must have got with the WAL, in the order of the server's `SYNC_REP_WAIT_*`.
+/// How far a standby must have got with the WAL.
 #[derive(Clone, Copy)]
 pub enum Confirmation {
-    Written,
-    Flushed,
+    Written = pg_sys::SYNC_REP_WAIT_WRITE as isize,
+    Flushed = pg_sys::SYNC_REP_WAIT_FLUSH as isize,
 }
 
 /// Whether commits wait for a synchronous standby that has yet to confirm the WAL up to `end`.
 pub fn is_unconfirmed(end: u64, needed: Confirmation) -> bool {
     // SAFETY: the walsenders' shared state always exists. Its words are read whole.
     unsafe {
-        let confirmed = (&raw const (*pg_sys::WalSndCtl).lsn).cast::<u64>();
-        // The checkpointer's copy of the setting, which commits go by, follows the three positions.
-        let is_required = || means_required(confirmed.add(3).cast::<u8>().read_volatile());
-        pg_sys::max_wal_senders > 0
-            && end > confirmed.add(needed as usize).read_volatile()
-            && is_required()
+        let confirmed = (&raw const (*pg_sys::WalSndCtl).lsn[needed as usize]).read_volatile();
+        // Commits go by the checkpointer's copy of the setting.
+        let status = (&raw const (*pg_sys::WalSndCtl).sync_standbys_status).read_volatile();
+        pg_sys::max_wal_senders > 0 && end > confirmed && means_required(status)
     }
 }
 
@@ -75,7 +63,8 @@ fn means_required(status: u8) -> bool {
         let version = version.and_then(|it| it.parse::<i32>().ok()).unwrap_or(0);
         (FIRST_WITH_FLAGS.iter()).any(|first| version / 100 == first / 100 && version < *first)
     };
-    status & 2 != 0 || (status == 1 && has_synchronous_standby() && is_boolean())
+    u32::from(status) & pg_sys::SYNC_STANDBY_DEFINED != 0
+        || (status == 1 && has_synchronous_standby() && is_boolean())
 }
 
 /// A position in the WAL that is past all that was committed before the server last started.
@@ -111,6 +100,23 @@ pub fn wait_for_standby(end: u64) {
     }
 }
 
+/// Sleeps after a commit, where no error may be raised. Answers false if the backend has been asked
+/// to cancel or to exit.
+pub fn nap_after_commit(duration: Micros) -> bool {
+    let events = (pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH) as c_int;
+    // SAFETY: a wait for the time alone needs no latch. The flags are this backend's own.
+    unsafe {
+        pg_sys::WaitLatch(
+            std::ptr::null_mut(),
+            events,
+            duration / MILLISECOND,
+            pg_sys::PG_WAIT_EXTENSION,
+        );
+        (&raw const pg_sys::QueryCancelPending).read_volatile() == 0
+            && (&raw const pg_sys::ProcDiePending).read_volatile() == 0
+    }
+}
+
 /// Sends the client a fatal error in place of the reply to its commit, and has the backend exit.
 ///
 /// An error cannot be raised once the transaction has committed: the server would try to abort
@@ -139,7 +145,9 @@ pub fn hang_up(report: &Report) {
             pg_sys::pq_beginmessage(&raw mut message, b'E' as c_char);
             pg_sys::pq_sendbytes(&raw mut message, body.as_ptr().cast(), body.len() as c_int);
             pg_sys::pq_endmessage(&raw mut message);
-            pg_sys::ffi::pg_guard_ffi_boundary(|| ((*PqCommMethods).flush)());
+            pg_sys::ffi::pg_guard_ffi_boundary(|| {
+                (*bindings::PqCommMethods).flush.map(|flush| flush())
+            });
         }
         pg_sys::whereToSendOutput = pg_sys::CommandDest::DestNone;
         (pg_sys::ProcDiePending, pg_sys::InterruptPending) = (1, 1);

@@ -31,24 +31,26 @@ impl Sequence {
         self.call(pg_sys::setval_oid, value);
     }
 
-    /// Calls the function as the bootstrap superuser, since callers have no privilege here.
+    /// Calls the function as the bootstrap superuser, since callers have no privilege here. A
+    /// transaction that has written may have been made read-only before its commit gets here.
     fn call(
         &'static self,
         function: unsafe fn(pg_sys::FunctionCallInfo) -> Datum,
         value: i64,
     ) -> Option<Datum> {
-        const BOOTSTRAP_SUPERUSER: Oid = Oid::from_u32(10);
         let (kind, mode) = (pg_sys::RELKIND_SEQUENCE, pg_sys::RowExclusiveLock);
         let sequence = Relation::open(&self.definition, kind, mode, self.wait);
         let (mut user, mut context) = (Oid::INVALID, 0);
         // SAFETY: both functions take a sequence's OID, and one a bigint. They run no code of a
-        // user's, and after an error the abort puts the caller's identity back.
+        // user's, and after an error the abort puts the caller's identity and mode back.
         temporarily(|| unsafe {
             let arguments = [Some((*sequence.raw()).rd_id.into()), Some(value.into())];
             pg_sys::GetUserIdAndSecContext(&raw mut user, &raw mut context);
             let borrowed = context | pg_sys::SECURITY_LOCAL_USERID_CHANGE as i32;
-            pg_sys::SetUserIdAndSecContext(BOOTSTRAP_SUPERUSER, borrowed);
+            pg_sys::SetUserIdAndSecContext(pg_sys::BOOTSTRAP_SUPERUSERID.into(), borrowed);
+            let was_read_only = (&raw mut pg_sys::XactReadOnly).replace(false);
             let result = pgrx::direct_function_call_as_datum(function, &arguments);
+            pg_sys::XactReadOnly = was_read_only;
             pg_sys::SetUserIdAndSecContext(user, context);
             result
         })

@@ -1,11 +1,13 @@
 //! The server's own settings.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString, c_int};
+use std::ptr::{null, null_mut};
 
 use beehive_rules::Micros;
 use beehive_rules::time::{MILLISECOND, NEVER};
 use pgrx::pg_sys::{self, GucAction, GucSource};
 
+use super::memory::temporarily;
 use super::text;
 
 pub(super) fn set_local(name: &CStr, value: &CStr) {
@@ -34,6 +36,36 @@ fn set(name: &CStr, value: &CStr, source: GucSource::Type, action: GucAction::Ty
     );
     // SAFETY: it takes two C strings.
     unsafe { pg_sys::set_config_option(name, value, context, source, action, true, 0, false) };
+}
+
+/// The last value that the configuration files, with that of `ALTER SYSTEM`, give a setting.
+pub(super) fn in_files(name: &CStr) -> Option<CString> {
+    let (mut first, mut last) = (null_mut(), null_mut());
+    // SAFETY: the parser appends to the list, whose items last as long as the arena. At this level
+    // it raises no error, and an item that stands for one has no name.
+    temporarily(|| unsafe {
+        for file in [
+            pg_sys::ConfigFileName.cast_const(),
+            pg_sys::PG_AUTOCONF_FILENAME.as_ptr(),
+        ] {
+            let level = pg_sys::DEBUG1 as c_int;
+            pg_sys::ParseConfigFile(
+                file,
+                false,
+                null(),
+                0,
+                0,
+                level,
+                &raw mut first,
+                &raw mut last,
+            );
+        }
+        let items = std::iter::successors(first.as_ref(), |item| item.next.as_ref());
+        let is_it = |item: &&pg_sys::ConfigVariable| {
+            !item.name.is_null() && pg_sys::pg_strcasecmp(item.name, name.as_ptr()) == 0
+        };
+        Some(CStr::from_ptr(items.filter(is_it).last()?.value).to_owned())
+    })
 }
 
 /// Turns `idle_session_timeout` off. Unlike `SET`, this can be done as a transaction ends.

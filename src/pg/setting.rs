@@ -7,15 +7,15 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, Ordering::Relaxed};
 
 use beehive_rules::Micros;
 use beehive_rules::limits::{Checked, Interval};
 use pgrx::pg_sys::{self, GucSource, config_generic, config_type};
 
 use super::report::boundary;
-use super::text;
 use super::value::palloc_copy;
+use super::{server_setting, text};
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -31,7 +31,11 @@ pub enum Kind {
     PositiveDuration {
         default: &'static CStr,
     },
+    /// A duration, or by default [`AUTO`].
+    DurationOrAuto,
 }
+
+const AUTO: &CStr = c"auto";
 
 #[derive(Clone, Copy)]
 pub enum SetBy {
@@ -54,6 +58,8 @@ pub struct Setting {
     kind: Kind,
     set_by: SetBy,
     record: AtomicPtr<config_generic>,
+    /// The time of a reload, and the [`Self::duration_of_server`] since then.
+    of_server: [AtomicI64; 2],
 }
 
 thread_local! {
@@ -77,6 +83,7 @@ impl Setting {
             kind,
             set_by,
             record,
+            of_server: [const { AtomicI64::new(0) }; 2],
         }
     }
 
@@ -124,8 +131,9 @@ impl Setting {
                     );
                 }
                 Kind::Text => (c"", None),
-                Kind::Duration { default } => (default, Some(check::<true>)),
-                Kind::PositiveDuration { default } => (default, Some(check::<false>)),
+                Kind::Duration { default } => (default, Some(check::<true, false>)),
+                Kind::PositiveDuration { default } => (default, Some(check::<false, false>)),
+                Kind::DurationOrAuto => (AUTO, Some(check::<true, true>)),
             };
             let variable = Box::leak(Box::new(AtomicPtr::new(null_mut()))).as_ptr();
             pg_sys::DefineCustomStringVariable(
@@ -171,6 +179,41 @@ impl Setting {
         copy.map(|copy| text::decode(copy.as_bytes()).into_owned())
     }
 
+    /// The value of a setting that only the configuration sets. If an earlier version of the library
+    /// has defined it, its default is that version's, and counts as `auto` all the same.
+    pub fn duration_unless_auto(&self) -> Option<Micros> {
+        let is_set = self.starting_source() != GucSource::PGC_S_DEFAULT && !self.with_text(is_auto);
+        is_set.then(|| self.duration())
+    }
+
+    /// The value in the server's configuration, whatever a role, a database or a connection has set.
+    /// Where one of those has hidden it, the files are read, once for each reload.
+    pub fn duration_of_server(&self) -> Micros {
+        // SAFETY: a plain variable, and a string's record, whose values are C strings.
+        unsafe {
+            let known = &self.of_server;
+            if known[0].load(Relaxed) != pg_sys::PgReloadTime {
+                let record = &*self.record::<pg_sys::config_string>(config_type::PGC_STRING);
+                let configured = match self.starting_source() {
+                    ..=GucSource::PGC_S_ARGV => Some(CStr::from_ptr(record.reset_val).to_owned()),
+                    _ => server_setting::in_files(self.name),
+                };
+                let interval = configured.and_then(|text| parse_interval(&text));
+                let interval = interval.filter(|interval| checked(*interval, false).is_ok());
+                let interval = interval.or_else(|| parse_interval(CStr::from_ptr(record.boot_val)));
+                known[1].store(interval.map_or(0, Interval::length), Relaxed);
+                known[0].store(pg_sys::PgReloadTime, Relaxed);
+            }
+            known[1].load(Relaxed)
+        }
+    }
+
+    /// [`Self::given_by`], once the setting is defined.
+    fn starting_source(&self) -> GucSource::Type {
+        // SAFETY: the server never frees the record of a setting that has been defined.
+        unsafe { (*self.record.load(Relaxed)).reset_source }
+    }
+
     pub fn duration(&self) -> Micros {
         PARSED.with_borrow_mut(|parsed| {
             let is_own = |name: &CStr| std::ptr::eq(name, self.name);
@@ -213,10 +256,8 @@ pub fn define_all(settings: &[&'static Setting]) {
 /// A setting that has only its default, though this connection was to start with another value,
 /// and where that value came from. A reload of the configuration may give it a value again.
 pub fn dropped() -> Option<(&'static Setting, Source)> {
-    // SAFETY: the server never frees the record of a setting that has been defined.
-    let has_default = |(setting, _): &(&Setting, _)| unsafe {
-        (*setting.record.load(Relaxed)).reset_source == GucSource::PGC_S_DEFAULT
-    };
+    let has_default =
+        |(setting, _): &(&Setting, _)| setting.starting_source() == GucSource::PGC_S_DEFAULT;
     DROPPED.with_borrow(|dropped| dropped.iter().copied().find(has_default))
 }
 
@@ -237,6 +278,10 @@ fn find(name: &CStr) -> *mut config_generic {
     }
 }
 
+fn is_auto(text: &CStr) -> bool {
+    text.to_bytes().eq_ignore_ascii_case(AUTO.to_bytes())
+}
+
 fn checked(interval: Interval, may_be_zero: bool) -> Checked<Micros> {
     match may_be_zero {
         true => interval.not_negative("duration"),
@@ -244,7 +289,7 @@ fn checked(interval: Interval, may_be_zero: bool) -> Checked<Micros> {
     }
 }
 
-unsafe extern "C-unwind" fn check<const MAY_BE_ZERO: bool>(
+unsafe extern "C-unwind" fn check<const MAY_BE_ZERO: bool, const MAY_BE_AUTO: bool>(
     text: *mut *mut c_char,
     _: *mut *mut c_void,
     _: GucSource::Type,
@@ -252,11 +297,11 @@ unsafe extern "C-unwind" fn check<const MAY_BE_ZERO: bool>(
     // SAFETY: this is the entry point, and the server passes null or a C string.
     unsafe {
         boundary(|| {
-            let interval = (*text)
-                .as_ref()
-                .and_then(|it| parse_interval(CStr::from_ptr(it)));
+            let text = (*text).as_ref().map_or(c"", |first| CStr::from_ptr(first));
+            let interval = parse_interval(text);
             let problem = match interval.map(|interval| checked(interval, MAY_BE_ZERO)) {
                 Some(Ok(_)) => return Ok(true),
+                None if MAY_BE_AUTO && is_auto(text) => return Ok(true),
                 Some(Err(bad)) => format!("The {}.", bad.message),
                 None => "Write an interval, such as '30 s', '5 min' or '2 days'.".to_owned(),
             };

@@ -37,23 +37,30 @@ pub enum Statement {
 
 struct Chain {
     after_statement: fn(Statement),
-    next_executor_end: pg_sys::ExecutorEnd_hook_type,
     next_utility: pg_sys::ProcessUtility_hook_type,
 }
 
 static CHAIN: OnceLock<Chain> = OnceLock::new();
 
-/// From now on, has the function called after each statement that succeeds, nested ones too.
-/// Only the first function that is given counts.
-pub fn call_after_each(after_statement: fn(Statement)) {
+/// From now on, has the function called after each utility statement that succeeds, nested ones
+/// too. Only the first function that is given counts.
+pub fn call_after_utilities(after_statement: fn(Statement)) {
     // SAFETY: plain variables of this backend. The library is never unloaded.
     CHAIN.get_or_init(|| unsafe {
         Chain {
             after_statement,
-            next_executor_end: (&raw mut pg_sys::ExecutorEnd_hook).replace(Some(executor_end)),
             next_utility: (&raw mut pg_sys::ProcessUtility_hook).replace(Some(utility)),
         }
     });
+}
+
+static NEXT_EXECUTOR_END: OnceLock<pg_sys::ExecutorEnd_hook_type> = OnceLock::new();
+
+/// From now on, has the function of [`call_after_utilities`] called after each query too.
+pub fn call_after_queries() {
+    // SAFETY: as above.
+    let install = || unsafe { (&raw mut pg_sys::ExecutorEnd_hook).replace(Some(executor_end)) };
+    NEXT_EXECUTOR_END.get_or_init(install);
 }
 
 impl Chain {
@@ -71,11 +78,13 @@ impl Chain {
 }
 
 unsafe extern "C-unwind" fn executor_end(query: *mut QueryDesc) {
-    let Some(chain) = CHAIN.get() else { return };
+    let next = NEXT_EXECUTOR_END.get().copied().flatten();
     // SAFETY: this is the entry point, and it passes the server's own argument on.
     unsafe {
-        chain.next_executor_end.unwrap_or(standard_ExecutorEnd)(query);
-        chain.notify(Statement::Other);
+        next.unwrap_or(standard_ExecutorEnd)(query);
+        if let Some(chain) = CHAIN.get() {
+            chain.notify(Statement::Other);
+        }
     }
 }
 

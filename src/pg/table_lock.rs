@@ -1,9 +1,12 @@
 //! The server's own lock on a table, an index or a sequence.
 
+use std::collections::HashSet;
+
 use beehive_rules::Pid;
 use pgrx::pg_sys::{self, LOCKMODE, Oid};
 
 use super::memory::temporarily;
+use super::process;
 
 /// A lock that this backend needs, and could not get at once.
 pub struct TableLock {
@@ -22,11 +25,40 @@ pub type Wait = fn(&TableLock) -> Acquired;
 pub struct Contention {
     /// Those that hold it in any mode.
     pub holders: Vec<Pid>,
-    /// Those that are queued for a mode that conflicts with this backend's.
-    pub queued_ahead: Vec<Pid>,
+    /// Those that hold it in a mode that conflicts with this backend's.
+    pub running: Vec<Pid>,
+    /// Those that are queued for such a mode.
+    pub queued: Vec<Pid>,
+}
+
+/// Whether any of these backends waits, through any chain of the server's locks, for one that
+/// `is_sought`.
+pub fn waits_for(pids: &[Pid], is_sought: impl Fn(Pid) -> bool) -> bool {
+    let mut seen = HashSet::new();
+    let mut open = pids.to_vec();
+    while let Some(pid) = open.pop() {
+        let blockers = process::all_blocking(pid);
+        if blockers.iter().any(|blocker| is_sought(*blocker)) {
+            return true;
+        }
+        open.extend(blockers.into_iter().filter(|blocker| seen.insert(*blocker)));
+    }
+    false
 }
 
 impl TableLock {
+    /// The lock that a write to the relation with this OID needs.
+    pub fn to_write(table: u32) -> Self {
+        Self {
+            oid: table.into(),
+            mode: pg_sys::RowExclusiveLock as LOCKMODE,
+        }
+    }
+
+    pub fn table(&self) -> u32 {
+        self.oid.to_u32()
+    }
+
     /// Takes the lock, and reads the pending invalidations. `wait` runs only if that has to wait.
     pub(super) fn take(&self, wait: Wait) {
         let Acquired(oid) = self.try_acquire().unwrap_or_else(|| wait(self));
@@ -63,9 +95,14 @@ impl TableLock {
                 if lock.holdMask != 0 {
                     contention.holders.push(lock.pid);
                 }
+                let conflicts = |mode| pg_sys::DoLockModesConflict(mode, self.mode);
+                let mut modes = 1..=pg_sys::MaxLockMode as LOCKMODE;
+                if modes.any(|mode| lock.holdMask & (1 << mode) != 0 && conflicts(mode)) {
+                    contention.running.push(lock.pid);
+                }
                 let is_queued = lock.waitLockMode != pg_sys::NoLock as LOCKMODE;
-                if is_queued && pg_sys::DoLockModesConflict(lock.waitLockMode, self.mode) {
-                    contention.queued_ahead.push(lock.pid);
+                if is_queued && conflicts(lock.waitLockMode) {
+                    contention.queued.push(lock.pid);
                 }
             }
         });

@@ -32,31 +32,6 @@ pub fn server_started() -> Micros {
     unsafe { pg_sys::PgStartTime }
 }
 
-/// The latest moment at which this primary may have stopped being a standby, if it ever was one.
-///
-/// A standby that is opened by deleting `standby.signal` and restarting begins no timeline. All
-/// that shows it is that the server is still configured to follow another.
-pub fn promoted() -> Option<Micros> {
-    // SAFETY: a setting is null or a C string.
-    let is_set = |setting: *mut c_char| unsafe { setting.as_ref() }.is_some_and(|it| *it != 0);
-    // SAFETY: plain variables of this backend.
-    let sources = unsafe { [pg_sys::PrimaryConnInfo, pg_sys::recoveryRestoreCommand] };
-    let opened_by_restart = sources.into_iter().any(is_set).then(server_started);
-    timeline_began().max(opened_by_restart)
-}
-
-/// When this primary's timeline began, which is when its history file was written. If that file
-/// is missing, it may have been just now. None on the first timeline.
-fn timeline_began() -> Option<Micros> {
-    // SAFETY: it reads shared state that is fixed once recovery has ended.
-    let timeline = unsafe { pg_sys::GetWALInsertionTimeLine() };
-    let file = std::fs::metadata(format!("pg_wal/{timeline:08X}.history"));
-    let written = file.and_then(|file| file.modified()).ok();
-    let since_1970 = written.and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
-    let written = since_1970.map(|time| time.as_micros() as Micros - UNIX_TO_2000);
-    (timeline > 1).then(|| written.unwrap_or_else(wall))
-}
-
 /// The moment as the connection shows a `timestamptz`, but always in ISO style.
 pub fn format(moment: Micros) -> String {
     // SAFETY: it takes any value, and returns a C string.

@@ -49,13 +49,19 @@ pub fn is_read_only() -> bool {
     unsafe { pg_sys::XactReadOnly }
 }
 
+/// The end of the last WAL that this transaction wrote, or zero.
+pub fn wal_position() -> u64 {
+    // SAFETY: a plain variable of this backend.
+    unsafe { pg_sys::XactLastRecEnd }
+}
+
 /// Makes sure that the transaction has written WAL. The server waits for a standby only at the
 /// commit of one that has, and has a transaction id too.
 pub fn write_some_wal() {
     let mut nothing = 0_u8;
     // SAFETY: replay ignores this kind of record. Its one byte lasts until it is inserted.
     unsafe {
-        if pg_sys::XactLastRecEnd == 0 {
+        if wal_position() == 0 {
             pg_sys::XLogBeginInsert();
             pg_sys::XLogRegisterData((&raw mut nothing).cast(), 1);
             pg_sys::XLogInsert(pg_sys::RmgrIds::RM_XLOG_ID as u8, pg_sys::XLOG_NOOP as u8);

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::time::Micros;
+use crate::time::{Micros, NEVER};
 use crate::{Entry, Lane, Lock, Token, Uncommitted, Xid, loss};
 
 /// A taker's new hold is looked for among this many of the newest shared holds.
@@ -12,7 +12,8 @@ const NEWEST_SHARED: usize = 64;
 pub struct BlockingTransaction {
     pub xid: Xid,
     /// For how long the transaction may wait for its client. This is always a lease that the
-    /// transaction's own caller chose, never that of a holder whose claim it is ending.
+    /// transaction's own caller chose, never that of a holder whose claim it is ending, or of the
+    /// blocked caller. [`NEVER`] if the rows do not tell.
     pub allowance: Micros,
     /// The node that the transaction acts for, if the rows tell. For a forced unlock they do not.
     pub node: Option<Rc<str>>,
@@ -47,13 +48,9 @@ impl BlockingTransaction {
 
     /// The transaction that is changing a row which belongs to no holder, and which has its
     /// writer's allowance `stored` in it. A version that is being deleted has that of an earlier
-    /// writer, so its deleter is allowed the `default`.
-    pub(crate) fn writing(write: Uncommitted, stored: Micros, default: Micros) -> Self {
-        let allowance = if write.has_inserted() {
-            stored
-        } else {
-            default
-        };
+    /// writer.
+    pub(crate) fn writing(write: Uncommitted, stored: Micros) -> Self {
+        let allowance = if write.has_inserted() { stored } else { NEVER };
         Self::anonymous(write.xid, allowance)
     }
 

@@ -36,7 +36,7 @@ pub fn set(lock: &impl Lock, permits: Option<i32>, allowance: Micros) -> Decisio
     let mut changes = Vec::new();
     for row in lock.lane(Lane::Limit) {
         if let Some(write) = row.uncommitted {
-            let blocking = BlockingTransaction::writing(write, row.lease, allowance);
+            let blocking = BlockingTransaction::writing(write, row.lease);
             return Err(Obstacle::behind(blocking, WaitFor::Transaction).into());
         }
         changes.push(Change::Delete(row));

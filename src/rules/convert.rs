@@ -6,8 +6,9 @@
 use crate::acquire::{self, Terms};
 use crate::admission::{Applicant, admit_conversion, max_sharers};
 use crate::claims::own_hold;
+use crate::failover::pause;
 use crate::release::wait_if_guarded;
-use crate::renew::{refuse_if_quiet, renewal, restamped};
+use crate::renew::{renewal, restamped};
 use crate::{
     Change, Decision, Entry, Holder, Lane, Lock, Mode, Outcome, Plan, Refusal, Renewal, Ticket,
     Token, TokenCheck, grant, intent, queue,
@@ -15,7 +16,7 @@ use crate::{
 
 /// Makes the caller's hold shared, whoever is queued, and answers with its token, which stays.
 pub fn to_shared(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<Option<Token>> {
-    refuse_if_quiet(lock.clock())?;
+    pause::refuse(lock.clock())?;
     let hold = own_hold(lock, caller, token)?;
     if hold.lane == Lane::Shared {
         return Ok(renewed(lock, hold));
@@ -44,7 +45,7 @@ pub fn to_exclusive(
     ticket: Option<Ticket>,
 ) -> Decision<Option<Token>> {
     let clock = lock.clock();
-    refuse_if_quiet(clock)?;
+    pause::refuse(clock)?;
     let hold = own_hold(lock, caller, token)?;
     if hold.lane == Lane::Exclusive {
         return Ok(renewed(lock, hold));

@@ -144,7 +144,9 @@ pub enum Refusal {
     LighterHold(i32),
     /// The hold is a job's or a path's, and those are always exclusive.
     NotConvertible,
-    /// After a promotion, nothing is renewed or guarded for this much longer.
+    /// The pause after a promotion lasts this much longer, and the call has to wait for its end.
     Quiet(Micros),
+    /// Since a promotion, the node has yet to confirm its holds by name. It need not after this long.
+    UnconfirmedHolds(Micros),
     TooManyLevels,
 }

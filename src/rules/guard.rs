@@ -1,17 +1,19 @@
 //! Whether a hold is still the caller's.
 
 use crate::claims::Claims;
+use crate::failover::pause;
 use crate::liveness::{self, Liveness};
-use crate::renew::refuse_if_quiet;
 use crate::{Decision, Entry, Holder, Lock, Plan, Token, TokenCheck};
 
 /// The token of the caller's hold, for its transaction to be tied to. An expired hold will do: as
 /// long as nobody has ended it, nobody else has had the lock.
 pub fn guard(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<Token> {
-    refuse_if_quiet(lock.clock())?;
     let claims = Claims::of(lock, caller);
     match lasting_hold(lock, &claims) {
-        Some(hold) if token.admits(hold.token) => Ok(Plan::answer(hold.token)),
+        Some(hold) if token.admits(hold.token) => {
+            pause::refuse_unless_carried(lock.clock(), hold)?;
+            Ok(Plan::answer(hold.token))
+        }
         _ => Err(claims.once_settled(lock)?.refusal().into()),
     }
 }

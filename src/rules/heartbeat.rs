@@ -1,20 +1,29 @@
 //! Heartbeats: one stamp that renews all of a node's holds and requests.
 
-use crate::renew::refuse_if_quiet;
+use crate::failover::pause;
 use crate::{
-    Change, Entry, Holder, Kind, Lane, Lock, Outcome, Plan, Refusal, Renewal, Role, durability,
+    Change, Entry, Holder, Kind, Lane, Lock, Outcome, Plan, Refusal, Renewal, Role, Stamp,
+    durability,
 };
 
 /// Stamps the node's heartbeat row. If another transaction is changing that row, this one inserts a
 /// second and so never waits; the next heartbeat deletes the older of the two.
-pub fn heartbeat(lock: &impl Lock, node: &Holder) -> Result<Plan<()>, Refusal> {
+///
+/// Answers with the stamp of the heartbeat before. `claims` are those that this one renews, and are
+/// read only after a promotion.
+pub fn heartbeat<I: Iterator<Item = Entry>>(
+    lock: &impl Lock,
+    node: &Holder,
+    claims: impl FnOnce() -> I,
+) -> Result<Plan<Option<Stamp>>, Refusal> {
     let clock = lock.clock();
-    refuse_if_quiet(clock)?;
     let mut rows = lock.heartbeats_of(&node.node);
     rows.retain(|row| row.holder == *node && row.is_settled() && !row.is_free());
     rows.sort_by_key(|row| clock.steady(row.stamp));
 
     let latest = rows.pop();
+    let previous = latest.as_ref().map(|row| row.stamp);
+    pause::refuse_heartbeat(clock, previous, claims)?;
     let renewal = match &latest {
         Some(old) if rows.is_empty() => durability::of_heartbeat(clock, old),
         _ => Renewal::Rewrite,
@@ -33,7 +42,12 @@ pub fn heartbeat(lock: &impl Lock, node: &Holder) -> Result<Plan<()>, Refusal> {
         Some(old) => Change::amend(old, new),
         None => Change::Insert(new),
     });
-    Ok(Plan::new((), Outcome::Heartbeat(renewal), changes))
+    Ok(Plan::new(previous, Outcome::Heartbeat(renewal), changes))
+}
+
+/// Whether the node's heartbeats renew this row.
+pub fn renews(node: &Holder, row: &Entry) -> bool {
+    row.follows_heartbeats() && row.holder.node == node.node && row.holder.role == node.role
 }
 
 /// Whether these rows of a node include claims of other roles, and none of `role`. A heartbeat

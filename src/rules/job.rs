@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use crate::acquire::{IfHeld, Terms};
 use crate::claims::Claims;
+use crate::failover::pause;
 use crate::liveness::{self, Liveness};
 use crate::period::Period;
 use crate::schedule::ending::run_of;
@@ -107,13 +108,13 @@ pub fn extend(
     hold_at_least: Option<Micros>,
 ) -> Decision<Option<Micros>> {
     let clock = lock.clock();
-    renew::refuse_if_quiet(clock)?;
     let is_running =
         |hold: &Entry| !hold.is_finished() && matches!(liveness::of(lock, hold), Liveness::Live(_));
     let hold = callers_hold(lock, caller, TokenCheck::Unchecked)?;
     let Some(hold) = hold.filter(is_running) else {
         return Ok(Plan::answer(None));
     };
+    pause::refuse_unless_carried(clock, &hold)?;
     let mut new = renew::restamped(clock, &hold, retention);
     new.job = hold.job.as_deref().map(|job| {
         let elapsed = clock.now.steady - clock.steady(job.started);

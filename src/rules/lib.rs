@@ -16,6 +16,7 @@ pub mod deadlock;
 pub mod describe;
 pub mod durability;
 pub mod expiry;
+pub mod failover;
 pub mod filter;
 pub mod follow;
 pub mod force;

@@ -2,10 +2,9 @@
 
 use crate::claims::own_hold;
 use crate::expiry::own_expiry;
+use crate::failover::pause;
 use crate::time::{Clock, Micros, NEVER};
-use crate::{
-    Change, Decision, Entry, Holder, Lock, Outcome, Plan, Refusal, TokenCheck, durability,
-};
+use crate::{Change, Decision, Entry, Holder, Lock, Outcome, Plan, TokenCheck, durability};
 
 /// Starts the lease of the caller's hold again, and answers with its end, on the wall clock.
 pub fn renew(
@@ -15,23 +14,14 @@ pub fn renew(
     token: TokenCheck,
 ) -> Decision<Micros> {
     let clock = lock.clock();
-    refuse_if_quiet(clock)?;
     let hold = own_hold(lock, caller, token)?;
+    pause::refuse_unless_carried(clock, &hold)?;
     if hold.is_finished() {
         let expiry = clock.wall(own_expiry(clock, &hold), hold.stamp);
         return Ok(Plan::answer(expiry));
     }
     let new = restamped(clock, &hold, lease);
     Ok(renewal(clock, hold, new))
-}
-
-/// After a promotion, a hold in the table may have been released and granted to another on the old
-/// primary. So no hold is confirmed until the quiet time is over.
-pub(crate) fn refuse_if_quiet(clock: &Clock) -> Result<(), Refusal> {
-    match clock.quiet_until() {
-        Some(end) => Err(Refusal::Quiet(end - clock.now.steady)),
-        None => Ok(()),
-    }
 }
 
 /// The claim with its lease starting now.

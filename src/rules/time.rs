@@ -52,7 +52,7 @@ pub struct Clock {
     pub promoted: Option<Micros>,
     /// `beehive.restart_grace`
     pub grace: Micros,
-    /// `beehive.failover_quiet`
+    /// The length of the pause after that promotion. See [`crate::failover`].
     pub quiet: Micros,
     /// A standby has no run of its own, and cannot see the primary's connections.
     pub is_standby: bool,
@@ -83,8 +83,7 @@ impl Clock {
         })
     }
 
-    /// The end of the *quiet time*, while that lasts: `beehive.failover_quiet` after a promotion,
-    /// in which nothing is granted, renewed or guarded.
+    /// The end of the pause after a promotion, while that lasts.
     pub fn quiet_until(&self) -> Option<Micros> {
         let end = self.promoted? + self.quiet;
         (self.quiet > 0 && self.now.steady < end).then_some(end)
@@ -101,12 +100,24 @@ impl Clock {
         !self.is_standby && (!self.is_this_run(stamp) || stamp.steady < self.opened)
     }
 
-    /// When a lease that began at `stamp` ends, with the grace for an outage since.
+    /// When a lease that began at `stamp` ends, with what an outage or a promotion since adds.
     pub fn expiry(&self, stamp: Stamp, lease: Micros) -> Micros {
         let plain = self.steady(stamp) + lease;
         if !self.has_outage_since(stamp) {
             return plain;
         }
+        self.with_grace(plain, lease)
+            .max(self.with_lost_renewals(plain, lease))
+    }
+
+    /// A standby may have missed renewals, so a lease starts again at its promotion. The first one
+    /// missed was made within the lease, and the others while a streaming standby may lag.
+    fn with_lost_renewals(&self, plain: Micros, lease: Micros) -> Micros {
+        let promoted = self.promoted.filter(|_| self.quiet > 0);
+        promoted.map_or(plain, |promoted| promoted.min(plain + self.grace) + lease)
+    }
+
+    fn with_grace(&self, plain: Micros, lease: Micros) -> Micros {
         // A lease that ran out less than the grace before the outage ended gets this much more.
         let respite = lease.min(self.grace);
         // The outage may have ended long before the first call. Had it ended before this moment,

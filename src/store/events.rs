@@ -53,7 +53,7 @@ impl Loss<'_> {
     }
 
     fn insert(&self) {
-        let table = Table::open(&TABLE, Access::Write, table_wait::wait);
+        let table = Table::open(&TABLE, Access::Write, table_wait::later(Access::Write));
         let values = [
             tokens::row_id().into(),
             Value::Timestamp(time::wall()),
@@ -148,7 +148,7 @@ pub fn for_each(mut visit: impl FnMut(&[Value])) {
         let texts = (2..9).map(text);
         [at].into_iter().chain(texts).chain([token]).collect()
     }
-    let table = Table::open(&TABLE, Access::Read, table_wait::wait);
+    let table = Table::open(&TABLE, Access::Read, table_wait::first(Access::Read));
     (table.search(&BY_ID, &[], View::Committed, decode)).for_each(|values| visit(&values));
 }
 
@@ -160,7 +160,7 @@ pub fn is_available() -> bool {
 /// Removes up to `most` of the oldest events, as far as they are from before `cutoff`.
 /// Answers how many.
 pub fn remove_before(cutoff: Micros, most: usize) -> usize {
-    let table = Table::open(&TABLE, Access::Write, table_wait::wait);
+    let table = Table::open(&TABLE, Access::Write, table_wait::later(Access::Write));
     let Some(_alone) = Mutex::try_lock(Subject::EventCleanup) else {
         return 0;
     };
@@ -176,7 +176,7 @@ pub fn remove_before(cutoff: Micros, most: usize) -> usize {
 /// Removes every event that no other transaction is writing.
 pub fn remove_all() {
     // The table comes before the mutex in the lock order. A mutex is free to its own holder.
-    let _table = Table::open(&TABLE, Access::Write, table_wait::wait);
+    let _table = Table::open(&TABLE, Access::Write, table_wait::later(Access::Write));
     let _alone = Mutex::lock(Subject::EventCleanup);
     remove_before(Micros::MAX, usize::MAX);
 }

@@ -31,14 +31,17 @@ fn read(table: &Table) -> Vec<Grant> {
 }
 
 pub fn all() -> Vec<Grant> {
-    read(&Table::open(&TABLE, Access::Read, table_wait::wait))
+    read(&Table::open(
+        &TABLE,
+        Access::Read,
+        table_wait::first(Access::Read),
+    ))
 }
 
 /// Gives the role this level in place of any other, or with none, takes its level away. The grants
 /// of dropped roles are removed too.
 pub fn set(role: Role, level: Option<i16>) {
-    // The backend ahead in the table's queue may be another such call, which must not be cancelled
-    // as a maintenance command would be. So this call waits like any statement.
+    // The backend ahead in the table's queue may be another such call, which is no outage.
     let table = Table::open(&TABLE, Access::WriteAlone, TableLock::acquire);
     for grant in read(&table) {
         if grant.role == role || role::name_of(grant.role).is_none() {

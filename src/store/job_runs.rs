@@ -49,7 +49,7 @@ pub struct JobRuns(Table);
 
 impl JobRuns {
     pub fn open(access: Access) -> Self {
-        Self(Table::open(&TABLE, access, table_wait::wait))
+        Self(Table::open(&TABLE, access, table_wait::later(access)))
     }
 
     /// Whether opening the table for writing would not have to wait for a maintenance command.

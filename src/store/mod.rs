@@ -3,6 +3,7 @@
 mod columns;
 mod entries;
 pub mod events;
+pub mod failover;
 pub mod grants;
 pub mod job_runs;
 mod lock;
@@ -26,6 +27,7 @@ pub use entries::{Annotation, Details};
 pub use lock::StoredLock;
 pub use node::NodeCursor;
 pub use range::Glimpse;
+pub use table_wait::refuse_to_hold_up_maintenance;
 pub use tokens::ticket;
 
 /// The open table of holds, requests, free locks, notices and heartbeats.
@@ -39,8 +41,12 @@ pub type Named = (Rc<str>, Entry);
 
 impl Store {
     pub fn open(access: Access) -> Self {
-        let table = Table::open(&entries::TABLE, access, table_wait::wait);
-        board::get().note_table_file(table.file_number(), || table.is_locked_exclusively());
+        let table = Table::open(&entries::TABLE, access, table_wait::first(access));
+        board::get().note_table_file(
+            table.file_number(),
+            || table.is_locked_exclusively(),
+            failover::load,
+        );
         Self { table, access }
     }
 

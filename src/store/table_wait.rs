@@ -1,27 +1,47 @@
-//! Waiting for one of the tables while a maintenance command has it locked, or wants to.
+//! Waiting for one of the tables while a maintenance command has it locked, or is queued for it.
 //!
-//! The server queues every new call behind a command such as `VACUUM FULL`, even while that command
-//! is itself only queued, behind an open transaction or a dump. All locks would then be stuck for
-//! as long as that transaction lasts. So a blocked call clears the way: it evicts a frozen client,
-//! and failing that it cancels the queued command, as the server does with autovacuum.
+//! A call waits in the server's queue like any statement, and that wait is an outage. It stays out
+//! of the queue, where it could do nothing, in two cases:
+//!
+//! - A client that has changed a lock is in the command's way. It may freeze, and the call then
+//!   evicts it, as it would if it could read the rows.
+//! - The call has the lock table already. A command that takes several tables in another order, as
+//!   `DROP EXTENSION` does, would meet it in a deadlock, and the server might end the command.
 
-use beehive_rules::describe::Quoted;
 use beehive_rules::time::MILLISECOND;
 use beehive_rules::{Micros, Pid};
 
 use super::events::Eviction;
-use crate::board;
+use crate::board::{self, OpenWrite};
 use crate::error::Error;
 use crate::pg::process::Process;
-use crate::pg::table_lock::{Acquired, TableLock};
-use crate::pg::{backend, report, server_setting, time, transaction};
+use crate::pg::table::Access;
+use crate::pg::table_lock::{self, Acquired, Contention, TableLock, Wait};
+use crate::pg::{backend, server_setting, time, transaction};
 use crate::{identity, settings};
 
-/// The longest pause between two looks at the queue.
-const LONGEST_PAUSE: Micros = 50 * MILLISECOND;
+/// The longest sleep between two looks at the queue.
+const LONGEST_NAP: Micros = 50 * MILLISECOND;
+
+/// For the first table that a call opens. Only a call that may write evicts, since only that has
+/// been checked for the level `user`.
+pub(super) fn first(access: Access) -> Wait {
+    match access {
+        Access::Read => wait::<false, false>,
+        _ => wait::<true, false>,
+    }
+}
+
+/// For a table or a sequence that a call opens after the lock table.
+pub(super) const fn later(access: Access) -> Wait {
+    match access {
+        Access::Read => wait::<false, true>,
+        _ => wait::<true, true>,
+    }
+}
 
 #[cold]
-pub(super) fn wait(lock: &TableLock) -> Acquired {
+fn wait<const EVICTS: bool, const GIVES_WAY: bool>(lock: &TableLock) -> Acquired {
     // The server lets a backend that already has a lock on the table pass the queue.
     if backend::is_standby()
         || lock
@@ -32,76 +52,92 @@ pub(super) fn wait(lock: &TableLock) -> Acquired {
         return lock.acquire();
     }
     let mut evictions = Vec::new();
-    let acquired = {
-        let _outage = board::get().begin_outage();
-        clear_the_way(lock, &mut evictions)
+    let outage = board::get().begin_outage(lock.table());
+    let began = time::monotonic();
+    let acquired = loop {
+        let contention = lock.contention();
+        let writers = if EVICTS {
+            writers_in_the_way(&contention)
+        } else {
+            Vec::new()
+        };
+        evictions.extend(writers.iter().filter_map(evict_if_frozen));
+        let stays_out = if GIVES_WAY {
+            give_way(&contention)
+        } else {
+            !writers.is_empty()
+        };
+        if !stays_out {
+            break lock.acquire();
+        }
+        let now = time::monotonic();
+        if now >= server_setting::lock_timeout_from(began) {
+            Error::LockTimeout(None).raise();
+        }
+        backend::sleep((now - began).clamp(MILLISECOND, LONGEST_NAP));
+        if let Some(acquired) = lock.try_acquire() {
+            break acquired;
+        }
     };
-    let is_writable = !transaction::is_read_only() && !backend::is_in_parallel_query();
+    drop(outage);
     for eviction in evictions {
-        eviction.record(&identity::this_connection(), is_writable);
+        eviction.record(&identity::this_connection(), !transaction::is_read_only());
     }
     acquired
 }
 
-fn clear_the_way(lock: &TableLock, evictions: &mut Vec<Eviction>) -> Acquired {
-    let began = time::monotonic();
-    let timeout = server_setting::lock_timeout_from(began);
-    let (mut cancel_at, mut pause) = (began + server_setting::deadlock_timeout(), MILLISECOND);
-    loop {
-        let contention = lock.contention();
-        if contention.queued_ahead.is_empty() {
-            // The command is running. Only in the server's queue can a deadlock with it be found.
-            return lock.acquire();
-        }
-        let now = time::monotonic();
-        if evict_frozen(&contention.holders, evictions) {
-            cancel_at = now + server_setting::deadlock_timeout();
-        } else if now >= cancel_at {
-            (contention.queued_ahead.into_iter()).for_each(cancel);
-            cancel_at = now + server_setting::deadlock_timeout();
-        }
-        if now >= timeout {
-            Error::LockTimeout(None).raise();
-        }
-        backend::sleep(pause);
-        pause = LONGEST_PAUSE.min(2 * pause);
-        if let Some(acquired) = lock.try_acquire() {
-            return acquired;
-        }
-    }
+/// The transactions that have changed a lock, and that a queued command waits for. One that waits
+/// for a lock of the server's is left out: it may be waiting for this call, which only the server
+/// can resolve.
+fn writers_in_the_way(contention: &Contention) -> Vec<OpenWrite> {
+    let mut writes = board::get().open_writes();
+    writes.retain(|write| {
+        settings::EVICT_STALLED.is_on()
+            && contention.running.is_empty()
+            && contention.holders.contains(&write.pid)
+            && !table_lock::waits_for(&[write.pid], |_| true)
+    });
+    writes
 }
 
-/// Answers whether it evicted any of these backends.
-fn evict_frozen(holders: &[Pid], evictions: &mut Vec<Eviction>) -> bool {
-    let before = evictions.len();
-    for write in board::get().open_writes() {
-        if settings::EVICT_STALLED.is_on()
-            && holders.contains(&write.pid)
-            && let board::Eviction::Done(stall) = board::get().evict_writer(&write)
-        {
-            evictions.push(Eviction {
-                pid: write.pid,
-                name: write.name,
-                node: write.node,
-                thread: "".into(),
-                token: None,
-                stall,
-                allowance: write.lease,
-            });
-        }
-    }
-    evictions.len() > before
-}
-
-fn cancel(pid: Pid) {
-    let Some(process) = Process::with_pid(pid) else {
-        return;
+fn evict_if_frozen(write: &OpenWrite) -> Option<Eviction> {
+    let board::Eviction::Done(stall) = board::get().evict_writer(write) else {
+        return None;
     };
-    report::log(format!(
-        "beehive is canceling the command of process {pid}, which blocks the calls of node {} \
-         while it waits for one of beehive's tables. Run it again when no long transaction or \
-         dump is using that table",
-        Quoted(&identity::this_connection().node),
-    ));
-    process.cancel();
+    Some(Eviction {
+        pid: write.pid,
+        name: write.name.clone(),
+        node: write.node.clone(),
+        thread: "".into(),
+        token: None,
+        stall,
+        allowance: write.lease,
+    })
+}
+
+/// Fails if the command that has the table waits for a call that waits for a table. Answers false
+/// if a queued command does, since the server then lets the call go ahead of that.
+fn give_way(contention: &Contention) -> bool {
+    let calls = board::get().calls_awaiting_tables();
+    let is_call = |pid: Pid| calls.iter().any(|(call, _)| *call == pid);
+    if table_lock::waits_for(&contention.running, is_call) {
+        Error::MaintenanceDeadlock.raise();
+    }
+    !table_lock::waits_for(&contention.queued, is_call)
+}
+
+/// Fails if other calls are stuck behind a command that waits for this backend. For a call that
+/// waits for one of beehive's locks: no lease runs out meanwhile, and no holder can unlock.
+pub fn refuse_to_hold_up_maintenance() -> Result<(), Error> {
+    let me = Process::current().pid();
+    let calls = board::get().calls_awaiting_tables().into_iter();
+    for table in std::collections::BTreeSet::from_iter(calls.map(|(_, table)| table)) {
+        let Contention {
+            running, queued, ..
+        } = TableLock::to_write(table).contention();
+        if table_lock::waits_for(&[running, queued].concat(), |pid| pid == me) {
+            return Err(Error::MaintenanceDeadlock);
+        }
+    }
+    Ok(())
 }

@@ -15,8 +15,9 @@ use crate::board;
 use crate::pg::catalog;
 use crate::pg::mutex::{Mutex, Subject};
 use crate::pg::sequence::Sequence;
+use crate::pg::table::Access;
 
-static CEILING: Sequence = Sequence::new(c"token_ceiling", super::table_wait::wait);
+static CEILING: Sequence = Sequence::new(c"token_ceiling", super::table_wait::later(Access::Write));
 
 /// How far the ceiling is put above the clock, or above the token if the clock is behind.
 const HEADROOM_IN_TIME: Micros = 100 * MILLISECOND;

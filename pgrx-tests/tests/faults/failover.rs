@@ -1,6 +1,6 @@
 //! Promotion of a synchronous standby, and of one that lags.
 
-use beehive_tests::{Conn, Database, Inspect, Replication, Server};
+use beehive_tests::{Conn, Database, Inspect, Replication, Server, ServerBuilder};
 
 use crate::{
     APP, HEARTBEAT, RENEW, TRY, UNLOCK, acquire, assert_free_with_a_token_above,
@@ -8,16 +8,23 @@ use crate::{
 };
 
 /// A primary and its standby.
-struct Pair {
-    primary: Server,
-    standby: Server,
-    old: Database,
-    new: Database,
+pub struct Pair {
+    pub primary: Server,
+    pub standby: Server,
+    pub old: Database,
+    pub new: Database,
 }
 
 impl Pair {
-    fn start(replication: Replication, quiet: &str) -> Self {
-        let (primary, old) = start(Server::builder().set("beehive.failover_quiet", quiet));
+    pub fn start(replication: Replication, quiet: &str) -> Self {
+        Self::of(
+            replication,
+            Server::builder().set("beehive.failover_quiet", quiet),
+        )
+    }
+
+    pub fn of(replication: Replication, builder: ServerBuilder) -> Self {
+        let (primary, old) = start(builder);
         let standby = primary.standby(replication);
         let new = standby.database(APP);
         Self {
@@ -30,7 +37,7 @@ impl Pair {
 
     /// Runs `sql` as node `lost` while the standby is down, kills the primary and promotes the
     /// standby. Returns the result, and a moment just before the promotion.
-    fn fail_over_losing(&mut self, sql: &str) -> (String, String) {
+    pub fn fail_over_losing(&mut self, sql: &str) -> (String, String) {
         self.standby.catch_up_with(&self.primary);
         self.standby.stop();
         let result = self.old.node("lost").text(sql);
@@ -40,14 +47,14 @@ impl Pair {
     }
 
     /// Returns a moment just before the promotion, as an expression.
-    fn promote(&self) -> String {
+    pub fn promote(&self) -> String {
         let before = self.new.connect().now();
         self.standby.promote();
         format!("'{before}'::timestamptz")
     }
 }
 
-fn warns_of_failover(conn: &mut Conn) -> bool {
+pub fn warns_of_failover(conn: &mut Conn) -> bool {
     conn.is(r#"SELECT beehive_report() -> 'warnings' @> '[{"code": "failover_not_safe"}]'"#)
 }
 
@@ -135,9 +142,8 @@ fn the_grace_starts_after_the_quiet() {
 
 #[track_caller]
 fn assert_quiet(a: &mut Conn) {
-    for call in [RENEW, HEARTBEAT, "SELECT beehive_guard('x')"] {
-        a.fails(call, "57P03");
-    }
+    a.run(&format!("{RENEW}; SELECT beehive_guard('x')"));
+    a.fails(HEARTBEAT, "57P03");
     for claim in [
         "beehive_try_acquire('x')",
         "beehive_try_acquire('new')",
@@ -154,7 +160,7 @@ fn assert_quiet(a: &mut Conn) {
 }
 
 #[test]
-fn during_the_quiet_nothing_is_the_callers_even_after_a_restart() {
+fn during_the_quiet_a_holder_can_only_carry_on_even_after_a_restart() {
     let mut pair = Pair::start(Replication::Asynchronous, "1 hour");
     assert!(
         pair.old.node("a").is(TRY),

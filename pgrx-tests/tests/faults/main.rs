@@ -9,10 +9,12 @@ mod crashes;
 mod failover;
 mod frozen;
 mod in_place;
+mod pause;
 mod pooler;
 mod publication;
 mod restarts;
 mod standby;
+mod standby_warnings;
 
 use beehive_tests::{Database, FakeClock, Inspect, Server, ServerBuilder};
 

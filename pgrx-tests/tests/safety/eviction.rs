@@ -73,3 +73,32 @@ fn an_administrators_open_force_unlock_is_allowed_only_its_default_lease() {
     assert!(admin.try_rows("COMMIT").is_err());
     assert_eq!(b.holders("x"), "a");
 }
+
+#[test]
+fn a_transaction_that_only_deletes_has_its_own_default_lease() {
+    const CLAIM: &str = "SELECT name FROM beehive_job_claim('j', '* * * * * *', lease => '1 ms')";
+    let deletions = [
+        ("SELECT beehive_job_forget('j')", CLAIM),
+        (
+            "SELECT beehive_reset(current_database())",
+            "SELECT beehive_try_acquire('x')",
+        ),
+        (
+            "DELETE FROM beehive_private.entries",
+            "SELECT beehive_try_acquire('x')",
+        ),
+    ];
+    for_each(&deletions, |(deletion, contest)| {
+        let db = Database::new();
+        let (mut admin, mut contender) = (db.connect(), user(&db, "app", "contender"));
+        admin.run(&format!(
+            "SELECT beehive_job_finish(name) FROM ({CLAIM}) AS claim"
+        ));
+        admin.takes_and_outlives("x");
+        admin.run(&format!("BEGIN; {deletion}"));
+        contender.run("SET beehive.default_lease = '1 ms'");
+        contender.outlast("1.1 s");
+        contender.run(contest);
+        admin.run("COMMIT");
+    });
+}

@@ -1,6 +1,8 @@
 //! A `keep_alive` hold lasts as long as its client's session: no longer, and no shorter.
 
-use beehive_tests::{Conn, Database, FakeClock, Inspect, Locks, PgBouncer, Server, enqueue};
+use beehive_tests::{
+    Conn, Database, FakeClock, Inspect, Locks, PgBouncer, Server, assert_mentions, enqueue,
+};
 
 use crate::support::start;
 
@@ -25,7 +27,7 @@ fn discard_all_frees_the_connections_kept_holds_and_no_others() {
 fn discard_all_passes_the_lock_to_a_waiter_and_the_connection_can_keep_others() {
     let db = Database::new();
     let mut a = db.connect();
-    let node = a.text(&format!("{KEEP}; SELECT beehive_node_id()"));
+    a.run(KEEP);
     let waiter = enqueue(
         &db,
         "b",
@@ -36,7 +38,7 @@ fn discard_all_passes_the_lock_to_a_waiter_and_the_connection_can_keep_others() 
 
     a.run("SELECT beehive_acquire('y', lease => '1 ms', keep_alive => true)");
     a.outlast("10 ms");
-    assert_eq!(a.holders("y"), node);
+    assert_eq!(a.holders("y"), a.text("SELECT beehive_node_id()"));
 }
 
 #[test]
@@ -61,6 +63,23 @@ fn a_client_that_leaves_a_session_pooler_frees_its_hold() {
     drop(client);
     assert!(b.is("SELECT beehive_acquire('x', wait => '30 s') IS NOT NULL"));
     assert_eq!(pooler.database().connect().pid(), backend);
+}
+
+#[test]
+fn the_next_client_of_a_session_pooler_is_another_node() {
+    let db = Database::new();
+    let pooler = PgBouncer::start_in_session_mode(&db, 1);
+    let mut first = pooler.database().connect();
+    assert!(first.tries("x"));
+    let backend = first.pid();
+    drop(first);
+    let mut next = pooler.database().connect();
+    assert_eq!(next.pid(), backend);
+    assert!(!next.tries("x"));
+    assert_mentions(
+        next.fails("SELECT beehive_renew('x')", "55000").hint(),
+        &["pooler"],
+    );
 }
 
 /// Checks that `keeper` still has `x` once the server has dropped a connection that became idle later.

@@ -2,6 +2,7 @@
 //! promise, and no call takes the server down.
 
 mod binary_copy;
+mod commit_hooks;
 mod eviction;
 mod failover;
 mod foreign_tables;

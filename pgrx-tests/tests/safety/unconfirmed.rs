@@ -114,6 +114,8 @@ fn a_cancelled_wait_closes_the_connection_in_the_simple_protocol() {
         "BEGIN; SELECT beehive_renew('renewed'); COMMIT",
         "BEGIN; SAVEPOINT s; SELECT beehive_acquire('nested'); RELEASE s; COMMIT AND CHAIN",
         "BEGIN; SELECT beehive_guard('guarded'); INSERT INTO work DEFAULT VALUES; COMMIT",
+        "SET synchronous_commit = local; INSERT INTO work SELECT FROM beehive_guard('guarded')",
+        "SELECT beehive_guard('guarded')",
         "SET synchronous_commit = off; SELECT beehive_acquire('hasty')",
         "SET client_min_messages = error; SELECT beehive_acquire('no warnings')",
     ];
@@ -143,6 +145,18 @@ fn a_cancelled_wait_closes_the_connection_in_the_extended_protocol() {
         let (conn, outcome) = call.join().unwrap();
         assert_told_and_closed(conn, outcome);
     });
+}
+
+#[test]
+fn a_guarded_write_to_an_unlogged_table_commits_beside_a_healthy_standby() {
+    let (primary, db) = start(Server::builder());
+    let _standby = primary.standby(Replication::Synchronous);
+    let mut a = db.node("a");
+    a.run("CREATE UNLOGGED TABLE scratch (); SELECT beehive_acquire('x')");
+    for _ in 0..5 {
+        a.run("BEGIN; SELECT beehive_guard('x'); INSERT INTO scratch DEFAULT VALUES; COMMIT");
+    }
+    a.gives("SELECT count(*), beehive_is_held('x') FROM scratch", "5|t");
 }
 
 #[test]

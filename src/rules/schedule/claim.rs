@@ -19,8 +19,6 @@ pub struct Request<'a> {
     pub caller: Holder,
     pub timetable: Timetable<'a>,
     pub lease: Micros,
-    /// `beehive.default_lease`
-    pub default_lease: Micros,
     pub policy: Policy,
     /// The moment that decides which runs are due, if that is not now.
     pub at: Option<Micros>,
@@ -280,20 +278,13 @@ impl<H: History> Claim<'_, H> {
         let mut writers =
             Vec::from_iter(attempts.filter_map(|it| attempt::writer(self.history, it)));
         if writers.is_empty() {
-            writers.extend(changing.iter().filter_map(|it| self.writer_of(it)));
+            let writer_of =
+                |it: &&Record| Some(BlockingTransaction::writing(it.uncommitted?, it.allowance));
+            writers.extend(changing.iter().filter_map(writer_of));
         }
         for writer in writers {
             self.answer.obstacle.add(writer);
         }
-    }
-
-    fn writer_of(&self, record: &Record) -> Option<BlockingTransaction> {
-        let (write, default) = (record.uncommitted?, self.request.default_lease);
-        Some(BlockingTransaction::writing(
-            write,
-            record.allowance,
-            default,
-        ))
     }
 
     fn now(&self) -> Micros {

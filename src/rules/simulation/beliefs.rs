@@ -1,9 +1,9 @@
 //! What clients have been told, and so are entitled to believe.
 
 use super::promises::Promise;
-use super::world::{Name, Who, World};
+use super::world::{GRACE, Name, Who, World};
 use crate::time::NEVER;
-use crate::{Change, ConnectionId, Entry, Holder, Kind, Micros, Mode, Outcome, Plan, Token};
+use crate::{Change, ConnectionId, Entry, Holder, Kind, Lock, Micros, Mode, Outcome, Plan, Token};
 
 /// A hold that its holder was told of, and has neither given up nor been told that it lost.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -103,6 +103,20 @@ impl World {
         (uncommitted.chain(&self.beliefs)).find(|belief| belief.token == token)
     }
 
+    /// Whether the client may renew or guard its hold. During a pause it does so only with a hold
+    /// that it was told of and has not given up, as one that passes its token does.
+    pub fn may_confirm(&self, who: Who, lock: Name) -> bool {
+        if self.clock.quiet_until().is_none() {
+            return true;
+        }
+        let claims = self.view(who, lock).claims_of(&self.holder(who));
+        claims.iter().all(|hold| {
+            self.belief_of(who, hold.token).is_some_and(|belief| {
+                belief.mode == hold.mode() && belief.follows_heartbeats != hold.has_fixed_end()
+            })
+        })
+    }
+
     /// These holders stop their work at once, whether or not any transaction commits.
     pub fn forget(&mut self, is_over: impl Fn(&Belief) -> bool) {
         self.beliefs.retain(|belief| !is_over(belief));
@@ -156,10 +170,13 @@ impl World {
             }
             Effect::Heartbeat(at) => {
                 let node = &self.clients[who].holder;
+                // A node that has noticed nothing takes the heartbeat's word for all that it had.
+                let is_unaware = self.unaware.contains(&*node.node)
+                    && at < self.clock.promoted.unwrap_or(0) + self.clock.quiet + GRACE;
                 for belief in &mut self.beliefs {
                     if (&belief.holder.node, belief.holder.role) == (&node.node, node.role)
                         && belief.follows_heartbeats
-                        && belief.record != Record::MayLackGrant
+                        && (belief.record != Record::MayLackGrant || is_unaware)
                     {
                         belief.until = belief.until.max(at + belief.lease);
                     }

@@ -1,6 +1,9 @@
 //! Planted bugs. Each changes what the rules see or what they answer, and leaves their code alone.
 
 use super::promises::Promise::{self, *};
+use super::world::LONGEST_LEASE;
+use crate::failover::ceiling::{Contact, Standbys, Stored};
+use crate::failover::{Delivery, Exposure};
 use crate::schedule::{Record, State};
 use crate::{Change, Clock, Entry, Kind, Outcome, Renewal};
 
@@ -20,6 +23,9 @@ pub struct Bug {
     pub alter_changes: fn(&mut Vec<Change>),
     /// The outcome by which a plan's flush is chosen.
     pub alter_durability: fn(Outcome) -> Outcome,
+    pub alter_exposure: fn(&mut Exposure),
+    pub alter_standbys: fn(&mut Standbys),
+    pub alter_contact: fn(&mut Contact, Stored),
 }
 
 pub const NO_BUG: Bug = Bug {
@@ -35,6 +41,9 @@ pub const NO_BUG: Bug = Bug {
     alter_clock: |_| (),
     alter_changes: |_| (),
     alter_durability: |outcome| outcome,
+    alter_exposure: |_| (),
+    alter_standbys: |_| (),
+    alter_contact: |_, _| (),
 };
 
 pub const BUGS: &[Bug] = &[
@@ -72,6 +81,55 @@ pub const BUGS: &[Bug] = &[
         name: "there is no quiet time after a promotion",
         breaks: &[NotTakeableEarly],
         alter_clock: |clock| clock.quiet = 0,
+        ..NO_BUG
+    },
+    Bug {
+        name: "a raise of the ceiling is not waited for",
+        breaks: &[NotTakeableEarly],
+        alter_standbys: |standbys| standbys.confirmed = u32::MAX,
+        ..NO_BUG
+    },
+    Bug {
+        name: "a standby trusts its ceiling however long it has been out of touch",
+        breaks: &[NotTakeableEarly],
+        alter_contact: |contact, _| contact.silence = 0,
+        ..NO_BUG
+    },
+    Bug {
+        name: "a standby trusts the ceiling of its primary's predecessor",
+        breaks: &[NotTakeableEarly],
+        alter_contact: |contact, stored| contact.timeline = stored.timeline,
+        ..NO_BUG
+    },
+    Bug {
+        name: "a grant that no pause outlasts does not wait for the standby",
+        breaks: &[NotTakeableEarly],
+        alter_exposure: |exposure| {
+            if exposure.longest > exposure.lease {
+                exposure.delivery = Delivery::Nothing;
+            }
+        },
+        ..NO_BUG
+    },
+    Bug {
+        name: "the shortening of a lease does not wait for the standby",
+        breaks: &[Exclusion, NotTakeableEarly],
+        alter_exposure: |exposure| {
+            if exposure.longest <= exposure.lease {
+                exposure.delivery = Delivery::Nothing;
+            }
+        },
+        ..NO_BUG
+    },
+    Bug {
+        name: "holds are judged as of long before the promotion",
+        breaks: &[Exclusion, NotTakeableEarly, RisingTokens],
+        alter_clock: |clock| {
+            if let Some(promoted) = &mut clock.promoted {
+                *promoted -= LONGEST_LEASE;
+                clock.quiet += LONGEST_LEASE;
+            }
+        },
         ..NO_BUG
     },
     Bug {

@@ -24,6 +24,7 @@ mod model;
 mod operations;
 mod promises;
 mod random;
+mod replica;
 mod table;
 mod view;
 mod world;

@@ -21,6 +21,7 @@ use super::operations::schedules::{PROMPT, Schedule};
 use super::operations::server::Server;
 use super::operations::transactions::Control;
 use super::promises::{self, Broken};
+use super::replica::{Link, POLICY};
 use super::world::{GRACE, LONGEST_LEASE, Name, Setup, Standby, World};
 use crate::Mode::{self, Exclusive, Semaphore, Shared};
 use crate::acquire::IfHeld;
@@ -49,7 +50,19 @@ struct Configuration {
 }
 
 const CONFIGURATIONS: &[fn() -> Configuration] = &[
-    crashes, schedules, copies, failover, heartbeats, queue, guards, jobs, paths, capacity, groups,
+    crashes,
+    schedules,
+    copies,
+    failover,
+    ceilings,
+    carrying_on,
+    heartbeats,
+    queue,
+    guards,
+    jobs,
+    paths,
+    capacity,
+    groups,
 ];
 
 fn ask(mode: Mode, lease: Micros) -> Ask {
@@ -133,6 +146,54 @@ fn failover() -> Configuration {
         ],
         quick_depth: 5,
         full_depth: 7,
+    }
+}
+
+const ASYNCHRONOUS: Setup = Setup {
+    standby: Standby::Asynchronous,
+    ..TWO_NODES
+};
+const PROMOTE: Server = Server::Promote { lost: 0, down: 0 };
+
+fn ceilings() -> Configuration {
+    Configuration {
+        name: "lost raises of the ceiling, and promotions in a row, with no setting",
+        setup: ASYNCHRONOUS,
+        steps: vec![
+            Step::committed(0, Call::Try(ask(Exclusive, SHORT))),
+            Step::committed(0, Call::Try(ask(Exclusive, POLICY.default_lease))),
+            Step::committed(0, Call::Try(ask(Exclusive, GRACE))),
+            Step::committed(0, Call::Try(ask(Exclusive, LONGEST_LEASE))),
+            Step::open(0, Server::Connect(Link::Streaming)),
+            Step::open(0, Server::Connect(Link::Stalled)),
+            Step::open(0, Server::Connect(Link::Cut)),
+            wait(SHORT),
+            wait(2 * GRACE),
+            crash(usize::MAX, 0),
+            Step::open(0, PROMOTE),
+        ],
+        quick_depth: 6,
+        full_depth: 7,
+    }
+}
+
+fn carrying_on() -> Configuration {
+    Configuration {
+        name: "holders that carry on after lost renewals, shortenings and takeovers",
+        setup: ASYNCHRONOUS,
+        steps: vec![
+            Step::committed(0, Call::Try(ask(Exclusive, SHORT))),
+            Step::committed(0, Call::Try(ask(Exclusive, LONGEST_LEASE))),
+            Step::committed(0, Call::Renew(LOCK, None)),
+            Step::committed(0, Node::Heartbeat),
+            Step::committed(1, Call::Try(ask(Exclusive, SHORT))),
+            Step::open(0, Server::Connect(Link::Streaming)),
+            wait(POLICY.shortest_pause),
+            wait(LONGEST_LEASE - SECOND),
+            Step::open(0, PROMOTE),
+        ],
+        quick_depth: 6,
+        full_depth: 8,
     }
 }
 
@@ -360,6 +421,8 @@ fn fingerprint(world: &World) -> u64 {
         happened: _,
         clock,
         table,
+        replica,
+        unaware,
         clients,
         waiters,
         last_number,
@@ -372,6 +435,7 @@ fn fingerprint(world: &World) -> u64 {
     let mut hasher = DefaultHasher::new();
     (clock, table, clients, waiters, last_number).hash(&mut hasher);
     (flushed, beliefs, last_tokens, attempts, succeeded).hash(&mut hasher);
+    (replica, unaware).hash(&mut hasher);
     hasher.finish()
 }
 

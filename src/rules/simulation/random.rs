@@ -26,6 +26,8 @@ const STEPS: usize = 400;
 /// Each of these must happen at least [`OFTEN`] times, or the checks would prove little.
 const EXPECTED: &[&str] = &[
     "abandoned",
+    "carried on",
+    "ceiling raised",
     "commits lost",
     "failed",
     "conversion to exclusive",
@@ -48,6 +50,8 @@ const EXPECTED: &[&str] = &[
     "row cleaned up",
     "saved by a heartbeat",
     "shard tried",
+    "short pause",
+    "standby waited out",
     "succeeded",
     "takeover",
     "watermark",
@@ -83,7 +87,13 @@ fn draw_setup(rng: &mut Rng) -> Setup {
         clients: &CLIENTS[..rng.usize(2..=CLIENTS.len())],
         standby: pick(
             rng,
-            &[Standby::None, Standby::Synchronous, Standby::Lagging],
+            &[
+                Standby::None,
+                Standby::Synchronous,
+                Standby::Lagging,
+                Standby::Asynchronous,
+                Standby::Asynchronous,
+            ],
         ),
         synchronous_commit: rng.bool(),
         has_clock_steps: rng.u8(..5) == 0,

@@ -168,14 +168,26 @@ impl Table {
         writers.any(|writer| writer.is_some_and(|writer| writer.xid == xid))
     }
 
-    /// The commit is not on disk until [`Self::flush`].
-    pub fn commit(&mut self, xid: Xid) {
-        let before = self.versions.iter().filter(|row| row.inserter.is_none());
-        let before = before.map(|row| Version {
+    pub fn committed_rows(&self) -> Rc<[Version]> {
+        let rows = self.versions.iter().filter(|row| row.inserter.is_none());
+        let undeleted = |row: &Version| Version {
             deleter: None,
             ..row.clone()
-        });
-        self.log.push(before.collect());
+        };
+        rows.map(undeleted).collect()
+    }
+
+    /// A table that has these rows on disk.
+    pub fn of(rows: &[Version]) -> Self {
+        Self {
+            versions: rows.to_vec(),
+            ..Self::default()
+        }
+    }
+
+    /// The commit is not on disk until [`Self::flush`].
+    pub fn commit(&mut self, xid: Xid) {
+        self.log.push(self.committed_rows());
         self.unflushed += 1;
 
         (self.versions).retain(|row| row.deleter.is_none_or(|by| by.xid != xid));

@@ -5,15 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::beliefs::{Belief, Effect};
 use super::bugs::{Bug, NO_BUG};
 use super::promises::{self, Broken, Promise};
+use super::replica::{POLICY, Replica};
 use super::table::{Table, Writer};
 use super::view::View;
 use crate::acquire::Terms;
 use crate::durability::{self, Commit, Flush};
+use crate::failover::Exposure;
 use crate::liveness::{self, Liveness};
 use crate::time::{DAY, SECOND};
 use crate::{
-    Change, Clock, ConnectionId, Decision, Holder, Micros, Pid, Plan, Role, Stamp, Token, Waiter,
-    Xid, invariants,
+    Change, Clock, ConnectionId, Decision, Holder, Micros, Outcome, Pid, Plan, Role, Stamp, Token,
+    Waiter, Xid, invariants,
 };
 
 /// A lock's name, or a node's.
@@ -32,6 +34,8 @@ pub enum Standby {
     Synchronous,
     /// Asynchronous, with `beehive.failover_quiet` set to the longest lease.
     Lagging,
+    /// Asynchronous, with no setting. See [`Replica`].
+    Asynchronous,
 }
 
 #[derive(Clone, Copy, Debug, Hash)]
@@ -50,6 +54,7 @@ pub struct Transaction {
     pub savepoints: usize,
     /// What the client may believe once this commits, each with the savepoints at that time.
     pub effects: Vec<(usize, Effect)>,
+    pub exposure: Exposure,
     flush: Flush,
     first_unflushed_renewal: Option<Micros>,
 }
@@ -73,6 +78,7 @@ pub struct World {
     /// Its steady clock is also the true time.
     pub clock: Clock,
     pub table: Table,
+    pub replica: Replica,
     pub clients: Vec<Client>,
     pub waiters: BTreeMap<Name, Vec<Waiter>>,
     pub last_number: i64,
@@ -85,6 +91,8 @@ pub struct World {
     pub attempts: BTreeSet<Token>,
     /// The scheduled runs whose finish was acknowledged, since the last promotion of a lagging standby.
     pub succeeded: BTreeSet<Name>,
+    /// The nodes that have changed no lock since a lagging standby was promoted.
+    pub unaware: BTreeSet<Name>,
     /// The first promise that was broken.
     pub broken: Option<Broken>,
     /// What the latest step did, so that a test can tell that the run was not an idle one.
@@ -127,6 +135,7 @@ impl World {
                 ..Clock::default()
             },
             table: Table::default(),
+            replica: Replica::new(now.steady),
             clients: setup.clients.iter().enumerate().map(client).collect(),
             waiters: BTreeMap::new(),
             last_number: 0,
@@ -135,6 +144,7 @@ impl World {
             last_tokens: BTreeMap::new(),
             attempts: BTreeSet::new(),
             succeeded: BTreeSet::new(),
+            unaware: BTreeSet::new(),
             broken: None,
             happened: Vec::new(),
         }
@@ -217,6 +227,9 @@ impl World {
         if let Err(violation) = invariants::check(&unaltered, &plan.changes) {
             return self.require(false, Promise::Invariants, || violation.to_string());
         }
+        let mut exposure = self.clients[who].transaction.exposure;
+        exposure.add_changes(&POLICY, &unaltered, &plan.changes);
+        self.clients[who].transaction.exposure = exposure;
         promises::check_plan(self, who, name, plan);
         self.learn_from(who, plan);
         if plan.changes.is_empty() {
@@ -225,6 +238,9 @@ impl World {
 
         let (outcome, now) = ((self.bug.alter_durability)(plan.outcome), self.now());
         let writer = self.writer(who, outcome.flush());
+        if !matches!(outcome, Outcome::Heartbeat(_)) {
+            self.unaware.remove(self.clients[who].node);
+        }
         if outcome.relies_on_grace() {
             let transaction = &mut self.clients[who].transaction;
             transaction.first_unflushed_renewal.get_or_insert(now);
@@ -260,8 +276,12 @@ impl World {
         let transaction = std::mem::take(&mut self.clients[who].transaction);
         self.clients[who].committing.clear();
         if self.table.has_writes_of(xid(who)) {
+            let mut exposure = transaction.exposure;
+            (self.bug.alter_exposure)(&mut exposure);
+            self.raise_ceiling(exposure.lease);
             self.table.commit(xid(who));
             self.flush_as_needed(&transaction);
+            self.deliver(exposure.delivery);
         }
         for (_, effect) in transaction.effects {
             self.take_effect(who, effect);

@@ -122,6 +122,7 @@ impl Operation for Call {
             Self::KeepPlace(name) => {
                 let _ = world.call(who, name, |lock| Ok(request::keep_place(lock, &caller)));
             }
+            Self::Renew(name, _) if !world.may_confirm(who, name) => {}
             Self::Renew(name, lease) => {
                 let decision = world.call(who, name, |lock| {
                     renew::renew(lock, &caller, lease, Unchecked)
@@ -130,6 +131,7 @@ impl Operation for Call {
                     // A job with no lease of its own may be told a later end than its lease gives.
                     let told = plan.answer - world.clock.now.wall;
                     world.tell(who, name, &plan, Some(told));
+                    (world.happened).extend(world.clock.quiet_until().map(|_| "carried on"));
                 }
             }
             Self::Unlock(name) => {

@@ -66,6 +66,7 @@ impl Operation for JobCall {
             }
             Self::Finish(name) => end(world, who, name, Ending::Success),
             Self::Fail(name) => end(world, who, name, Ending::Failure),
+            Self::Extend(name, ..) if !world.may_confirm(who, name) => {}
             Self::Extend(name, retention, at_least) => {
                 let extend = |lock: &View| job::extend(lock, &caller, retention, at_least);
                 if let Ok(plan) = world.call(who, name, extend)

@@ -18,7 +18,7 @@ use fastrand::Rng;
 
 use super::history::RUNS;
 use super::promises::{self, Broken};
-use super::world::{LONGEST_LEASE, Name, Who, World};
+use super::world::{LONGEST_LEASE, Name, Standby, Who, World};
 use crate::Micros;
 use crate::time::SECOND;
 use transactions::Control;
@@ -92,6 +92,8 @@ impl Step {
         let (_, draw) = family.expect("the lot is below the sum of the weights");
         let operation = if world.clients[who].waiting.is_some() && rng.u8(..10) > 2 {
             Rc::new(holds::LookAgain)
+        } else if world.setup.standby == Standby::Asynchronous && world.clients.len() == 2 {
+            server::draw_around_failover(rng, world)
         } else if world.setup.locks == RUNS && rng.u8(..5) < 2 {
             schedules::draw(rng, world, who)
         } else {

@@ -10,8 +10,9 @@ use super::transactions::Control;
 use super::{Operation, draw_lease, draw_lock, pick};
 use crate::simulation::beliefs::{Belief, Effect, Record};
 use crate::simulation::promises::Promise;
+use crate::simulation::replica::POLICY;
 use crate::simulation::world::{Who, World, xid};
-use crate::{Entry, Holder, Lock, Mode, acquire, heartbeat, loss, release};
+use crate::{Entry, Holder, Lane, Lock, Mode, acquire, heartbeat, loss, release};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Node {
@@ -98,9 +99,20 @@ fn beat(world: &mut World, who: Who) {
         thread: "".into(),
         ..world.holder(who)
     };
-    if (world.call(who, name, |lock| Ok(heartbeat::heartbeat(lock, &node)?))).is_err() {
+    let rows = (world.setup.locks.iter()).flat_map(|lock| {
+        world
+            .view(who, lock)
+            .rows(lock, Lane::Exclusive, Lane::SharedQueue)
+    });
+    let claims = Vec::from_iter(rows.filter(|row| heartbeat::renews(&node, row)));
+    let claims = || claims.iter().cloned();
+    let Ok(plan) = world.call(who, name, |lock| {
+        Ok(heartbeat::heartbeat(lock, &node, claims)?)
+    }) else {
         return;
-    }
+    };
+    let exposure = &mut world.clients[who].transaction.exposure;
+    exposure.add_heartbeat(&POLICY, &world.clock, plan.answer, claims);
     let losses = world.setup.locks.iter().flat_map(|lock| {
         let rows = Vec::from_iter(world.view(who, lock).losses_of(name));
         rows.into_iter().map(|row| (Rc::from(*lock), row))

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
-use super::admin::{ALLOWANCE, RETENTION};
+use super::admin::RETENTION;
 use super::jobs::JobCall;
 use super::{Operation, draw_lease, pick};
 use crate::durability::Flush;
@@ -77,7 +77,6 @@ impl Operation for Schedule {
                 utc_offset: &|_| 0,
             },
             lease,
-            default_lease: ALLOWANCE,
             policy,
             at,
         };

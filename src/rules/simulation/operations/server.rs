@@ -4,11 +4,14 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
-use super::{Operation, pick};
-use crate::Micros;
+use super::holds::{Ask, Call};
+use super::nodes::Node;
+use super::{Operation, draw_lease, pick};
 use crate::simulation::beliefs::Record;
+use crate::simulation::replica::Link;
 use crate::simulation::world::{GRACE, Standby, Who, World};
 use crate::time::{HOUR, MILLISECOND, SECOND};
+use crate::{Micros, Mode};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Server {
@@ -26,6 +29,8 @@ pub enum Server {
         lost: usize,
         down: Micros,
     },
+    /// The link to the asynchronous standby changes. One that streams catches up first.
+    Connect(Link),
     /// No call can reach the lock table for this long, as during `VACUUM FULL`.
     Outage(Micros),
     /// A tool swaps in a copy of the table that it has kept up to date by logical decoding.
@@ -35,15 +40,36 @@ pub enum Server {
 pub fn draw(rng: &mut Rng, world: &World, _: Who) -> Rc<dyn Operation> {
     let (lost, idle) = (rng.usize(..6), pick(rng, &[0, 0, SECOND, 10 * SECOND]));
     let down = pick(rng, &[0, 0, 1, 4, 12, 15, 40]) * SECOND;
+    let is_asynchronous = world.setup.standby == Standby::Asynchronous;
     Rc::new(match rng.u8(..40) {
+        7..13 if is_asynchronous => Server::Connect(Link::Streaming),
+        13 if is_asynchronous => Server::Connect(pick(rng, &[Link::Stalled, Link::Cut])),
         0 => Server::Outage(down),
         6 => Server::SwapInCopy,
         1..6 if world.setup.has_clock_steps => Server::StepWallClock(pick(rng, &[-HOUR, HOUR])),
+        2 if is_asynchronous => Server::Promote { lost, down: 0 },
         1 if world.setup.standby != Standby::None => Server::Promote { lost, down },
         1..4 => Server::Crash { lost, down, idle },
         4..20 => Server::Wait(rng.i64(0..500) * MILLISECOND),
         _ => Server::Wait(rng.i64(0..4_000) * MILLISECOND),
     })
+}
+
+/// Two holders take turns at one lock between promotions. Among all the other operations, the few
+/// in a row that a lost write needs would hardly ever come up.
+pub fn draw_around_failover(rng: &mut Rng, world: &World) -> Rc<dyn Operation> {
+    let lock = world.setup.locks[0];
+    let ask = Ask::new(lock, Mode::Exclusive, draw_lease(rng));
+    match rng.u8(..24) {
+        0..8 => Rc::new(Call::Try(ask)),
+        8..11 => Rc::new(Call::Renew(lock, None)),
+        11 => Rc::new(Call::Unlock(lock)),
+        12 => Rc::new(Node::Heartbeat),
+        13..15 => Rc::new(Server::Connect(Link::Streaming)),
+        15 => Rc::new(Server::Connect(pick(rng, &[Link::Stalled, Link::Cut]))),
+        16..18 => Rc::new(Server::Promote { lost: 0, down: 0 }),
+        _ => Rc::new(Server::Wait(pick(rng, &[1, 2, 3, 8, 40]) * SECOND)),
+    }
 }
 
 impl Operation for Server {
@@ -55,20 +81,28 @@ impl Operation for Server {
                 stop(world, lost.min(world.table.unflushed_commits()));
                 start(world, down);
                 reopen(world, idle);
+                world.reopen_ceiling();
             }
             Self::Promote { lost, down } => {
-                if world.setup.standby == Standby::Lagging {
+                let standby = world.setup.standby;
+                if standby == Standby::Synchronous {
+                    stop(world, lost.min(world.table.unflushed_commits()));
+                } else {
                     stop(world, lost);
                     doubt(world, Record::MayLackGrant);
                     world.succeeded.clear();
-                } else {
-                    stop(world, lost.min(world.table.unflushed_commits()));
+                    world.unaware = world.clients.iter().map(|client| client.node).collect();
+                }
+                if standby == Standby::Asynchronous {
+                    world.switch_to_replica(down);
                 }
                 start(world, down);
                 world.clock.promoted = Some(world.now());
                 reopen(world, 0);
+                world.reopen_ceiling();
                 world.happened.push("promotion");
             }
+            Self::Connect(link) => world.connect(link),
             Self::Outage(time) => {
                 // The table cannot be locked while a transaction that wrote to it is open.
                 (0..world.clients.len()).for_each(|who| world.roll_back(who));

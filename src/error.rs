@@ -9,7 +9,6 @@ use beehive_rules::limits::BadArgument;
 use beehive_rules::time::SECOND;
 use beehive_rules::{Holder, Micros, Pid, Refusal, Xid};
 
-use crate::pg::ddl::Reshaping;
 use crate::pg::report::Report;
 use crate::pg::setting::{Setting, Source};
 use crate::pg::text;
@@ -66,7 +65,6 @@ pub enum Error {
     Prepare,
     /// The wait for a standby was cancelled.
     Unconfirmed,
-    Reshaping(Reshaping),
     /// A rule has made a plan that would break an invariant.
     Violation {
         name: Rc<str>,
@@ -176,7 +174,6 @@ impl Error {
             )
             .detail("The wait for it was canceled. The transaction has committed here, but a promoted standby may lack it.")
             .hint("Do not act on its results. Connect to the current primary, and repeat the call."),
-            Self::Reshaping(command) => reshaping(command),
             Self::Violation { name, violation } => {
                 let name = Quoted(&name);
                 Report::new("XX000", format!("beehive stopped itself from making {violation}"))
@@ -311,18 +308,4 @@ fn dropped_setting(setting: &Setting, source: Source) -> Report {
     Report::new("F0000", format!("the value that {place} gave {name} was refused"))
         .detail("The value is invalid, or may not be set there. The setting has fallen to its default, which may be less safe than what was configured.")
         .hint(cure)
-}
-
-fn reshaping(command: Reshaping) -> Report {
-    match command {
-        Reshaping::Index { table } => {
-            Report::new("0A000", format!("cannot add an index to beehive_private.{table}"))
-                .detail("beehive writes its tables directly, and keeps only its own indexes up to date.")
-        }
-        Reshaping::Table { table } => {
-            Report::new("0A000", format!("cannot alter beehive_private.{table} in this way"))
-                .detail("beehive reads and writes its tables directly, and relies on their columns, constraints and durability.")
-        }
-    }
-    .hint("Use beehive's views and functions, or work on a copy of the table.")
 }

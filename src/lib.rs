@@ -25,5 +25,6 @@ pg::hooks::on_load!(load);
 fn load() -> pg::hooks::Hooks {
     settings::define();
     pg::shared::anchor_at_start();
+    pg::catalog::on_refusal(|| board::get().note_refusal());
     engine::HOOKS
 }

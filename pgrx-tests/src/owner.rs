@@ -21,15 +21,14 @@ const ON_EACH_TABLE: [&str; 12] = [
     "DROP TABLE {}",
 ];
 
-const ON_THE_REST: [&str; 11] = [
+const ON_THE_REST: [&str; 10] = [
     "UPDATE beehive_private.entries SET token = 1",
     "SELECT setval('beehive_private.token_ceiling', 1)",
     "SELECT nextval('beehive_private.token_ceiling')",
     "CREATE TABLE beehive_private.own ()",
     "ALTER SCHEMA beehive_private RENAME TO moved",
     "ALTER EXTENSION beehive DROP SCHEMA beehive_private",
-    "ALTER EVENT TRIGGER beehive_protect_tables DISABLE",
-    "ALTER FUNCTION beehive_private.protect_tables RENAME TO moved",
+    "ALTER FUNCTION beehive_private.save_levels RENAME TO moved",
     "ALTER FUNCTION beehive_node_id SECURITY DEFINER",
     "CREATE OR REPLACE FUNCTION beehive_node_id() RETURNS text RETURN 'own'",
     "ALTER VIEW beehive_job_runs RENAME TO moved",

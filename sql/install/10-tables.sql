@@ -85,12 +85,15 @@ ALTER TABLE beehive_private.entries
     ALTER path SET STORAGE PLAIN;
 ALTER TABLE beehive_private.entries ADD CONSTRAINT entries_pkey PRIMARY KEY (name, lane, place);
 
--- The library takes dead rows out of these indexes while old snapshots can still see the rows. So no query may use
--- them: every row meets their condition, but the planner cannot prove that. See src/pg/purge.rs.
-CREATE INDEX entries_by_name ON beehive_private.entries (name, lane, place)
-    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, lane);
-CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key)
-    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, lane);
+-- The library takes dead rows out of these indexes while old snapshots can still see the rows. It first overwrites
+-- their node_key, so that they no longer meet the condition. Every other row meets it, but the planner cannot prove
+-- that, so no query uses these indexes. See src/pg/purge.rs.
+CREATE INDEX entries_by_name ON beehive_private.entries (name, lane, place) WITH (deduplicate_items = off)
+    WHERE pg_catalog.int8eq(node_key, pg_catalog.hashtextextended(
+        node, CASE WHEN lane OPERATOR(pg_catalog.=) 5 THEN 1 ELSE 0 END::bigint));
+CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key) WITH (deduplicate_items = off)
+    WHERE pg_catalog.int8eq(node_key, pg_catalog.hashtextextended(
+        node, CASE WHEN lane OPERATOR(pg_catalog.=) 5 THEN 1 ELSE 0 END::bigint));
 
 CREATE TABLE beehive_private.events (
     id      bigint CONSTRAINT events_pkey PRIMARY KEY,

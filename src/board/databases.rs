@@ -94,6 +94,12 @@ impl Board {
         }
     }
 
+    /// For a call that has been refused because a table was changed. Holders may be unable to renew
+    /// until that is undone, so the table opens again at the next call that gets through.
+    pub fn note_refusal(&self) {
+        self.database().table_file.store(0, SeqCst);
+    }
+
     /// Starts the grace of an outage now.
     pub fn reopen(&self) {
         self.database().opened.fetch_max(self.now().steady, SeqCst);

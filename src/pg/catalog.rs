@@ -2,23 +2,39 @@
 //! they are the ones that this library was built for.
 
 use std::ffi::{CStr, CString};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use pgrx::pg_sys::{self, Datum, Oid};
 
-use super::purge;
+use super::purge::Retirement;
 use super::report::Report;
+use super::shape;
 use super::value::Type;
 
-const EXTENSION: &CStr = c"beehive";
-pub(super) const SCHEMA: &CStr = c"beehive_private";
+pub(super) const EXTENSION: &CStr = c"beehive";
+const SCHEMA: &CStr = c"beehive_private";
 /// A view that the SQL scripts name for the checksum of `sql/install`.
 const DECLARATIONS: &str = concat!("declarations_", env!("BEEHIVE_SQL_FINGERPRINT"));
+
+pub(super) const UNDO: &str = "Undo that change, or restore the database from an earlier dump.";
 
 static GENERATION: AtomicU64 = AtomicU64::new(1);
 /// A bit for each remainder modulo 64 among the OIDs that have been looked up.
 static WATCHED: AtomicU64 = AtomicU64::new(0);
+
+static ON_REFUSAL: OnceLock<fn()> = OnceLock::new();
+
+/// Has `note` called whenever a call is refused because a relation has been changed or is missing.
+pub fn on_refusal(note: fn()) {
+    ON_REFUSAL.get_or_init(|| note);
+}
+
+fn refuse(report: Report) -> ! {
+    ON_REFUSAL.get().inspect(|note| note());
+    report.raise()
+}
 
 /// A number that changes whenever one of the extension's relations may have changed.
 pub fn generation() -> u64 {
@@ -86,12 +102,15 @@ pub fn require_own_declarations() -> Result<(), Report> {
 
 /// What the library expects of a table, an index or a sequence in the private schema.
 pub struct Definition {
-    name: &'static CStr,
+    pub(super) name: &'static CStr,
     /// The types of the columns, or of an index's keys.
     pub(super) types: &'static [Type],
-    /// The columns that are overwritten in place, and so must not be in any index.
     pub(super) overwritten: &'static [usize],
-    /// An index whose dead entries are removed early: see `purge.rs`.
+    pub(super) generated: &'static [usize],
+    pub(super) plain: &'static [usize],
+    pub(super) indexes: &'static [&'static Definition],
+    pub(super) retirement: Option<&'static Retirement>,
+    pub(super) keys: &'static [usize],
     pub(super) is_private: bool,
     oid: AtomicU32,
     /// The generation in which the relation with that OID passed its check.
@@ -104,17 +123,54 @@ impl Definition {
             name,
             types,
             overwritten: &[],
+            generated: &[],
+            plain: &[],
+            indexes: &[],
+            retirement: None,
+            keys: &[],
             is_private: false,
             oid: AtomicU32::new(0),
             checked_in: AtomicU64::new(0),
         }
     }
 
+    /// The table's columns that are overwritten in place, which an index would not follow.
     pub const fn overwriting(mut self, columns: &'static [usize]) -> Self {
         self.overwritten = columns;
         self
     }
 
+    /// The table's stored generated columns.
+    pub const fn generating(mut self, columns: &'static [usize]) -> Self {
+        self.generated = columns;
+        self
+    }
+
+    /// The table's columns that must never be compressed or stored out of line.
+    pub const fn storing_plainly(mut self, columns: &'static [usize]) -> Self {
+        self.plain = columns;
+        self
+    }
+
+    /// The table's indexes that are searched.
+    pub const fn indexed_by(mut self, indexes: &'static [&'static Definition]) -> Self {
+        self.indexes = indexes;
+        self
+    }
+
+    /// How rows leave the table's private indexes.
+    pub const fn retiring(mut self, retirement: &'static Retirement) -> Self {
+        self.retirement = Some(retirement);
+        self
+    }
+
+    /// The columns of its table that are the index's keys.
+    pub const fn on(mut self, keys: &'static [usize]) -> Self {
+        self.keys = keys;
+        self
+    }
+
+    /// The index's dead entries are removed early: see `purge.rs`.
     pub const fn private(mut self) -> Self {
         self.is_private = true;
         self
@@ -126,9 +182,7 @@ impl Definition {
         }
         look_up(self.name).unwrap_or_else(|| {
             let cure = "The extension, or a part of it, has been dropped or renamed.";
-            Report::new("42P01", format!("{self} does not exist"))
-                .hint(cure)
-                .raise()
+            refuse(Report::new("42P01", format!("{self} does not exist")).hint(cure))
         })
     }
 
@@ -145,63 +199,20 @@ impl Definition {
         }
         require_own_declarations().unwrap_or_else(|report| report.raise());
         // SAFETY: as the caller promises.
-        if let Some(problem) = unsafe { self.problem_with(relation) } {
-            self.refuse(
-                problem,
-                "Undo that change, or restore the database from a dump.",
-            );
+        let problem = || unsafe { shape::problem_with(self, relation) };
+        // While `REINDEX CONCURRENTLY` swaps two indexes, the caches may have half of that change.
+        if let Some(problem) = problem().and_then(|_| {
+            discard_caches();
+            problem()
+        }) {
+            self.refuse(&problem, UNDO);
         }
         self.oid.store(oid.to_u32(), Relaxed);
         self.checked_in.store(began, Relaxed);
     }
 
-    /// What is wrong with the relation, if anything. A member of the extension in the private
-    /// schema was made by the extension's script: the extension's owner can add members, but not in
-    /// that schema. The relation's owner shows nothing: that role may have been a superuser only
-    /// for as long as the installation took.
-    ///
-    /// # Safety
-    /// `relation` is open.
-    unsafe fn problem_with(&self, relation: pg_sys::Relation) -> Option<&'static str> {
-        // SAFETY: catalog lookups, and column numbers that are within the relation's descriptor.
-        unsafe {
-            let (class, shape) = (&*(*relation).rd_rel, (*relation).rd_att);
-            let table = ((*relation).rd_index.as_ref()).map_or(class.oid, |index| index.indrelid);
-            let extension = pg_sys::get_extension_oid(EXTENSION.as_ptr(), false);
-            let has_type =
-                |(number, kind): (i32, &Type)| kind.is(pg_sys::SPI_gettypeid(shape, number));
-            let has_private_condition = || {
-                class.relkind as u8 == pg_sys::RELKIND_INDEX
-                    && purge::is_private_condition(pg_sys::RelationGetIndexPredicate(relation))
-            };
-            let storage = match class.relkind as u8 {
-                pg_sys::RELKIND_RELATION => Some(pg_sys::HEAP_TABLE_AM_OID),
-                pg_sys::RELKIND_INDEX => Some(pg_sys::BTREE_AM_OID),
-                pg_sys::RELKIND_SEQUENCE => Some(Oid::INVALID),
-                _ => None,
-            };
-            if pg_sys::getExtensionOfObject(pg_sys::RelationRelationId, table) != extension {
-                Some("is not a member of the extension")
-            } else if storage != Some(class.relam) {
-                Some("has another access method than beehive gave it")
-            } else if class.relpersistence as u8 != pg_sys::RELPERSISTENCE_PERMANENT {
-                Some("is unlogged, so a crash would lose its rows")
-            } else if self.is_private && !has_private_condition() {
-                Some("lacks the condition that beehive gave it")
-            } else if (*shape).natts as usize != self.types.len()
-                || !(1..).zip(self.types).all(has_type)
-            {
-                Some("has other columns than beehive gave it")
-            } else {
-                None
-            }
-        }
-    }
-
     pub(super) fn refuse(&self, problem: &str, cure: &str) -> ! {
-        Report::new("42P16", format!("{self} {problem}"))
-            .hint(cure)
-            .raise()
+        refuse(Report::new("42P16", format!("{self} {problem}")).hint(cure))
     }
 }
 

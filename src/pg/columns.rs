@@ -5,7 +5,7 @@ use pgrx::pg_sys::{self, Datum, HeapTuple, TupleDesc};
 use super::memory::Arena;
 use super::value::{Type, Value};
 
-const MOST_COLUMNS: usize = 48;
+pub(super) const MOST_COLUMNS: usize = 48;
 
 /// Each column is NULL or has its type. The datums point into an arena or a pinned page.
 pub(super) struct Datums<'a> {

@@ -98,8 +98,7 @@ unsafe fn result_datum(info: FunctionCallInfo, declared: Oid, result: &Value) ->
         let is_declared = match (result, result.kind()) {
             (_, Some(kind)) => kind.is(declared),
             (Value::Void, _) => {
-                let triggers = [pg_sys::TRIGGEROID, pg_sys::EVENT_TRIGGEROID];
-                declared == pg_sys::VOIDOID || triggers.contains(&declared) || is_set(info)
+                [pg_sys::VOIDOID, pg_sys::TRIGGEROID].contains(&declared) || is_set(info)
             }
             _ => true,
         };
@@ -214,17 +213,14 @@ impl<'call> FunctionCall<'call> {
         argument.map_or(0, size)
     }
 
-    /// What the server passes beside the arguments, if it is a node with this tag.
-    pub(super) fn context(&self, tag: pg_sys::NodeTag) -> Option<*mut pg_sys::Node> {
-        // SAFETY: the context is null or a node.
-        unsafe { Some((*self.info).context).filter(|context| pgrx::is_a(*context, tag)) }
-    }
-
     /// None unless this is a `CALL` outside any transaction block.
     pub fn may_commit(&self) -> Option<MayCommit> {
-        let context = self.context(pg_sys::NodeTag::T_CallContext)?;
-        // SAFETY: the tag has been checked.
-        let is_atomic = unsafe { (*context.cast::<pg_sys::CallContext>()).atomic };
+        // SAFETY: the context is null or a node, and is read as what its tag says.
+        let is_atomic = unsafe {
+            let context = (*self.info).context;
+            !pgrx::is_a(context, pg_sys::NodeTag::T_CallContext)
+                || (*context.cast::<pg_sys::CallContext>()).atomic
+        };
         (!is_atomic).then(|| MayCommit(Scope::current()))
     }
 

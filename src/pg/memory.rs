@@ -18,10 +18,14 @@ use super::report::Report;
 use super::scope::Scope;
 
 /// Enough for the largest plan that a rule makes between two checks.
-const SMALLEST_RESERVE: usize = 8 << 20;
+const SMALLEST_RESERVE: usize = 768 << 10;
 /// The reserve is at least this many times the heap in use.
 const RESERVE_FACTOR: usize = 4;
+/// A context that cannot have a larger block settles for one of a megabyte, and malloc asks the
+/// kernel for 128 kB more than it needs.
+const CUSHION_BYTES: usize = (1024 + 192) << 10;
 
+static CUSHION: AtomicPtr<libc::c_void> = AtomicPtr::new(null_mut());
 static BYTES_IN_USE: AtomicUsize = AtomicUsize::new(0);
 static RESERVE: AtomicPtr<libc::c_void> = AtomicPtr::new(null_mut());
 static RESERVE_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -86,10 +90,6 @@ fn give_up_reserve() {
 /// The reserve is only the last resort. A heap that has grown into it may never shrink again, and
 /// calls fail while there is none. The cushion is part of the heap, so it can be had again.
 pub(super) fn with_room_for_errors<T>(work: impl FnOnce() -> T) -> T {
-    /// A context that cannot have a larger block settles for one of a megabyte.
-    const CUSHION_BYTES: usize = 2 << 20;
-    static CUSHION: AtomicPtr<libc::c_void> = AtomicPtr::new(null_mut());
-
     unsafe extern "C-unwind" fn on_report(_: *mut libc::c_void) {
         // SAFETY: the server is making a report. A line for the log has the code 0.
         if unsafe { pg_sys::geterrcode() } == 0 {
@@ -112,9 +112,6 @@ pub(super) fn with_room_for_errors<T>(work: impl FnOnce() -> T) -> T {
 
     // SAFETY: the entry is taken off the server's list before this frame ends, also by a panic.
     unsafe {
-        if CUSHION.load(Relaxed).is_null() {
-            CUSHION.store(libc::malloc(CUSHION_BYTES), Relaxed);
-        }
         let mut entry = pg_sys::ErrorContextCallback {
             previous: pg_sys::error_context_stack,
             callback: Some(on_report),
@@ -127,7 +124,13 @@ pub(super) fn with_room_for_errors<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Raises 53200 if memory has run out, or is about to. Whatever gathers rows calls it for each.
+///
+/// Only this takes the cushion and the reserve, so a process that makes no call has neither.
 pub fn check() {
+    if CUSHION.load(Relaxed).is_null() {
+        // SAFETY: any size may be asked for, and null stands for no cushion.
+        CUSHION.store(unsafe { libc::malloc(CUSHION_BYTES) }, Relaxed);
+    }
     let needed = (RESERVE_FACTOR * BYTES_IN_USE.load(Relaxed)).max(SMALLEST_RESERVE / 2);
     if !(needed..=4 * needed).contains(&RESERVE_BYTES.load(Relaxed)) {
         renew_reserve(2 * needed);

@@ -1,152 +1,281 @@
-//! Removing the index entries of dead rows that an old snapshot keeps.
+//! Removing the index entries of dead rows that the server still keeps.
 //!
 //! While a dump or a replication slot holds a snapshot, the server keeps every dead version of a
 //! row and its index entries, and each search of a busy lock would pass over more of them. beehive
 //! reads only current versions, so it takes those entries out of its *private* indexes. The rows
 //! stay in the table, where the snapshot finds them.
 //!
-//! A private index is partial, with a condition that every row meets and that no query implies. So
-//! the planner never uses it, and `CLUSTER` refuses it: nothing reads it with an old snapshot.
+//! A private index is partial. Its condition is that one generated column has the value that its
+//! expression gives. Every row meets that when it is written, but no query implies it, so the
+//! planner never uses the index. Before an entry is removed, its versions are *retired*: that column
+//! is overwritten in them, with WAL. So the index has every row that meets its condition, for any
+//! snapshot, which is what amcheck verifies. A dump never has a generated column.
 //!
 //! Marking the entries as dead would be simpler. But the B-tree's own removal of such entries
 //! cancels every query on a standby whose snapshot is older, whatever tables it reads.
 
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::c_int;
+use std::ptr::null_mut;
+use std::rc::Rc;
 
-use pgrx::pg_sys::{self, BlockNumber, HTSV_Result, ItemPointerData, SnapshotType};
+use beehive_rules::{Entry, RowId};
+use pgrx::itemptr::item_pointer_get_both;
+use pgrx::pg_sys::{self, BlockNumber, HTSV_Result, ItemPointerData, OffsetNumber, SnapshotType};
 
-use super::bindings as btree;
+use super::page::PinnedRow;
+use super::relation::Relation;
+use super::row::{Row, id_of, snapshot_of};
+use super::value::Value;
+use super::{bindings, transaction};
 
-/// A scan that has passed over this many entries of dead rows purges the page that it is on.
-const DEAD_ENTRIES: u32 = 8;
+/// A scan that has passed over this many entries of dead rows removes them.
+const DEAD_ENTRIES: usize = 8;
 
-/// What one scan of a private index has passed over.
-#[derive(Default)]
+/// How rows leave a table's private indexes.
+pub struct Retirement {
+    /// The generated column that the indexes' condition is about.
+    pub column: usize,
+    /// A value for that column that breaks the condition, unless the row has one already.
+    pub spoiled: fn(&Row) -> Option<i64>,
+    /// A version that this transaction has both written and replaced still keeps others out until
+    /// the commit. So it may go only if an earlier one with the same likeness stays.
+    pub likeness: fn(&Row) -> Option<Likeness>,
+}
+
+pub type Likeness = (Rc<str>, Entry);
+
+/// Where in the table an index entry points: at the first version of a HOT chain.
+type Address = (BlockNumber, OffsetNumber);
+
+/// The entries of dead rows that one scan of a private index has met.
 pub(super) struct Purge {
-    dead_entries: u32,
-    purged_last: Option<BlockNumber>,
+    index: pg_sys::Relation,
+    /// The entry that the scan is on: its page in the index, and where it points.
+    current: (BlockNumber, Address),
+    entries: Vec<(BlockNumber, Address)>,
+    has_returned_one: bool,
+}
+
+/// A version that is current for nobody, however the open transactions end.
+struct DeadVersion {
+    id: RowId,
+    /// The command that wrote it, if that was in this transaction.
+    own_command: Option<pg_sys::CommandId>,
 }
 
 impl Purge {
-    /// The scan's current entry leads to no version that it can see.
+    pub fn of(index: pg_sys::Relation) -> Self {
+        Self {
+            index,
+            current: Default::default(),
+            entries: Vec::new(),
+            has_returned_one: false,
+        }
+    }
+
+    /// # Safety
+    /// `scan` is of this B-tree, and has just moved to an entry.
+    pub unsafe fn arrive(&mut self, scan: pg_sys::IndexScanDesc) {
+        // SAFETY: as the caller promises.
+        self.current = unsafe {
+            let state = (*scan).opaque.cast::<bindings::BTScanOpaqueData>();
+            (
+                (*state).currPos.currPage,
+                item_pointer_get_both((*scan).xs_heaptid),
+            )
+        };
+    }
+
+    /// The current entry leads to no version that the scan sees.
+    pub fn note_passed(&mut self) {
+        self.entries.push(self.current);
+    }
+
+    /// The scan returns a dead version of the current entry. That costs its caller so much more than
+    /// passing over one that a single such entry is worth removing.
+    pub fn note_returned(&mut self) {
+        self.entries.push(self.current);
+        self.has_returned_one = true;
+    }
+
+    /// Removes the entries, if that is worth it and needs no wait. The scan must have ended, since
+    /// its own pin on a page would prevent that.
     ///
     /// # Safety
-    /// `scan` is of a private index, on a primary, and has just looked for its entry's row.
-    pub unsafe fn note_dead_entry(&mut self, scan: pg_sys::IndexScanDesc) {
-        // SAFETY: as the caller promises. A B-tree's scan has this state.
+    /// The index is an open private index of `table`, and this server is a primary.
+    pub unsafe fn finish(&self, table: &Relation) {
+        if self.entries.len() < DEAD_ENTRIES && !self.has_returned_one {
+            return;
+        }
+        let mode = pg_sys::RowExclusiveLock as pg_sys::LOCKMODE;
+        // SAFETY: as the caller promises. Exactly the locks that were granted are released.
         unsafe {
-            // If no snapshot needs the row, the server removes the entry by itself.
-            self.dead_entries += u32::from(!(*scan).kill_prior_tuple);
-            let block = (*(*scan).opaque.cast::<btree::BTScanOpaqueData>())
-                .currPos
-                .currPage;
-            // What is left after a purge is this transaction's own deletions.
-            if self.dead_entries >= DEAD_ENTRIES && self.purged_last.replace(block) != Some(block) {
-                self.dead_entries = 0;
-                purge_page((*scan).heapRelation, (*scan).indexRelation, block);
+            // Even a reader locks as a writer does. Whoever has shut writers out, as `CREATE INDEX`
+            // and amcheck's strictest check do, relies on neither relation changing.
+            let oids = [(*table.raw()).rd_id, (*self.index).rd_id];
+            let lock = |oid: &pg_sys::Oid| pg_sys::ConditionalLockRelationOid(*oid, mode);
+            let locked = Vec::from_iter(oids.into_iter().take_while(lock));
+            if locked == oids {
+                for entries in self.entries.chunk_by(|one, next| one.0 == next.0) {
+                    pgrx::check_for_interrupts!();
+                    let retired = retire(table, entries.iter().map(|entry| entry.1).collect());
+                    remove(table, self.index, entries[0].0, &retired);
+                }
+            }
+            for oid in locked {
+                pg_sys::UnlockRelationOid(oid, mode);
             }
         }
     }
 }
 
+/// Retires each of these chains that no call needs any more, and returns those with their versions.
+fn retire(table: &Relation, addresses: BTreeSet<Address>) -> BTreeMap<Address, Vec<DeadVersion>> {
+    let retirement = (table.definition.retirement).expect("the table has private indexes");
+    let with_chain = |address| Some((address, dead_chain(table, address)?));
+    let mut chains = Vec::from_iter(addresses.into_iter().filter_map(with_chain));
+    chains.sort_by_key(|(_, chain)| chain.iter().find_map(|version| version.own_command));
+
+    let mut staying = HashSet::new();
+    chains.retain(|(_, chain)| {
+        let own = chain.iter().filter(|version| version.own_command.is_some());
+        let likeness =
+            |it: &DeadVersion| PinnedRow::at(table, it.id)?.read(None, retirement.likeness);
+        let likenesses = Vec::from_iter(own.map(likeness));
+        let is_covered = |it: &Option<Likeness>| it.as_ref().is_some_and(|it| staying.contains(it));
+        let may_go = likenesses.iter().all(is_covered);
+        staying.extend(likenesses.into_iter().flatten());
+        may_go
+    });
+
+    for version in chains.iter().flat_map(|(_, chain)| chain) {
+        let pinned = || PinnedRow::at(table, version.id);
+        if let Some(value) = pinned().and_then(|row| row.read(None, retirement.spoiled))
+            && let Some(row) = pinned()
+        {
+            row.overwrite(&[(retirement.column, Value::Int8(value))]);
+        }
+    }
+    chains.into_iter().collect()
+}
+
+/// Removes the entries of the retired chains from one page, unless another backend is on it.
+///
 /// # Safety
-/// `index` is an open private index of the open `table`, and has this block.
-unsafe fn purge_page(table: pg_sys::Relation, index: pg_sys::Relation, block: BlockNumber) {
-    /// In a leaf's entry, this flag means that it lists several rows.
-    const IS_POSTING_LIST: u16 = 0x2000;
-    // SAFETY: the page is locked exclusively throughout, as for the B-tree's own removal of entries,
-    // which also reads the table's pages meanwhile.
+/// `index` is an open private index of `table`, and has this block.
+unsafe fn remove(
+    table: &Relation,
+    index: pg_sys::Relation,
+    block: BlockNumber,
+    retired: &BTreeMap<Address, Vec<DeadVersion>>,
+) {
+    // VACUUM may have freed the address since, and a new row may have it now.
+    let is_retired = |address: Address| {
+        retired.get(&address).is_some_and(|known| {
+            let is_known = |now: &DeadVersion| known.iter().any(|it| it.id == now.id);
+            dead_chain(table, address).is_some_and(|chain| chain.iter().all(is_known))
+        })
+    };
+    if retired.is_empty() {
+        return;
+    }
+    // SAFETY: the page is read and changed under the cleanup lock that `_bt_delitems_vacuum` asks
+    // for, and the offsets rise. The B-tree too reads the table while it has such a page locked.
     unsafe {
         let buffer = pg_sys::ReadBuffer(index, block);
-        pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_EXCLUSIVE as c_int);
+        if !pg_sys::ConditionalLockBufferForCleanup(buffer) {
+            return pg_sys::ReleaseBuffer(buffer);
+        }
         let page = pg_sys::BufferGetPage(buffer);
         let special = (*page.cast::<pg_sys::PageHeaderData>()).pd_special;
-        let state = page.add(special.into()).cast::<btree::BTPageOpaqueData>();
-        let kind = btree::BTP_LEAF | btree::BTP_DELETED | btree::BTP_HALF_DEAD;
+        let state = &*page
+            .add(special.into())
+            .cast::<bindings::BTPageOpaqueData>();
+        let kind = bindings::BTP_LEAF | bindings::BTP_DELETED | bindings::BTP_HALF_DEAD;
+        let is_leaf = u32::from(state.btpo_flags) & kind == bindings::BTP_LEAF;
+        // A running VACUUM finds the pages that split behind it by this mark, which a removal clears.
+        let is_marked =
+            state.btpo_cycleid != 0 && state.btpo_cycleid == bindings::_bt_vacuum_cycleid(index);
         // Any page but the rightmost begins with its upper bound, which is no entry.
-        let first = if (*state).btpo_next == btree::P_NONE {
-            1
-        } else {
-            2
-        };
-        let is_dead = |offset: &u16| {
+        let first = 1 + u16::from(state.btpo_next != bindings::P_NONE);
+        let may_go = |offset: &OffsetNumber| {
             let item = pg_sys::PageGetItem(page, pg_sys::PageGetItemId(page, *offset));
             let entry = &*item.cast::<pg_sys::IndexTupleData>();
-            entry.t_info & IS_POSTING_LIST == 0 && is_gone_for_good(table, entry.t_tid)
+            let lists_several_rows = u32::from(entry.t_info) & bindings::INDEX_ALT_TID_MASK != 0;
+            !lists_several_rows && is_retired(item_pointer_get_both(entry.t_tid))
         };
-        let mut dead = Vec::new();
-        if u32::from((*state).btpo_flags) & kind == btree::BTP_LEAF {
-            dead.extend((first..=pg_sys::PageGetMaxOffsetNumber(page)).filter(is_dead));
+        let mut offsets = Vec::new();
+        if is_leaf && !is_marked {
+            offsets.extend((first..=pg_sys::PageGetMaxOffsetNumber(page)).filter(may_go));
         }
-        if !dead.is_empty() {
-            // By this mark a VACUUM that is under way finds the pages that have split behind it.
-            let vacuum_mark = (*state).btpo_cycleid;
-            let (offsets, count) = (dead.as_mut_ptr(), dead.len() as c_int);
+        if !offsets.is_empty() {
+            let count = offsets.len() as c_int;
+            let offsets = offsets.as_mut_ptr();
             pg_sys::ffi::pg_guard_ffi_boundary(|| {
-                btree::_bt_delitems_vacuum(index, buffer, offsets, count, std::ptr::null_mut(), 0);
+                bindings::_bt_delitems_vacuum(index, buffer, offsets, count, null_mut(), 0);
             });
-            (*state).btpo_cycleid = vacuum_mark;
         }
         pg_sys::UnlockReleaseBuffer(buffer);
     }
 }
 
-/// Whether every version in the HOT chain at this address has been deleted by a committed
-/// transaction, or was inserted by one that aborted.
-///
-/// # Safety
-/// `table` is open, and the address is from one of its indexes, whose page is locked.
-unsafe fn is_gone_for_good(table: pg_sys::Relation, mut address: ItemPointerData) -> bool {
+/// The versions of the HOT chain that an index entry points at, if all of them are dead.
+fn dead_chain(table: &Relation, (block, offset): Address) -> Option<Vec<DeadVersion>> {
+    let mut address = ItemPointerData::default();
+    pgrx::itemptr::item_pointer_set_all(&mut address, block, offset);
     let mut tuple = pg_sys::HeapTupleData::default();
-    let mut any = pg_sys::SnapshotData {
-        snapshot_type: SnapshotType::SNAPSHOT_ANY,
-        ..Default::default()
-    };
-    // SAFETY: as the caller promises. The table's page is locked while its tuples are looked at.
+    let mut any = snapshot_of(SnapshotType::SNAPSHOT_ANY);
+    let mut is_first = true;
+    // SAFETY: the table is open, and its page is locked while its tuples are looked at. The search
+    // takes any offset.
     unsafe {
-        let block = pgrx::itemptr::item_pointer_get_block_number_no_check(address);
-        let buffer = pg_sys::ReadBuffer(table, block);
+        let buffer = pg_sys::ReadBuffer(table.raw(), block);
         pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
-        let (mut is_first, mut is_gone) = (true, true);
-        while is_gone
-            && pg_sys::heap_hot_search_buffer(
+        let versions = std::iter::from_fn(|| {
+            let is_found = pg_sys::heap_hot_search_buffer(
                 &raw mut address,
-                table,
+                table.raw(),
                 buffer,
                 &raw mut any,
                 &raw mut tuple,
-                std::ptr::null_mut(),
+                null_mut(),
                 std::mem::take(&mut is_first),
-            )
-        {
-            let horizon = pg_sys::FirstNormalTransactionId;
-            is_gone = matches!(
-                pg_sys::HeapTupleSatisfiesVacuum(&raw mut tuple, horizon, buffer),
-                HTSV_Result::HEAPTUPLE_DEAD | HTSV_Result::HEAPTUPLE_RECENTLY_DEAD
             );
-        }
+            is_found.then(|| as_dead(&mut tuple, buffer))
+        });
+        let chain = versions.collect();
         pg_sys::UnlockReleaseBuffer(buffer);
-        is_gone
+        chain
     }
 }
 
-/// Whether this is the condition of a private index: `int2ge` of a column and itself, which every
-/// row meets. The planner reasons about operators, but not about the functions behind them.
-///
 /// # Safety
-/// `condition` is null or an index's list of conditions.
-pub(super) unsafe fn is_private_condition(condition: *mut pg_sys::List) -> bool {
-    // SAFETY: as the caller promises. The node is read as what its tag says, and that function has
-    // two arguments.
+/// `tuple` is in `buffer`, which is locked.
+unsafe fn as_dead(
+    tuple: &mut pg_sys::HeapTupleData,
+    buffer: pg_sys::Buffer,
+) -> Option<DeadVersion> {
+    // SAFETY: as the caller promises. The command is read only from this transaction's own tuple.
     unsafe {
-        let element = |list: *mut pg_sys::List, at| (*(*list).elements.add(at)).ptr_value;
-        if condition.as_ref().is_none_or(|list| list.length != 1)
-            || !pgrx::is_a(element(condition, 0).cast(), pg_sys::NodeTag::T_FuncExpr)
-        {
-            return false;
-        }
-        let call = &*element(condition, 0).cast::<pg_sys::FuncExpr>();
-        call.funcid.to_u32() == pg_sys::F_INT2GE
-            && pg_sys::equal(element(call.args, 0), element(call.args, 1))
+        let header = tuple.t_data;
+        // Of two parts of a transaction, the one that encloses the other has the earlier XID. So no
+        // rollback to a savepoint undoes this deletion and leaves the insertion.
+        let is_deleted_by_its_writer = || {
+            let fields = (*header).t_choice.t_heap;
+            u32::from((*header).t_infomask) & pg_sys::HEAP_XMAX_IS_MULTI == 0
+                && transaction::is_own(fields.t_xmin.into_inner())
+                && pg_sys::TransactionIdPrecedesOrEquals(fields.t_xmax, fields.t_xmin)
+        };
+        let horizon = pg_sys::FirstNormalTransactionId;
+        let own_command = match pg_sys::HeapTupleSatisfiesVacuum(tuple, horizon, buffer) {
+            HTSV_Result::HEAPTUPLE_DEAD | HTSV_Result::HEAPTUPLE_RECENTLY_DEAD => None,
+            HTSV_Result::HEAPTUPLE_DELETE_IN_PROGRESS if is_deleted_by_its_writer() => {
+                Some(pg_sys::HeapTupleHeaderGetCmin(header))
+            }
+            _ => return None,
+        };
+        let id = id_of(tuple);
+        Some(DeadVersion { id, own_command })
     }
 }

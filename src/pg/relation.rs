@@ -41,14 +41,18 @@ impl Relation {
             };
             // If the catalog changed during the wait, the name may now be another relation's.
             if catalog::generation() == began {
+                relation.check();
                 // SAFETY: the relation is open.
-                unsafe {
-                    definition.check(raw);
-                    assert_eq!((*(*raw).rd_rel).relkind as u8, kind);
-                }
+                assert_eq!(unsafe { (*(*raw).rd_rel).relkind } as u8, kind);
                 return relation;
             }
         }
+    }
+
+    /// Raises an error unless the relation is still as defined. Its indexes can change while it is open.
+    pub fn check(&self) {
+        // SAFETY: the relation is open.
+        unsafe { self.definition.check(self.raw()) };
     }
 
     pub fn is_available(definition: &'static Definition, mode: u32) -> bool {

@@ -75,7 +75,7 @@ impl<'a, T> Scan<'a, T> {
             let scan = pg_sys::index_beginscan(table.raw(), index, snapshot, null_mut(), count, 0);
             pg_sys::index_rescan(scan, keys.as_mut_ptr(), count, null_mut(), 0);
             let purges = definition.is_private && !backend::is_standby();
-            Source::Index(scan, purges.then(Purge::default))
+            Source::Index(scan, purges.then(|| Purge::of(index)))
         })
     }
 
@@ -148,7 +148,7 @@ impl<'a, T> Scan<'a, T> {
     }
 }
 
-/// The server's `index_getnext_slot`, which also tells `purge` of the entries that it passes over.
+/// The server's `index_getnext_slot`, which also tells `purge` of the entries that seem to be dead.
 ///
 /// # Safety
 /// `scan` is open, and `slot` is for its table. There is a `purge` only for a private index.
@@ -157,24 +157,41 @@ unsafe fn next_in_index(
     purge: &mut Option<Purge>,
     slot: *mut pg_sys::TupleTableSlot,
 ) -> bool {
-    // SAFETY: as the caller promises.
+    let forward = pg_sys::ScanDirection::ForwardScanDirection;
+    // SAFETY: as the caller promises. After a fetch that succeeds, the slot has a pinned tuple.
     unsafe {
+        let Some(purge) = purge else {
+            return pg_sys::index_getnext_slot(scan, forward, slot);
+        };
+        let sees_dead =
+            (*(*scan).xs_snapshot).snapshot_type == SnapshotType::SNAPSHOT_NON_VACUUMABLE;
         loop {
-            let (is_new_entry, forward) = (
-                !(*scan).xs_heap_continue,
-                pg_sys::ScanDirection::ForwardScanDirection,
-            );
-            if is_new_entry && pg_sys::index_getnext_tid(scan, forward).is_null() {
-                return false;
+            let is_new_entry = !(*scan).xs_heap_continue;
+            if is_new_entry {
+                if pg_sys::index_getnext_tid(scan, forward).is_null() {
+                    return false;
+                }
+                purge.arrive(scan);
             }
             if pg_sys::index_fetch_heap(scan, slot) {
+                let tuple = (*slot.cast::<pg_sys::HeapTupleTableSlot>()).tuple;
+                if sees_dead && seems_to_end_its_chain(&*(*tuple).t_data) {
+                    purge.note_returned();
+                }
                 return true;
             }
-            if let Some(purge) = purge.as_mut().filter(|_| is_new_entry) {
-                purge.note_dead_entry(scan);
+            // If no snapshot needs the row, the server removes the entry by itself.
+            if is_new_entry && !(*scan).kill_prior_tuple {
+                purge.note_passed();
             }
         }
     }
+}
+
+/// Whether the version has been deleted, or replaced by one that has index entries of its own.
+fn seems_to_end_its_chain(header: &pg_sys::HeapTupleHeaderData) -> bool {
+    u32::from(header.t_infomask) & pg_sys::HEAP_XMAX_INVALID == 0
+        && u32::from(header.t_infomask2) & pg_sys::HEAP_HOT_UPDATED == 0
 }
 
 fn scan_key(key: &Key, types: &[Type]) -> pg_sys::ScanKeyData {
@@ -258,12 +275,16 @@ impl<T> Iterator for Scan<'_, T> {
 
 impl<T> Drop for Scan<'_, T> {
     fn drop(&mut self) {
-        // SAFETY: each of these was opened for this scan alone.
+        // SAFETY: each of these was opened for this scan alone. Only a scan of a private index on
+        // a primary has a purge.
         self.scope.release(|| unsafe {
             pg_sys::ExecDropSingleTupleTableSlot(self.slot);
-            match self.source {
-                Source::Heap(scan) => pg_sys::heap_endscan(scan),
-                Source::Index(scan, _) => pg_sys::index_endscan(scan),
+            match &self.source {
+                Source::Heap(scan) => pg_sys::heap_endscan(*scan),
+                Source::Index(scan, purge) => {
+                    pg_sys::index_endscan(*scan);
+                    purge.iter().for_each(|purge| purge.finish(self.table));
+                }
             }
             if (*self.snapshot).snapshot_type == SnapshotType::SNAPSHOT_MVCC {
                 pg_sys::UnregisterSnapshot(self.snapshot);

@@ -3,11 +3,12 @@
 use std::cell::{OnceCell, RefCell};
 
 use beehive_rules::{RowId, Uncommitted};
+use pgrx::PgTupleDesc;
 use pgrx::pg_sys::{self, HeapTuple};
 
 use super::catalog::{self, Definition};
 use super::columns::{Columns, Datums};
-use super::index::MaintainedIndex;
+use super::index::MaintainedIndexes;
 use super::memory::{Arena, temporarily};
 use super::page::{Location, PinnedRow};
 use super::relation::Relation;
@@ -33,7 +34,7 @@ pub enum Access {
 pub struct Table {
     // The indexes are closed before their table.
     searched: RefCell<Vec<Relation>>,
-    maintained: OnceCell<Vec<MaintainedIndex>>,
+    maintained: OnceCell<MaintainedIndexes>,
     relation: Relation,
     access: Access,
     wait: Wait,
@@ -119,7 +120,7 @@ impl Table {
         fill(&mut columns);
         // SAFETY: the columns have the table's types.
         arena.enter(|| unsafe {
-            let tuple = columns.row.form_tuple(self.relation.shape());
+            let tuple = self.form_tuple(&mut columns.row);
             pg_sys::simple_heap_insert(self.relation.raw(), tuple);
             self.enter_in_indexes(tuple, &columns.row, false);
             self.fire_triggers(Write::Insert(tuple));
@@ -138,7 +139,7 @@ impl Table {
         // SAFETY: the columns have the table's types, and the address is that of a tuple.
         let new = arena.enter(|| unsafe {
             let (table, mut address) = (self.relation.raw(), old.tuple.t_self);
-            let tuple = columns.row.form_tuple(self.relation.shape());
+            let tuple = self.form_tuple(&mut columns.row);
             #[cfg(feature = "pg15")]
             pg_sys::simple_heap_update(table, &raw mut address, tuple);
             #[cfg(not(feature = "pg15"))]
@@ -235,6 +236,23 @@ impl Table {
         }
     }
 
+    /// A tuple of these columns, in the current memory context.
+    ///
+    /// # Safety
+    /// The columns have the table's types.
+    unsafe fn form_tuple(&self, row: &mut Datums) -> HeapTuple {
+        // SAFETY: as the caller promises, and the table is open.
+        unsafe {
+            let shape = PgTupleDesc::from_pg_unchecked(self.relation.shape());
+            let mut columns = shape.iter().zip(row.nulls);
+            if columns.any(|(column, is_null)| is_null && column.attnotnull) {
+                let problem = "has a NOT NULL constraint that beehive did not give it";
+                self.relation.definition.refuse(problem, catalog::UNDO);
+            }
+            row.form_tuple(self.relation.shape())
+        }
+    }
+
     fn pin_for_write(&self, id: RowId) -> PinnedRow<'_> {
         self.reserve_for_write();
         if super::transaction::is_own(id.creator) {
@@ -253,10 +271,9 @@ impl Table {
         // SAFETY: as the caller promises.
         unsafe {
             if u32::from((*(*tuple).t_data).t_infomask2) & pg_sys::HEAP_ONLY_TUPLE == 0 {
-                let open = || MaintainedIndex::all_of(&self.relation, self.wait);
-                for index in self.maintained.get_or_init(open) {
-                    index.enter(&self.relation, row, (*tuple).t_self, is_update);
-                }
+                let open = || MaintainedIndexes::open(&self.relation, self.wait);
+                let indexes = self.maintained.get_or_init(open);
+                indexes.enter(&self.relation, row, (*tuple).t_self, is_update);
             }
         }
     }
@@ -285,6 +302,8 @@ impl Table {
         let index = index.unwrap_or_else(|| {
             definition.refuse("is not a valid index of its table", "Run REINDEX on it.")
         });
+        // The name may have passed to another index since the table was checked.
+        self.relation.check();
         let raw = index.raw();
         self.searched.borrow_mut().push(index);
         raw

@@ -3,11 +3,12 @@
 use std::rc::Rc;
 
 use beehive_rules::path::Path;
-use beehive_rules::{Annotations, Entry, Holder, Job, Lane, Micros, Stamp, stored};
+use beehive_rules::{Annotations, Entry, Holder, Job, Kind, Lane, Micros, Stamp, stored};
 
 use super::columns::columns;
 use crate::pg::catalog::Definition;
 use crate::pg::columns::Columns;
+use crate::pg::purge::{Likeness, Retirement};
 use crate::pg::row::Row;
 use crate::pg::value::{Blob, Type, Value};
 use crate::pg::{backend, text};
@@ -50,22 +51,48 @@ columns! {
     Path: Text,
 }
 
-pub static TABLE: Definition = Definition::new(c"entries", TYPES).overwriting(&[
-    Column::Free as usize,
-    Column::Steady as usize,
-    Column::RenewedAt as usize,
-    Column::Run as usize,
-]);
+pub static TABLE: Definition = Definition::new(c"entries", TYPES)
+    .overwriting(&[
+        Column::Free as usize,
+        Column::Steady as usize,
+        Column::RenewedAt as usize,
+        Column::Run as usize,
+        Column::NodeKey as usize,
+    ])
+    .generating(NODE_KEYS)
+    .storing_plainly(&[
+        Column::Name as usize,
+        Column::Node as usize,
+        Column::Thread as usize,
+        Column::Job as usize,
+        Column::Path as usize,
+    ])
+    .indexed_by(&[&BY_NAME, &CURRENT_BY_NAME, &BY_NODE])
+    .retiring(&Retirement {
+        column: Column::NodeKey as usize,
+        spoiled: spoiled_node_key,
+        likeness,
+    });
+
+const NAME_KEYS: &[usize] = &[
+    Column::Name as usize,
+    Column::Lane as usize,
+    Column::Place as usize,
+];
+const NAME_TYPES: &[Type] = &[Type::Text, Type::Int2, Type::Int8];
+const NODE_KEYS: &[usize] = &[Column::NodeKey as usize, Column::HolderKey as usize];
+
 /// The index by name, lane and place that has every version of a row.
-pub static BY_NAME: Definition =
-    Definition::new(c"entries_pkey", &[Type::Text, Type::Int2, Type::Int8]);
+pub static BY_NAME: Definition = Definition::new(c"entries_pkey", NAME_TYPES).on(NAME_KEYS);
 /// A private index with the key of [`BY_NAME`], which an old snapshot does not slow down. See
 /// [`current_by_name`].
-static CURRENT_BY_NAME: Definition =
-    Definition::new(c"entries_by_name", &[Type::Text, Type::Int2, Type::Int8]).private();
+static CURRENT_BY_NAME: Definition = Definition::new(c"entries_by_name", NAME_TYPES)
+    .on(NAME_KEYS)
+    .private();
 /// The private index by [`node_key`] and [`holder_key`]. The names themselves could be too long for an index.
-pub static BY_NODE: Definition =
-    Definition::new(c"entries_by_node", &[Type::Int8, Type::Int8]).private();
+pub static BY_NODE: Definition = Definition::new(c"entries_by_node", &[Type::Int8, Type::Int8])
+    .on(NODE_KEYS)
+    .private();
 
 /// The index in which to search for a lock's rows under its mutex. A standby has no such mutex with
 /// the primary, and reads by a snapshot.
@@ -94,6 +121,34 @@ pub fn holder_key(name: &str, thread: &str, lane: Lane) -> i64 {
     text::hash(thread, text::hash(name, 0))
 }
 
+fn spoiled_node_key(row: &Row) -> Option<i64> {
+    let node: Rc<str> = get(row, Column::Node);
+    let key = node_key(&node, lane(row));
+    (get::<i64>(row, Column::NodeKey) == key).then_some(!key)
+}
+
+/// All that decides whom an uncommitted version blocks, and for how long its writer may stall. The
+/// rules tell notices and jobs apart by their tokens and attempts, so no two of those are alike.
+fn likeness(row: &Row) -> Option<Likeness> {
+    let (name, row) = named(row);
+    let may_repeat = row.is_claim() || row.is_free() || row.kind == Kind::Intent;
+    let unnumbered = |path: Rc<Path>| Path {
+        name: path.name.clone(),
+        number: 0,
+    };
+    let likeness = Entry {
+        kind: row.kind,
+        lane: row.lane,
+        holder: row.holder,
+        permits: row.permits,
+        weight: row.weight,
+        lease: row.lease,
+        path: row.path.map(unnumbered).map(Rc::new),
+        ..Entry::default()
+    };
+    (may_repeat && row.job.is_none()).then_some((name, likeness))
+}
+
 /// A description and metadata, for whoever looks at a lock.
 #[derive(Clone, Default)]
 pub struct Annotation {
@@ -109,9 +164,13 @@ pub struct Details {
     pub application_name: Option<Rc<str>>,
 }
 
+fn lane(row: &Row) -> Lane {
+    Lane::from_number(get(row, Column::Lane)).unwrap_or_default()
+}
+
 pub fn entry(row: &Row) -> Entry {
     let (since, lease) = (get(row, Column::Since), get(row, Column::Lease));
-    let lane = Lane::from_number(get(row, Column::Lane)).unwrap_or_default();
+    let lane = lane(row);
     let (place, run): (_, i64) = (get(row, Column::Place), get(row, Column::Run));
     let job = |name| Job {
         name,

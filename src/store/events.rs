@@ -23,8 +23,9 @@ static TABLE: Definition = Definition::new(
     &[
         Int8, Timestamp, Text, Text, Text, Text, Text, Text, Text, Int8,
     ],
-);
-static BY_ID: Definition = Definition::new(c"events_pkey", &[Int8]);
+)
+.indexed_by(&[&BY_ID]);
+static BY_ID: Definition = Definition::new(c"events_pkey", &[Int8]).on(&[0]);
 
 /// One holder's loss of a lock to another.
 pub struct Loss<'a> {

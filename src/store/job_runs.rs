@@ -36,13 +36,26 @@ columns! {
     Error: Text,
 }
 
-static TABLE: Definition = Definition::new(c"job_runs", TYPES);
+static TABLE: Definition = Definition::new(c"job_runs", TYPES)
+    .storing_plainly(&[
+        Column::State as usize,
+        Column::Job as usize,
+        Column::Name as usize,
+        Column::Node as usize,
+    ])
+    .indexed_by(&[&BY_JOB]);
 /// Job, section, place and id. The place is minus the record's moment and the id is minus a rising
 /// number, so that the latest record comes first.
 static BY_JOB: Definition = Definition::new(
     c"job_runs_pkey",
     &[Type::Text, Type::Int2, Type::Int8, Type::Int8],
-);
+)
+.on(&[
+    Column::Job as usize,
+    Column::Section as usize,
+    Column::Place as usize,
+    Column::Id as usize,
+]);
 
 /// The open table. A job's records are written, and read for a decision, only under its mutex.
 pub struct JobRuns(Table);

@@ -122,17 +122,6 @@ fn nobodys_default_privileges_let_the_owner_write() {
     conn.fails("DELETE FROM beehive_job_runs", "55000");
 }
 
-#[test]
-fn the_event_trigger_calls_none_of_the_owners_code_for_a_superusers_command() {
-    let (db, owner) = without_extension();
-    owner.connect().run("CREATE SCHEMA locks");
-    owner.run_among_decoys("CREATE EXTENSION beehive SCHEMA locks");
-    let mut postgres = db.connect();
-    postgres.run("SET search_path = locks, pg_catalog");
-    postgres.run("CREATE TABLE t (); ALTER TABLE t ADD n int; CREATE INDEX ON t (n)");
-    postgres.fails("CREATE INDEX ON beehive_private.entries (token)", "0A000");
-}
-
 /// The library outlives the extension in a connection, and reads the tables again at the commit.
 #[test]
 fn tables_that_the_owner_puts_in_place_of_beehives_are_not_read() {
@@ -157,7 +146,7 @@ fn the_private_functions_withstand_calls_that_they_were_not_made_for() {
     let (db, mut bystander) = (server.create_database("app"), server.connect());
     let mut conn = Owner::of(&db).connect();
     conn.run("SET search_path = beehive_private, public; CREATE TEMPORARY TABLE own (id role_id)");
-    conn.run("SELECT num_nulls(protect_tables(), save_levels(), restore_levels(), may_read())");
+    conn.run("SELECT num_nulls(save_levels(), restore_levels(), may_read())");
     conn.run(
         "CREATE TRIGGER save BEFORE INSERT ON own FOR EACH ROW EXECUTE FUNCTION save_levels();
          CREATE TRIGGER restore AFTER INSERT ON own EXECUTE FUNCTION restore_levels();

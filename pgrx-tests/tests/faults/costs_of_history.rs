@@ -65,6 +65,11 @@ fn plain_renewals_and_heartbeats_take_no_transaction_id_and_leave_no_dead_row() 
 /// Checks that the calls touch about as many pages after many rounds under an old snapshot as before.
 #[track_caller]
 fn assert_unslowed_by_an_old_snapshot(setup: &str, calls: &[&str]) {
+    assert_unslowed_after(2000, setup, calls);
+}
+
+#[track_caller]
+fn assert_unslowed_after(rounds: i64, setup: &str, calls: &[&str]) {
     let (_server, db) = undisturbed();
     let (mut a, mut reader) = (db.node("a"), db.connect());
     // The indexes have their second level from the start.
@@ -73,8 +78,12 @@ fn assert_unslowed_by_an_old_snapshot(setup: &str, calls: &[&str]) {
     repeat(&mut a, 3, calls);
     let fresh = pages_for(&mut a, calls);
     reader.run(OLD_SNAPSHOT);
-    repeat(&mut a, 2000, calls);
+    repeat(&mut a, rounds, calls);
     let later = pages_for(&mut a, calls);
+    eprintln!(
+        "PAGES {} {fresh} {later}",
+        std::thread::current().name().unwrap()
+    );
     assert!(later <= fresh * 3 / 2 + 4, "{later} pages against {fresh}");
 }
 
@@ -147,6 +156,58 @@ fn an_old_snapshot_does_not_slow_the_heartbeat_of_a_busy_node() {
     assert_unslowed_by_an_old_snapshot("", &calls);
 }
 
+/// [`assert_unslowed_by_an_old_snapshot`], with three nodes making the calls by turns as `$node`.
+#[track_caller]
+fn assert_unslowed_by_turns(setup: &str, calls: &[&str]) {
+    let turn = |node| calls.iter().map(move |call| call.replace("$node", node));
+    let calls = Vec::from_iter(["'n1'", "'n2'", "'n3'"].into_iter().flat_map(turn));
+    assert_unslowed_after(
+        700,
+        setup,
+        &Vec::from_iter(calls.iter().map(String::as_str)),
+    );
+}
+
+const TAKE: &str = "beehive_try_acquire('x', $node)";
+const RELEASE: &str = "beehive_release('x', $node)";
+const LEAVE: &str = "beehive_release_node($node)";
+const STANDING_SHARER: &str = "SELECT beehive_acquire('x', 'standing', '1 day', shared => true)";
+
+/// Defines a test for each kind of call, with what is set up first and the calls of one turn.
+macro_rules! by_turns {
+    ($($kind:ident: $setup:expr, $calls:expr;)*) => {
+        mod an_old_snapshot_does_not_slow_nodes_that_take_turns_at {
+            use super::*;
+            $(#[test]
+            fn $kind() {
+                assert_unslowed_by_turns($setup, &$calls);
+            })*
+        }
+    };
+}
+
+by_turns! {
+    leaving: "", [TAKE, LEAVE];
+    leaving_a_shared_lock: STANDING_SHARER, ["beehive_acquire('x', $node, shared => true)", LEAVE];
+    leaving_new_locks: "", ["beehive_try_acquire(gen_random_uuid()::text, $node)", LEAVE];
+    a_semaphore: STANDING_SHARER, ["beehive_acquire('x', $node, permits => 2)", RELEASE];
+    heartbeats: "SELECT beehive_acquire('own ' || n, 'n' || n, '1 day') FROM generate_series(1, 3) n",
+        [TAKE, "beehive_heartbeat($node)", RELEASE];
+    requests: STANDING_SHARER, ["beehive_request('x', $node)", RELEASE];
+    awaiting: "", ["beehive_request('x', $node)", "beehive_await('x', $node)", RELEASE];
+    takeovers: "", ["beehive_try_acquire('x', $node, lease => '1 us')", "beehive_heartbeat('idle')"];
+    forcing: "", [TAKE, "beehive_force_unlock('x')", "beehive_heartbeat($node)"];
+    guards: "", [TAKE, "beehive_renew('x', $node)", "beehive_guard('x', $node)", RELEASE];
+    sets: "", ["beehive_acquire_all('{x,y}', $node)", LEAVE];
+    paths: "", ["beehive_acquire_path('x/y/z', $node)", "beehive_release('x/y/z', $node)"];
+    conversions: "", [TAKE, "beehive_convert('x', $node, true)", "beehive_convert('x', $node)", RELEASE];
+    limits: "", ["beehive_set_permits('x', 2)", "beehive_set_permits('x', 3)"];
+    shards: "", ["beehive_balance('group', '{x,y}', $node)", LEAVE];
+    jobs: "", ["beehive_job_start('job', $node)", "beehive_job_finish('job', $node)"];
+    following: "", [TAKE, "beehive_list('x')", RELEASE];
+    listing: "", [TAKE, "count(*) FROM beehive_held_locks", RELEASE];
+}
+
 #[test]
 fn an_old_snapshot_does_not_slow_a_job() {
     let calls = ["beehive_job_start('job')", "beehive_job_finish('job')"];
@@ -177,6 +238,54 @@ fn many_heartbeats_and_renewals_in_one_transaction_cost_the_same_each() {
     assert_unslowed_within_a_transaction(
         "beehive_renew('x'), beehive_renew('y'), beehive_heartbeat()",
     );
+}
+
+const TAKE_AND_RELEASE: [&str; 3] = [
+    "beehive_acquire('z'), beehive_unlock('z')",
+    "beehive_acquire('z', shared => true), beehive_unlock('z')",
+    "beehive_acquire_path('z/1/2'), beehive_unlock('z/1/2')",
+];
+
+#[test]
+fn taking_and_releasing_a_lock_many_times_in_one_transaction_costs_the_same_each_time() {
+    for calls in TAKE_AND_RELEASE {
+        assert_unslowed_within_a_transaction(calls);
+    }
+}
+
+/// The transaction may have written under the lock, and the next holder has to see that.
+#[test]
+fn a_lock_that_a_transaction_has_released_many_times_is_still_its_own_until_the_commit() {
+    const RIVAL: &str = "SELECT beehive_acquire_path('z', wait => '0') IS NOT NULL";
+    for calls in TAKE_AND_RELEASE {
+        let db = Database::new();
+        let (mut a, mut b) = (db.node("a"), db.node("b"));
+        let many_times = format!("SELECT {calls} FROM generate_series(1, 500)");
+        a.run("BEGIN");
+        for step in [
+            &format!("SAVEPOINT s; {many_times}; ROLLBACK TO s; {many_times}"),
+            &format!("SAVEPOINT s; {many_times}"),
+            "ROLLBACK TO s",
+        ] {
+            a.run(step);
+            assert!(!b.is(RIVAL), "{calls}\n{step}");
+        }
+        a.run("COMMIT");
+        assert!(b.is(RIVAL), "{calls}");
+    }
+}
+
+#[test]
+fn an_exclusive_hold_between_many_shared_ones_keeps_sharers_out_until_the_commit() {
+    let db = Database::new();
+    let (mut a, mut b) = (db.node("a"), db.node("b"));
+    let [exclusive, shared, _] = TAKE_AND_RELEASE.map(|calls| format!("SELECT {calls}"));
+    let share = "SELECT beehive_acquire('z', shared => true, wait => '0') IS NOT NULL";
+    let many_times = format!("{shared} FROM generate_series(1, 500)");
+    a.run(&format!("BEGIN; {many_times}; {exclusive}; {many_times}"));
+    assert!(!b.is(share));
+    a.run("COMMIT");
+    assert!(b.is(share));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Safe or loud: no ordinary act of an administrator, a driver or a pooler silently weakens a
 //! promise, and no call takes the server down.
 
+mod amcheck;
 mod binary_copy;
 mod commit_hooks;
 mod eviction;

@@ -6,7 +6,7 @@
 use std::env;
 use std::time::Instant;
 
-use beehive_tests::{Conn, Database, Inspect, Locks, PATIENCE, POSTGRES, Server};
+use beehive_tests::{Conn, Database, Inspect, Locks, PATIENCE, POSTGRES, Server, process_status};
 
 use crate::support::{MEGABYTE, cap_memory, connect_when_up, for_each, start};
 
@@ -81,6 +81,37 @@ fn assert_result_or_out_of_memory(setup: &[&str], queries: &[&str]) {
         let has_result = succeeds(SCARCE) || succeeds(AMPLE);
         assert!(has_result || row_count() > DEFAULT_ROWS, "{query}");
     });
+}
+
+/// The memory that counts against the limit under strict overcommit.
+fn private_writable(pid: i32) -> u64 {
+    1024 * process_status(pid, "VmData").parse::<u64>().unwrap()
+}
+
+#[test]
+fn a_backends_first_call_adds_at_most_three_megabytes() {
+    let mut conn = Database::new().connect();
+    let before = private_writable(conn.pid());
+    conn.takes("x");
+    let added = private_writable(conn.pid()) - before;
+    eprintln!("ADDED {added}");
+    assert!(added <= 3_000_000, "{added} bytes");
+}
+
+#[test]
+fn preloading_sets_no_memory_aside_in_a_process_that_makes_no_call() {
+    let [plain, preloading] = ["", "beehive"].map(|libraries| {
+        let (server, db) = start(Server::builder().set("shared_preload_libraries", libraries));
+        let mut conn = db.connect();
+        conn.run("CREATE TABLE own ()");
+        [server.pid(), conn.pid()].map(private_writable)
+    });
+    for (plain, preloading) in plain.into_iter().zip(preloading) {
+        assert!(
+            preloading < plain + MEGABYTE / 2,
+            "{preloading} bytes against {plain}"
+        );
+    }
 }
 
 #[test]

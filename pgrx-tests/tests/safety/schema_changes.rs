@@ -1,85 +1,211 @@
-//! The library writes its tables directly, so it cannot maintain an index or a constraint that it
-//! does not know of. Each command here comes from a connection that has not loaded the library.
+//! The library writes its tables directly, so it cannot maintain every index, or any constraint. It
+//! refuses calls while a table has such a change, and takes no part in the command that makes it.
 
-use beehive_tests::{Database, Locks};
+use beehive_tests::{Conn, Database, Inspect, Locks};
 
-use crate::support::{ENTRIES, assert_calls_go_on, for_each, write_in_every_way};
+use crate::support::{
+    ENTRIES, assert_calls_go_on, assert_taken_no_sooner, contents, for_each, write_in_every_way,
+};
 
 const SCHEMA: &str = "SET search_path = beehive_private, public";
 
-const INDEX_COUNT: &str = "SELECT count(*) FROM pg_class
-                           WHERE relkind = 'i' AND relnamespace = 'beehive_private'::regnamespace";
+const DROP_ADDED: &str = "DROP INDEX added";
+const DROP_CONSTRAINT: &str = "ALTER TABLE entries DROP CONSTRAINT added";
 
-/// Checks that each command is refused on a connection that has run `prelude`, and leaves no trace.
+fn administrator(db: &Database) -> Conn {
+    let mut admin = db.connect();
+    admin.run(SCHEMA);
+    admin
+}
+
 #[track_caller]
-fn assert_refused(prelude: &str, commands: &[&str]) {
-    let mut db = Database::new();
-    let indexes = db.connect().text(INDEX_COUNT);
-    for_each(commands, |command| {
-        let mut admin = db.connect();
-        admin.run(&format!("{SCHEMA}; {prelude}"));
-        let Err(error) = admin.try_rows(command) else {
-            db = Database::new();
-            panic!("{command}\nwas allowed");
-        };
-        let error = error.as_db_error().unwrap();
-        assert_eq!(error.code().code(), "0A000", "{command}\n{error}");
-        assert!(
-            error.detail().or(error.hint()).is_some(),
-            "no reason: {error}"
-        );
-        admin.gives(INDEX_COUNT, &indexes);
-        assert_calls_go_on(&db);
+fn assert_refuses(conn: &mut Conn, call: &str) {
+    let error = conn.fails(&format!("SELECT {call}"), "42P16");
+    assert!(error.message().contains("beehive_private."), "{error}");
+    assert!(error.hint().is_some(), "no hint: {error}");
+}
+
+/// Checks that calls are refused after each change, even a renewal in place on a connection that
+/// was at work before, and that they find everything as it was once the change is undone.
+#[track_caller]
+fn assert_refused_until_undone(changes: &[(&str, &str)]) {
+    for_each(changes, |(change, undo)| {
+        let db = Database::new();
+        let mut admin = administrator(&db);
+        let mut a = db.node("a");
+        a.takes("x");
+        a.run("SELECT beehive_renew('x')");
+        let stamp = "SELECT renewed_at FROM entries";
+        let before = (contents(&mut admin), admin.rows(stamp));
+        admin.run(change);
+        assert_refuses(&mut a, "beehive_renew('x')");
+        assert_refuses(&mut db.node("b"), "beehive_try_acquire('y')");
+        assert_eq!(admin.rows(stamp), before.1);
+        if !undo.is_empty() {
+            admin.run(undo);
+            assert_eq!(contents(&mut admin), before.0);
+            write_in_every_way(&db, "c");
+            assert_calls_go_on(&db);
+        }
     });
 }
 
 #[test]
-fn a_new_index_is_refused() {
-    assert_refused(
-        "",
-        &[
-            "CREATE INDEX ON entries (free)",
-            "CREATE INDEX ON entries (name) WHERE NOT free",
-            "CREATE INDEX ON entries (lower(name))",
-            "CREATE UNIQUE INDEX ON entries (node)",
-            "CREATE INDEX ON entries USING hash (name)",
-            "CREATE INDEX CONCURRENTLY ON entries (free)",
-            "CREATE INDEX ON events (at)",
-            "CREATE INDEX ON grants (level)",
-            "DO $$ BEGIN CREATE INDEX ON entries (token); END $$",
-        ],
-    );
+fn an_index_that_would_go_stale_stops_calls() {
+    assert_refused_until_undone(&[
+        ("CREATE INDEX added ON entries (free)", DROP_ADDED),
+        ("CREATE INDEX added ON entries (node_key)", DROP_ADDED),
+        (
+            "CREATE INDEX added ON entries (name) INCLUDE (steady)",
+            DROP_ADDED,
+        ),
+        (
+            "CREATE INDEX added ON entries (name) WHERE NOT free",
+            DROP_ADDED,
+        ),
+        ("CREATE INDEX added ON entries (lower(name))", DROP_ADDED),
+        (
+            "CREATE INDEX added ON entries USING hash (name)",
+            DROP_ADDED,
+        ),
+        (
+            "CREATE INDEX CONCURRENTLY added ON entries (renewed_at)",
+            DROP_ADDED,
+        ),
+    ]);
 }
 
 #[test]
-fn a_change_of_columns_constraints_or_logging_is_refused() {
-    assert_refused(
-        "",
-        &[
+fn a_constraint_that_would_not_be_enforced_stops_calls() {
+    assert_refused_until_undone(&[
+        ("CREATE UNIQUE INDEX added ON entries (node)", DROP_ADDED),
+        (
+            "CREATE UNIQUE INDEX added ON entries (name) INCLUDE (lane, place)",
+            DROP_ADDED,
+        ),
+        (
+            "ALTER TABLE entries ADD CONSTRAINT added UNIQUE (token)",
+            DROP_CONSTRAINT,
+        ),
+        (
+            "ALTER TABLE entries ADD CONSTRAINT added EXCLUDE (node WITH =)",
+            DROP_CONSTRAINT,
+        ),
+        (
+            "ALTER TABLE entries ADD CONSTRAINT added CHECK (token > 0)",
+            DROP_CONSTRAINT,
+        ),
+    ]);
+}
+
+#[test]
+fn a_change_of_columns_or_logging_stops_calls() {
+    assert_refused_until_undone(&[
+        (
             "ALTER TABLE entries ADD note text",
-            "ALTER TABLE entries DROP description",
+            "ALTER TABLE entries DROP note",
+        ),
+        ("ALTER TABLE entries DROP description", ""),
+        (
             "ALTER TABLE entries ALTER token TYPE numeric",
-            "ALTER TABLE entries ALTER description SET NOT NULL",
-            "ALTER TABLE entries ADD CHECK (token > 0)",
-            "ALTER TABLE entries ADD UNIQUE (token)",
-            "ALTER TABLE entries DROP CONSTRAINT entries_pkey",
+            "ALTER TABLE entries ALTER token TYPE bigint",
+        ),
+        (
+            "ALTER TABLE entries ALTER name SET STORAGE EXTERNAL",
+            "ALTER TABLE entries ALTER name SET STORAGE PLAIN",
+        ),
+        ("ALTER TABLE entries ALTER node_key DROP EXPRESSION", ""),
+        ("ALTER TABLE entries ALTER holder_key DROP EXPRESSION", ""),
+        (
             "ALTER TABLE entries SET UNLOGGED",
-            "ALTER TABLE entries SET (fillfactor = 70), ADD note text",
-            "ALTER TABLE events ADD note text",
-            "ALTER TABLE grants SET UNLOGGED",
-        ],
-    );
+            "ALTER TABLE entries SET LOGGED",
+        ),
+    ]);
 }
 
 #[test]
-fn the_replica_role_that_turns_triggers_off_is_no_way_round() {
-    assert_refused(
-        "SET session_replication_role = replica",
-        &[
-            "CREATE INDEX ON entries (free)",
-            "ALTER TABLE entries SET UNLOGGED",
-        ],
+fn one_of_beehives_indexes_in_another_form_stops_calls() {
+    let original = (Database::new().connect())
+        .text("SELECT pg_get_indexdef('beehive_private.entries_by_name'::regclass)");
+    let replace = |by: &str| format!("DROP INDEX entries_by_name; {by}");
+    let undo = replace(&original);
+    let changes = [
+        ("(name, lane, place)", "(node, lane, place)"),
+        ("(name, lane, place)", "(name, lane, token)"),
+        ("(name, lane, place)", "(name, lane, place DESC)"),
+        ("(name, lane, place)", "(name, lane) INCLUDE (place)"),
+        ("(name, ", "(name COLLATE \"POSIX\", "),
+        ("(name, ", "(name text_pattern_ops, "),
+        ("int8eq", "int8ne"),
+        ("(node_key, ", "(holder_key, "),
+    ];
+    let changes = changes.map(|(old, new)| replace(&original.replace(old, new)));
+    assert_refused_until_undone(&changes.each_ref().map(|change| (&**change, &*undo)));
+}
+
+#[test]
+fn no_null_is_written_to_a_column_that_has_been_made_not_null() {
+    let db = Database::new();
+    administrator(&db).run("ALTER TABLE entries ALTER description SET NOT NULL");
+    assert_refuses(&mut db.node("a"), "beehive_try_acquire('x')");
+}
+
+#[test]
+fn a_change_of_another_table_stops_the_calls_that_use_it() {
+    let db = Database::new();
+    let mut admin = administrator(&db);
+    for (table, call) in [
+        ("events", "count(*) FROM beehive_cleanup()"),
+        ("grants", "beehive_grant('postgres')"),
+        ("job_runs", "beehive_job_claim('job', '* * * * *')"),
+    ] {
+        admin.run(&format!("CREATE INDEX added ON {table} ((id + 1))"));
+        assert_refuses(&mut admin, call);
+        admin.run(&format!("{DROP_ADDED}; SELECT {call}"));
+    }
+}
+
+#[test]
+fn holders_that_were_refused_get_the_grace_once_the_change_is_undone() {
+    for_each(&["entries", "grants"], |table| {
+        let db = Database::new();
+        let mut admin = administrator(&db);
+        let role = db.create_role("app");
+        admin.run(&format!("SELECT beehive_grant('{role}')"));
+        let mut a = db.connect_as(&role);
+        a.run("SELECT beehive_acquire('x', lease => '1 s')");
+        admin.run(&format!(
+            "ALTER TABLE {table} ADD CONSTRAINT added CHECK (true)"
+        ));
+        assert_refuses(&mut a, "beehive_renew('x')");
+        admin.outlast("1 s");
+        admin.run(&format!("ALTER TABLE {table} DROP CONSTRAINT added"));
+        assert_taken_no_sooner(&db, &admin.now(), "1 s");
+    });
+}
+
+#[test]
+fn a_plain_index_on_a_column_that_is_never_overwritten_is_kept_up_to_date() {
+    let db = Database::new();
+    let mut admin = administrator(&db);
+    admin.run("CREATE INDEX by_token ON entries (token DESC); CREATE INDEX by_time ON events (at)");
+    write_in_every_way(&db, "a");
+    admin.run(
+        "CREATE EXTENSION amcheck SCHEMA public;
+         SELECT bt_index_parent_check('by_token', true), bt_index_parent_check('by_time', true)",
     );
+    assert_calls_go_on(&db);
+}
+
+#[test]
+fn a_missing_library_stops_no_command_on_other_tables() {
+    let db = Database::new();
+    (db.connect()).run("UPDATE pg_proc SET probin = '$libdir/gone' WHERE probin ~ 'beehive'");
+    let mut conn = db.connect();
+    conn.fails("SELECT beehive_try_acquire('x')", "58P01");
+    conn.run("CREATE TABLE own (); ALTER TABLE own ADD n int; CREATE INDEX ON own (n)");
+    // So that a check of the tables at the test's end finds none.
+    conn.run("DROP EXTENSION beehive");
 }
 
 #[test]
@@ -121,19 +247,4 @@ fn a_copy_of_one_of_beehives_own_indexes_is_allowed() {
     }
     write_in_every_way(&db, "a");
     assert_calls_go_on(&db);
-}
-
-#[test]
-fn the_users_own_tables_are_left_alone_whatever_their_names() {
-    let db = Database::new();
-    let role = db.create_role("app");
-    (db.connect()).run(&format!("CREATE SCHEMA {role} AUTHORIZATION {role}"));
-    let mut app = db.connect_as(&role);
-    app.run("CREATE TABLE entries (free boolean)");
-    app.run("CREATE INDEX CONCURRENTLY ON entries (free)");
-    app.run("ALTER TABLE entries ADD name text UNIQUE, SET UNLOGGED");
-    app.gives(
-        "SELECT count(*) FROM pg_indexes WHERE schemaname = current_user",
-        "2",
-    );
 }

@@ -22,7 +22,7 @@ test: ## Run the tests. SUITE=leases picks a directory of pgrx-tests/tests, TEST
 test-assert: ## The same on a PostgreSQL built with assertions, checking the WAL and the tables. Slow
 	@scripts/test-assert $(if $(SUITE),--test '$(SUITE)') -- $(TEST)
 
-test-upgrade: ## Update from 0.1.0 under load, and pg_upgrade to PostgreSQL 18 or NEW_PG=n. TEST=word picks by name
+test-upgrade: ## Update from each release, and pg_upgrade to PostgreSQL 18 or NEW_PG=n. TEST=word picks by name
 	@scripts/test-upgrade $(or $(NEW_PG),18) $(TEST)
 
 test-package: ## Run the README's example from each package and a fresh clone, and upgrade the .deb and the rpm

@@ -11,7 +11,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::{Database, Process, Signal, output_of, signal};
+use crate::{Build, Database, Process, Signal, output_of, signal};
 
 /// The work of `beehive run`. `$0` is the acquisition's id.
 const WORK: &str = r#"trap 'echo "lost $0"; exit' TERM; echo "held $0 $BEEHIVE_TOKEN"; read -r _"#;
@@ -55,9 +55,12 @@ impl ClientKind {
             output_of(Command::new(&run).arg("prepare"));
             run
         });
+        self.start_driver(database.command(&*RUN), database)
+    }
+
+    fn start_driver(self, mut command: Command, database: &Database) -> Process {
         let (port, name) = (database.port(), database.name());
         let url = format!("jdbc:postgresql://127.0.0.1:{port}/{name}");
-        let mut command = database.command(&*RUN);
         command.arg(self.name());
         command.env("JDBC_URL", url + "?user=postgres&prepareThreshold=0");
         let mut driver = Process::start(command);
@@ -99,16 +102,38 @@ pub struct Client(Inner);
 
 enum Inner {
     Library(Process),
-    Command(Database, HashMap<usize, Process>),
+    Command(PathBuf, Database, HashMap<usize, Process>),
 }
 
 impl Client {
     /// Starts it.
     pub fn start(kind: ClientKind, database: &Database) -> Self {
         Self(match kind {
-            ClientKind::Command => Inner::Command(database.clone(), HashMap::new()),
+            ClientKind::Command => {
+                Inner::Command(beehive_program().into(), database.clone(), HashMap::new())
+            }
             library => Inner::Library(library.driver(database)),
         })
+    }
+
+    /// Starts the client that came with a release.
+    pub fn of_release(release: Build, kind: ClientKind, database: &Database) -> Self {
+        if kind == ClientKind::Command {
+            let program = release.dir().join("beehive");
+            return Self(Inner::Command(program, database.clone(), HashMap::new()));
+        }
+        let run = || {
+            let mut run = database.command(
+                release
+                    .source()
+                    .join("pgrx-tests/tests/clients/drivers/run"),
+            );
+            // The checkout's target directory has the checkout's libraries.
+            run.env_remove("CARGO_TARGET_DIR");
+            run
+        };
+        output_of(run().arg("prepare"));
+        Self(Inner::Library(kind.start_driver(run(), database)))
     }
 
     /// Begins an acquisition, whose work goes on until [`Self::leave`] or a loss.
@@ -120,8 +145,8 @@ impl Client {
                 let wait = wait.as_deref().unwrap_or("forever");
                 driver.send(&format!("lock {id} {name} {mode} {lease} {wait}"));
             }
-            Inner::Command(database, runs) => {
-                let mut command = database.command(beehive_program());
+            Inner::Command(program, database, runs) => {
+                let mut command = database.command(program);
                 command
                     .args(["run", &format!("--lease={lease}ms")])
                     .args(wait.map(|wait| format!("--wait={wait}ms")))
@@ -140,8 +165,8 @@ impl Client {
             Inner::Library(driver) => {
                 driver.send(&format!("job {id} {job} 30000 {failures} {SCHEDULE}"));
             }
-            Inner::Command(database, runs) => {
-                let mut command = database.command(beehive_program());
+            Inner::Command(program, database, runs) => {
+                let mut command = database.command(program);
                 command.args([
                     "cron",
                     "--backoff=200ms",
@@ -235,7 +260,7 @@ impl Client {
     pub fn process(&mut self, id: usize) -> &mut Process {
         match &mut self.0 {
             Inner::Library(driver) => driver,
-            Inner::Command(_, runs) => runs.get_mut(&id).expect("an acquisition"),
+            Inner::Command(.., runs) => runs.get_mut(&id).expect("an acquisition"),
         }
     }
 
@@ -243,7 +268,7 @@ impl Client {
     fn ends(&mut self, id: usize, drivers_line: &str, exit_code: i32) {
         match &mut self.0 {
             Inner::Library(driver) => drop(driver.expect(drivers_line)),
-            Inner::Command(_, runs) => {
+            Inner::Command(.., runs) => {
                 (runs.remove(&id).expect("an acquisition")).exits_with(exit_code);
             }
         }

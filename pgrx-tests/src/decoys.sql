@@ -38,5 +38,6 @@ CREATE TEMPORARY TABLE text ();
 SET standard_conforming_strings = off;
 SET quote_all_identifiers = on;
 SET array_nulls = off;
-SET beehive_update.objects = 'not an array';
+SET beehive_update.relations = 'not an array';
+SET beehive_update.routines = 'not an array';
 SET beehive_update.callers = 'not JSON';

@@ -18,28 +18,30 @@ static SPARE_RETURNED: Condvar = Condvar::new();
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Build {
     /// 0.1.0, from its commit.
-    Released,
+    V0_1,
+    /// 0.2.0, from its commit.
+    V0_2,
     /// The checkout.
     Current,
 }
 
 impl Build {
+    /// The versions that the checkout updates from.
+    pub const RELEASES: [Self; 2] = [Self::V0_1, Self::V0_2];
+
     /// The directory that has the contents of its tarball.
     pub fn dir(self) -> PathBuf {
         path_in(match self {
-            Self::Released => "BEEHIVE_RELEASED_BUILD",
+            Self::V0_1 => "BEEHIVE_0_1_BUILD",
+            Self::V0_2 => "BEEHIVE_0_2_BUILD",
             Self::Current => "BEEHIVE_BUILD",
         })
     }
-}
 
-/// What becomes of 0.1.0's library when the checkout's files arrive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OldLibrary {
-    /// It stays, as the installer and the packages have it.
-    Kept,
-    /// Its name leads to the new library, as after the swap of an image.
-    Replaced,
+    /// The top of a release's sources.
+    pub fn source(self) -> PathBuf {
+        self.dir().join("source")
+    }
 }
 
 /// One test's copy of PostgreSQL. Drop its servers first, since the next test then gets it.
@@ -56,11 +58,7 @@ impl Installation {
         let installation = Self {
             bin: bin.expect("a spare has been returned"),
         };
-        let extension_dir = installation.directory("--sharedir").join("extension");
-        for directory in [installation.lib_dir(), extension_dir] {
-            remove_beehive_from(&directory);
-        }
-        installation.install(build);
+        installation.install_alone(build);
         installation
     }
 
@@ -74,24 +72,20 @@ impl Installation {
         self.directory("--pkglibdir")
     }
 
-    /// Runs the installer of `build`, and returns what it printed.
-    pub fn install(&self, build: Build) -> String {
+    /// Runs the installer of `build`.
+    pub fn install(&self, build: Build) {
         output_of(
             Command::new(build.dir().join("install.sh"))
                 .env("PG_CONFIG", self.bin.join("pg_config"))
                 .env_remove("DESTDIR"),
-        )
+        );
     }
 
-    /// Installs the checkout's files over 0.1.0's.
-    pub fn upgrade(&self, old_library: OldLibrary) {
-        let printed = self.install(Build::Current);
-        if old_library == OldLibrary::Replaced {
-            let mut lines = printed.lines().map(str::trim);
-            let command = lines.find(|line| line.starts_with("ln "));
-            let command = command.expect("the installer says how to replace the old library");
-            output_of(Command::new("sh").args(["-c", command]));
-        }
+    /// Leaves only the files of `build`, as a new container image does.
+    pub fn install_alone(&self, build: Build) {
+        remove_beehive_from(&self.lib_dir());
+        remove_beehive_from(&self.directory("--sharedir").join("extension"));
+        self.install(build);
     }
 
     fn directory(&self, option: &str) -> PathBuf {

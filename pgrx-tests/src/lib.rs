@@ -47,7 +47,7 @@ pub use conn::{Conn, literal};
 pub use database::Database;
 pub use eventually::{PATIENCE, eventually, eventually_some};
 pub use inspect::{Inspect, process_status};
-pub use installation::{Build, Installation, OldLibrary};
+pub use installation::{Build, Installation};
 pub use locks::{Locks, assert_hinted, assert_mentions, enqueue, user};
 pub use markdown::code_blocks;
 pub use namespaces::Namespaces;

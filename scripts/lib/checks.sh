@@ -27,6 +27,11 @@ expect_hold() {
         "$(sql "SELECT beehive_token('x', 'holder'), beehive_try_acquire('x', 'rival')")" "$1|f"
 }
 
+update_extension() {
+    sql "ALTER EXTENSION beehive UPDATE"
+    expect "the extension's version" "$(sql "SELECT extversion FROM pg_extension WHERE extname = 'beehive'")" "$version"
+}
+
 # Usage: expect_licences FILE CRATE. The file must have beehive's licence, and that of a crate that the binary contains.
 expect_licences() {
     head -c "$(wc -c <LICENSE)" "$1" | cmp - LICENSE

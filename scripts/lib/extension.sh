@@ -20,6 +20,17 @@ with_headers() (
     "$@"
 )
 
+# The releases that have a script to the checkout's version, the earliest first.
+updatable_versions() { printf '%s\n' sql/upgrade/after-*.sql | sed 's/.*after-\(.*\)\.sql/\1/' | sort -V; }
+
+# Prints the script that updates from release $1: what each release since has changed, between the steps of every update.
+update_script() {
+    local release
+    cat sql/upgrade/begin.sql
+    for release in $(updatable_versions | sed -n "/^$1\$/,\$p"); do cat "sql/upgrade/after-$release.sql"; done
+    cat sql/upgrade/end.sql
+}
+
 build_extension() {
     has cargo || die "cargo is not on PATH." "Install Rust with rustup."
     say "Building beehive $version for $("$pg_config" --version)"
@@ -27,7 +38,7 @@ build_extension() {
     if ! is_optimized; then profile=dev directory=debug; fi
     with_headers cargo build --profile $profile -p beehive --no-default-features --features "pg$major" </dev/null
 
-    local out library=libbeehive.so module=beehive-$version.so script stamp
+    local out library=libbeehive.so module=beehive-$version.so old stamp
     if [[ $OSTYPE == darwin* ]]; then
         library=libbeehive.dylib
         ((major < 16)) || module=beehive-$version.dylib
@@ -41,8 +52,8 @@ build_extension() {
     stamp="s/@SQL_FINGERPRINT@/$(scripts/fingerprint sql)/"
     # The order of the names is the order of the script, whatever the locale.
     printf '%s\n' sql/install/*.sql | LC_ALL=C sort | xargs cat | sed "$stamp" >"$out/extension/beehive--$version.sql"
-    for script in sql/upgrade/beehive--*--*.sql; do
-        sed "$stamp" "$script" >"$out/extension/${script##*/}"
+    for old in $(updatable_versions); do
+        update_script "$old" | sed "$stamp; s/@OLD_VERSION@/$old/g" >"$out/extension/beehive--$old--$version.sql"
     done
     sed "s/@PG_MAJOR@/$major/" scripts/lib/install.sh >"$out/install.sh"
     chmod 755 "$out/install.sh"

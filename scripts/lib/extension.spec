@@ -25,13 +25,8 @@ cp -R "%{tree}/." "%{buildroot}"
 set -e
 cd "$RPM_INSTALL_PREFIX/%{pg_home}/lib"
 [ beehive/%{library} -ef %{library} ] || ln -f beehive/%{library} %{library}
-# The name without a version is for LOAD 'beehive' and preloading. Version 0.1.0 has no other name.
-if [ -f beehive.so ] && [ ! -L beehive.so ]; then
-    echo "Kept $PWD/beehive.so, the library of beehive 0.1.0. Once every database is updated, replace it:"
-    echo "    ln -sf %{library} $PWD/beehive.so"
-else
-    ln -sf %{library} beehive.so
-fi
+# The name without a version is for LOAD 'beehive' and preloading.
+ln -sf %{library} beehive.so
 if [ "$1" -gt 1 ]; then echo "Now run ALTER EXTENSION beehive UPDATE in each database that has beehive."; fi
 
 %postun

@@ -32,14 +32,7 @@ library=$(basename "$here"/lib/beehive*)
 put 755 "$here/lib/$library" "$lib"
 # The control file announces the version, so it comes last.
 for file in "$here"/extension/*.sql "$here"/extension/*.control; do put 644 "$file" "$extension"; done
+# The name without a version is for LOAD 'beehive' and preloading.
+ln -sf "$library" "$lib/beehive.${library##*.}"
 echo "Installed beehive in $lib and $extension."
 echo "Now run CREATE EXTENSION beehive, or ALTER EXTENSION beehive UPDATE in each database that has it."
-
-# The name without a version is for LOAD 'beehive' and preloading. Version 0.1.0 has no other name.
-link=$lib/beehive.${library##*.}
-if [ -f "$link" ] && [ ! -L "$link" ]; then
-    echo "Kept $link, the library of beehive 0.1.0. Once every database is updated, replace it:"
-    echo "    ln -sf $library '$link'"
-else
-    ln -sf "$library" "$link"
-fi

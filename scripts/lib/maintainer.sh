@@ -13,8 +13,8 @@ root=${DPKG_ROOT:-}
 diverter=$DPKG_MAINTSCRIPT_PACKAGE-upgrade
 
 divert_earlier_libraries() {
-    for file in "$root$lib"/beehive.so "$root$lib"/beehive-[0-9]*.so; do
-        if [ -f "$file" ] && [ ! -L "$file" ] && [ "${file##*/}" != "$library" ]; then
+    for file in "$root$lib"/beehive-[0-9]*.so; do
+        if [ -f "$file" ] && [ "${file##*/}" != "$library" ]; then
             file=${file#"$root"}
             dpkg-divert --quiet --no-rename --package "$diverter" --divert "$file.absent" --add "$file"
         fi
@@ -27,16 +27,6 @@ end_diversions() {
     done
 }
 
-# The name without a version is for LOAD 'beehive' and preloading. Version 0.1.0 has no other name.
-link_library() {
-    if [ -f "$root$lib/beehive.so" ] && [ ! -L "$root$lib/beehive.so" ]; then
-        echo "Kept $lib/beehive.so, the library of beehive 0.1.0. Once every database is updated, replace it:"
-        echo "    ln -sf $library $lib/beehive.so"
-    else
-        ln -sf "$library" "$root$lib/beehive.so"
-    fi
-}
-
 case $DPKG_MAINTSCRIPT_NAME:$1 in
 preinst:upgrade)
     # An earlier upgrade may have been unpacked and never configured.
@@ -45,7 +35,8 @@ preinst:upgrade)
     ;;
 postinst:configure)
     end_diversions
-    link_library
+    # The name without a version is for LOAD 'beehive' and preloading.
+    ln -sf "$library" "$root$lib/beehive.so"
     if [ -n "${2:-}" ]; then echo "Now run ALTER EXTENSION beehive UPDATE in each database that has beehive."; fi
     ;;
 postrm:abort-upgrade)

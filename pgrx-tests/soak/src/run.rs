@@ -123,9 +123,6 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
     let slow_after = Duration::from_secs(options.slow_after_seconds);
     let world = &World::new(cluster.primary(), slow_after);
     let connect = || world.primary().direct.connect();
-    if options.upgrade().is_none() {
-        world.offer_new_calls();
-    }
 
     let limit = Duration::from_secs(options.hang_seconds);
     stall::watched_scope(world, limit, |scope| {
@@ -143,9 +140,9 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
             })
             .collect();
 
-        let has_schedule = prepare_schedule(&mut connect());
+        prepare_schedule(&mut connect());
         let hosts: Vec<_> = (FIRST_HOST..)
-            .zip(Route::iter().filter(|_| has_schedule))
+            .zip(Route::iter())
             .map(|(id, route)| {
                 let host = Client::new(world, id, route, rng.fork());
                 scope.spawn(move || host.host_schedule())

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use beehive_tests::Database;
 
-use crate::history::{Event, Lock, Pool, Time};
+use crate::history::{Event, Lock, Time};
 use crate::limits::RECOVERY;
 
 /// Where new connections go.
@@ -33,7 +33,6 @@ pub struct World {
     slow_after: Duration,
     slowed_from: Mutex<Option<Time>>,
     over: AtomicBool,
-    has_new_calls: AtomicBool,
 }
 
 impl World {
@@ -49,7 +48,6 @@ impl World {
             slow_after,
             slowed_from: Mutex::default(),
             over: AtomicBool::default(),
-            has_new_calls: AtomicBool::default(),
         }
     }
 
@@ -72,20 +70,6 @@ impl World {
 
     pub fn announce(&self, primary: Primary) {
         *self.primary.lock().unwrap() = primary;
-    }
-
-    /// Tells the clients that the server has the calls which 0.1.0 lacks.
-    pub fn offer_new_calls(&self) {
-        self.has_new_calls.store(true, Relaxed);
-    }
-
-    pub fn has_new_calls(&self) -> bool {
-        self.has_new_calls.load(Relaxed)
-    }
-
-    /// Whether the server has the calls that this pool is used with.
-    pub fn offers(&self, pool: Pool) -> bool {
-        self.has_new_calls() || !matches!(pool, Pool::Tree | Pool::Weighted | Pool::Balanced)
     }
 
     pub fn operations(&self) -> u64 {
@@ -135,8 +119,7 @@ impl World {
     pub fn recovers(&self, since: Time) -> bool {
         loop {
             let handovers = self.handovers.lock().unwrap();
-            let mut offered = Lock::contended().filter(|lock| self.offers(lock.pool));
-            if offered.all(|lock| handovers.get(&lock) >= Some(&since)) {
+            if Lock::contended().all(|lock| handovers.get(&lock) >= Some(&since)) {
                 return true;
             }
             drop(handovers);

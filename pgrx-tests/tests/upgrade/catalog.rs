@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use beehive_tests::{Build, Database, OldLibrary, output_of};
+use beehive_tests::{Build, Database, output_of};
 
-use crate::{Site, UPDATE};
+use crate::{Site, UPDATE, for_each_release};
 
 /// Parts of the lines that tell of a database's history, and not of what it declares.
 const HISTORY: [&str; 8] = [
@@ -95,23 +95,25 @@ fn an_updated_database_equals_a_fresh_one() {
              CREATE EXTENSION beehive",
         ),
     ];
-    let site = Site::start(Build::Released);
-    site.server.connect().run("CREATE ROLE app");
-    let create_all = |prefix: &str| {
-        INSTALLS.map(|(name, install)| {
-            let db = site.server.database(&format!("{prefix}_{name}"));
-            let create = format!("CREATE DATABASE {}", db.name());
-            site.server.connect().run(&create);
-            db.connect().run(install);
-            db
-        })
-    };
-    let old = create_all("updated");
-    site.files.upgrade(OldLibrary::Kept);
-    for (old, fresh) in old.iter().zip(&create_all("fresh")) {
-        old.connect().run(UPDATE);
-        assert_same(old, fresh);
-    }
+    for_each_release(|release| {
+        let mut site = Site::start(release);
+        site.server.connect().run("CREATE ROLE app");
+        let create_all = |site: &Site, prefix: &str| {
+            INSTALLS.map(|(name, install)| {
+                let db = site.server.database(&format!("{prefix}_{name}"));
+                let create = format!("CREATE DATABASE {}", db.name());
+                site.server.connect().run(&create);
+                db.connect().run(install);
+                db
+            })
+        };
+        let old = create_all(&site, "updated");
+        site.install_current();
+        for (old, fresh) in old.iter().zip(&create_all(&site, "fresh")) {
+            old.connect().run(UPDATE);
+            assert_same(old, fresh);
+        }
+    });
 }
 
 #[test]
@@ -119,8 +121,8 @@ fn an_updated_database_equals_a_fresh_one() {
 fn the_comparison_sees_each_kind_of_difference() {
     const CHANGES: [(&str, &str); 10] = [
         (
-            "ALTER EVENT TRIGGER beehive_protect_tables DISABLE",
-            "beehive_protect_tables; Type: EVENT TRIGGER",
+            "ALTER TABLE beehive_private.grants DISABLE TRIGGER save_levels",
+            "save_levels; Type: TRIGGER",
         ),
         (
             "ALTER TABLE beehive_private.events ALTER reason SET STORAGE MAIN",

@@ -1,16 +1,16 @@
 //! Leases across the update: the grace, and steps of the wall clock.
 
-use beehive_tests::{Build, Database, FakeClock, Inspect, Locks, OldLibrary};
+use beehive_tests::{Build, Database, FakeClock, Inspect, Locks};
 
-use crate::{Site, UPDATE, kept_and_replaced};
+use crate::{Site, UPDATE};
 
 const HOUR: i64 = 3600;
 const LEASE: &str = "400 ms";
 
 /// Keeps a holder from renewing for longer than its lease, by an update that is slow to commit.
-fn assert_grace_counts_from_the_commit(db: &Database) {
+fn assert_grace_counts_from_the_commit(db: &Database, in_the_update: &str) {
     let (mut admin, mut rival) = (db.connect(), db.node("rival"));
-    admin.run(&format!("BEGIN; {UPDATE}"));
+    admin.run(&format!("BEGIN; {UPDATE}; {in_the_update}"));
     admin.outlast(LEASE);
     let before_commit = admin.now();
     admin.run("COMMIT");
@@ -22,27 +22,26 @@ fn assert_grace_counts_from_the_commit(db: &Database) {
 #[test]
 #[ignore = "make test-upgrade"]
 fn each_database_gets_a_grace_from_its_own_update() {
-    kept_and_replaced(|old_library| {
-        let site = Site::start(Build::Released);
-        let databases = [site.db.clone(), site.server.create_database("later")];
-        let take = format!("SELECT beehive_acquire('x', lease => '{LEASE}')");
-        let mut holders = databases.each_ref().map(|db| db.node("holder"));
-        for holder in &mut holders {
-            holder.run(&take);
-        }
-        site.files.upgrade(old_library);
-        for (db, holder) in databases.iter().zip(&mut holders) {
-            holder.run("SELECT beehive_renew('x')");
-            assert_grace_counts_from_the_commit(db);
-        }
-    });
+    let site = Site::start(Build::V0_2);
+    let databases = [site.db.clone(), site.server.create_database("later")];
+    let take = format!("SELECT beehive_acquire('x', lease => '{LEASE}')");
+    let mut holders = databases.each_ref().map(|db| db.node("holder"));
+    for holder in &mut holders {
+        holder.run(&take);
+    }
+    site.files.install(Build::Current);
+    let in_the_update = ["", "SELECT * FROM beehive_locks"];
+    for ((db, holder), calls) in databases.iter().zip(&mut holders).zip(in_the_update) {
+        holder.run("SELECT beehive_renew('x')");
+        assert_grace_counts_from_the_commit(db, calls);
+    }
 }
 
 #[test]
 #[ignore = "make test-upgrade"]
 fn a_step_forwards_before_the_update_expires_nothing() {
     let clock = FakeClock::new();
-    let site = Site::start_with(Build::Released, |server| server.clock(&clock));
+    let mut site = Site::start_with(Build::V0_2, |server| server.clock(&clock));
     let mut holder = site.db.node("holder");
     holder.run(
         "SELECT beehive_acquire('x', lease => '20 min');
@@ -50,7 +49,7 @@ fn a_step_forwards_before_the_update_expires_nothing() {
          SELECT beehive_job_start('job', retention => '20 min')",
     );
     clock.step(HOUR);
-    site.update(OldLibrary::Kept);
+    site.update();
 
     let mut rival = site.db.node("rival");
     assert!(!rival.tries("x"));
@@ -64,11 +63,11 @@ fn a_step_forwards_before_the_update_expires_nothing() {
 #[ignore = "make test-upgrade"]
 fn a_step_backwards_before_the_update_prolongs_nothing_and_tokens_still_rise() {
     let clock = FakeClock::new();
-    let site = Site::start_with(Build::Released, |server| server.clock(&clock));
+    let mut site = Site::start_with(Build::V0_2, |server| server.clock(&clock));
     let take = format!("SELECT beehive_acquire('x', lease => '{LEASE}')");
     let token = site.db.node("holder").int(&take);
     clock.step(-HOUR);
-    site.update(OldLibrary::Kept);
+    site.update();
 
     let take = "SELECT beehive_acquire('x', wait => '30 s')";
     assert!(site.db.node("rival").int(take) > token);

@@ -1,12 +1,12 @@
-//! Something of every kind that 0.1.0 stores, and the check that it has arrived whole.
+//! Something of every kind that a release stores, and the check that it has arrived whole.
 
-use beehive_tests::{Build, Database, Locks, OldLibrary};
+use beehive_tests::{Build, Database, Locks};
 
-use crate::{Site, kept_and_replaced};
+use crate::{Site, UPDATE, for_each_release, version};
 
 pub const ROLES: &str = "CREATE ROLE worker LOGIN; CREATE ROLE exporter LOGIN";
 
-/// The user's own objects on top of beehive's. They keep the columns that 0.1.0 gave them.
+/// The user's own objects on top of beehive's. They keep the columns that the release gave them.
 const VIEWS: &str = "
     CREATE VIEW our_locks AS SELECT * FROM beehive_locks;
     CREATE VIEW our_held_locks AS SELECT * FROM beehive_held_locks;
@@ -40,6 +40,13 @@ const LOCKS: &str = r#"
     SELECT beehive_heartbeat('a');
     SELECT beehive_heartbeat('idle')"#;
 
+/// What 0.1.0 could not store.
+const SINCE_0_2: &str = "
+    SELECT beehive_acquire_path('tenant/1', 'c');
+    SELECT beehive_acquire('pool of 3', 'c', shared => true, weight => 2);
+    SELECT beehive_job_fail(name, 'c', error => 'no disk')
+    FROM beehive_job_claim('nightly', '0 0 * * *', 'c', catch_up => '1 day', backoff => '1 h')";
+
 /// Queries, and how many rows each must have. They leave out expiries, which a grace may put off.
 const RECORDS: [(&str, usize); 9] = [
     (
@@ -65,6 +72,7 @@ const RECORDS: [(&str, usize); 9] = [
 pub struct Contents {
     records: [Vec<String>; RECORDS.len()],
     highest_token: i64,
+    is_since_0_2: bool,
 }
 
 impl Contents {
@@ -82,15 +90,21 @@ impl Contents {
         admin.run(
             "CREATE TABLE our_times AS SELECT name, node, renewed_at, expires_at FROM our_held_locks",
         );
-        let records = RECORDS.map(|(sql, count)| {
+        for (sql, count) in RECORDS {
             let rows = admin.rows(sql);
             assert_eq!(rows.len(), count, "{sql}\ngave {rows:#?}");
-            rows
-        });
+        }
+        let is_since_0_2 = version(&mut admin) != "0.1.0";
+        if is_since_0_2 {
+            admin.run("SELECT beehive_set_permits('pool of 3', 3)");
+            worker.run(SINCE_0_2);
+        }
+        let records = RECORDS.map(|(sql, _)| admin.rows(sql));
         let highest_token = admin.int("SELECT max(token) FROM our_locks");
         Self {
             records,
             highest_token,
+            is_since_0_2,
         }
     }
 
@@ -150,67 +164,89 @@ impl Contents {
         expect("beehive_job_finish('export', 'b')", "t");
         // 'large', 'taken over' and its shares of two locks, besides the three just taken.
         expect("beehive_release_node('b')", "7");
+
+        if self.is_since_0_2 {
+            expect("beehive_try_acquire('tenant', 'rival')", "f");
+            expect("permits, used FROM beehive_limits", "3|2");
+            let failure = "attempt, state, error FROM beehive_job_runs WHERE job = 'nightly'";
+            expect(failure, "1|failed|no disk");
+        }
     }
 }
 
 #[test]
 #[ignore = "make test-upgrade"]
 fn the_update_keeps_everything() {
-    kept_and_replaced(|old_library| {
-        let site = Site::start(Build::Released);
+    for_each_release(|release| {
+        let mut site = Site::start(release);
         site.server.connect().run(ROLES);
         let contents = Contents::store(&site.db);
-        site.update(old_library);
+        site.update();
         contents.assert_whole_in(&site.db);
     });
 }
 
 #[test]
 #[ignore = "make test-upgrade"]
-fn the_update_keeps_everything_when_it_is_the_first_use_after_a_restart() {
-    let mut site = Site::start(Build::Released);
-    site.server.connect().run(ROLES);
-    let contents = Contents::store(&site.db);
-    site.server.restart();
-    site.update(OldLibrary::Replaced);
-    site.server.stop_immediately();
-    site.server.start();
-    contents.assert_whole_in(&site.db);
+fn the_update_keeps_everything_on_a_server_that_has_only_the_new_files() {
+    for_each_release(|release| {
+        let mut site = Site::start(release);
+        site.server.connect().run(ROLES);
+        let contents = Contents::store(&site.db);
+        site.files.install_alone(Build::Current);
+        site.server.restart();
+        site.db.connect().run(UPDATE);
+        site.server.stop_immediately();
+        site.server.start();
+        contents.assert_whole_in(&site.db);
+    });
 }
 
 #[test]
 #[ignore = "make test-upgrade"]
 fn the_update_keeps_the_privileges_that_an_administrator_gave_or_took() {
-    let site = Site::start(Build::Released);
-    let mut admin = site.db.connect();
-    admin.run(
-        "CREATE ROLE backup;
+    for_each_release(|release| {
+        let mut site = Site::start(release);
+        let mut admin = site.db.connect();
+        admin.run(
+            "CREATE ROLE backup;
          GRANT USAGE ON SCHEMA beehive_private TO backup;
          GRANT SELECT ON ALL TABLES IN SCHEMA beehive_private TO backup;
          REVOKE SELECT ON beehive_events FROM PUBLIC;
-         REVOKE EXECUTE ON FUNCTION beehive_force_unlock FROM PUBLIC",
-    );
-    site.update(OldLibrary::Kept);
-    admin.gives(
-        "SELECT has_schema_privilege('backup', 'beehive_private', 'USAGE'),
+         REVOKE EXECUTE ON FUNCTION beehive_force_unlock, beehive_acquire FROM PUBLIC",
+        );
+        site.update();
+        site.db.connect().gives(
+            "SELECT has_schema_privilege('backup', 'beehive_private', 'USAGE'),
                 has_table_privilege('backup', 'beehive_private.entries', 'SELECT'),
                 has_table_privilege('backup', 'beehive_events', 'SELECT'),
-                has_function_privilege('backup', 'beehive_force_unlock'::regproc, 'EXECUTE')",
-        "t|t|f|f",
-    );
+                has_function_privilege('backup', 'beehive_force_unlock'::regproc, 'EXECUTE'),
+                has_function_privilege('backup', 'beehive_acquire'::regproc, 'EXECUTE')",
+            "t|t|f|f|f",
+        );
+    });
 }
 
 #[test]
 #[ignore = "make test-upgrade"]
-fn a_job_started_before_the_update_ends_through_a_users_function_on_the_old_finish() {
-    let site = Site::start(Build::Released);
-    site.db.connect().run(
-        "CREATE FUNCTION our_finish(job text) RETURNS boolean RETURN beehive_job_finish(job, 'a');
-         SELECT beehive_job_start('report', 'a', permanent => true)",
+fn what_0_1_stored_takes_part_in_what_came_later() {
+    let mut site = Site::start(Build::V0_1);
+    site.db.node("old").run(
+        "SELECT beehive_acquire('pool', permits => 3), beehive_acquire('t');
+         SELECT beehive_job_start('report', permanent => true)",
     );
-    site.update(OldLibrary::Kept);
-    let mut admin = site.db.connect();
-    assert!(admin.is("SELECT our_finish('report')"));
-    let run = admin.text("SELECT job, state FROM beehive_job_runs");
-    assert_eq!(run, "report|succeeded");
+    site.update();
+
+    let mut new = site.db.node("new");
+    let heavy = |weight| {
+        format!("SELECT beehive_acquire('pool', permits => 3, weight => {weight}, wait => '0') > 0")
+    };
+    new.gives(&heavy(3), "NULL");
+    new.gives(&heavy(2), "t");
+    new.gives("SELECT beehive_acquire_path('t/1', wait => '0')", "NULL");
+    assert!(new.is("SELECT beehive_job_finish('report', 'old')"));
+    new.gives(
+        "SELECT job, state FROM beehive_job_runs",
+        "report|succeeded",
+    );
 }

@@ -1,15 +1,19 @@
-//! A dump of a database at 0.1.0 restores into the checkout's version.
+//! A dump of a database at each release restores into the checkout's version.
 
-use beehive_tests::{Build, OldLibrary, Sandbox, output_of};
+use beehive_tests::{Build, Sandbox, output_of};
 
 use crate::contents::{Contents, ROLES};
-use crate::{Site, VERSION, version};
+use crate::{Site, VERSION, for_each_release, version};
 
 #[test]
 #[ignore = "make test-upgrade"]
-fn a_dump_of_the_released_version_restores_whole() {
+fn a_dump_of_each_release_restores_whole() {
+    for_each_release(dump_and_restore);
+}
+
+fn dump_and_restore(release: Build) {
     let backups = Sandbox::new();
-    let old = Site::start(Build::Released);
+    let old = Site::start(release);
     old.server.connect().run(ROLES);
     let contents = Contents::store(&old.db);
     let dump = |name: &str, options: &[&str]| {
@@ -20,14 +24,14 @@ fn a_dump_of_the_released_version_restores_whole() {
     dump("plain", &[]);
     dump("custom", &["--format=custom"]);
     dump("inserts", &["--inserts"]);
-    // Calls are refused in this state, but a backup must not be.
-    old.files.upgrade(OldLibrary::Replaced);
-    dump("replaced", &[]);
+    // At 0.1.0, calls are refused in this state, but a backup must not be.
+    old.files.install(Build::Current);
+    dump("new_files", &[]);
     drop(old);
 
     let new = Site::start(Build::Current);
     new.server.connect().run(ROLES);
-    for name in ["plain", "custom", "inserts", "replaced"] {
+    for name in ["plain", "custom", "inserts", "new_files"] {
         println!("dump: {name}");
         new.server
             .connect()

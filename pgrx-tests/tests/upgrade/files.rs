@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use beehive_tests::{Build, Inspect, Installation, Locks, OldLibrary, enqueue};
+use beehive_tests::{Build, Inspect, Installation, Locks, assert_mentions, enqueue};
 
 use crate::{MISMATCH, Site, UPDATE, VERSION, assert_asks_for_update, version};
 
@@ -23,13 +23,13 @@ fn the_name_without_a_version_is_a_link_and_installing_again_changes_no_file() {
 #[test]
 #[ignore = "make test-upgrade"]
 fn installing_the_files_disturbs_nobody() {
-    let site = Site::start(Build::Released);
+    let site = Site::start(Build::V0_2);
     let mut old = site.db.node("old");
     old.run("SELECT beehive_acquire('x', lease => '1 ms', keep_alive => true)");
-    site.files.upgrade(OldLibrary::Kept);
+    site.files.install(Build::Current);
 
     let mut new = site.db.node("new");
-    assert_eq!(version(&mut new), "0.1.0");
+    assert_eq!(version(&mut new), "0.2.0");
     assert!(!new.tries("x"));
     new.takes("y");
     assert!(!old.tries("y"));
@@ -44,11 +44,11 @@ fn installing_the_files_disturbs_nobody() {
 
 #[test]
 #[ignore = "make test-upgrade"]
-fn with_the_old_library_replaced_new_connections_are_refused_until_the_update() {
-    let site = Site::start(Build::Released);
+fn at_0_1_new_connections_are_refused_until_a_restart_and_the_update() {
+    let mut site = Site::start(Build::V0_1);
     let mut old = site.db.node("old");
     old.run("SELECT beehive_acquire('x', lease => '1 h')");
-    site.files.upgrade(OldLibrary::Replaced);
+    site.files.install(Build::Current);
 
     let mut new = site.db.node("new");
     for call in [
@@ -69,6 +69,10 @@ fn with_the_old_library_replaced_new_connections_are_refused_until_the_update() 
     old.run("SELECT beehive_renew('x')");
     old.takes("y");
 
+    assert_mentions(new.fails(UPDATE, "55000").hint(), &["Restart the server"]);
+    old.run("SELECT beehive_renew('x')");
+    site.server.restart();
+    let mut new = site.db.node("new");
     new.run(UPDATE);
     assert_eq!([new.holders("x"), new.holders("y")], ["old", "old"]);
     new.takes("z");

@@ -1,8 +1,9 @@
-//! From the released 0.1.0 to the checkout, and from one PostgreSQL to a later one.
+//! From each release to the checkout, and from one PostgreSQL to a later one.
 //!
-//! These tests need both versions built, so only `make test-upgrade` runs them.
+//! These tests need the releases built, so only `make test-upgrade` runs them.
 
 mod catalog;
+mod clients;
 mod clocks;
 mod connections;
 mod contents;
@@ -15,12 +16,9 @@ mod pg_upgrade;
 mod refusals;
 mod trusted;
 mod under_load;
-mod weights;
 
 use beehive_tests::postgres::error::DbError;
-use beehive_tests::{
-    Build, Conn, Database, Installation, OldLibrary, Server, ServerBuilder, assert_mentions,
-};
+use beehive_tests::{Build, Conn, Database, Installation, Server, ServerBuilder, assert_mentions};
 
 const UPDATE: &str = "ALTER EXTENSION beehive UPDATE";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -30,6 +28,7 @@ const MISMATCH: &str = "42P16";
 
 /// A server with the database `app`, and the files that it runs from.
 struct Site {
+    began_with: Build,
     db: Database,
     server: Server,
     /// Last, so that it is dropped after the server.
@@ -45,23 +44,35 @@ impl Site {
         let files = Installation::of(build);
         let server = adjust(files.server().set("fsync", "off")).start();
         let db = server.create_database("app");
-        Self { db, server, files }
+        Self {
+            began_with: build,
+            db,
+            server,
+            files,
+        }
+    }
+
+    /// Installs the checkout's files, with the restart that an update from 0.1.0 needs.
+    fn install_current(&mut self) {
+        self.files.install(Build::Current);
+        if self.began_with == Build::V0_1 {
+            self.server.restart();
+        }
     }
 
     /// Installs the checkout's files, and updates `app` on a new connection.
-    fn update(&self, old_library: OldLibrary) {
-        self.files.upgrade(old_library);
+    fn update(&mut self) {
+        self.install_current();
         let mut admin = self.db.connect();
         admin.run(UPDATE);
         assert_eq!(version(&mut admin), VERSION);
     }
 }
 
-/// Runs a test once for each fate of the old library.
-fn kept_and_replaced(test: impl Fn(OldLibrary)) {
-    for old_library in [OldLibrary::Kept, OldLibrary::Replaced] {
-        println!("old library: {old_library:?}");
-        test(old_library);
+fn for_each_release(test: impl Fn(Build)) {
+    for release in Build::RELEASES {
+        println!("release: {release:?}");
+        test(release);
     }
 }
 

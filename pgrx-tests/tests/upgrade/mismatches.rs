@@ -8,9 +8,10 @@ use crate::{MISMATCH, Site, VERSION};
 
 const KEEP: &str = "SELECT beehive_acquire('x', lease => '1 ms', keep_alive => true)";
 
-/// Replaces a library by a copy in which the digit after `marker` differs: another build of it.
-fn install_other_build(site: &Site, file: &str, marker: &str) {
-    let path = site.files.lib_dir().join(file);
+/// Replaces the library by a copy with another checksum: another build of it.
+fn install_other_build(site: &Site) {
+    let (file, marker) = (format!("beehive-{VERSION}.so"), "beehive build ");
+    let path = site.files.lib_dir().join(&file);
     let mut bytes = fs::read(&path).expect("the library");
     let digits: Vec<_> = (marker.len()..bytes.len())
         .filter(|&at| bytes[at].is_ascii_digit() && bytes[..at].ends_with(marker.as_bytes()))
@@ -24,26 +25,10 @@ fn install_other_build(site: &Site, file: &str, marker: &str) {
     fs::write(&path, bytes).expect("the library is writable");
 }
 
-fn install_other_current_build(site: &Site) {
-    install_other_build(site, &format!("beehive-{VERSION}.so"), "beehive build ");
-}
-
 fn disconnect(site: &Site, conn: Conn) {
     let pid = conn.pid();
     drop(conn);
     site.server.connect().wait_for_exit(pid);
-}
-
-/// Shows that the next test's steps are those that lead to two holders.
-#[test]
-#[ignore = "make test-upgrade"]
-fn the_released_version_lets_another_build_take_a_kept_lock() {
-    let site = Site::start(Build::Released);
-    let mut keeper = site.db.node("keeper");
-    keeper.run(KEEP);
-    install_other_build(&site, "beehive.so", "beehive board ");
-    let mut rival = site.db.node("rival");
-    rival.wait_until("SELECT beehive_try_acquire('x')");
 }
 
 #[test]
@@ -53,7 +38,7 @@ fn another_build_is_refused_until_the_connections_of_the_first_have_gone() {
     let (mut keeper, mut other) = (site.db.node("keeper"), site.db.node("other"));
     let token = keeper.int(KEEP);
     other.run("SELECT beehive_acquire('y', lease => '400 ms')");
-    install_other_current_build(&site);
+    install_other_build(&site);
 
     let mut rival = site.db.node("rival");
     rival.outlast("400 ms");

@@ -1,17 +1,20 @@
-//! Whatever a client of 0.1.0 could call or select, it still can, with the same results.
+//! Whatever a client of an earlier release could call or select, it still can, with the same results.
 
 use std::fs;
 
 use beehive_tests::postgres::Column;
-use beehive_tests::{Build, Conn, Locks, OldLibrary, output_of};
+use beehive_tests::{Build, Conn, Locks, output_of};
 
-use crate::Site;
+use crate::{Site, for_each_release};
 
-fn surface() -> String {
-    fs::read_to_string(Build::Released.dir().join("surface.txt")).expect("0.1.0's surface.txt")
+fn surface(release: Build) -> String {
+    let path = release
+        .source()
+        .join("pgrx-tests/tests/release/surface.txt");
+    fs::read_to_string(path).expect("the release's surface.txt")
 }
 
-/// An argument as 0.1.0's surface.txt declares it: `[IN] name type [DEFAULT value]`.
+/// An argument as surface.txt declares it: `[IN] name type [DEFAULT value]`.
 struct Argument<'a> {
     name: &'a str,
     type_name: &'a str,
@@ -38,6 +41,10 @@ impl<'a> Argument<'a> {
         let value = self.default.unwrap_or(match self.name {
             "names" => "'{x}'",
             "role" => "'pg_monitor'",
+            "group_name" => "'group'",
+            "schedule" => "'0 0 1 1 *'",
+            "permits" => "NULL",
+            "database" => "current_database()",
             _ => "'x'",
         });
         format!("({value})::{}", self.type_name)
@@ -77,14 +84,14 @@ fn uses_of(line: &str) -> Vec<String> {
 }
 
 /// Runs a statement while the caller holds `x`. Gives its columns' names and types, and the value
-/// of each boolean, since those do not change with the time.
+/// of a lone boolean, since that does not change with the time.
 fn outcome(conn: &mut Conn, sql: &str) -> Vec<String> {
     conn.run("SELECT beehive_acquire('x')");
     let rows = conn.rows(sql);
     let statement = conn.prepare(sql).expect("it has just run");
     let columns = statement.columns().iter();
     let describe = |column: &Column| match column.type_().name() {
-        "bool" => format!("{} bool = {rows:?}", column.name()),
+        "bool" if statement.columns().len() == 1 => format!("{} bool = {rows:?}", column.name()),
         type_name => format!("{} {type_name}", column.name()),
     };
     columns.map(describe).collect()
@@ -93,23 +100,30 @@ fn outcome(conn: &mut Conn, sql: &str) -> Vec<String> {
 #[test]
 #[ignore = "make test-upgrade"]
 fn every_call_and_view_still_works_by_position_and_by_name() {
-    let statements: Vec<_> = surface().lines().flat_map(uses_of).collect();
-    assert_eq!(statements.len(), 27 * 3 + 8, "27 routines and 8 views");
+    for_each_release(|release| {
+        let statements: Vec<_> = surface(release).lines().flat_map(uses_of).collect();
+        let (routines, views) = if release == Build::V0_1 {
+            (27, 8)
+        } else {
+            (40, 10)
+        };
+        assert_eq!(statements.len(), routines * 3 + views);
 
-    let site = Site::start(Build::Released);
-    let outcomes = || {
-        let mut conn = site.db.node("a");
-        let outcomes = statements.iter().map(|sql| outcome(&mut conn, sql));
-        outcomes.collect::<Vec<_>>()
-    };
-    let before = outcomes();
-    site.update(OldLibrary::Kept);
-    for ((sql, before), after) in statements.iter().zip(before).zip(outcomes()) {
-        assert!(
-            after.starts_with(&before),
-            "{sql}\ngave {before:?}\nand now gives {after:?}"
-        );
-    }
+        let mut site = Site::start(release);
+        let outcomes = |site: &Site| {
+            let mut conn = site.db.node("a");
+            let outcomes = statements.iter().map(|sql| outcome(&mut conn, sql));
+            outcomes.collect::<Vec<_>>()
+        };
+        let before = outcomes(&site);
+        site.update();
+        for ((sql, before), after) in statements.iter().zip(before).zip(outcomes(&site)) {
+            assert!(
+                after.starts_with(&before),
+                "{sql}\ngave {before:?}\nand now gives {after:?}"
+            );
+        }
+    });
 }
 
 #[test]
@@ -117,33 +131,37 @@ fn every_call_and_view_still_works_by_position_and_by_name() {
 fn every_argument_and_setting_keeps_its_default() {
     const ARGUMENTS: &str = "SELECT proname || '(' || pg_get_function_arguments(oid) FROM pg_proc
         WHERE pronamespace = 'public'::regnamespace";
-    const SETTINGS: &str = "SELECT name, setting FROM pg_settings WHERE name LIKE 'beehive.%'";
-    let site = Site::start(Build::Released);
-    let describe = || {
-        let mut conn = site.db.connect();
-        conn.takes("x");
-        conn.run("SELECT beehive_unlock('x')");
-        [conn.rows(ARGUMENTS), conn.rows(SETTINGS)].concat()
-    };
-    let before = describe();
-    site.update(OldLibrary::Replaced);
-    let after = describe();
-    for old in &before {
-        let is_extended = |new: &String| new.starts_with(&format!("{old}, "));
-        let is_kept = after.contains(old) || after.iter().any(is_extended);
-        assert!(is_kept, "{old}\nis not the start of any of {after:#?}");
-    }
+    // The changelog has the one default that differs.
+    const SETTINGS: &str = "SELECT name, setting FROM pg_settings
+        WHERE name LIKE 'beehive.%' AND name <> 'beehive.failover_quiet'";
+    for_each_release(|release| {
+        let mut site = Site::start(release);
+        let describe = |site: &Site| {
+            let mut conn = site.db.connect();
+            conn.takes("x");
+            conn.run("SELECT beehive_unlock('x')");
+            [conn.rows(ARGUMENTS), conn.rows(SETTINGS)].concat()
+        };
+        let before = describe(&site);
+        site.update();
+        let after = describe(&site);
+        for old in &before {
+            let is_extended = |new: &String| new.starts_with(&format!("{old}, "));
+            let is_kept = after.contains(old) || after.iter().any(is_extended);
+            assert!(is_kept, "{old}\nis not the start of any of {after:#?}");
+        }
+    });
 }
 
 /// A function that gains an argument is a new one to PostgreSQL, and a view is bound to the old.
 #[test]
 #[ignore = "make test-upgrade"]
-fn a_view_on_any_function_survives_the_update_and_a_later_dump() {
-    let calls: Vec<_> = (surface().lines())
+fn a_view_on_any_function_of_0_2_survives_the_update_and_a_later_dump() {
+    let calls: Vec<_> = (surface(Build::V0_2).lines())
         .filter(|line| line.starts_with("function "))
         .filter_map(|line| uses_of(line).pop())
         .collect();
-    let site = Site::start(Build::Released);
+    let mut site = Site::start(Build::V0_2);
     let mut conn = site.db.node("a");
     for (number, call) in calls.iter().enumerate() {
         let call = call.trim_start_matches("SELECT * FROM ");
@@ -156,7 +174,7 @@ fn a_view_on_any_function_survives_the_update_and_a_later_dump() {
         (0..calls.len()).map(select).collect()
     };
     let before = outcomes(conn);
-    site.update(OldLibrary::Kept);
+    site.update();
     assert_eq!(outcomes(site.db.node("a")), before);
 
     let dump = output_of(&mut site.db.program("pg_dump"));

@@ -2,10 +2,10 @@
 
 use std::env;
 
-use beehive_tests::{Build, Conn, OldLibrary, Server, output_of};
+use beehive_tests::{Build, Conn, Server, output_of};
 
 use crate::contents::{Contents, ROLES};
-use crate::{MISMATCH, Site, UPDATE, assert_asks_for_update, catalog};
+use crate::{Site, catalog};
 
 /// The new server has only the checkout's beehive.
 fn upgrade(old: &mut Server) -> Server {
@@ -33,14 +33,14 @@ fn major(conn: &mut Conn) -> i64 {
 
 #[test]
 #[ignore = "make test-upgrade"]
-fn databases_of_either_version_arrive_whole() {
+fn an_updated_database_and_a_fresh_one_arrive_whole() {
     // Both servers must agree on checksums, which PostgreSQL 18 turned on by default.
-    let mut old = Site::start_with(Build::Released, |server| {
+    let mut old = Site::start_with(Build::V0_2, |server| {
         server.own_initdb(&["--data-checksums"])
     });
     old.server.connect().run(ROLES);
-    let released = Contents::store(&old.db);
-    old.files.upgrade(OldLibrary::Kept);
+    let updated = Contents::store(&old.db);
+    old.update();
     let current = Contents::store(&old.server.create_database("current"));
     old.server.create_database("empty");
     let old_major = major(&mut old.server.connect());
@@ -49,9 +49,5 @@ fn databases_of_either_version_arrive_whole() {
     assert!(major(&mut new.connect()) > old_major);
     current.assert_whole_in(&new.database("current"));
     catalog::assert_same(&new.database("empty"), &new.create_database("fresh"));
-
-    let mut admin = new.database("app").connect();
-    assert_asks_for_update(&admin.fails("SELECT beehive_try_acquire('leader')", MISMATCH));
-    admin.run(UPDATE);
-    released.assert_whole_in(&new.database("app"));
+    updated.assert_whole_in(&new.database("app"));
 }

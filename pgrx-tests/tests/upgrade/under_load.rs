@@ -7,7 +7,7 @@ use beehive_tests::postgres::Error;
 use beehive_tests::{Build, Conn, Locks, Replication};
 
 use crate::contents::{Contents, ROLES};
-use crate::{MISMATCH, Site, UPDATE, VERSION, kept_and_replaced, version};
+use crate::{MISMATCH, Site, UPDATE, VERSION, version};
 
 const CLIENTS: usize = 4;
 
@@ -57,50 +57,46 @@ fn wait_for_progress(conn: &mut Conn) {
 #[test]
 #[ignore = "make test-upgrade"]
 fn clients_and_a_standby_go_through_the_update() {
-    kept_and_replaced(|old_library| {
-        let mut site = Site::start_with(Build::Released, |server| {
-            server.set("statement_timeout", "60s")
+    let mut site = Site::start_with(Build::V0_2, |server| server.set("statement_timeout", "60s"));
+    site.server.connect().run(ROLES);
+    let contents = Contents::store(&site.db);
+    let busy = site.server.create_database("busy");
+    let mut admin = busy.connect();
+    admin.run("CREATE TABLE counter AS SELECT 0 AS value");
+    let token = admin.int("SELECT beehive_acquire('leader', 'a', lease => '1 h')");
+    let standby = site.server.standby(Replication::Asynchronous);
+    let mut reader = standby.database("busy").connect();
+    reader.sees("leader", "node, token", &format!("a|{token}"));
+
+    let is_over = AtomicBool::new(false);
+    let commits: i64 = thread::scope(|scope| {
+        let ending = Ending(&is_over);
+        let clients = [(); CLIENTS].map(|()| {
+            let mut conn = busy.connect();
+            conn.run("SELECT beehive_node_id()");
+            scope.spawn(|| count(conn, &is_over))
         });
-        site.server.connect().run(ROLES);
-        let contents = Contents::store(&site.db);
-        let busy = site.server.create_database("busy");
-        let mut admin = busy.connect();
-        admin.run("CREATE TABLE counter AS SELECT 0 AS value");
-        let token = admin.int("SELECT beehive_acquire('leader', 'a', lease => '1 h')");
-        let standby = site.server.standby(Replication::Asynchronous);
-        let mut reader = standby.database("busy").connect();
-        reader.sees("leader", "node, token", &format!("a|{token}"));
-
-        let is_over = AtomicBool::new(false);
-        let commits: i64 = thread::scope(|scope| {
-            let ending = Ending(&is_over);
-            let clients = [(); CLIENTS].map(|()| {
-                let mut conn = busy.connect();
-                conn.run("SELECT beehive_node_id()");
-                scope.spawn(|| count(conn, &is_over))
-            });
-            wait_for_progress(&mut admin);
-            site.files.upgrade(old_library);
-            wait_for_progress(&mut admin);
-            busy.connect().run(UPDATE);
-            wait_for_progress(&mut admin);
-            site.db.connect().run(UPDATE);
-            wait_for_progress(&mut admin);
-            drop(ending);
-            let commits = clients.map(|client| client.join().expect("the client works on"));
-            commits.iter().sum()
-        });
-        assert_eq!(admin.int("SELECT value FROM counter"), commits);
-
-        standby.catch_up_with(&site.server);
-        assert_eq!(version(&mut reader), VERSION);
-        reader.sees("leader", "node, token", &format!("a|{token}"));
-        contents.assert_shown_in(&standby.database("app"));
-
-        site.server.stop();
-        standby.promote();
-        assert!(!reader.tries("leader"));
-        assert!(reader.takes("counter") > token);
-        contents.assert_whole_in(&standby.database("app"));
+        wait_for_progress(&mut admin);
+        site.files.install(Build::Current);
+        wait_for_progress(&mut admin);
+        busy.connect().run(UPDATE);
+        wait_for_progress(&mut admin);
+        site.db.connect().run(UPDATE);
+        wait_for_progress(&mut admin);
+        drop(ending);
+        let commits = clients.map(|client| client.join().expect("the client works on"));
+        commits.iter().sum()
     });
+    assert_eq!(admin.int("SELECT value FROM counter"), commits);
+
+    standby.catch_up_with(&site.server);
+    assert_eq!(version(&mut reader), VERSION);
+    reader.sees("leader", "node, token", &format!("a|{token}"));
+    contents.assert_shown_in(&standby.database("app"));
+
+    site.server.stop();
+    standby.promote();
+    assert!(!reader.tries("leader"));
+    assert!(reader.takes("counter") > token);
+    contents.assert_whole_in(&standby.database("app"));
 }

@@ -110,6 +110,7 @@ pub fn is_explained(history: &History, sqlstate: Option<&str>, during: &Range<Ti
     let was_disconnected = || history.had_fault(during, FaultKind::disconnects);
     match sqlstate {
         Some(code) if CANCELLED.contains(&code) => history.had_fault(during, FaultKind::cancels),
+        Some(MISMATCH) => history.had_fault(during, FaultKind::is_upgrade),
         Some(READ_ONLY) => history.has_patroni && was_disconnected(),
         Some(UNCONFIRMED) => history.may_be_unconfirmed(during),
         // The driver may report 08007 as no more than a closed connection, and so does PgBouncer.

@@ -84,9 +84,7 @@ impl<'w> Client<'w> {
     pub fn work(mut self, pool: Pool) -> Vec<Event> {
         while !self.world.is_over() {
             self.become_new_node();
-            if self.world.offers(pool) {
-                self.contend(pool);
-            }
+            self.contend(pool);
             self.pause(Duration::from_millis(4));
         }
         self.into_events()

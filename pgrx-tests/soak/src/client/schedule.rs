@@ -48,10 +48,8 @@ fn claim(node: &str, now: Time, backoff: Duration) -> String {
     )
 }
 
-/// False if the server has no schedules, as in a soak that begins on 0.1.0.
-pub fn prepare_schedule(conn: &mut Conn) -> bool {
+pub fn prepare_schedule(conn: &mut Conn) {
     conn.run(RUN_LOG);
-    conn.is("SELECT to_regproc('beehive_job_claim') IS NOT NULL")
 }
 
 impl Client<'_> {

@@ -61,9 +61,7 @@ impl Client<'_> {
                 }
             }
             4 if plain => self.unlock_and_roll_back(hold),
-            10..12 if hold.lock.pool == Pool::Table && self.world.has_new_calls() => {
-                self.convert(hold)
-            }
+            10..12 if hold.lock.pool == Pool::Table => self.convert(hold),
             5..10 if !hold.terms.keep_alive => self.heartbeat(holds),
             _ => return self.confirm(holds, index),
         };

@@ -47,7 +47,6 @@ pub enum FaultKind {
     PartitionEtcd,
     PartitionStandbys,
     Upgrade,
-    UpgradeReplacingLibrary,
 }
 
 /// The servers that a kind of fault needs.
@@ -67,26 +66,17 @@ impl FaultKind {
             KillBackend | TerminateBackends | CancelQueries | StatementTimeout | LockTimeout
             | FreezeInTransaction | FreezeBeforeSync | FreezeGuardedWriter | Dump | Repack
             | Vacuum | VacuumFull | Cluster | Reindex | ReindexConcurrently => Scope::Any,
-            KillServer
-            | FastRestart
-            | LongOutage
-            | RestartLoop
-            | SynchronousFailover
-            | LaggingFailover
-            | Restore
-            | ClockForward
-            | ClockBack
-            | Upgrade
-            | UpgradeReplacingLibrary => Scope::Plain,
+            KillServer | FastRestart | LongOutage | RestartLoop | SynchronousFailover
+            | LaggingFailover | Restore | ClockForward | ClockBack | Upgrade => Scope::Plain,
             Switchover | KillPostgres | KillPrimary | KillStandby | FreezePrimary
             | FreezePatroni | FreezeStandby | PartitionPrimary | PartitionEtcd
             | PartitionStandbys => Scope::Patroni,
         }
     }
 
-    /// Whether it updates the extension from 0.1.0, which can happen only once in a run.
+    /// Whether it updates the extension from 0.2.0, which can happen only once in a run.
     pub fn is_upgrade(self) -> bool {
-        matches!(self, Self::Upgrade | Self::UpgradeReplacingLibrary)
+        self == Self::Upgrade
     }
 
     /// Whether it steps the servers' wall clock.
@@ -106,6 +96,7 @@ impl FaultKind {
                 | Self::SynchronousFailover
                 | Self::LaggingFailover
                 | Self::Restore
+                | Self::Upgrade
                 | Self::TerminateBackends
                 | Self::Switchover
                 | Self::KillPostgres

@@ -1,8 +1,6 @@
 //! The primary of the moment, with its pooler and its wall clock.
 
-use beehive_tests::{
-    Build, FakeClock, Installation, OldLibrary, POSTGRES, Replication, Server, ServerBuilder,
-};
+use beehive_tests::{Build, FakeClock, Installation, POSTGRES, Replication, Server, ServerBuilder};
 
 use crate::faults::site::{self, Entrance, FIRST_LIMIT, SCHEMA, Settings};
 use crate::limits::{LONGEST_LEASE, interval};
@@ -57,11 +55,11 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Starts on 0.1.0 if the run `is_upgrade`. Only a run that `steps_clock` pays for the fake
+    /// Starts on 0.2.0 if the run `is_upgrade`. Only a run that `steps_clock` pays for the fake
     /// clock, which reads a file whenever a server asks for the time.
     pub fn start(overrides: &Settings, is_upgrade: bool, steps_clock: bool) -> Self {
         let clock = FakeClock::new();
-        let installation = is_upgrade.then(|| Installation::of(Build::Released));
+        let installation = is_upgrade.then(|| Installation::of(Build::V0_2));
         let mut builder =
             (installation.as_ref()).map_or_else(Server::builder, Installation::server);
         if steps_clock {
@@ -72,9 +70,7 @@ impl Cluster {
         let site = Site::empty(builder.clone(), 0);
         let mut admin = site.server.connect();
         admin.run(SCHEMA);
-        if !is_upgrade {
-            admin.run(FIRST_LIMIT);
-        }
+        admin.run(FIRST_LIMIT);
         Self {
             site,
             clock,
@@ -85,12 +81,12 @@ impl Cluster {
         }
     }
 
-    /// Installs the checkout's files over those of 0.1.0.
-    pub fn install_current(&self, old_library: OldLibrary) {
+    /// Installs the checkout's files over those of 0.2.0.
+    pub fn install_current(&self) {
         let installation = self.installation.as_ref();
         installation
-            .expect("the run began on 0.1.0")
-            .upgrade(old_library);
+            .expect("the run began on 0.2.0")
+            .install(Build::Current);
     }
 
     /// Starts a standby, set up so that its promotion is promised to be safe.

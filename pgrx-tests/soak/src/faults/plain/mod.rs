@@ -8,7 +8,7 @@ mod upgrade;
 use std::thread::sleep;
 use std::time::Duration;
 
-use beehive_tests::{OldLibrary, Server, eventually};
+use beehive_tests::{Server, eventually};
 
 pub use cluster::Cluster;
 
@@ -40,8 +40,7 @@ impl Servers for Cluster {
             FaultKind::Restore => injector.restore(),
             FaultKind::ClockForward => injector.step_clock_forward(),
             FaultKind::ClockBack => injector.step_clock_back(),
-            FaultKind::Upgrade => injector.upgrade(OldLibrary::Kept),
-            FaultKind::UpgradeReplacingLibrary => injector.upgrade(OldLibrary::Replaced),
+            FaultKind::Upgrade => injector.upgrade(),
             _ => unreachable!("{kind} has another scope"),
         }
     }

@@ -2,18 +2,15 @@
 
 use std::thread::sleep;
 
-use beehive_tests::OldLibrary;
-
 use super::{Cluster, Injector};
-use crate::faults::site::FIRST_LIMIT;
 use crate::history::Effect;
 use crate::limits::LONGEST_LEASE;
 
 impl Injector<'_, Cluster> {
     /// Installs the new files, lets the clients run on, and updates the extension. The update is
     /// kept from committing for longer than any lease, so that every holder needs the grace.
-    pub(super) fn upgrade(&mut self, old_library: OldLibrary) {
-        self.cluster.install_current(old_library);
+    pub(super) fn upgrade(&mut self) {
+        self.cluster.install_current();
         sleep(LONGEST_LEASE * 2);
 
         let mut admin = self.cluster.site.server.connect();
@@ -22,8 +19,6 @@ impl Injector<'_, Cluster> {
         sleep(LONGEST_LEASE);
         let up = self.world.now();
         admin.run("COMMIT");
-        admin.run(FIRST_LIMIT);
-        self.world.offer_new_calls();
         let server = self.cluster.site.number;
         self.effects.push(Effect::Outage { server, down, up });
     }

@@ -1,58 +1,14 @@
-\echo Use "ALTER EXTENSION beehive UPDATE" to load this file. \quit
 
--- Calls queue behind a request for these locks, so it is given up quickly and repeated: an open transaction must not
--- keep holders from renewing. Readers of the views lock a view before a table, so the views are part of each attempt.
-DO $$
-DECLARE
-    given_timeout text := pg_catalog.current_setting('lock_timeout');
-BEGIN
-    IF pg_catalog.current_setting('transaction_isolation') OPERATOR(pg_catalog.<>) 'read committed' THEN
-        RAISE 'cannot update beehive at this isolation level' USING ERRCODE = '0A000',
-            DETAIL = 'The update has to see the holds that are granted while it waits for the tables.',
-            HINT = 'Run it after BEGIN ISOLATION LEVEL READ COMMITTED.';
-    END IF;
-    PERFORM pg_catalog.set_config('lock_timeout', '100 ms', true);
-    LOOP
-        BEGIN
-            LOCK TABLE @extschema@.beehive_locks, @extschema@.beehive_held_locks, @extschema@.beehive_requests,
-                @extschema@.beehive_jobs, @extschema@.beehive_nodes, @extschema@.beehive_events,
-                beehive_private.entries, beehive_private.events, beehive_private.grants IN ACCESS EXCLUSIVE MODE;
-            EXIT;
-        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
-            PERFORM pg_catalog.pg_sleep(0.2);
-        END;
-    END LOOP;
-    PERFORM pg_catalog.set_config('lock_timeout', given_timeout, true);
-END $$;
+-- What 0.2.0 changed.
 
--- This script runs as a superuser, whoever asked for the update, and it changes rows of the lock table. Code that another
--- role has attached to that table would run as a superuser too. An owner can attach code in many ways, and a role with
--- the TRIGGER privilege in one.
+-- The library of 0.1.0 has no name of its own, so once new files are installed nothing can ask it which connections keep
+-- holds alive.
 DO $$
-DECLARE
-    private constant oid := 'beehive_private'::pg_catalog.regnamespace;
-    owners constant text := (
-        SELECT pg_catalog.string_agg(pg_catalog.quote_ident(rolname), ', ') FROM pg_catalog.pg_roles
-        WHERE NOT rolsuper AND oid OPERATOR(pg_catalog.=) ANY (
-            SELECT nspowner FROM pg_catalog.pg_namespace WHERE oid OPERATOR(pg_catalog.=) private
-            UNION SELECT relowner FROM pg_catalog.pg_class WHERE relnamespace OPERATOR(pg_catalog.=) private
-            UNION SELECT typowner FROM pg_catalog.pg_type WHERE typnamespace OPERATOR(pg_catalog.=) private
-            UNION SELECT proowner FROM pg_catalog.pg_proc
-            WHERE pronamespace OPERATOR(pg_catalog.=) private OR probin OPERATOR(pg_catalog.=) '$libdir/beehive'));
-    drop_triggers constant text := (
-        SELECT pg_catalog.string_agg(pg_catalog.format('DROP TRIGGER %I ON beehive_private.entries', tgname), '; ')
-        FROM pg_catalog.pg_trigger
-        WHERE tgrelid OPERATOR(pg_catalog.=) 'beehive_private.entries'::pg_catalog.regclass::pg_catalog.oid
-          AND tgname OPERATOR(pg_catalog.<>) 'note_row' AND NOT tgisinternal);
 BEGIN
-    IF owners IS NOT NULL THEN
-        RAISE 'cannot update beehive while a role that is no superuser owns a part of it' USING ERRCODE = '0A000',
-            DETAIL = 'The update would run, as a superuser, any code that the role has attached to beehive''s tables.',
-            HINT = pg_catalog.format('If you trust %s, use ALTER ROLE to give it SUPERUSER until the update is done.', owners);
-    ELSIF drop_triggers IS NOT NULL THEN
-        RAISE 'cannot update beehive while its table has other triggers than its own' USING ERRCODE = '0A000',
-            DETAIL = 'The update would fire them as a superuser.',
-            HINT = pg_catalog.format('Run %s first.', drop_triggers);
+    IF EXISTS (SELECT FROM pg_catalog.pg_shmem_allocations WHERE name OPERATOR(pg_catalog.=) 'beehive board 1') THEN
+        RAISE 'cannot update beehive from 0.1.0 until the server has been restarted' USING ERRCODE = '55000',
+            DETAIL = 'The library of 0.1.0 has been used since the server started.',
+            HINT = 'Restart the server, and run the update again. Holds are kept.';
     END IF;
 END $$;
 
@@ -72,37 +28,27 @@ BEGIN
     END IF;
 END $$;
 
--- For the end of the script: which objects are there now, and who may call each function.
-SELECT pg_catalog.set_config('beehive_update.objects', pg_catalog.array_agg(objid)::text, true)
-FROM pg_catalog.pg_depend JOIN pg_catalog.pg_extension ON refobjid OPERATOR(pg_catalog.=) oid
-WHERE extname OPERATOR(pg_catalog.=) 'beehive' AND deptype OPERATOR(pg_catalog.=) 'e';
-SELECT pg_catalog.set_config('beehive_update.callers', pg_catalog.jsonb_object_agg(proname, proacl::text)::text, true)
-FROM pg_catalog.pg_proc WHERE probin OPERATOR(pg_catalog.=) '$libdir/beehive';
+-- These get another argument, which makes them other functions to PostgreSQL.
+DO $$
+DECLARE
+    dependents text;
+BEGIN
+    DROP ROUTINE
+        @extschema@.beehive_acquire(text, text, interval, text, text, jsonb, interval, text, boolean, integer, boolean),
+        @extschema@.beehive_request(text, text, interval, text, text, jsonb, text, boolean, integer, boolean),
+        @extschema@.beehive_lock(text, text, interval, text, text, jsonb, interval, text, boolean, integer, boolean, bigint),
+        @extschema@.beehive_job_finish(text, text);
+EXCEPTION WHEN dependent_objects_still_exist THEN
+    GET STACKED DIAGNOSTICS dependents = PG_EXCEPTION_DETAIL;
+    RAISE 'cannot update beehive while other objects depend on functions that it replaces' USING ERRCODE = '2BP01',
+        DETAIL = dependents,
+        HINT = 'Drop those objects, run the update, and create them again as they were.';
+END $$;
 
 DROP TRIGGER note_row ON beehive_private.entries;
 DROP FUNCTION beehive_private.note_row();
 
--- From here on the library of 0.1.0 refuses the table, in every connection that has it loaded.
 ALTER TABLE beehive_private.entries ADD COLUMN weight integer;
-
-DROP INDEX beehive_private.entries_by_node;
-CREATE INDEX entries_by_name ON beehive_private.entries (name, lane, place)
-    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, lane);
-CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key)
-    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, lane);
-
--- Each version has a library file of its own.
-DO $$
-DECLARE
-    definition text;
-BEGIN
-    FOR definition IN
-        SELECT pg_catalog.pg_get_functiondef(oid) FROM pg_catalog.pg_proc
-        WHERE probin OPERATOR(pg_catalog.=) '$libdir/beehive'
-    LOOP
-        EXECUTE pg_catalog.replace(definition, $old$'$libdir/beehive'$old$, $new$'MODULE_PATHNAME'$new$);
-    END LOOP;
-END $$;
 
 CREATE FUNCTION beehive_private.role_recv(internal) RETURNS beehive_private.role_id
     LANGUAGE c STABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'beehive_role_recv';
@@ -112,11 +58,9 @@ CREATE FUNCTION beehive_private.role_send(beehive_private.role_id) RETURNS bytea
 COMMENT ON FUNCTION beehive_private.role_send IS 'Writes a role_id in binary form.';
 ALTER TYPE beehive_private.role_id SET (RECEIVE = beehive_private.role_recv, SEND = beehive_private.role_send);
 
--- What 0.2.0 adds to the tables, the views and the calls.
-
 -- A function cannot be given more columns, and users' views depend on the views, so those cannot be dropped. Each view
 -- is moved to a new function instead.
-ALTER FUNCTION beehive_private.list_locks RENAME TO list_locks_0_1;
+ALTER FUNCTION beehive_private.list_locks RENAME TO list_locks_old;
 CREATE FUNCTION beehive_private.list_locks() RETURNS TABLE (
     name text, state text, node text, thread text, mode text, token bigint, hold_count integer,
     acquired_at timestamptz, renewed_at timestamptz, expires_at timestamptz, lease interval,
@@ -136,10 +80,10 @@ CREATE OR REPLACE VIEW @extschema@.beehive_nodes AS
         SELECT node, false, at FROM beehive_private.list_heartbeats()
     ) AS signs
     GROUP BY node;
-DROP FUNCTION beehive_private.list_locks_0_1();
+DROP FUNCTION beehive_private.list_locks_old();
 
 ALTER TABLE beehive_private.events ADD COLUMN thread text, ADD COLUMN token bigint;
-ALTER FUNCTION beehive_private.list_events RENAME TO list_events_0_1;
+ALTER FUNCTION beehive_private.list_events RENAME TO list_events_old;
 CREATE FUNCTION beehive_private.list_events() RETURNS TABLE (
     at timestamptz, event text, name text, node text, by_node text, by_role text, reason text, thread text, token bigint
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_events';
@@ -147,47 +91,21 @@ COMMENT ON FUNCTION beehive_private.list_events IS 'The rows of beehive_events.'
 CREATE OR REPLACE VIEW @extschema@.beehive_events AS SELECT * FROM beehive_private.list_events();
 COMMENT ON VIEW @extschema@.beehive_events IS
     'Takeovers, forced unlocks and evictions. node, thread and token are the loser''s.';
-DROP FUNCTION beehive_private.list_events_0_1();
+DROP FUNCTION beehive_private.list_events_old();
 
 -- Paths and capacity.
 ALTER TABLE beehive_private.entries ADD COLUMN path_number bigint, ADD COLUMN path text COLLATE pg_catalog."C";
 ALTER TABLE beehive_private.entries ALTER path SET STORAGE PLAIN;
 
-ALTER FUNCTION beehive_private.list_requests RENAME TO list_requests_0_1;
+ALTER FUNCTION beehive_private.list_requests RENAME TO list_requests_old;
 CREATE FUNCTION beehive_private.list_requests() RETURNS TABLE (
     name text, "position" integer, node text, thread text, mode text, requested_at timestamptz,
     permits integer, pid integer, weight integer
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_requests';
 COMMENT ON FUNCTION beehive_private.list_requests IS 'The rows of beehive_requests.';
 CREATE OR REPLACE VIEW @extschema@.beehive_requests AS SELECT * FROM beehive_private.list_requests();
-DROP FUNCTION beehive_private.list_requests_0_1();
+DROP FUNCTION beehive_private.list_requests_old();
 
--- These three get the argument weight. An old function that a user's view or function depends on leaves the extension
--- under another name, and calls the new one. Nothing can depend on a procedure.
-DO $$
-BEGIN
-    DROP FUNCTION @extschema@.beehive_acquire(
-        text, text, interval, text, text, jsonb, interval, text, boolean, integer, boolean);
-EXCEPTION WHEN dependent_objects_still_exist THEN
-    CREATE OR REPLACE FUNCTION @extschema@.beehive_acquire(
-        name text,
-        node text DEFAULT @extschema@.beehive_node_id(),
-        lease interval DEFAULT NULL,
-        thread text DEFAULT NULL,
-        description text DEFAULT NULL,
-        metadata jsonb DEFAULT NULL,
-        wait interval DEFAULT NULL,
-        if_held text DEFAULT 'renew',
-        shared boolean DEFAULT false,
-        permits integer DEFAULT NULL,
-        keep_alive boolean DEFAULT false
-    ) RETURNS bigint LANGUAGE plpgsql AS
-        'BEGIN RETURN @extschema@.beehive_acquire($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11); END';
-    ALTER EXTENSION beehive DROP FUNCTION @extschema@.beehive_acquire(
-        text, text, interval, text, text, jsonb, interval, text, boolean, integer, boolean);
-    ALTER FUNCTION @extschema@.beehive_acquire(
-        text, text, interval, text, text, jsonb, interval, text, boolean, integer, boolean) RENAME TO beehive_acquire_0_1;
-END $$;
 CREATE FUNCTION beehive_acquire(
     name text,
     node text DEFAULT @extschema@.beehive_node_id(),
@@ -205,29 +123,6 @@ CREATE FUNCTION beehive_acquire(
 COMMENT ON FUNCTION beehive_acquire IS
     'Waits in the lock''s queue, and returns the token, or NULL once wait has passed.';
 
-DO $$
-BEGIN
-    DROP FUNCTION @extschema@.beehive_request(
-        text, text, interval, text, text, jsonb, text, boolean, integer, boolean);
-EXCEPTION WHEN dependent_objects_still_exist THEN
-    CREATE OR REPLACE FUNCTION @extschema@.beehive_request(
-        name text,
-        node text DEFAULT @extschema@.beehive_node_id(),
-        lease interval DEFAULT NULL,
-        thread text DEFAULT NULL,
-        description text DEFAULT NULL,
-        metadata jsonb DEFAULT NULL,
-        if_held text DEFAULT 'renew',
-        shared boolean DEFAULT false,
-        permits integer DEFAULT NULL,
-        keep_alive boolean DEFAULT false
-    ) RETURNS void LANGUAGE plpgsql AS
-        'BEGIN PERFORM @extschema@.beehive_request($1, $2, $3, $4, $5, $6, $7, $8, $9, $10); END';
-    ALTER EXTENSION beehive DROP FUNCTION @extschema@.beehive_request(
-        text, text, interval, text, text, jsonb, text, boolean, integer, boolean);
-    ALTER FUNCTION @extschema@.beehive_request(
-        text, text, interval, text, text, jsonb, text, boolean, integer, boolean) RENAME TO beehive_request_0_1;
-END $$;
 CREATE FUNCTION beehive_request(
     name text,
     node text DEFAULT @extschema@.beehive_node_id(),
@@ -243,8 +138,6 @@ CREATE FUNCTION beehive_request(
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION beehive_request IS 'Joins the lock''s queue, and returns at once.';
 
-DROP PROCEDURE @extschema@.beehive_lock(
-        text, text, interval, text, text, jsonb, interval, text, boolean, integer, boolean, bigint);
 CREATE PROCEDURE beehive_lock(
     name text,
     node text DEFAULT @extschema@.beehive_node_id(),
@@ -306,18 +199,6 @@ COMMENT ON FUNCTION beehive_private.list_limits IS 'The rows of beehive_limits.'
 CREATE VIEW beehive_limits AS SELECT * FROM beehive_private.list_limits();
 COMMENT ON VIEW beehive_limits IS 'Each stored limit, with the permits that holders use and that waiters want.';
 GRANT SELECT ON @extschema@.beehive_limits TO PUBLIC;
-
--- A function cannot be given another argument. If a user's view or function depends on the old beehive_job_finish, that
--- leaves the extension under another name, and calls the new one.
-DO $$
-BEGIN
-    DROP FUNCTION @extschema@.beehive_job_finish(text, text);
-EXCEPTION WHEN dependent_objects_still_exist THEN
-    CREATE OR REPLACE FUNCTION @extschema@.beehive_job_finish(name text, node text DEFAULT @extschema@.beehive_node_id())
-        RETURNS boolean LANGUAGE plpgsql AS 'BEGIN RETURN @extschema@.beehive_job_finish(name, node); END';
-    ALTER EXTENSION beehive DROP FUNCTION @extschema@.beehive_job_finish(text, text);
-    ALTER FUNCTION @extschema@.beehive_job_finish(text, text) RENAME TO beehive_job_finish_0_1;
-END $$;
 
 CREATE FUNCTION beehive_job_finish(
     name text,
@@ -457,21 +338,6 @@ CREATE FUNCTION beehive_reset(database text) RETURNS void LANGUAGE c AS 'MODULE_
 COMMENT ON FUNCTION beehive_reset IS
     'For test suites: removes all locks, limits, jobs and events, and keeps the levels. Takes this database''s name.';
 
-CREATE FUNCTION beehive_private.protect_tables() RETURNS event_trigger
-    LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_protect_tables';
-COMMENT ON FUNCTION beehive_private.protect_tables IS 'Refuses new indexes on beehive''s tables, and changes to their columns.';
-CREATE EVENT TRIGGER beehive_protect_tables ON ddl_command_start WHEN TAG IN ('CREATE INDEX', 'ALTER TABLE')
-    EXECUTE FUNCTION beehive_private.protect_tables();
-ALTER EVENT TRIGGER beehive_protect_tables ENABLE ALWAYS;
--- Only a superuser may own these, and the installer's objects may be reassigned to a role that is none.
-DO $$
-DECLARE
-    bootstrap_superuser constant name := pg_catalog.pg_get_userbyid(10);
-BEGIN
-    EXECUTE pg_catalog.format('ALTER FUNCTION beehive_private.protect_tables OWNER TO %I', bootstrap_superuser);
-    EXECUTE pg_catalog.format('ALTER EVENT TRIGGER beehive_protect_tables OWNER TO %I', bootstrap_superuser);
-END $$;
-
 -- Test suites empty a database by truncating every table. That must not leave the application without its level.
 CREATE FUNCTION beehive_private.save_levels() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_save_levels';
 COMMENT ON FUNCTION beehive_private.save_levels IS 'Reads the levels before their table is truncated.';
@@ -480,73 +346,7 @@ COMMENT ON FUNCTION beehive_private.restore_levels IS 'Grants the levels again a
 CREATE TRIGGER save_levels BEFORE TRUNCATE ON beehive_private.grants EXECUTE FUNCTION beehive_private.save_levels();
 CREATE TRIGGER restore_levels AFTER TRUNCATE ON beehive_private.grants EXECUTE FUNCTION beehive_private.restore_levels();
 
-CREATE VIEW beehive_private.declarations_@SQL_FINGERPRINT@ AS SELECT;
-COMMENT ON VIEW beehive_private.declarations_@SQL_FINGERPRINT@ IS
+-- The end of the script gives it its name.
+CREATE VIEW beehive_private.declarations_0 AS SELECT;
+COMMENT ON VIEW beehive_private.declarations_0 IS
     'Named for the checksum of these declarations. A library that was built for others refuses this database.';
-
--- Whatever ALTER DEFAULT PRIVILEGES says, a new table is open to those who can dump the lock table, a new function to
--- all, and a function that was made again to those who could call it. What an administrator gave or took stays so.
-DO $$
-DECLARE
-    earlier constant oid[] := pg_catalog.current_setting('beehive_update.objects');
-    callers constant jsonb := pg_catalog.current_setting('beehive_update.callers');
-    command text;
-BEGIN
-    PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
-    FOR command IN
-        WITH objects (object, privilege, owner, acl, wanted, is_exact) AS (
-            SELECT 'TABLE ' || oid::regclass, 'SELECT', relowner, relacl,
-                   (SELECT relacl FROM pg_class WHERE oid = 'beehive_private.entries'::regclass), true
-            FROM pg_class
-            WHERE relnamespace = 'beehive_private'::regnamespace AND relkind IN ('r', 'v', 'S') AND oid <> ALL (earlier)
-            UNION ALL
-            SELECT 'ROUTINE ' || oid::regprocedure, 'EXECUTE', proowner, coalesce(proacl, acldefault('f', proowner)),
-                   coalesce((callers ->> proname)::aclitem[], acldefault('f', proowner)), callers ? proname
-            FROM pg_proc WHERE probin = 'MODULE_PATHNAME' AND oid <> ALL (earlier)
-        ), commands (step, template, object, privilege, grantee) AS (
-            SELECT 1, 'REVOKE ALL ON %1$s FROM %3$s', object, privilege, has.grantee
-            FROM objects, aclexplode(acl) AS has
-            WHERE is_exact AND has.grantee <> owner AND acl IS DISTINCT FROM wanted
-            UNION
-            SELECT 2, 'GRANT %2$s ON %1$s TO %3$s', object, privilege, had.grantee
-            FROM objects, aclexplode(wanted) AS had
-            WHERE had.privilege_type = privilege AND had.grantee <> owner AND acl IS DISTINCT FROM wanted
-        )
-        SELECT format(template, object, privilege, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
-        FROM commands ORDER BY step
-    LOOP
-        EXECUTE command;
-    END LOOP;
-END $$;
-
--- The new library begins a run of its own, and judges the stamps of 0.1.0 by the wall clock. So a keep_alive hold is
--- handed to the new run, and a stamp from before a step of the wall clock is put right.
-CREATE FUNCTION beehive_private.inherit_from_0_1() RETURNS TABLE (
-    old_run bigint, skew bigint, new_run bigint, new_steady bigint, now timestamptz, old_keeper bigint, new_keeper bigint
-) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_inherit_from_0_1';
-DO $$
-DECLARE
-    run_of_0_1 record;
-    epoch constant timestamptz := '2000-01-01 UTC';
-    microsecond constant interval := '1 microsecond';
-    step constant interval := '100 ms';
-BEGIN
-    PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
-    SELECT old_run, max(skew) AS skew, max(new_run) AS new_run, max(new_steady) AS new_steady, max(now) AS now,
-           array_agg(old_keeper) AS old_keepers, array_agg(new_keeper) AS new_keepers
-    INTO run_of_0_1 FROM beehive_private.inherit_from_0_1() GROUP BY old_run;
-
-    -- No connection has the id -1, so the hold of a keeper that has gone stays free.
-    UPDATE beehive_private.entries
-    SET keeper = coalesce(run_of_0_1.new_keepers[array_position(run_of_0_1.old_keepers, keeper)], -1),
-        run = run_of_0_1.new_run, steady = run_of_0_1.new_steady, renewed_at = run_of_0_1.now
-    WHERE run = run_of_0_1.old_run AND keeper IS NOT NULL AND lane <= 1 AND NOT free;
-
-    UPDATE beehive_private.entries SET renewed_at = epoch + (steady + run_of_0_1.skew) * microsecond
-    WHERE run = run_of_0_1.old_run
-      AND renewed_at - (epoch + (steady + run_of_0_1.skew) * microsecond) NOT BETWEEN -step AND step;
-    UPDATE beehive_private.entries SET since = epoch + (job_steady + run_of_0_1.skew) * microsecond
-    WHERE job_run = run_of_0_1.old_run
-      AND since - (epoch + (job_steady + run_of_0_1.skew) * microsecond) NOT BETWEEN -step AND step;
-END $$;
-DROP FUNCTION beehive_private.inherit_from_0_1();

@@ -39,12 +39,12 @@ test-image: ## Build and run the images with buildah, on a stand-in for the offi
 model: ## Explore every order of a few calls and faults on the rules alone. About a minute
 	@scripts/model
 
-soak: ## Check a history of clients under random faults. SEED=n SECONDS=n SETUP=patroni ARGS=--help
+soak: ## Check a history of clients under random faults. SEED=n SECONDS=n SETUP=async|patroni ARGS=--help
 	@scripts/with-postgres $(if $(filter patroni%,$(SETUP)),patroni,faults) \
 		cargo run --release -p beehive-soak -- --seed $(SEED) --seconds $(SECONDS) --setup $(SETUP) $(ARGS)
 
 .PHONY: test-patroni
-test-patroni: ## Soak a Patroni cluster through three failovers, and catch one that is not synchronous
+test-patroni: ## Soak a Patroni cluster through failovers, in synchronous mode and without it
 	@scripts/with-postgres patroni cargo test --workspace --exclude beehive --test short_run -- --ignored
 
 bench: ## Measure beside hand-written SQL, Redis and etcd. ARGS=--help lists the options

@@ -6,7 +6,21 @@ DROP EVENT TRIGGER IF EXISTS beehive_protect_tables;
 DROP FUNCTION IF EXISTS beehive_private.protect_tables();
 
 DROP INDEX IF EXISTS beehive_private.entries_by_name, beehive_private.entries_by_node;
-CREATE INDEX entries_by_name ON beehive_private.entries (name, lane, place)
-    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, lane);
-CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key)
-    WITH (deduplicate_items = off) WHERE pg_catalog.int2ge(lane, lane);
+CREATE INDEX entries_by_name ON beehive_private.entries (name, lane, place) WITH (deduplicate_items = off)
+    WHERE pg_catalog.int8eq(node_key, pg_catalog.hashtextextended(
+        node, CASE WHEN lane OPERATOR(pg_catalog.=) 5 THEN 1 ELSE 0 END::bigint));
+CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key) WITH (deduplicate_items = off)
+    WHERE pg_catalog.int8eq(node_key, pg_catalog.hashtextextended(
+        node, CASE WHEN lane OPERATOR(pg_catalog.=) 5 THEN 1 ELSE 0 END::bigint));
+
+-- These describe one cluster, so they are not dumped. See src/store/failover.rs.
+CREATE SEQUENCE beehive_private.lease_ceiling MINVALUE 0;
+COMMENT ON SEQUENCE beehive_private.lease_ceiling IS 'The longest lease in use, by which a promoted standby pauses.';
+CREATE SEQUENCE beehive_private.promoted_at MINVALUE 0;
+COMMENT ON SEQUENCE beehive_private.promoted_at IS 'The moment and the timeline of the latest promotion.';
+CREATE SEQUENCE beehive_private.promotion_pause MINVALUE 0;
+COMMENT ON SEQUENCE beehive_private.promotion_pause IS 'The pause after that promotion, in microseconds.';
+
+CREATE FUNCTION beehive_end_quiet() RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_end_quiet IS
+    'Ends the pause after a promotion, for a caller who knows that nothing was lost. False if there was none.';

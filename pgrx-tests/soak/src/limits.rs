@@ -5,10 +5,15 @@ use std::time::Duration;
 /// The shortest lease that a client asks for.
 pub const SHORTEST_LEASE: Duration = Duration::from_millis(200);
 
-/// The longest lease that a client asks for, and `beehive.failover_quiet` on a lagging standby.
+/// The longest lease that a client asks for, other than for an office. In the plain set-up it is also
+/// `beehive.failover_quiet` on a lagging standby.
 pub const LONGEST_LEASE: Duration = Duration::from_millis(500);
 
-/// `beehive.retention`, short so that cleanup has work to do.
+/// For how long a promoted standby that was in touch grants nothing, by default. It is also the
+/// longest lease of an office.
+pub const SHORT_PAUSE: Duration = Duration::from_secs(30);
+
+/// `beehive.retention` where the soak sets it, short so that cleanup has work to do.
 pub const RETENTION: Duration = Duration::from_secs(1);
 
 /// The two stored limits between which the operator changes.

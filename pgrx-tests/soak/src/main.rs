@@ -3,13 +3,13 @@
 use std::env;
 use std::process::ExitCode;
 
-use beehive_soak::{Options, Setup, check, report};
+use beehive_soak::{Options, check, report};
 use beehive_tests::{Namespaces, Sandbox};
 use clap::Parser;
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    if options.setup != Setup::Plain && Namespaces::enter().is_none() {
+    if options.setup.has_patroni() && Namespaces::enter().is_none() {
         return run_in_namespaces();
     }
     let Options { seed, seconds, .. } = options;

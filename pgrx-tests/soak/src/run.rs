@@ -9,9 +9,9 @@ use clap::{Parser, ValueEnum};
 use fastrand::Rng;
 use strum::{Display, IntoEnumIterator};
 
-use crate::client::{Client, Route, conclude_schedule, prepare_schedule};
-use crate::faults::{Cluster, Injector, Patroni, Servers};
-use crate::history::{Event, Fault, FaultKind, History, Pool, Row, Scope};
+use crate::client::{Client, Records, Route, conclude_schedule, prepare_schedule};
+use crate::faults::{Cluster, Injector, Pair, Patroni, Servers};
+use crate::history::{Event, Fault, FaultKind, History, Pool, Row};
 use crate::limits::{HANG, LONGEST_LEASE};
 use crate::report::Ticker;
 use crate::stall;
@@ -35,6 +35,9 @@ const CLIENTS: [(Pool, usize); 11] = [
 /// The number of the first client that hosts the scheduled job. There is one for each route.
 const FIRST_HOST: u8 = 100;
 
+/// The same for the clients that hold offices.
+const FIRST_LEADER: u8 = 110;
+
 /// The servers that a run starts.
 #[derive(Clone, Copy, Display, PartialEq, Eq, ValueEnum)]
 #[strum(serialize_all = "snake_case")]
@@ -42,10 +45,25 @@ const FIRST_HOST: u8 = 100;
 pub enum Setup {
     /// One server, and a standby for each failover
     Plain,
+    /// A primary and an asynchronous standby, with no beehive setting
+    #[strum(serialize = "async")]
+    #[value(name = "async")]
+    Asynchronous,
     /// Three members under Patroni, in strict synchronous mode
     Patroni,
-    /// The same with synchronous mode off, which is not safe and shows that the checks can fail
+    /// The same with synchronous mode off, and no beehive setting
     PatroniAsynchronous,
+}
+
+impl Setup {
+    /// Whether Patroni runs the servers.
+    pub fn has_patroni(self) -> bool {
+        matches!(self, Self::Patroni | Self::PatroniAsynchronous)
+    }
+
+    fn is_asynchronous(self) -> bool {
+        matches!(self, Self::Asynchronous | Self::PatroniAsynchronous)
+    }
 }
 
 /// Runs clients against beehive under random faults, and checks what they were told.
@@ -109,6 +127,7 @@ pub fn run(options: &Options) -> History {
                 options,
             )
         }
+        Setup::Asynchronous => run_on(Pair::start(&options.settings), options),
         Setup::Patroni => run_on(patroni(Replication::Synchronous), options),
         Setup::PatroniAsynchronous => run_on(patroni(Replication::Asynchronous), options),
     }
@@ -116,7 +135,7 @@ pub fn run(options: &Options) -> History {
 
 fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
     for kind in &options.faults {
-        let fits = [Scope::Any, S::SCOPE].contains(&kind.scope());
+        let fits = cluster.can_have(*kind);
         assert!(fits, "the set-up {} has no fault {kind}", options.setup);
     }
     let mut rng = Rng::with_seed(options.seed);
@@ -132,7 +151,7 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
 
         let pools = CLIENTS.iter().flat_map(|&(pool, n)| repeat_n(pool, n));
         let routes = Route::iter().cycle().skip(rng.usize(..3));
-        let clients: Vec<_> = (1..)
+        let mut clients: Vec<_> = (1..)
             .zip(pools.zip(routes))
             .map(|(id, (pool, route))| {
                 let client = Client::new(world, id, route, rng.fork());
@@ -140,12 +159,23 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
             })
             .collect();
 
+        clients.extend((FIRST_LEADER..).zip(Route::iter()).map(|(id, route)| {
+            let leader = Client::new(world, id, route, rng.fork());
+            scope.spawn(move || leader.hold_offices())
+        }));
+
+        let is_asynchronous = options.setup.is_asynchronous();
+        let records = if is_asynchronous {
+            Records::Kept
+        } else {
+            Records::Cleaned
+        };
         prepare_schedule(&mut connect());
         let hosts: Vec<_> = (FIRST_HOST..)
             .zip(Route::iter())
             .map(|(id, route)| {
                 let host = Client::new(world, id, route, rng.fork());
-                scope.spawn(move || host.host_schedule())
+                scope.spawn(move || host.host_schedule(records))
             })
             .collect();
 
@@ -165,7 +195,8 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
             faults,
             ledger: ledger(&mut connect()),
             crashes: cluster.crashes(),
-            has_patroni: S::SCOPE == Scope::Patroni,
+            has_patroni: options.setup.has_patroni(),
+            is_asynchronous,
         }
     })
 }

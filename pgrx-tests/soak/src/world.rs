@@ -1,6 +1,7 @@
 //! What the clients and the fault injector share.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::thread::sleep;
@@ -8,8 +9,11 @@ use std::time::{Duration, Instant};
 
 use beehive_tests::Database;
 
-use crate::history::{Event, Lock, Time};
+use crate::history::{Event, Lock, Pool, Time};
 use crate::limits::RECOVERY;
+
+/// How many offices are open at most. Leaders resign from older ones.
+const OPEN_OFFICES: u32 = 6;
 
 /// Where new connections go.
 #[derive(Clone)]
@@ -25,6 +29,8 @@ pub struct World {
     primary: Mutex<Primary>,
     /// For each lock, when the latest call that took it over was sent.
     handovers: Mutex<HashMap<Lock, Time>>,
+    /// How many offices have been opened.
+    offices: AtomicU32,
     ids: AtomicU32,
     operations: AtomicU64,
     cancellations: AtomicU64,
@@ -41,6 +47,7 @@ impl World {
             began: Instant::now(),
             primary: Mutex::new(primary),
             handovers: Mutex::default(),
+            offices: AtomicU32::default(),
             ids: AtomicU32::default(),
             operations: AtomicU64::default(),
             cancellations: AtomicU64::default(),
@@ -70,6 +77,18 @@ impl World {
 
     pub fn announce(&self, primary: Primary) {
         *self.primary.lock().unwrap() = primary;
+    }
+
+    /// Has the leaders compete for this many offices that nobody has held yet.
+    pub fn open_offices(&self, count: u32) -> Vec<Lock> {
+        let first = self.offices.fetch_add(count, Relaxed);
+        Vec::from_iter((first..first + count).map(|index| Pool::Office.lock(index)))
+    }
+
+    /// The indexes of the offices that are open.
+    pub fn offices(&self) -> Range<u32> {
+        let opened = self.offices.load(Relaxed);
+        opened.saturating_sub(OPEN_OFFICES)..opened
     }
 
     pub fn operations(&self) -> u64 {
@@ -117,13 +136,19 @@ impl World {
     /// Waits until every contended lock has gone to someone who asked after `since`. False if that
     /// takes longer than the checker allows.
     pub fn recovers(&self, since: Time) -> bool {
+        self.hands_over(&Vec::from_iter(Lock::contended()), since, since + RECOVERY)
+    }
+
+    /// Waits until each of `locks` has gone to someone who asked after `since`. False if that has
+    /// not happened by `deadline`.
+    pub fn hands_over(&self, locks: &[Lock], since: Time, deadline: Time) -> bool {
         loop {
             let handovers = self.handovers.lock().unwrap();
-            if Lock::contended().all(|lock| handovers.get(&lock) >= Some(&since)) {
+            if locks.iter().all(|lock| handovers.get(lock) >= Some(&since)) {
                 return true;
             }
             drop(handovers);
-            if self.now() > since + RECOVERY {
+            if self.now() > deadline {
                 return false;
             }
             sleep(Duration::from_millis(10));

@@ -62,12 +62,23 @@ fn patroni_in_strict_synchronous_mode_keeps_every_promise() {
     assert!(printed.contains(" faults=3 violations=0 "), "{printed}");
 }
 
+const ASYNCHRONOUS_PATRONI: &str =
+    "--seed 1 --seconds 0 --setup patroni_asynchronous --fault kill_primary";
+
 #[test]
 #[ignore = "make test-patroni"]
-fn patroni_without_synchronous_mode_is_caught() {
-    let (code, printed) = soak(&format!("{TWO_PRIMARIES} --setup patroni_asynchronous"));
+fn patroni_in_asynchronous_mode_keeps_every_promise_with_no_setting() {
+    let (code, printed) = soak(&format!("{ASYNCHRONOUS_PATRONI} --fault switchover"));
+    assert_eq!(code, Some(0), "{printed}");
+    assert!(printed.contains(" faults=2 violations=0 "), "{printed}");
+}
+
+#[test]
+#[ignore = "make test-patroni"]
+fn patroni_in_asynchronous_mode_with_no_pause_is_caught() {
+    let (code, printed) = soak(&format!(
+        "{ASYNCHRONOUS_PATRONI} --set beehive.failover_quiet=0"
+    ));
     assert_eq!(code, Some(1), "{printed}");
-    for proof in ["overlap (1 of", "write_lost (1 of"] {
-        assert!(printed.contains(proof), "no {proof:?} in:\n{printed}");
-    }
+    assert!(printed.contains("overlap (1 of"), "{printed}");
 }

@@ -94,7 +94,6 @@ fn a_backends_first_call_adds_at_most_three_megabytes() {
     let before = private_writable(conn.pid());
     conn.takes("x");
     let added = private_writable(conn.pid()) - before;
-    eprintln!("ADDED {added}");
     assert!(added <= 3_000_000, "{added} bytes");
 }
 

@@ -16,9 +16,6 @@ const UNCONFIRMED: &str = "08007";
 /// What a standby answers to a write. PgBouncer keeps its clients when their server becomes one.
 const READ_ONLY: &str = "25006";
 
-/// What `beehive.failover_quiet` gives.
-const QUIET: &str = "57P03";
-
 /// What a library gives that does not fit the database.
 const MISMATCH: &str = "42P16";
 
@@ -65,7 +62,12 @@ fn judge(history: &History, past: &Past, event: &Event) -> Option<(Kind, &'stati
         }
         Reply::Failed { sqlstate, .. } => {
             let explained = match sqlstate.as_deref() {
-                Some(QUIET) if may_be_quiet(history, event) => true,
+                _ if event.reply.is_paused() && may_be_told_to_wait(history, event) => true,
+                code if code.is_none_or(|code| code == UNCONFIRMED)
+                    && may_have_left_standby_behind(history, event) =>
+                {
+                    true
+                }
                 Some(MISMATCH) => met_upgrade(history, past, event),
                 code => {
                     // A client learns of a closed connection at its next call, so the cause may lie
@@ -82,12 +84,23 @@ fn judge(history: &History, past: &Past, event: &Event) -> Option<(Kind, &'stati
     }
 }
 
-fn may_be_quiet(history: &History, event: &Event) -> bool {
-    let predecessor = event.server.checked_sub(1);
-    matches!(
-        event.op,
-        Op::Renew | Op::Heartbeat | Op::GuardedWrite | Op::Convert
-    ) && predecessor.is_some_and(|server| history.lost_since(server).is_some())
+/// A heartbeat is refused even after the pause, until its node has renewed its holds by name.
+fn may_be_told_to_wait(history: &History, event: &Event) -> bool {
+    match event.op {
+        Op::Renew | Op::GuardedWrite | Op::Convert => history.may_be_paused(event),
+        Op::Heartbeat => {
+            (history.pauses()).any(|pause| pause.server == event.server && pause.from <= event.told)
+        }
+        _ => false,
+    }
+}
+
+/// Whether the call's wait for the asynchronous standbys may have been cancelled. Of the clients'
+/// calls, only a permanent job has such a wait.
+fn may_have_left_standby_behind(history: &History, event: &Event) -> bool {
+    history.is_asynchronous
+        && event.op == Op::PermanentJob
+        && history.had_fault(&(event.sent..event.told), FaultKind::cancels)
 }
 
 /// Whether the call was under way during an upgrade. A guarded write is dated by its COMMIT, but its

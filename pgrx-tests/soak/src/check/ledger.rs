@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::losses::Losses;
 use super::spans::{Span, Spans};
 use super::{Kind, Violation};
 use crate::history::{Event, History, Lock, Pool, Reply, Row};
 
 type Write<'h> = (Row, &'h Event);
 
-pub fn check(history: &History, spans: &Spans) -> Vec<Violation> {
+pub fn check(history: &History, spans: &Spans, losses: &Losses) -> Vec<Violation> {
     let rows: HashMap<_, _> = history.ledger.iter().map(|row| (row.id, *row)).collect();
     let mut violations = Vec::new();
     let mut writes = BTreeMap::<Lock, Vec<Write>>::new();
@@ -29,7 +30,9 @@ pub fn check(history: &History, spans: &Spans) -> Vec<Violation> {
                 );
                 violations.push(Violation::new(Kind::NotUndone, summary, [event]));
             }
-            (None, Reply::Committed { durable: true }) if !history.may_have_lost(event) => {
+            (None, Reply::Committed { durable: true })
+                if !losses.may_include(event.server, event.told) =>
+            {
                 let summary = format!("a committed write under {lock} is gone");
                 violations.push(Violation::new(Kind::WriteLost, summary, [event]));
             }

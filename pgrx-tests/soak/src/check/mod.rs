@@ -4,7 +4,9 @@ mod capacity;
 mod errors;
 mod exclusion;
 mod ledger;
+mod losses;
 mod paths;
+mod pause;
 mod progress;
 mod schedule;
 mod spans;
@@ -14,6 +16,7 @@ use strum::Display;
 
 pub use progress::recovery_times;
 
+use self::losses::Losses;
 use crate::history::{Event, History};
 
 /// The ways in which a history can be wrong, the gravest first.
@@ -23,6 +26,7 @@ pub enum Kind {
     Overlap,
     TooManyPermits,
     ConversionGap,
+    PauseCutShort,
     TokenFell,
     HoldLost,
     StaleWrite,
@@ -68,8 +72,10 @@ pub fn promises(history: &History) -> Vec<Violation> {
     }
     violations.extend(capacity::check(history, &spans));
     violations.extend(paths::check(&spans));
-    violations.extend(ledger::check(history, &spans));
-    violations.extend(schedule::check(history));
+    violations.extend(pause::check(history));
+    let losses = Losses::of(history);
+    violations.extend(ledger::check(history, &spans, &losses));
+    violations.extend(schedule::check(history, &losses));
     violations.extend(errors::check(history));
     violations.extend(progress::check(history));
     violations.sort_by_key(|violation| {

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use strum::IntoEnumIterator;
 
 use super::errors::{is_disconnection, is_explained};
+use super::losses::Losses;
 use super::{Kind, Violation};
 use crate::history::{Attempt, FaultKind, History, RunRecord, RunState};
 use crate::limits::MAX_ATTEMPTS;
 
 const QUERY_CANCELED: &str = "57014";
 
-pub fn check(history: &History) -> Vec<Violation> {
+pub fn check(history: &History, losses: &Losses) -> Vec<Violation> {
     let schedule = &history.schedule;
     let mut runs = BTreeMap::<i64, Vec<RunRecord>>::new();
     for record in &schedule.records {
@@ -19,7 +20,7 @@ pub fn check(history: &History) -> Vec<Violation> {
     }
     let mut successes = BTreeMap::<i64, usize>::new();
     for attempt in &schedule.attempts {
-        let is_kept = |(server, told)| history.lost_since(server).is_none_or(|since| told < since);
+        let is_kept = |(server, told)| !losses.may_include(server, told);
         *successes.entry(attempt.run).or_default() +=
             usize::from(attempt.success.is_some_and(is_kept));
     }

@@ -23,6 +23,8 @@ pub struct Span<'h> {
     pub is_new: bool,
     /// When the holder sent an earlier call that went unanswered, and may have been the grant.
     pub doubt: Option<Time>,
+    /// The end of the lease by the last renewal that no standby can have missed.
+    replicated_until: Time,
 }
 
 impl<'h> Span<'h> {
@@ -93,6 +95,7 @@ impl<'h> Tracker<'h> {
                     until: self.lease_end(hold, event),
                     is_new: unseen || event.op == Op::Replace,
                     doubt: self.doubts.get(&event.node).copied(),
+                    replicated_until: self.replicated_end(hold, event),
                 });
             }
         }
@@ -107,20 +110,27 @@ impl<'h> Tracker<'h> {
         if named && event.op.gives_up() {
             span.release = Some(event);
         }
-        // A lagging standby may never have heard of the hold, and then a heartbeat reports no
-        // loss. The holder has what is left of its lease, and must ask again by name.
-        if self.commits_lost_between(span.last, event) {
-            return self.close(span);
+        let is_denied = named && denies(event, span.hold);
+        let is_put_off = named && event.reply.is_paused() && uses_hold_by_name(event.op);
+        if is_put_off && self.must_carry_on(&span, event) {
+            self.report_loss(&span, event);
         }
-        if named && denies(event, span.hold) {
-            let during = event.sent..event.told;
-            let is_withheld = event.op == Op::Token && self.history.may_be_unconfirmed(&during);
-            if !is_withheld && (span.hold.terms.keep_alive || event.told < span.until) {
-                let (lock, node) = (span.hold.lock, event.node);
-                let summary = format!("{node} lost {lock} while it could still count on it");
-                let evidence = span.evidence().chain([event]);
-                self.violations
-                    .push(Violation::new(Kind::HoldLost, summary, evidence));
+        // A lagging standby may never have heard of the hold. The holder has what is left of its
+        // lease, and an answer about the hold from the new primary begins another span.
+        if self.commits_lost_between(span.last, event) {
+            if is_denied && !self.is_withheld(event) && self.must_carry_on(&span, event) {
+                self.report_loss(&span, event);
+            }
+            let is_answered = named && !event.reply.is_failure();
+            return if is_answered || span.release.is_some() {
+                self.close(span)
+            } else {
+                Some(span)
+            };
+        }
+        if is_denied {
+            if !self.is_withheld(event) && (span.hold.terms.keep_alive || event.told < span.until) {
+                self.report_loss(&span, event);
             }
             span.until = span.until.min(event.told);
             return self.close(span);
@@ -131,8 +141,45 @@ impl<'h> Tracker<'h> {
         if renews(event, &span) {
             span.last = event;
             span.until = self.lease_end(span.hold, event);
+            let replicated = self.replicated_end(span.hold, event);
+            span.replicated_until = span.replicated_until.max(replicated);
         }
         Some(span)
+    }
+
+    /// Whether the call met a pause with a hold that the promoted server must have, and as live.
+    fn must_carry_on(&self, span: &Span, event: &Event) -> bool {
+        event.told < span.replicated_until && self.history.may_be_paused(event)
+    }
+
+    /// Whether the server may deny to this call a hold that is the caller's.
+    fn is_withheld(&self, event: &Event) -> bool {
+        let history = self.history;
+        match event.op {
+            Op::Token => {
+                history.may_be_paused(event)
+                    || history.may_be_unconfirmed(&(event.sent..event.told))
+            }
+            Op::Reacquire | Op::Replace => history.may_be_paused(event),
+            _ => false,
+        }
+    }
+
+    fn report_loss(&mut self, span: &Span<'h>, event: &'h Event) {
+        let (lock, node) = (span.hold.lock, event.node);
+        let summary = format!("{node} lost {lock} while it could still count on it");
+        let evidence = span.evidence().chain([event]);
+        self.violations
+            .push(Violation::new(Kind::HoldLost, summary, evidence));
+    }
+
+    /// Up to when any successor knows from `renewal` that the hold is live.
+    fn replicated_end(&self, hold: Hold, renewal: &Event) -> Time {
+        if hold.terms.keep_alive || self.history.may_have_lost(renewal) {
+            Time::ZERO
+        } else {
+            renewal.sent + hold.terms.lease
+        }
     }
 
     fn close(&mut self, mut span: Span<'h>) -> Option<Span<'h>> {
@@ -176,6 +223,10 @@ impl<'h> Tracker<'h> {
                 matches!(effect, Effect::LostCommits { server, .. } if left.contains(server))
             })
     }
+}
+
+fn uses_hold_by_name(op: Op) -> bool {
+    matches!(op, Op::Renew | Op::GuardedWrite | Op::Unlock | Op::Release)
 }
 
 fn denies(event: &Event, hold: Hold) -> bool {

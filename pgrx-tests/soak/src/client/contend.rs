@@ -99,7 +99,7 @@ impl Client<'_> {
             }
             Pool::Shard => &[TryAcquire, AcquireAll, AcquireAny],
             Pool::Balanced => &[Balance],
-            Pool::Rare => &[TryAcquire],
+            Pool::Rare | Pool::Office => &[TryAcquire],
             Pool::Tree => &[AcquirePath, AcquirePath, Await],
             Pool::Weighted => &[AcquireWeight],
         };

@@ -4,6 +4,7 @@ mod balance;
 mod capacity;
 mod contend;
 mod frozen;
+mod office;
 mod schedule;
 mod sql;
 mod tenure;
@@ -17,7 +18,7 @@ use beehive_tests::{Conn, POSTGRES, postgres};
 use fastrand::Rng;
 use strum::EnumIter;
 
-pub use schedule::{conclude_schedule, prepare_schedule};
+pub use schedule::{Records, conclude_schedule, prepare_schedule};
 
 use crate::history::{Event, Lock, Node, Op, Pool, Reply};
 use crate::limits::SHORTEST_LEASE;
@@ -146,10 +147,11 @@ impl<'w> Client<'w> {
         self.events.push(event);
 
         // A cancelled call keeps its connection, whose end would hide whatever the call left behind.
-        if !reply.is_failure() || (reply.is_cancelled() && conn.batch_execute("ROLLBACK").is_ok()) {
-            self.link = Some((conn, server));
-        } else {
-            drop(conn);
+        let may_go_on = reply.is_cancelled() || reply.is_paused();
+        let is_usable =
+            !reply.is_failure() || (may_go_on && conn.batch_execute("ROLLBACK").is_ok());
+        self.link = is_usable.then_some((conn, server));
+        if !is_usable || reply.is_paused() {
             sleep(PAUSE_AFTER_FAILURE);
         }
         reply

@@ -29,6 +29,15 @@ const COPY_HISTORY: &str = "
     WHERE NOT EXISTS (SELECT FROM run_log WHERE run = shown.run AND state = shown.state
                       AND started_at IS NOT DISTINCT FROM shown.started_at)";
 
+/// What becomes of the job's records on the server.
+#[derive(Clone, Copy)]
+pub enum Records {
+    /// They stay for the whole run, so one copy at its end has them all.
+    Kept,
+    /// Cleanup removes them.
+    Cleaned,
+}
+
 /// A call and the copy. The call's own step of the cleanup is turned off, since that could remove a
 /// record before it has been copied.
 fn logged(call: &str) -> String {
@@ -54,24 +63,25 @@ pub fn prepare_schedule(conn: &mut Conn) {
 
 impl Client<'_> {
     /// Claims the job until the soak is over.
-    pub fn host_schedule(mut self) -> Schedule {
+    pub fn host_schedule(mut self, records: Records) -> Schedule {
         let mut story = Schedule::default();
         while !self.world.is_over() {
-            self.attempt_run(&mut story);
+            self.attempt_run(records, &mut story);
             self.pause(PERIOD);
         }
         story
     }
 
-    fn attempt_run(&mut self, story: &mut Schedule) -> Option<()> {
+    fn attempt_run(&mut self, records: Records, story: &mut Schedule) -> Option<()> {
         let (node, sent) = (format!("host-{}", self.id), self.world.now());
         let call = claim(&node, sent, PERIOD);
         let sql =
             format!("SELECT name, token, extract(epoch FROM scheduled_at)::bigint FROM {call}");
-        let (answer, _) = self.call_logged(&sql, story)?;
+        let (answer, server) = self.call_as_host(&sql, records, story)?;
         let [name, token, run] = Vec::from_iter(answer.split('|')).try_into().ok()?;
         let mut attempt = Attempt {
             run: run.parse().ok()?,
+            server,
             certain: self.world.now()..sent + SHORTEST_LEASE,
             success: None,
         };
@@ -94,7 +104,8 @@ impl Client<'_> {
         let function = if is_failure { "fail" } else { "finish" };
         let sql = format!("SELECT beehive_job_{function}('{name}', '{node}', {token})");
         // After a lost reply it asks once more.
-        let answer = (self.call_logged(&sql, story)).or_else(|| self.call_logged(&sql, story));
+        let mut ask = || self.call_as_host(&sql, records, story);
+        let answer = ask().or_else(ask);
         let success = answer.filter(|(answer, _)| answer == "t" && !is_failure);
         attempt.success = success.map(|(_, server)| (server, self.world.now()));
         story.attempts.push(attempt);
@@ -102,10 +113,19 @@ impl Client<'_> {
     }
 
     /// The call's one row, and the primary that gave it.
-    fn call_logged(&mut self, call: &str, story: &mut Schedule) -> Option<(String, u16)> {
+    fn call_as_host(
+        &mut self,
+        call: &str,
+        records: Records,
+        story: &mut Schedule,
+    ) -> Option<(String, u16)> {
         let (mut conn, server) = self.take_link()?;
         let sent = self.world.now();
-        match conn.try_rows(&logged(call)).map_err(Failure::from) {
+        let sql = match records {
+            Records::Kept => call.to_owned(),
+            Records::Cleaned => logged(call),
+        };
+        match conn.try_rows(&sql).map_err(Failure::from) {
             Ok(rows) => {
                 self.link = Some((conn, server));
                 Some((rows.concat(), server))

@@ -1,9 +1,11 @@
 //! Doing harm to the servers and clients, and recording when.
 
+mod asynchronous;
 mod backends;
 mod maintenance;
 mod patroni;
 mod plain;
+mod promotion;
 mod site;
 
 use std::thread::sleep;
@@ -12,17 +14,23 @@ use std::time::Duration;
 use beehive_tests::{Database, output_of};
 use fastrand::Rng;
 
+pub use asynchronous::Pair;
 pub use patroni::Patroni;
 pub use plain::Cluster;
 
 use crate::client::{Client, Route};
-use crate::history::{Effect, Event, Fault, FaultKind, Scope};
+use crate::history::{Effect, Event, Fault, FaultKind, Scope, Time};
 use crate::world::{Primary, World};
 
 /// The servers of a run, and the faults that only they can have.
 pub trait Servers: Sized {
     /// The scope of the faults that [`Self::inject`] takes.
     const SCOPE: Scope;
+
+    /// Whether beehive's promises hold on these servers through this kind of fault.
+    fn can_have(&self, kind: FaultKind) -> bool {
+        kind.fits(Self::SCOPE)
+    }
 
     fn primary(&self) -> Primary;
 
@@ -44,6 +52,8 @@ pub struct Injector<'w, S> {
     sleeper: Client<'w>,
     /// Those of the fault under way.
     effects: Vec<Effect>,
+    /// From when locks must change hands, if that is before the fault under way has been undone.
+    early_end: Option<Time>,
 }
 
 impl<'w, S: Servers> Injector<'w, S> {
@@ -54,6 +64,7 @@ impl<'w, S: Servers> Injector<'w, S> {
             sleeper: Client::new(world, 0, Route::Follows, rng.fork()),
             rng,
             effects: Vec::new(),
+            early_end: None,
         }
     }
 
@@ -64,7 +75,7 @@ impl<'w, S: Servers> Injector<'w, S> {
 
     /// Whether this kind of fault fits the set-up, and the server has the tools that it needs.
     pub fn can_inject(&self, kind: FaultKind) -> bool {
-        [Scope::Any, S::SCOPE].contains(&kind.scope())
+        self.cluster.can_have(kind)
             && (kind != FaultKind::Repack || self.database().has_pg_repack())
     }
 
@@ -72,7 +83,6 @@ impl<'w, S: Servers> Injector<'w, S> {
     pub fn inject(&mut self, kind: FaultKind) -> Fault {
         self.world.begin_step(format!("fault {kind}"));
         let start = self.world.now();
-        let mut froze = None;
         match kind {
             FaultKind::KillBackend => self.kill_backend(),
             FaultKind::TerminateBackends => self.terminate_backends(),
@@ -88,14 +98,14 @@ impl<'w, S: Servers> Injector<'w, S> {
             FaultKind::ReindexConcurrently => self.maintain("REINDEX TABLE CONCURRENTLY {table}"),
             FaultKind::FreezeInTransaction
             | FaultKind::FreezeBeforeSync
-            | FaultKind::FreezeGuardedWriter => froze = Some(self.sleeper.freeze(kind)),
+            | FaultKind::FreezeGuardedWriter => self.early_end = Some(self.sleeper.freeze(kind)),
             _ => S::inject(self, kind),
         }
         self.world.make_room_for(|| self.cluster.settle());
         Fault {
             kind,
             start,
-            end: froze.unwrap_or_else(|| self.world.now()),
+            end: self.early_end.take().unwrap_or_else(|| self.world.now()),
             effects: std::mem::take(&mut self.effects),
         }
     }

@@ -8,6 +8,9 @@ use super::{Lock, Op, Pool, Time};
 /// What a cancel or `statement_timeout` gives, and what `lock_timeout` gives.
 pub const CANCELLED: [&str; 2] = ["57014", "55P03"];
 
+/// What a call gives that has to wait for the pause after a promotion to end.
+const PAUSED: &str = "57P03";
+
 /// A holder. One client uses it for a few calls, one at a time, and nobody uses it again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node(pub u32);
@@ -83,6 +86,11 @@ impl Reply {
     /// Whether it is a timeout or a cancellation, after which the call must have done nothing.
     pub fn is_cancelled(&self) -> bool {
         matches!(self, Self::Failed { sqlstate: Some(code), .. } if CANCELLED.contains(&&**code))
+    }
+
+    /// Whether it says to ask again after the pause that follows a promotion.
+    pub fn is_paused(&self) -> bool {
+        matches!(self, Self::Failed { sqlstate: Some(code), .. } if &**code == PAUSED)
     }
 
     /// The holds that it confirms.

@@ -36,6 +36,12 @@ pub enum FaultKind {
     Cluster,
     Reindex,
     ReindexConcurrently,
+    StallStandby,
+    RestartStandby,
+    PromoteLagging,
+    PromoteStalled,
+    PromoteStopped,
+    PromoteTwice,
     Switchover,
     KillPostgres,
     KillPrimary,
@@ -55,6 +61,8 @@ pub enum Scope {
     Any,
     /// Those that the soak itself starts, stops and promotes.
     Plain,
+    /// A primary that always has an asynchronous standby.
+    Asynchronous,
     Patroni,
 }
 
@@ -68,10 +76,17 @@ impl FaultKind {
             | Vacuum | VacuumFull | Cluster | Reindex | ReindexConcurrently => Scope::Any,
             KillServer | FastRestart | LongOutage | RestartLoop | SynchronousFailover
             | LaggingFailover | Restore | ClockForward | ClockBack | Upgrade => Scope::Plain,
+            StallStandby | RestartStandby | PromoteLagging | PromoteStalled | PromoteStopped
+            | PromoteTwice => Scope::Asynchronous,
             Switchover | KillPostgres | KillPrimary | KillStandby | FreezePrimary
             | FreezePatroni | FreezeStandby | PartitionPrimary | PartitionEtcd
             | PartitionStandbys => Scope::Patroni,
         }
+    }
+
+    /// Whether servers of this scope can have it.
+    pub fn fits(self, scope: Scope) -> bool {
+        [Scope::Any, scope].contains(&self.scope())
     }
 
     /// Whether it updates the extension from 0.2.0, which can happen only once in a run.
@@ -82,6 +97,17 @@ impl FaultKind {
     /// Whether it steps the servers' wall clock.
     pub fn steps_clock(self) -> bool {
         matches!(self, Self::ClockForward | Self::ClockBack)
+    }
+
+    /// Whether Patroni answers it with a promotion while the old primary is not down for good.
+    pub fn leaves_two_primaries(self) -> bool {
+        matches!(
+            self,
+            Self::FreezePrimary
+                | Self::FreezePatroni
+                | Self::PartitionPrimary
+                | Self::PartitionEtcd
+        )
     }
 
     /// Whether it breaks the connections of clients that did nothing wrong.
@@ -98,6 +124,10 @@ impl FaultKind {
                 | Self::Restore
                 | Self::Upgrade
                 | Self::TerminateBackends
+                | Self::PromoteLagging
+                | Self::PromoteStalled
+                | Self::PromoteStopped
+                | Self::PromoteTwice
                 | Self::Switchover
                 | Self::KillPostgres
                 | Self::KillPrimary
@@ -134,6 +164,21 @@ pub enum Effect {
     Promotion { server: u16, at: Time },
     /// The successor of `server` had all that it acknowledged before `since`, and perhaps nothing more.
     LostCommits { server: u16, since: Time },
+    /// A promoted server had to grant nothing for a while.
+    Pause(Pause),
+}
+
+/// The time after a promotion in which nothing is granted.
+#[derive(Clone, Copy, Debug)]
+pub struct Pause {
+    /// The server that was promoted.
+    pub server: u16,
+    /// It was promoted no earlier than this.
+    pub from: Time,
+    /// The pause has to last until then.
+    pub until: Time,
+    /// The pause has to be over by then.
+    pub over: Time,
 }
 
 /// One fault.

@@ -32,6 +32,8 @@ pub enum Pool {
     Tree,
     /// Shared with weights, under a stored limit that an operator keeps changing.
     Weighted,
+    /// Exclusive, and kept through failovers by a leader with a long lease. Each failover opens new ones.
+    Office,
 }
 
 impl Pool {
@@ -44,7 +46,7 @@ impl Pool {
             Self::Balanced => 5,
             Self::Shard => 12,
             Self::Rare => 1000,
-            Self::Period => u32::MAX,
+            Self::Period | Self::Office => u32::MAX,
         }
     }
 
@@ -70,7 +72,7 @@ impl Lock {
     /// The locks that some client always wants, and which must therefore keep changing hands.
     pub fn contended() -> impl Iterator<Item = Self> {
         Pool::iter()
-            .filter(|pool| !matches!(pool, Pool::Rare | Pool::Period))
+            .filter(|pool| !matches!(pool, Pool::Rare | Pool::Period | Pool::Office))
             .flat_map(Pool::locks)
     }
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use event::{CANCELLED, Event, Hold, Mode, Node, Reply, Terms};
-pub use fault::{Effect, Fault, FaultKind, Scope};
+pub use fault::{Effect, Fault, FaultKind, Pause, Scope};
 pub use lock::{Lock, Pool};
 pub use op::Op;
 pub use schedule::{Attempt, HostError, RunRecord, RunState, Schedule};
@@ -32,9 +32,11 @@ pub struct History {
     pub schedule: Schedule,
     /// Lines of the servers' logs that tell of a crash which was not injected.
     pub crashes: Vec<String>,
-    /// Whether Patroni ran the servers. Then commits wait for a standby at all times, and an old
-    /// primary comes back as a standby.
+    /// Whether Patroni ran the servers. Then an old primary comes back as a standby, and commits
+    /// wait for a standby at all times unless the run `is_asynchronous`.
     pub has_patroni: bool,
+    /// Whether the primary had asynchronous standbys throughout.
+    pub is_asynchronous: bool,
 }
 
 /// A row of the ledger.
@@ -63,7 +65,24 @@ impl History {
     /// Whether a commit's wait for the synchronous standby may have been cut short in this time.
     /// Until the standby has that commit, `beehive_token` reports no hold as the caller's.
     pub fn may_be_unconfirmed(&self, during: &Range<Time>) -> bool {
-        self.has_patroni && self.had_fault(during, |kind| kind.cancels() || kind.disconnects())
+        self.has_patroni
+            && !self.is_asynchronous
+            && self.had_fault(during, |kind| kind.cancels() || kind.disconnects())
+    }
+
+    /// The pauses that followed promotions, in order.
+    pub fn pauses(&self) -> impl Iterator<Item = Pause> {
+        self.effects().filter_map(|effect| match effect {
+            Effect::Pause(pause) => Some(pause),
+            _ => None,
+        })
+    }
+
+    /// Whether this call may have reached its server during a pause.
+    pub fn may_be_paused(&self, event: &Event) -> bool {
+        self.pauses().any(|pause| {
+            pause.server == event.server && pause.from <= event.told && event.sent < pause.over
+        })
     }
 
     /// If `server` was replaced by a lagging standby, the time from which its commits may be lost.

@@ -29,6 +29,8 @@ pub struct HostError {
 pub struct Attempt {
     /// The second of the schedule.
     pub run: i64,
+    /// The primary that granted it.
+    pub server: u16,
     /// When the host could count on its hold.
     pub certain: Range<Time>,
     /// The primary that acknowledged its finish, and when.

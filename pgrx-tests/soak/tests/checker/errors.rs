@@ -43,18 +43,6 @@ fn only_a_client_that_stalled_in_a_transaction_may_be_evicted() {
 }
 
 #[test]
-fn only_the_successor_of_a_lost_primary_may_be_quiet() {
-    let (mut synchronous, mut lagging) = (Story::default(), Story::default());
-    synchronous.promote(0);
-    lagging.promote_lagging(0..10);
-    for (mut story, verdict) in [(synchronous, vec![UnexpectedError]), (lagging, vec![])] {
-        story.call(1, 8_000..8_010, Op::TryAcquire, Reply::Refused);
-        story.call(1, 9_000..9_010, Op::Renew, failed("57P03"));
-        assert_eq!(story.verdict(), verdict);
-    }
-}
-
-#[test]
 fn only_a_call_that_was_under_way_during_an_upgrade_may_meet_a_mismatch() {
     for (kind, op, sent, verdict) in [
         (FaultKind::Upgrade, Op::Acquire, 150, vec![]),

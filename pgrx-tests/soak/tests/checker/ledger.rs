@@ -9,7 +9,7 @@ const COMMITTED: Reply = Reply::Committed { durable: true };
 
 impl Story {
     /// A write by `node` with the token of the same number, found at `position` afterwards.
-    fn write(&mut self, node: u8, commit: Range<u64>, reply: Reply, position: Option<i64>) {
+    pub fn write(&mut self, node: u8, commit: Range<u64>, reply: Reply, position: Option<i64>) {
         let (id, token) = (self.history.events.len() as u32, node.into());
         self.call(node, commit, Op::GuardedWrite, reply).row = Some(id);
         let row = position.map(|position| Row {
@@ -84,6 +84,21 @@ fn a_committed_write_stays_unless_it_was_not_flushed_or_not_replicated() {
         let mut story = Story::with_holder();
         story.write(1, 20..30, Reply::Committed { durable }, None);
         story.promote_lagging(lag_from..50);
+        assert_eq!(story.verdict(), verdict);
+    }
+}
+
+#[test]
+fn a_lagging_standby_loses_no_write_that_came_before_one_that_it_has() {
+    for (later, position, verdict) in [
+        (31..40, Some(1), vec![WriteLost]),
+        (25..40, Some(1), vec![]),
+        (31..40, None, vec![]),
+    ] {
+        let mut story = Story::with_holder();
+        story.write(1, 20..30, COMMITTED, None);
+        story.write(1, later, COMMITTED, position);
+        story.promote_lagging(15..50);
         assert_eq!(story.verdict(), verdict);
     }
 }

@@ -5,6 +5,7 @@ mod errors;
 mod exclusion;
 mod ledger;
 mod paths;
+mod pause;
 mod progress;
 mod schedule;
 mod story;

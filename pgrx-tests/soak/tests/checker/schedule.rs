@@ -2,9 +2,11 @@
 
 use beehive_soak::check::{self, Kind};
 use beehive_soak::history::RunState::{self, Abandoned, Failed, Missed, Succeeded};
-use beehive_soak::history::{Attempt, Effect, Fault, FaultKind, History, HostError, RunRecord};
+use beehive_soak::history::{
+    Attempt, Effect, Fault, FaultKind, History, HostError, Reply, RunRecord,
+};
 
-use crate::story::ms;
+use crate::story::{Story, ms};
 
 /// A history whose runs, from 0, have these records.
 fn with_runs(runs: &[&[RunState]]) -> History {
@@ -26,6 +28,7 @@ fn with_runs(runs: &[&[RunState]]) -> History {
 fn finished(from: u64, until: u64) -> Attempt {
     Attempt {
         run: 0,
+        server: 0,
         certain: ms(from)..ms(until),
         success: Some((0, ms(until))),
     }
@@ -70,6 +73,12 @@ fn two_hosts_may_finish_one_run_only_if_a_lagging_standby_lost_the_first() {
         effects: vec![Effect::LostCommits { server, since }],
     });
     assert!(!kinds(&history).contains(&Kind::JobRanTwice));
+
+    // A later write of the old primary has survived, so the standby had the first finish too.
+    let mut story = Story::default();
+    story.history = history;
+    story.write(1, 21..22, Reply::Committed { durable: true }, Some(1));
+    assert!(story.verdict().contains(&Kind::JobRanTwice));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use beehive_soak::check::{self, Kind};
 use beehive_soak::history::{
-    Effect, Event, Fault, FaultKind, History, Hold, Lock, Mode, Node, Op, Pool, Reply, Terms,
+    Effect, Event, Fault, FaultKind, History, Hold, Lock, Mode, Node, Op, Pause, Pool, Reply, Terms,
 };
 
 /// The lock that a call names unless told otherwise.
@@ -107,6 +107,17 @@ impl Story {
         let loss = Effect::LostCommits { server, since };
         self.fault(FaultKind::LaggingFailover, when, &[loss]);
         self.server += 1;
+    }
+
+    /// The server that was last promoted has to pause for exactly this time.
+    pub fn pause(&mut self, when: Range<u64>) {
+        let promotion = self.history.faults.last_mut().unwrap();
+        promotion.effects.push(Effect::Pause(Pause {
+            server: self.server,
+            from: ms(when.start),
+            until: ms(when.end),
+            over: ms(when.end),
+        }));
     }
 
     /// The kinds of violation. Lack of progress is left out, as most stories are about one lock.

@@ -8,6 +8,7 @@ use beehive_tests::{Database, Port, eventually, eventually_some};
 use super::member::{Member, PEERS};
 use super::{NAMES, Patroni};
 use crate::faults::backends::cancel_some;
+use crate::faults::promotion::Expected;
 use crate::faults::{Injector, Servers};
 use crate::history::{Effect, FaultKind, Time};
 use crate::limits::LONGEST_LEASE;
@@ -30,11 +31,12 @@ impl Injector<'_, Patroni> {
     pub(super) fn inject_into_patroni(&mut self, kind: FaultKind) {
         self.wait_for_successor();
         let (old, start) = (self.cluster.leader, self.world.now());
+        let is_asynchronous = !self.cluster.is_synchronous;
         match kind {
-            FaultKind::Switchover => {
-                eventually("Patroni switches over", || self.member(old).switch_over());
-                self.follow(&self.cluster.standbys(), start, || ());
-            }
+            FaultKind::Switchover if is_asynchronous => self.switch_over_asynchronously(),
+            FaultKind::KillPostgres if is_asynchronous => self.kill_asynchronous_postgres(),
+            FaultKind::KillPrimary if is_asynchronous => self.kill_asynchronous_primary(),
+            FaultKind::Switchover => self.switch_over(),
             FaultKind::KillPostgres => {
                 self.member(old).kill_postgres();
                 self.outage(&Vec::from_iter(0..NAMES.len()));
@@ -107,6 +109,55 @@ impl Injector<'_, Patroni> {
             world.announce(cluster.primary());
         }
         closed
+    }
+
+    fn switch_over(&mut self) {
+        let start = self.world.now();
+        eventually("Patroni switches over", || {
+            self.cluster.leader().switch_over()
+        });
+        self.follow(&self.cluster.standbys(), start, || ());
+    }
+
+    /// The old primary stops in good order, so its successor may lack nothing.
+    fn switch_over_asynchronously(&mut self) {
+        self.fill_offices();
+        self.replicate();
+        let from = self.world.now();
+        self.switch_over();
+        self.sit_out_pause(Expected::Short, from);
+    }
+
+    /// Both standbys miss the last grants.
+    fn kill_asynchronous_primary(&mut self) {
+        let old = self.cluster.leader;
+        self.fill_offices();
+        self.note_lost_commits();
+        self.stop_senders();
+        let missed = self.fill_offices();
+        self.member(old).kill();
+        let from = self.world.now();
+        self.follow(&self.cluster.standbys(), from, || sleep(POLL));
+        self.member(old).start();
+        self.sit_out_pause(Expected::Short, from);
+        self.refill_offices(&missed, from);
+    }
+
+    /// Patroni starts the server again, as a primary or as a standby that it then promotes. If that
+    /// takes too long, it promotes another member.
+    fn kill_asynchronous_postgres(&mut self) {
+        let server = self.cluster.number;
+        self.fill_offices();
+        let since = self.replicate();
+        self.cluster.leader().kill_postgres();
+        let down = self.world.now();
+        let up = self.follow(&Vec::from_iter(0..NAMES.len()), down, || sleep(POLL));
+        self.effects.push(if self.cluster.number == server {
+            Effect::Outage { server, down, up }
+        } else {
+            Effect::LostCommits { server, since }
+        });
+        self.sit_out_pause(Expected::Any, down);
     }
 
     /// The primary has just stopped. Its holders are owed the grace by whichever member opens next.

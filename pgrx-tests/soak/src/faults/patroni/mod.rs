@@ -43,7 +43,7 @@ impl Patroni {
     /// Synchronous replication is Patroni's strict synchronous mode.
     pub fn start(network: Namespaces, replication: Replication, overrides: &Settings) -> Self {
         let is_synchronous = replication == Replication::Synchronous;
-        let settings = [site::settings(&SETTINGS), overrides.clone()].concat();
+        let settings = [site::settings(replication, &SETTINGS), overrides.clone()].concat();
         let mut members = NAMES.map(|name| Member::new(name, is_synchronous, &settings));
         let etcd = start_etcd(&members);
         members[0].start();
@@ -90,6 +90,10 @@ impl Patroni {
 
 impl Servers for Patroni {
     const SCOPE: Scope = Scope::Patroni;
+
+    fn can_have(&self, kind: FaultKind) -> bool {
+        kind.fits(Self::SCOPE) && (self.is_synchronous || !kind.leaves_two_primaries())
+    }
 
     fn primary(&self) -> Primary {
         self.entrances[self.leader].as_primary(self.number)

@@ -1,47 +1,9 @@
 //! The primary of the moment, with its pooler and its wall clock.
 
-use beehive_tests::{Build, FakeClock, Installation, POSTGRES, Replication, Server, ServerBuilder};
+use beehive_tests::{Build, FakeClock, Installation, Replication, Server, ServerBuilder};
 
-use crate::faults::site::{self, Entrance, FIRST_LIMIT, SCHEMA, Settings};
+use crate::faults::site::{self, FIRST_LIMIT, SCHEMA, Settings, Site, overridden};
 use crate::limits::{LONGEST_LEASE, interval};
-use crate::world::Primary;
-
-/// A server and the pooler in front of it.
-pub struct Site {
-    pub server: Server,
-    entrance: Entrance,
-    pub number: u16,
-}
-
-impl Site {
-    fn around(server: Server, number: u16) -> Self {
-        Self {
-            entrance: Entrance::to(server.database(POSTGRES)),
-            server,
-            number,
-        }
-    }
-
-    /// Starts a server that has no table yet.
-    fn empty(builder: ServerBuilder, number: u16) -> Self {
-        // Each failover copies the cluster, so it has small WAL files and one database.
-        let server = builder.own_initdb(&["--wal-segsize=1"]).start();
-        let mut admin = server.connect();
-        for template in ["template0", "template1"] {
-            admin.run(&format!("ALTER DATABASE {template} IS_TEMPLATE false"));
-            admin.run(&format!("DROP DATABASE {template}"));
-        }
-        Self::around(server, number)
-    }
-
-    pub fn address(&self) -> Primary {
-        self.entrance.as_primary(self.number)
-    }
-
-    pub fn crashes(&self) -> Vec<String> {
-        site::crashes_in(&self.server.log()).collect()
-    }
-}
 
 pub struct Cluster {
     pub site: Site,
@@ -65,7 +27,7 @@ impl Cluster {
         if steps_clock {
             builder = builder.clock(&clock);
         }
-        let own = site::settings(&[("wal_keep_size", "256MB")]);
+        let own = site::settings(Replication::Synchronous, &[("wal_keep_size", "256MB")]);
         let builder = overridden(overridden(builder, &own), overrides);
         let site = Site::empty(builder.clone(), 0);
         let mut admin = site.server.connect();
@@ -114,9 +76,4 @@ impl Cluster {
         self.earlier_crashes.extend(self.site.crashes());
         self.site = site;
     }
-}
-
-fn overridden(builder: ServerBuilder, overrides: &Settings) -> ServerBuilder {
-    let overrides = overrides.iter();
-    overrides.fold(builder, |builder, (name, value)| builder.set(name, value))
 }

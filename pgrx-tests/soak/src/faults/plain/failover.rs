@@ -8,8 +8,8 @@ use std::time::Duration;
 use beehive_tests::{Replication, Server};
 
 use super::{Cluster, Injector};
-use crate::history::Effect;
-use crate::limits::{LONGEST_LEASE, SHORTEST_LEASE};
+use crate::history::{Effect, Pause};
+use crate::limits::{AFTERMATH, LONGEST_LEASE, SHORTEST_LEASE};
 
 impl Injector<'_, Cluster> {
     /// Promotes a synchronous standby, and leaves the old primary answering for over a lease.
@@ -40,9 +40,8 @@ impl Injector<'_, Cluster> {
             (self.world).make_room_for(|| self.cluster.standby(Replication::Asynchronous));
         self.effects.push(Effect::LostCommits {
             server: self.cluster.site.number,
-            since: self.world.now(),
+            since: self.replicate(),
         });
-        standby.server.catch_up_with(&self.cluster.site.server);
         standby.server.configure("primary_conninfo", "");
         standby.server.reload();
         let cut_off = "SELECT NOT EXISTS (SELECT FROM pg_stat_wal_receiver)";
@@ -50,9 +49,16 @@ impl Injector<'_, Cluster> {
         self.pause(SHORTEST_LEASE, LONGEST_LEASE);
 
         self.cluster.site.server.stop_immediately();
+        let from = self.world.now();
         standby.server.promote();
         self.redate_timelines(&standby.server)
             .expect("pg_wal can be written");
+        self.effects.push(Effect::Pause(Pause {
+            server: standby.number,
+            from,
+            until: from + LONGEST_LEASE,
+            over: self.world.now() + LONGEST_LEASE + AFTERMATH,
+        }));
         self.world.announce(standby.address());
         self.cluster.replace(standby);
     }

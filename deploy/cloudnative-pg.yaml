@@ -9,6 +9,9 @@ spec:
   # The same major version and Debian release as the extension's image was built on.
   imageName: ghcr.io/cloudnative-pg/postgresql:18-minimal-bookworm
   postgresql:
+    parameters:
+      # The promoted standby has every grant, so it need not pause.
+      beehive.failover_quiet: "0"
     extensions:
       - name: beehive
         image:

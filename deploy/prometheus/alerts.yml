@@ -79,6 +79,13 @@ groups:
         annotations:
           summary: "After a failover of {{ $labels.host }}, a lock could have two holders."
 
+      - alert: BeehiveSynchronousStandbyOptional
+        expr: sql_beehive_warning{code="synchronous_standby_optional"}
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.host }} can grant locks without the standby that a failover promotes."
+
       - alert: BeehiveKeepAliveAndFailover
         expr: sql_beehive_warning{code="keep_alive_and_failover"}
         for: 15m

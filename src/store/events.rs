@@ -149,7 +149,7 @@ pub fn for_each(mut visit: impl FnMut(&[Value])) {
         let texts = (2..9).map(text);
         [at].into_iter().chain(texts).chain([token]).collect()
     }
-    let table = Table::open(&TABLE, Access::Read, table_wait::first(Access::Read));
+    let table = Table::open(&TABLE, Access::Read, table_wait::READING);
     (table.search(&BY_ID, &[], View::Committed, decode)).for_each(|values| visit(&values));
 }
 

@@ -15,7 +15,7 @@ use crate::pg::table_lock::Wait;
 use crate::pg::{standbys, transaction};
 use crate::settings::{self, FAILOVER_QUIET};
 
-const WAIT: Wait = table_wait::later(Access::Read);
+const WAIT: Wait = table_wait::READING;
 static CEILING: Sequence = Sequence::new(c"lease_ceiling", WAIT);
 /// The moment of the promotion, with the low bits of its timeline below it.
 static PROMOTED_AT: Sequence = Sequence::new(c"promoted_at", WAIT);

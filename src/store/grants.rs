@@ -31,11 +31,7 @@ fn read(table: &Table) -> Vec<Grant> {
 }
 
 pub fn all() -> Vec<Grant> {
-    read(&Table::open(
-        &TABLE,
-        Access::Read,
-        table_wait::first(Access::Read),
-    ))
+    read(&Table::open(&TABLE, Access::Read, table_wait::READING))
 }
 
 /// Gives the role this level in place of any other, or with none, takes its level away. The grants

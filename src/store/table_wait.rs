@@ -5,7 +5,7 @@
 //!
 //! - A client that has changed a lock is in the command's way. It may freeze, and the call then
 //!   evicts it, as it would if it could read the rows.
-//! - The call has the lock table already. A command that takes several tables in another order, as
+//! - The call has the lock table or a view already. A command that takes those in another order, as
 //!   `DROP EXTENSION` does, would meet it in a deadlock, and the server might end the command.
 
 use beehive_rules::time::MILLISECOND;
@@ -23,11 +23,14 @@ use crate::{identity, settings};
 /// The longest sleep between two looks at the queue.
 const LONGEST_NAP: Micros = 50 * MILLISECOND;
 
-/// For the first table that a call opens. Only a call that may write evicts, since only that has
-/// been checked for the level `user`.
+/// For a call that only reads, perhaps through a view. It never evicts, since it may lack the level
+/// `user`.
+pub(super) const READING: Wait = wait::<false, true>;
+
+/// For the first table that a call opens.
 pub(super) fn first(access: Access) -> Wait {
     match access {
-        Access::Read => wait::<false, false>,
+        Access::Read => READING,
         _ => wait::<true, false>,
     }
 }
@@ -35,7 +38,7 @@ pub(super) fn first(access: Access) -> Wait {
 /// For a table or a sequence that a call opens after the lock table.
 pub(super) const fn later(access: Access) -> Wait {
     match access {
-        Access::Read => wait::<false, true>,
+        Access::Read => READING,
         _ => wait::<true, true>,
     }
 }

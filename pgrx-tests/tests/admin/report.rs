@@ -1,6 +1,6 @@
 //! `beehive_report`.
 
-use beehive_tests::{Conn, Database, Locks, Replication, Server};
+use beehive_tests::{Conn, Database, Locks};
 
 /// A query for whether the report has a warning, with a message, under this code.
 fn warns(code: &str) -> String {
@@ -27,24 +27,6 @@ fn its_size_does_not_follow_the_number_of_locks_nodes_or_events() {
     };
     let (small, large) = (grow(1, 200), grow(201, 2000));
     assert!(large < small + 2000, "{small} bytes grew to {large}");
-}
-
-#[test]
-fn it_warns_of_an_asynchronous_standby_unless_failover_is_quiet() {
-    let primary = Server::builder().set("fsync", "off").start();
-    let db = primary.create_database("report");
-    let unsafe_failover = warns("failover_not_safe");
-    let standby = primary.standby(Replication::Asynchronous);
-    assert!(db.connect().is(&unsafe_failover));
-
-    primary.configure("beehive.failover_quiet", "1 hour");
-    primary.reload();
-    assert!(!db.connect().is(&unsafe_failover));
-
-    drop(standby);
-    primary.configure("beehive.failover_quiet", "0");
-    let _standby = primary.standby(Replication::Synchronous);
-    assert!(!db.connect().is(&unsafe_failover));
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn each_has_its_default_and_its_context() {
         ("retention", "interval", "30 days"),
         ("evict_stalled", "boolean", "on"),
         ("restart_grace", "interval", "10 min"),
-        ("failover_quiet", "interval", "0"),
+        ("failover_quiet", "text", "auto"),
     ] {
         let sql = format!("SELECT current_setting('beehive.{name}')::{kind} = '{default}'");
         conn.gives(&sql, "t");

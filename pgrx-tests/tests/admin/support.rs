@@ -63,6 +63,7 @@ pub const USES: &[(Level, &str)] = &[
     (Level::Admin, "SELECT beehive_force_unlock('x')"),
     (Level::User, "SELECT beehive_release_node()"),
     (Level::Admin, "SELECT beehive_cleanup()"),
+    (Level::Admin, "SELECT beehive_end_quiet()"),
     (Level::Owner, "SELECT beehive_grant('pg_monitor')"),
     (Level::Owner, "SELECT beehive_revoke('pg_monitor')"),
 ];

@@ -179,12 +179,11 @@ fn a_transaction_that_is_in_the_way_without_calling_beehive_is_not_evicted() {
     conn.gives(contend, "NULL");
     bystander.run("ROLLBACK");
 
-    // The owner's call gets past a queued command by cancelling it, which leaves its connection open.
     bystander.run("BEGIN; TABLE beehive_private.entries");
     let queued = db.connect().block("VACUUM FULL beehive_private.entries");
-    conn.run(contend);
-    queued.fails("57014").0.gives("SELECT 1", "1");
+    conn.fails(&format!("SET lock_timeout = '200 ms'; {contend}"), "55P03");
     bystander.run("COMMIT");
+    queued.outcome().1.unwrap();
     conn.gives(
         "SELECT name FROM beehive_events WHERE event = 'eviction'",
         "",
@@ -199,8 +198,11 @@ fn a_stalled_transaction_in_another_database_is_not_evicted() {
     let mut reader = db.connect();
     reader.run("BEGIN; TABLE beehive_private.entries");
     let queued = db.connect().block("VACUUM FULL beehive_private.entries");
+    let impatient = "SET lock_timeout = '200 ms'; SELECT beehive_try_acquire('x')";
+    conn.fails(impatient, "55P03");
+    reader.run("COMMIT");
+    queued.outcome().1.unwrap();
     conn.takes("x");
-    queued.fails("57014");
     conn.run("SELECT beehive_force_unlock('x'), beehive_release_node('a')");
     elsewhere.run("COMMIT");
 }

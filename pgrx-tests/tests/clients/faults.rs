@@ -185,9 +185,10 @@ fn a_holder_and_a_waiter_ride_out_a_promotion() {
     for_each_client(|kind| {
         let mut primary = Server::builder().set("fsync", "off").start();
         let database = primary.create_database("app");
-        let standby = primary.standby(Replication::Synchronous);
+        let standby = primary.standby(Replication::Asynchronous);
         let relay = Relay::to(&database);
         let pair = Pair::start(kind, &relay.database);
+        standby.catch_up_with(&primary);
 
         primary.stop_immediately();
         // The address moves before the promotion, so the clients first meet a read-only server.
@@ -198,6 +199,10 @@ fn a_holder_and_a_waiter_ride_out_a_promotion() {
         relay.switch_to(&database);
         admin.wait_until(&format!("SELECT ({visits}) > {before}"));
         standby.promote();
+        // The pause is as long as the lease, so the holder has to renew during it.
+        let is_paused = "SELECT (beehive_report() #> '{failover,quiet_for}')::float > 0";
+        assert!(admin.is(is_paused));
+        admin.wait_until(&format!("SELECT NOT ({is_paused})"));
         pair.carries_on(&mut admin);
     });
 }

@@ -18,14 +18,14 @@ fn connections_from_one_host_are_different_nodes_by_default() {
 }
 
 #[test]
-fn a_connections_own_id_never_changes() {
+fn a_connections_own_id_changes_only_at_discard_all() {
     let mut conn = Database::new().connect();
     let id = conn.text(&format!("BEGIN; {NODE_ID}; ROLLBACK"));
     conn.gives(NODE_ID, &id);
     conn.run("SET TIME ZONE 'Asia/Tokyo'; SET DateStyle = German; SET application_name = other");
     conn.gives(NODE_ID, &id);
     conn.run("DISCARD ALL");
-    conn.gives(NODE_ID, &id);
+    assert_ne!(conn.text(NODE_ID), id);
 }
 
 #[test]

@@ -24,14 +24,26 @@ fn the_warnings_on_failover() {
     let mut timeline = Timeline::new(&db);
     timeline.quiet(20);
 
+    primary.configure("beehive.failover_quiet", "0");
     let _standby = primary.standby(Replication::Asynchronous);
+    primary.reload();
     timeline.scrape().quiet(5).firing(10, &[UNSAFE]);
     timeline.firing(2, &[UNSAFE, KEPT]);
-    primary.configure("beehive.failover_quiet", "1 hour");
+    primary.configure("beehive.failover_quiet", "auto");
     primary.reload();
     timeline.scrape().firing(2, &[KEPT]);
     a.run("SELECT beehive_unlock('x')");
     timeline.scrape().quiet(2);
+}
+
+#[test]
+fn the_warning_on_a_synchronous_standby_that_is_not_needed() {
+    const OPTIONAL: &str = "BeehiveSynchronousStandbyOptional";
+    let (primary, db) = healthy_server();
+    primary.configure("synchronous_standby_names", "ANY 1 (a, b)");
+    primary.reload();
+    wait_for(&mut db.connect(), "synchronous_standby_optional", true);
+    Timeline::new(&db).quiet(15).firing(2, &[OPTIONAL]);
 }
 
 #[test]

@@ -117,6 +117,8 @@ pub fn assert_taken_no_sooner(db: &Database, moment: &str, interval: &str) {
 pub fn cap_memory(server: &Server, conn: &mut Conn, headroom: u64) {
     // A role with no level is refused, but only after the library has been loaded.
     let _ = conn.try_rows("SELECT beehive_acquire('warm-up', 'a'), beehive_unlock('warm-up', 'a')");
+    // The kernel kills a process whose stack cannot grow, whatever it runs, so grow that first.
+    conn.fails("SELECT repeat('[', 100000)::jsonb", "54001");
     let kilobytes: u64 = process_status(conn.pid(), "VmSize").parse().unwrap();
     output_of(server.sandbox().command("prlimit").args([
         format!("--pid={}", conn.pid()),

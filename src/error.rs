@@ -3,11 +3,10 @@
 
 use std::rc::Rc;
 
-use beehive_rules::describe::Quoted;
 use beehive_rules::invariants::Violation;
 use beehive_rules::limits::BadArgument;
 use beehive_rules::time::SECOND;
-use beehive_rules::{Holder, Micros, Pid, Refusal, Xid};
+use beehive_rules::{Holder, Micros, Pid, Quoted, Refusal, Xid};
 
 use crate::pg::report::Report;
 use crate::pg::setting::{Setting, Source};
@@ -50,7 +49,7 @@ pub enum Error {
     MaintenanceDeadlock,
     /// `lock_timeout` has passed while the call waited for this lock, or with none, for a table.
     LockTimeout(Option<Rc<str>>),
-    /// `lock_timeout` has passed while the commit waited for the standbys to learn of its lease.
+    /// `lock_timeout` has passed while the call waited for the standbys to learn of its lease.
     StandbyTimeout,
     BehindTransaction {
         name: Rc<str>,
@@ -155,7 +154,7 @@ impl Error {
                     .detail(format!("The statement was waiting for {what}."))
             }
             Self::StandbyTimeout => Report::new("55P03", "canceling statement due to lock timeout")
-                .detail("The commit was waiting for a standby to learn that a longer lease is in use.")
+                .detail("The call was waiting for a standby to learn that a longer lease is in use.")
                 .hint("Try again. A standby that does not answer is waited for for a minute."),
             Self::BehindTransaction { name, pid } => behind_transaction(&name, pid),
             Self::InTransactionBlock { procedure, function } => {
@@ -211,7 +210,7 @@ fn refused(name: &str, caller: &Holder, refusal: Refusal) -> Report {
             "55006",
             format!("{caller} holds lock {name} as a job or a path, which cannot be shared"),
         ),
-        Refusal::TooManyLevels => Report::new(
+        Refusal::TooManyReentries => Report::new(
             "22023",
             format!("{caller} has reentered lock {name} too many times"),
         )

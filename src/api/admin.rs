@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
-use beehive_rules::describe::Quoted;
+use beehive_rules::leases::force;
 use beehive_rules::limits::{self, BadArgument, Checked};
 use beehive_rules::time::SECOND;
-use beehive_rules::{Micros, Role, force};
+use beehive_rules::{Micros, Quoted, Role};
 
 use super::Allowed::{At, OnLockAt, Owner};
 use super::args::Args;

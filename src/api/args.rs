@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use beehive_rules::acquire::Terms;
+use beehive_rules::leases::terms::Terms;
 use beehive_rules::limits::{self, BadArgument, Checked, Interval};
 use beehive_rules::{Holder, Micros, TokenCheck};
 

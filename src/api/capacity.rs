@@ -1,6 +1,9 @@
 //! Stored limits, and changing the mode of a hold.
 
-use beehive_rules::{Lane, Token, capacity, convert};
+use beehive_rules::inspection::usage;
+use beehive_rules::leases::convert;
+use beehive_rules::queue::limit;
+use beehive_rules::{Lane, Token};
 
 use super::Allowed::{At, OnLockAt};
 use super::args::Args;
@@ -21,11 +24,11 @@ export! {
 }
 
 fn set_permits(args: &mut Args) -> Result<()> {
-    let (name, permits) = (args.name()?, capacity::check(args.optional())?);
+    let (name, permits) = (args.name()?, limit::check(args.optional())?);
     let (operator, allowance) = (identity::this_connection(), DEFAULT_LEASE.duration());
     Call::writing(|call| {
         call.decide(&name, &operator, |lock| {
-            capacity::set(lock, permits, allowance)
+            limit::set(lock, permits, allowance)
         })
     })
 }
@@ -54,7 +57,7 @@ fn convert(args: &mut Args) -> Result<Option<Token>> {
 fn limits(args: &mut Args) -> Result<()> {
     view(args, |call, rows| {
         call.with_each_lock(Lane::Limit..=Lane::Limit, false, |lock| {
-            if let Some(usage) = capacity::usage(lock) {
+            if let Some(usage) = usage::usage(lock) {
                 rows.push(&[
                     lock.name.into(),
                     usage.permits.into(),

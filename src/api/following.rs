@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use beehive_rules::NameRange;
-use beehive_rules::filter::Filter;
+use beehive_rules::inspection::filter::Filter;
 use beehive_rules::limits::{BadArgument, Checked, NAME_CHARACTERS};
 
 use super::args::Args;

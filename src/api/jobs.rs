@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use beehive_rules::job::{self, Ending, Options};
+use beehive_rules::jobs::job::{self, Ending, Options};
+use beehive_rules::jobs::period::{self, Period};
+use beehive_rules::jobs::schedule::{ending, parse_run_name};
 use beehive_rules::limits::{self, BadArgument, Checked};
-use beehive_rules::period::{self, Period};
-use beehive_rules::schedule::{ending, parse_run_name};
 use beehive_rules::time::MILLISECOND;
 use beehive_rules::{Holder, Lock, TokenCheck};
 

@@ -1,16 +1,17 @@
 //! Trying, renewing and unlocking.
 
+use beehive_rules::leases::{guard, release, renew};
 use beehive_rules::limits::{self, BadArgument};
-use beehive_rules::{Holder, Token, guard, release, renew};
+use beehive_rules::{Holder, Token};
 
 use super::Allowed::{Anyone, At, OnLockAt};
 use super::args::Args;
 use crate::engine::access::Level;
 use crate::engine::{self, Call, Patience, Rules, nodes};
 use crate::error::{Error, Result};
-use crate::pg::backend;
 use crate::pg::function::export;
 use crate::pg::value::Value;
+use crate::pg::{backend, statements};
 use crate::store::StoredLock;
 use crate::{identity, settings};
 
@@ -36,7 +37,7 @@ fn node_id(_: &mut Args) -> Result<String> {
         // Each worker would make up an id of its own.
         Err(Error::InParallelQuery)
     } else {
-        engine::watch_statements();
+        statements::call_after_utilities();
         Ok(identity::connection_id().to_string())
     }
 }

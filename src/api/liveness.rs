@@ -1,6 +1,6 @@
 //! Heartbeats and guards.
 
-use beehive_rules::guard;
+use beehive_rules::leases::guard;
 
 use super::Allowed::{At, OnLockAt};
 use super::args::Args;

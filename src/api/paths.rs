@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use beehive_rules::limits::Checked;
-use beehive_rules::{Token, path, request};
+use beehive_rules::{Token, paths};
 
 use super::Allowed::OnLockAt;
 use super::args::{self, Args};
@@ -16,7 +16,7 @@ export!(super::serve; OnLockAt(Level::User) => [acquire_path, request_path]);
 
 fn name(args: &mut Args) -> Checked<Rc<str>> {
     let name = args.name()?;
-    path::check(&name).map(|()| name)
+    paths::check(&name).map(|()| name)
 }
 
 fn acquire_path(args: &mut Args) -> Result<Option<Token>> {
@@ -35,9 +35,6 @@ fn request_path(args: &mut Args) -> Result<()> {
     let terms = args::exclusive(caller, lease, &annotation);
     Call::writing(|call| {
         call.annotation = annotation;
-        if !name.contains('/') {
-            return call.decide(&name, &terms.holder, |lock| request::request(lock, &terms));
-        }
-        (call.request_path(&name, &terms, Patience::of(None))).map(drop)
+        call.request_path(&name, &terms)
     })
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use beehive_rules::describe::Quoted;
-use beehive_rules::listing::{self, State};
-use beehive_rules::schedule::{self, History, trouble};
+use beehive_rules::inspection::listing::{self, State};
+use beehive_rules::inspection::usage;
+use beehive_rules::jobs::schedule::{self, History, trouble};
 use beehive_rules::time::SECOND;
-use beehive_rules::{Counter, Lane, Micros, capacity};
+use beehive_rules::{Counter, Lane, Micros, Quoted};
 use serde::Serialize;
 
 use super::args::Args;
@@ -147,7 +147,7 @@ fn count_locks(call: &Call) -> Locks {
                 State::Pending => locks.pending += 1,
             }
         }
-        if locks.disputed.len() < LISTED && capacity::is_disputed(lock) {
+        if locks.disputed.len() < LISTED && usage::is_disputed(lock) {
             locks.disputed.push(Quoted(lock.name).to_string());
         }
         locks.free += u64::from(is_free && listing::exists(lock));

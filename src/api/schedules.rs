@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use beehive_rules::Micros;
+use beehive_rules::jobs::period;
+use beehive_rules::jobs::schedule::claim::{Policy, Request};
+use beehive_rules::jobs::schedule::{self, Cron, RUN_SUFFIX_CHARACTERS, Timetable};
 use beehive_rules::limits::{self, BadArgument, Checked};
-use beehive_rules::period;
-use beehive_rules::schedule::claim::{Policy, Request};
-use beehive_rules::schedule::{self, Cron, RUN_SUFFIX_CHARACTERS, Timetable};
 
 use super::Allowed::{At, OnLockAt};
 use super::args::{self, Args};

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use beehive_rules::acquire::{self, Terms};
-use beehive_rules::limits::{self, BadArgument};
+use beehive_rules::leases::acquire;
+use beehive_rules::leases::terms::{self, Terms};
+use beehive_rules::limits::BadArgument;
 
 use super::args::{self, Args};
 use crate::engine::access::Level;
@@ -21,7 +22,7 @@ fn acquire_all(args: &mut Args) -> Result<bool> {
     let (caller, lease, wait) = (args.node()?, args.lease()?, args.wait());
     let (caller, mode) = (
         args.thread(caller)?,
-        limits::mode(args.required("shared")?, None)?,
+        terms::mode(args.required("shared")?, None)?,
     );
     let annotation = args.description()?;
     let terms = Terms {

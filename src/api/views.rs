@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use beehive_rules::filter::{FREE, Filter};
-use beehive_rules::listing::{self, Hold};
-use beehive_rules::{Holder, Lane, Lock, describe, expiry};
+use beehive_rules::inspection::describe;
+use beehive_rules::inspection::filter::{FREE, Filter};
+use beehive_rules::inspection::listing::{self, Hold};
+use beehive_rules::liveness::expiry;
+use beehive_rules::{Holder, Lane, Lock};
 
 use super::Allowed::{At, OnLockAt};
 use super::args::Args;
@@ -99,7 +101,7 @@ fn push_hold(rows: &Rows, lock: &StoredLock, hold: &Hold) {
         thread(&entry.holder),
         entry.mode().word().into(),
         entry.token.into(),
-        entry.levels.into(),
+        entry.hold_count.into(),
         Value::Timestamp(entry.since),
         Value::Timestamp(hold.renewed_at),
         Value::Timestamp(hold.expires_at),

@@ -3,9 +3,11 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use beehive_rules::acquire::Terms;
-use beehive_rules::limits::{self, Checked};
-use beehive_rules::{Holder, Plan, Token, listing, path, request};
+use beehive_rules::inspection::listing;
+use beehive_rules::leases::request;
+use beehive_rules::leases::terms::{self, Terms};
+use beehive_rules::limits::Checked;
+use beehive_rules::{Holder, Plan, Token, paths};
 
 use super::Allowed::OnLockAt;
 use super::args::Args;
@@ -27,8 +29,8 @@ export! {
 /// Reads `if_held`, `shared`, `permits` and `keep_alive`.
 fn refine(args: &mut Args, terms: Terms) -> Checked<Terms> {
     Ok(Terms {
-        if_held: limits::if_held(&args.word("if_held")?)?,
-        mode: limits::mode(args.required("shared")?, args.optional())?,
+        if_held: terms::if_held(&args.word("if_held")?)?,
+        mode: terms::mode(args.required("shared")?, args.optional())?,
         keeper: (args.required::<bool>("keep_alive")?).then(|| board::get().connection()),
         ..terms
     })
@@ -36,7 +38,7 @@ fn refine(args: &mut Args, terms: Terms) -> Checked<Terms> {
 
 /// Reads `weight`.
 fn weigh(args: &mut Args, terms: Terms) -> Checked<Terms> {
-    let mode = limits::weighted(terms.mode, args.required("weight")?)?;
+    let mode = terms::weighted(terms.mode, args.required("weight")?)?;
     Ok(Terms { mode, ..terms })
 }
 
@@ -88,7 +90,7 @@ fn await_turn(args: &mut Args) -> Result<Option<Token>> {
         let (patience, connection) = (Patience::of(wait), board::get().connection());
         let path_lease = Cell::new(None);
         let take_up = |lock: &StoredLock, _| {
-            path_lease.set(path::requested_lease(lock, &name, &caller));
+            path_lease.set(paths::requested_lease(lock, &name, &caller));
             match path_lease.get() {
                 Some(_) => Ok(Plan::answer(None)),
                 None => request::take_up(lock, &caller, connection),
@@ -100,10 +102,15 @@ fn await_turn(args: &mut Args) -> Result<Option<Token>> {
             .clearing(&clear)
             .at_timeout(&keep_place);
         let token = call.decide_by(&name, &caller, patience, rules)?.token();
-        match path_lease.get() {
-            Some(lease) => call.await_path(&name, &caller, lease, patience),
-            None => Ok(token),
+        let Some(lease) = path_lease.get() else {
+            return Ok(token);
+        };
+        let terms = Terms::exclusive(caller.clone(), None, lease);
+        let token = call.take_path(&name, &terms, patience)?;
+        if token.is_none() {
+            call.decide(&name, &caller, |lock| Ok(keep_place(lock)))?;
         }
+        Ok(token)
     })
 }
 

@@ -1,37 +1,21 @@
 //! *Bookmarks*: where each lock's exclusive hold was last seen.
 //!
-//! A bookmark saves a renewal or a refusal the search of the index, and the walk over every version
+//! A bookmark saves a renewal or a refusal the search of the index, and the walk over every tuple
 //! that an old snapshot keeps. It proves nothing: its reader checks the row that it finds there.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use beehive_rules::RowId;
 
 use super::Board;
+use super::layout::{BOOKMARKS, Bookmark};
 use crate::pg::page::Location;
-use crate::pg::shared::shareable;
 
-const COUNT: usize = 8192;
 const ADDRESS_BITS: u64 = (1 << 48) - 1;
-
-shareable! {
-    pub(super) struct Bookmarks {
-        all: [Bookmark; COUNT],
-    }
-
-    /// Several locks share each, so its two words may be of different rows, and then lead nowhere.
-    struct Bookmark {
-        /// The top bits of the lock's key, and the row's address.
-        row: AtomicU64,
-        /// The transaction that made the row, and the buffer that it was in.
-        check: AtomicU64,
-    }
-}
 
 impl Board {
     fn bookmark_for(&self, key: u64) -> &Bookmark {
-        &self.header().bookmarks.all[key as usize % COUNT]
+        &self.header().bookmarks.all[key as usize % BOOKMARKS]
     }
 
     pub fn bookmark(&self, key: u64) -> Option<Location> {

@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use beehive_rules::{ConnectionId, Pid};
 
-use super::{Board, Slot};
+use super::Board;
+use super::layout::Slot;
 use crate::pg::backend;
 use crate::pg::process::Process;
 
@@ -12,7 +13,7 @@ use crate::pg::process::Process;
 const SLOT_BITS: u32 = 20;
 
 impl Board {
-    /// This connection's id, which no other connection of this run has.
+    /// This connection's id, which no other connection of this era has.
     pub fn connection(&self) -> ConnectionId {
         self.atomics(self.slot).connection.load(SeqCst)
     }
@@ -73,6 +74,6 @@ impl Board {
 
     fn wake_waiters_of_kept(&self) {
         let kept = self.kept.take();
-        self.wake(&kept, &kept);
+        self.wake(&kept, &kept, &[]);
     }
 }

@@ -4,37 +4,14 @@
 //! outage of one database, and its end starts the same grace as a restart of the server.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicI64, AtomicU32};
 
 use beehive_rules::{Micros, Pid};
 
+use super::Board;
 use super::failover::Failover;
-use super::{Board, Slot};
+use super::layout::{Database, Slot};
 use crate::pg::backend;
 use crate::pg::mutex::{Mutex, Subject};
-use crate::pg::shared::shareable;
-
-/// Past this many, a database that nobody is connected to is forgotten, and opens again at its
-/// next call.
-const MOST_DATABASES: usize = 4096;
-
-shareable! {
-    pub(super) struct Databases {
-        all: [Database; MOST_DATABASES],
-    }
-
-    struct Database {
-        oid: AtomicU32,
-        /// The file that the lock table was in when it opened. Zero if it has yet to open.
-        table_file: AtomicU32,
-        /// How many calls are waiting for one of the tables.
-        blocked_calls: AtomicU32,
-        /// On the steady clock.
-        opened: AtomicI64,
-        /// It is loaded each time the table opens in another file.
-        failover: Failover,
-    }
-}
 
 /// A call's wait for a table. The outage lasts until the last of these is dropped.
 pub struct Outage<'a>(&'a Board);
@@ -87,7 +64,7 @@ impl Board {
         }
         let file = if shuts_others_out() { !file } else { file };
         let _alone = Mutex::lock(Subject::Failover);
-        if self.database().table_file.load(SeqCst) != file && self.open_run() {
+        if self.database().table_file.load(SeqCst) != file && self.open_era() {
             load_failover();
             self.reopen();
             self.database().table_file.store(file, SeqCst);
@@ -120,7 +97,7 @@ impl Board {
 
     pub(super) fn end_outage(&self) {
         if self.atomics(self.slot).awaited_table.swap(0, SeqCst) != 0 {
-            if self.is_run_open() {
+            if self.is_era_open() {
                 self.reopen();
             }
             self.database().blocked_calls.fetch_sub(1, SeqCst);

@@ -1,18 +1,12 @@
 //! The tokens whose guarded transactions are between their last check and their commit.
 
 use std::ops::RangeInclusive;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use beehive_rules::Token;
 
 use super::Board;
-
-const MOST_RANGES: usize = 32;
-
-/// The first and last token of each range, used under the board's lock. Up to [`MOST_RANGES`]
-/// tokens have a range each. Past that, a range also covers other tokens, which only delays them.
-pub(super) type Ranges = [[AtomicI64; 2]; MOST_RANGES];
+use super::layout::MOST_RANGES;
 
 /// The tokens that were published at one moment.
 pub struct GuardedTokens(Vec<RangeInclusive<Token>>);

@@ -25,3 +25,11 @@ impl KeySet {
         parts.map(|part| ((part / 64 % 16) as usize, 1 << (part % 64)))
     }
 }
+
+impl FromIterator<u64> for KeySet {
+    fn from_iter<I: IntoIterator<Item = u64>>(keys: I) -> Self {
+        let mut set = Self::EMPTY;
+        keys.into_iter().for_each(|key| set.add(key));
+        set
+    }
+}

@@ -1,100 +1,36 @@
-//! The *board*: shared memory through which the backends of one run of the server know of each
+//! The *board*: shared memory through which the backends of one era of the server know of each
 //! other, outside any transaction. Each backend that uses beehive has a *slot* on it.
 //!
-//! Nothing here has to survive a crash, since a crash also ends every connection and the run.
+//! Nothing here has to survive a crash, since a crash also ends every connection and the era.
 
 mod bookmarks;
 mod clock;
 mod connections;
 mod databases;
 mod failover;
-mod followers;
 mod guards;
 mod key_set;
+mod layout;
 mod renewals;
 mod stalls;
 mod text;
 mod waiters;
+mod waking;
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 
 use beehive_rules::{Counter, Micros};
-
-use crate::pg::process::Process;
-use crate::pg::shared::{Segment, shareable};
-use crate::pg::{self, backend, time};
 pub use failover::Promotion;
 pub use guards::GuardedTokens;
 pub use key_set::KeySet;
+use layout::{Header, Marks, Slot, SlotAtomics};
 pub use renewals::PendingRenewal;
 pub use stalls::{Eviction, OpenWrite};
-pub use waiters::{BlockedCall, QueuePosition, WaitState};
+pub use waiters::{BlockedCall, QueuePosition, Scope, WaitState};
 
-shareable! {
-    struct Header {
-        /// The wall clock at the first beehive call.
-        created: AtomicI64,
-        run: clock::Run,
-        /// How many connection ids have been given out.
-        connections: AtomicI64,
-        /// No slot from this one on has been used.
-        slots_used: AtomicUsize,
-        blocked_calls: AtomicUsize,
-        followers: AtomicUsize,
-        guarded_commits: AtomicUsize,
-        counters: [AtomicI64; Counter::NAMES.len()],
-        marks: Marks,
-        databases: databases::Databases,
-        renewals: renewals::Directory,
-        bookmarks: bookmarks::Bookmarks,
-    }
-
-    /// High-water marks.
-    pub struct Marks {
-        /// The greatest token or ticket that may have been given out.
-        pub token: AtomicI64,
-        /// The value of a database's token ceiling that `token` is known to account for.
-        pub ceiling: AtomicI64,
-        /// What was committed before this steady time is on disk.
-        pub flushed: AtomicI64,
-        /// The end of the latest commit whose wait for the synchronous standby was cut short.
-        pub unconfirmed_wal: AtomicU64,
-        /// The end of the latest commit that has waited for the streaming standbys.
-        pub awaited_wal: AtomicU64,
-        /// The end of the latest of those that has given up on one.
-        pub left_behind_wal: AtomicU64,
-        /// When a standby was last seen connected, on the steady clock.
-        pub standby_seen: AtomicI64,
-    }
-
-    /// The part of a slot that is behind the board's lock. It is small, since waking a waiter
-    /// reads that of every backend.
-    #[derive(Default)]
-    struct Slot {
-        wait: waiters::Wait,
-        process: Process,
-        database: u32,
-        is_following: bool,
-        guarded_ranges: usize,
-        stall: stalls::Observation,
-    }
-
-    /// The rest of a slot. Each field says when it may be read.
-    struct SlotAtomics {
-        /// The connection's id, or zero while the slot is vacant.
-        connection: AtomicI64,
-        is_woken: AtomicBool,
-        /// The OID of the table that the backend waits for, or zero.
-        awaited_table: AtomicU32,
-        renewal: renewals::SharedRenewal,
-        last_write: stalls::SharedLastWrite,
-        guards: guards::Ranges,
-        wait: waiters::WaitNames,
-        following: followers::Following,
-    }
-}
+use crate::pg::shared::Segment;
+use crate::pg::{self, backend, time};
 
 /// This backend's view of the shared memory.
 pub struct Board {
@@ -104,7 +40,8 @@ pub struct Board {
     database: usize,
     /// The locks that this connection may be keeping alive.
     kept: RefCell<KeySet>,
-    is_waiting: Cell<bool>,
+    /// The locks in whose queues this backend may be, while it waits.
+    awaited: RefCell<Option<KeySet>>,
 }
 
 thread_local!(static BOARD: Cell<Option<&'static Board>> = const { Cell::new(None) });
@@ -143,7 +80,7 @@ impl Board {
             slot: 0,
             database: 0,
             kept: RefCell::default(),
-            is_waiting: Cell::new(false),
+            awaited: RefCell::default(),
         };
         let _ = (board.header().created).compare_exchange(0, time::wall(), SeqCst, SeqCst);
         let mut slots = board.segment.write();
@@ -186,7 +123,6 @@ impl Board {
 fn detach() {
     let Some(board) = BOARD.take() else { return };
     board.end_wait();
-    board.stop_following();
     board.withdraw_guards();
     board.withdraw_renewal();
     board.withdraw_open_write();

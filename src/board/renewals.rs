@@ -1,44 +1,22 @@
 //! *Pending renewals*: plain renewals and heartbeats that are on the board in place of a new row
-//! version, until their transaction ends. `store/renewal.rs` says why.
+//! tuple, until their transaction ends. `store/renewal.rs` says why.
 //!
 //! Such a transaction may have no XID. So that others can wait for it and evict it all the same,
 //! its renewal has a number, which the rules take for the transaction's id.
 
 use std::sync::atomic::Ordering::{Release, SeqCst};
-use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicI64, AtomicU32};
 
 use beehive_rules::{Micros, Pid, RowId, Xid};
 
 use super::Board;
+use super::layout::{BUCKET_SIZE, BUCKETS};
 use crate::pg::process;
-use crate::pg::shared::shareable;
 
-const BUCKETS: usize = 1024;
-/// How many renewals can be pending among the locks of one bucket. They fill one cache line.
-const BUCKET_SIZE: usize = 16;
 /// A renewal's number has its slot in these low bits, and a count above the bits of a real XID.
 const SLOT_BITS: u32 = 32;
 
-shareable! {
-    /// For each bucket of keys, one more than each slot that has a pending renewal there, or zeros.
-    pub(super) struct Directory {
-        buckets: [[AtomicU32; BUCKET_SIZE]; BUCKETS],
-    }
-
-    /// A backend writes this only while it has the mutex that `key` names.
-    pub(super) struct SharedRenewal {
-        /// Odd while a renewal is pending. It goes up as one begins and as it ends.
-        count: AtomicU32,
-        row_creator: AtomicU32,
-        key: AtomicU64,
-        row_address: AtomicU64,
-        /// The fields of a [`PendingRenewal`].
-        old: [AtomicI64; 2],
-        new: [AtomicI64; 2],
-    }
-}
-
-/// The stamp that one version of a row is to get.
+/// The stamp that one tuple of a row is to get.
 #[derive(Clone, Copy)]
 pub struct PendingRenewal {
     pub row: RowId,
@@ -69,8 +47,8 @@ impl Board {
         }
         store(&shared.old, renewal.old);
         let own = self.slot as u32 + 1;
-        let claim = |entry: &AtomicU32| entry.compare_exchange(0, own, SeqCst, SeqCst).is_ok();
-        let is_listed = self.bucket(key).iter().any(claim);
+        let stake = |entry: &AtomicU32| entry.compare_exchange(0, own, SeqCst, SeqCst).is_ok();
+        let is_listed = self.bucket(key).iter().any(stake);
         shared.count.fetch_add(is_listed.into(), SeqCst);
         is_listed
     }

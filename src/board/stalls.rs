@@ -2,39 +2,14 @@
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI64};
 
-use beehive_rules::stall::{self, LastWrite, ProgressSeen};
+use beehive_rules::liveness::stall::{self, LastWrite, ProgressSeen};
 use beehive_rules::{Micros, Pid};
 
-use super::text::SharedText;
-use super::{Board, Slot};
+use super::Board;
+use super::layout::Slot;
 use crate::pg::backend;
 use crate::pg::process::Process;
-use crate::pg::shared::shareable;
-
-shareable! {
-    /// What a backend says of its writes. It changes this only while it is not waiting for its
-    /// client, and others act on it only while it is.
-    pub(super) struct SharedLastWrite {
-        /// The fields of a [`LastWrite`].
-        ended: [AtomicI64; 3],
-        /// The fields of an [`OpenWrite`]. The lease is zero if the transaction has written nothing.
-        lease: AtomicI64,
-        acts_for_others: AtomicBool,
-        name: SharedText,
-        node: SharedText,
-    }
-
-    /// What contenders have seen of a backend.
-    #[derive(Default)]
-    pub(super) struct Observation {
-        /// The fields of a [`ProgressSeen`]. `since` is zero if nobody has looked yet.
-        progress: i64,
-        since: Micros,
-        is_evicted: bool,
-    }
-}
 
 /// Of the writes of an open transaction, the one with the longest lease. A call that is kept from
 /// the table cannot read the rows, and goes by this.
@@ -43,7 +18,7 @@ pub struct OpenWrite {
     pub name: Rc<str>,
     pub node: Rc<str>,
     pub lease: Micros,
-    /// The transaction has ended other holders' claims, whose leases are not its own.
+    /// The transaction has ended other holders' stakes, whose leases are not its own.
     pub acts_for_others: bool,
 }
 

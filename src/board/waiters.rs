@@ -1,24 +1,37 @@
-//! Blocked calls: what each waits for, and waking those that a change concerns.
+//! Blocked calls, and what each waits for.
 //!
 //! A lock may have thousands of waiters, and every hand-over looks at all of them. So a look reads
 //! only numbers, and a waiter's names are copied only when a rule gets as far as that waiter.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use beehive_rules::{Holder, Micros, Mode, Pid, Role, Ticket, Waiter, Xid};
+use beehive_rules::{Holder, Mode, Pid, Ticket, Waiter, Xid, paths};
 
-use super::text::SharedText;
-use super::{Board, KeySet, Slot};
+use super::layout::{Slot, Wait};
+use super::{Board, KeySet};
 use crate::pg::backend;
-use crate::pg::process::Process;
-use crate::pg::shared::shareable;
+
+/// What the name is that a call waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Lock,
+    /// The call is in the queues of the path and of each ancestor, and sleeps at one of those.
+    Path,
+    /// The call follows the locks under a prefix.
+    Prefix,
+}
 
 /// What a blocked call waits for.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct WaitState {
-    /// The mode that it asks for and its ticket, if it is in the lock's wait queue.
+    /// The length of the name of the lock at which it sleeps, which begins the name that it wants.
+    pub at: usize,
+    /// For a path, its ticket at the locks at which it does not sleep.
+    pub path_ticket: Option<Ticket>,
+    /// The mode that it asks for and its ticket, if it is in that lock's wait queue.
     pub queued: Option<(Mode, Ticket)>,
     /// The end of any transaction that touched the lock wakes it. Otherwise it is woken only when
     /// it is first in the queue.
@@ -40,46 +53,28 @@ pub struct BlockedCall {
     pub state: WaitState,
 }
 
+impl BlockedCall {
+    /// The lock at which the call sleeps.
+    pub fn lock(&self) -> &str {
+        self.name.get(..self.state.at).unwrap_or(&self.name)
+    }
+}
+
 /// A call in a wait queue, whose names have not been read.
 #[derive(Clone, Copy)]
 pub struct QueuePosition {
     pub ticket: Ticket,
+    /// Set for a call that may be in this queue for a path, and sleeps at another lock.
+    pub sleeps_elsewhere: Option<Pid>,
     slot: usize,
 }
 
-shareable! {
-    /// A [`WaitState`] in plain numbers, with the call's lock and holder as hashes.
-    #[derive(Default)]
-    pub(super) struct Wait {
-        is_waiting: bool,
-        wakes_on_any_change: bool,
-        lets_others_pass: bool,
-        is_intent: bool,
-        /// Zero unless it waits for a shared hold.
-        weight: i32,
-        /// Zero unless it waits for a semaphore.
-        permits: i32,
-        key: u64,
-        /// Zero if it is not in the queue.
-        ticket: Ticket,
-        holder_hash: u64,
-        /// Zero if it waits for no transaction outright.
-        transaction: Xid,
-        serial: u64,
-        /// The wall clock when the call began to wait.
-        since: Micros,
-        role: Role,
-    }
-
-    /// The names of a [`Wait`], used under the board's lock.
-    pub(super) struct WaitNames {
-        lock: SharedText,
-        node: SharedText,
-        thread: SharedText,
-    }
-}
-
 impl Wait {
+    /// Whether the call may be in this lock's queue for a path.
+    pub(super) fn may_span(&self, key: u64) -> bool {
+        self.path_ticket != 0 && self.path_bits & 1 << (key % 64) != 0
+    }
+
     fn state(&self) -> WaitState {
         let mode = match self.weight {
             _ if self.is_intent => Mode::Intent,
@@ -87,6 +82,8 @@ impl Wait {
             weight => Mode::shared((self.permits != 0).then_some(self.permits), weight),
         };
         WaitState {
+            at: self.at,
+            path_ticket: (self.path_ticket != 0).then_some(self.path_ticket),
             queued: (self.ticket != 0).then_some((mode, self.ticket)),
             wakes_on_any_change: self.wakes_on_any_change,
             lets_others_pass: self.lets_others_pass,
@@ -101,51 +98,80 @@ impl Wait {
         } else {
             mode.weight()
         };
-        (self.is_intent, self.permits) = (mode == Mode::Intent, mode.permits().unwrap_or(0));
+        self.is_intent = mode == Mode::Intent;
+        self.permits = mode.permits().unwrap_or(0);
+        self.at = state.at;
+        self.ticket = ticket;
+        self.path_ticket = state.path_ticket.unwrap_or(0);
         self.lets_others_pass = state.lets_others_pass;
-        (self.ticket, self.wakes_on_any_change) = (ticket, state.wakes_on_any_change);
+        self.wakes_on_any_change = state.wakes_on_any_change;
         self.transaction = state.transaction.unwrap_or(0);
         self.serial += 1;
     }
 }
 
-fn hash_of(holder: &Holder) -> u64 {
+pub(super) fn hash_of(holder: &Holder) -> u64 {
     let mut hasher = DefaultHasher::new();
     (holder, backend::database()).hash(&mut hasher);
     hasher.finish()
 }
 
 impl Board {
-    /// Begins this backend's wait, or changes its state. The caller has the lock's mutex.
-    pub fn set_wait(&self, name: &str, holder: &Holder, state: WaitState) {
-        let (key, holder_hash) = (super::key_of(name), hash_of(holder));
+    /// Begins this backend's wait, or changes its state.
+    pub fn set_wait(&self, scope: Scope, name: &str, holder: &Holder, state: WaitState) {
+        let key = super::key_of(&name[..state.at]);
+        let ancestors = paths::ancestors(name).filter(|_| scope == Scope::Path);
+        let keys = Vec::from_iter(ancestors.chain([name]).map(super::key_of));
         let mut slots = self.segment.write();
         let wait = &mut slots[self.slot].wait;
+        // The call may have been woken as the first in a queue, which another now is.
+        let steps_aside = wait.key != key || (state.lets_others_pass && !wait.lets_others_pass);
+        let passed_on = (wait.is_waiting && steps_aside).then_some(wait.key);
         if !wait.is_waiting {
             let names = &self.atomics(self.slot).wait;
-            names.lock.set(name);
+            names.name.set(name);
             names.node.set(&holder.node);
             names.thread.set(&holder.thread);
-            (wait.key, wait.holder_hash, wait.role) = (key, holder_hash, holder.role);
-            (wait.is_waiting, wait.since) = (true, self.now().wall);
-            self.is_waiting.set(true);
-            self.header().blocked_calls.fetch_add(1, SeqCst);
+            names.changed.set("");
+            wait.is_waiting = true;
+            wait.is_following = scope == Scope::Prefix;
+            wait.path_bits = keys.iter().fold(0, |bits, key| bits | 1 << (key % 64));
+            wait.holder_hash = hash_of(holder);
+            wait.role = holder.role;
+            wait.since = self.now().wall;
+            let queues = keys.into_iter().filter(|_| scope != Scope::Prefix);
+            self.awaited.replace(Some(queues.collect()));
+            self.count_of(wait).fetch_add(1, SeqCst);
         }
+        wait.key = key;
         wait.set_state(state);
+        drop(slots);
+        self.wake(&KeySet::EMPTY, &KeySet::from_iter(passed_on), &[]);
     }
 
-    /// Ends this backend's wait, if it has one, and wakes the next in the lock's queue.
+    fn count_of(&self, wait: &Wait) -> &AtomicUsize {
+        match wait.is_following {
+            true => &self.header().followers,
+            false => &self.header().blocked_calls,
+        }
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.awaited.borrow().is_some()
+    }
+
+    /// Ends this backend's wait, if it has one, and wakes the next in each of its queues.
     pub fn end_wait(&self) {
-        if self.is_waiting.get() {
+        if self.is_waiting() {
             let left = self.clear_wait(&mut self.segment.write());
-            self.wake(&KeySet::EMPTY, &left);
+            self.wake(&KeySet::EMPTY, &left, &[]);
         }
     }
 
     /// Ends this backend's wait and wakes nobody, after a grant that blocks the next in the queue
     /// for longer than that one will sleep.
     pub fn end_wait_quietly(&self) {
-        if self.is_waiting.get() {
+        if self.is_waiting() {
             self.clear_wait(&mut self.segment.write());
         }
     }
@@ -164,53 +190,81 @@ impl Board {
         }
         let left = self.clear_wait(&mut slots);
         drop(slots);
-        self.wake(&KeySet::EMPTY, &left);
+        self.wake(&KeySet::EMPTY, &left, &[]);
         true
     }
 
-    /// Answers with the lock that the backend waited for.
+    /// Answers with the locks that the backend waited for.
     fn clear_wait(&self, slots: &mut [Slot]) -> KeySet {
-        self.is_waiting.set(false);
-        let (wait, mut left) = (&mut slots[self.slot].wait, KeySet::EMPTY);
-        if std::mem::take(&mut wait.is_waiting) {
-            self.header().blocked_calls.fetch_sub(1, SeqCst);
-            left.add(wait.key);
+        let wait = &mut slots[self.slot].wait;
+        if wait.is_waiting {
+            wait.is_waiting = false;
+            self.count_of(wait).fetch_sub(1, SeqCst);
         }
-        left
+        self.awaited.take().unwrap_or_default()
     }
 
-    /// How many calls are blocked in the whole server.
+    /// How many calls are blocked in the whole server, other than followers.
     pub fn blocked_call_count(&self) -> usize {
         self.header().blocked_calls.load(SeqCst)
     }
 
-    /// What `pick` makes of the slots of this database's blocked calls, under the board's lock.
-    fn collect<T>(&self, mut pick: impl FnMut(usize, &Slot) -> Option<T>) -> Vec<T> {
-        if self.blocked_call_count() == 0 {
-            return Vec::new();
-        }
-        let (slots, database) = (self.segment.read(), backend::database());
+    /// What `pick` makes of the slots of this database's calls that wait, under the board's lock.
+    pub(super) fn pick_waiting<T>(
+        &self,
+        mut pick: impl FnMut(usize, &Slot) -> Option<T>,
+    ) -> Vec<T> {
+        let database = backend::database();
+        let slots = self.segment.read();
         let used = slots[..self.slots_used()].iter().enumerate();
         used.filter(|(_, slot)| slot.wait.is_waiting && slot.database == database)
             .filter_map(|(index, slot)| pick(index, slot))
             .collect()
     }
 
-    /// The calls in the wait queues of the locks with this key, in no order.
+    /// [`Self::pick_waiting`] without the followers.
+    fn collect<T>(&self, mut pick: impl FnMut(usize, &Slot) -> Option<T>) -> Vec<T> {
+        if self.blocked_call_count() == 0 {
+            return Vec::new();
+        }
+        self.pick_waiting(|index, slot| (!slot.wait.is_following).then(|| pick(index, slot))?)
+    }
+
+    /// The calls that may be in the wait queue of the lock with this key, in no order.
     pub fn queue(&self, key: u64) -> Vec<QueuePosition> {
-        self.collect(|slot, Slot { wait, .. }| {
-            let ticket = wait.ticket;
-            (wait.key == key && ticket != 0).then_some(QueuePosition { ticket, slot })
+        self.collect(|slot, Slot { wait, process, .. }| {
+            let (ticket, sleeps_elsewhere) = match wait.key == key && wait.ticket != 0 {
+                true => (wait.ticket, None),
+                false => (
+                    wait.may_span(key).then_some(wait.path_ticket)?,
+                    Some(process.pid()),
+                ),
+            };
+            Some(QueuePosition {
+                ticket,
+                sleeps_elsewhere,
+                slot,
+            })
         })
     }
 
-    /// The call at this position, if it is still there and waits for the lock of this very name.
+    /// The call at this position, if it is still there and is in the queue of this very name.
     pub fn waiter(&self, position: QueuePosition, name: &str) -> Option<Waiter> {
+        let QueuePosition {
+            ticket,
+            slot: index,
+            ..
+        } = position;
         let slots = self.segment.read();
-        let slot = &slots[position.slot];
-        let is_there = slot.wait.is_waiting && slot.wait.ticket == position.ticket;
-        let call = is_there.then(|| self.copy(position.slot, slot))?;
-        let (mode, ticket) = call.state.queued.filter(|_| *call.name == *name)?;
+        let slot = &slots[index];
+        let is_there = [slot.wait.ticket, slot.wait.path_ticket].contains(&ticket);
+        let call = (slot.wait.is_waiting && is_there).then(|| self.copy(index, slot))?;
+        let mode = match (call.state.queued, call.state.path_ticket) {
+            (Some((mode, _)), _) if call.lock() == name => mode,
+            (_, Some(_)) if *call.name == *name => Mode::Exclusive,
+            (_, Some(_)) if paths::ancestors(&call.name).any(|it| it == name) => Mode::Intent,
+            _ => return None,
+        };
         Some(Waiter {
             pid: call.pid,
             holder: call.holder,
@@ -225,7 +279,7 @@ impl Board {
         BlockedCall {
             pid: slot.process.pid(),
             serial: slot.wait.serial,
-            name: names.lock.get(),
+            name: names.name.get(),
             holder: Holder {
                 node: names.node.get(),
                 thread: names.thread.get(),
@@ -253,55 +307,5 @@ impl Board {
         self.collect(|_, Slot { process, wait, .. }| {
             (wait.holder_hash == hash && wait.ticket != 0).then_some(process.pid())
         })
-    }
-
-    /// Wakes the first in the queue of each `freed` lock, and the calls that wait for any change
-    /// to a `touched` one.
-    pub fn wake(&self, touched: &KeySet, freed: &KeySet) {
-        if self.blocked_call_count() == 0 || (*touched == KeySet::EMPTY && *freed == KeySet::EMPTY)
-        {
-            return;
-        }
-        let mut heads = Vec::<(u64, Ticket, (usize, Process))>::new();
-        let mut chosen = self.collect(|index, Slot { process, wait, .. }| {
-            if wait.ticket != 0 && freed.contains(wait.key) {
-                if wait.lets_others_pass {
-                    return Some((index, *process));
-                }
-                let this = (wait.key, wait.ticket, (index, *process));
-                match heads.binary_search_by_key(&wait.key, |(key, ..)| *key) {
-                    Ok(at) if wait.ticket < heads[at].1 => heads[at] = this,
-                    Ok(_) => {}
-                    Err(at) => heads.insert(at, this),
-                }
-            }
-            (wait.wakes_on_any_change && touched.contains(wait.key)).then_some((index, *process))
-        });
-        chosen.extend(heads.into_iter().map(|(.., head)| head));
-        self.wake_each(chosen);
-    }
-
-    /// Wakes the holder's other calls that wait for this lock.
-    pub fn wake_holder(&self, key: u64, holder: &Holder) {
-        if self.blocked_call_count() > 0 {
-            let hash = hash_of(holder);
-            self.wake_each(self.collect(|index, Slot { process, wait, .. }| {
-                let is_its = wait.key == key && wait.holder_hash == hash;
-                (is_its && index != self.slot).then_some((index, *process))
-            }));
-        }
-    }
-
-    pub(super) fn wake_each(&self, chosen: Vec<(usize, Process)>) {
-        for (index, process) in chosen {
-            self.atomics(index).is_woken.store(true, SeqCst);
-            process.wake();
-        }
-    }
-
-    /// Whether this backend has been woken since it last asked. Its latch cannot tell, because
-    /// waiting for a mutex resets the latch.
-    pub fn take_wake_up(&self) -> bool {
-        self.atomics(self.slot).is_woken.swap(false, SeqCst)
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use beehive_rules::acquire::Terms;
-use beehive_rules::balance::{self, Member, Shard};
+use beehive_rules::groups::{self, Member, Shard};
+use beehive_rules::leases::terms::Terms;
 use beehive_rules::{Holder, Mode, Token};
 
 use super::{Call, Patience};
@@ -49,7 +49,7 @@ pub fn balance<'a>(
     let share = match joined {
         Some(joined) => call.decide(group, &terms.holder, |lock| {
             let (caller, held) = (Member { joined, holds }, &survey.held);
-            Ok(balance::read_group(
+            Ok(groups::read_group(
                 lock,
                 &membership,
                 caller,
@@ -69,7 +69,7 @@ pub fn balance<'a>(
         }
     }
     Ok(Holding {
-        newest_to_keep: balance::newest_to_keep(survey.own.values().copied(), share),
+        newest_to_keep: groups::newest_to_keep(survey.own.values().copied(), share),
         tokens: survey.own,
     })
 }
@@ -83,7 +83,7 @@ fn renew_and_survey<'a>(
     for &name in shards {
         let shard = match call.plain_rival(name, &terms.holder) {
             Some(rival) => Shard::HeldBy(rival),
-            None => call.decide(name, &terms.holder, |it| balance::renew_or_look(it, terms))?,
+            None => call.decide(name, &terms.holder, |it| groups::renew_or_look(it, terms))?,
         };
         match shard {
             Shard::Own(token) => drop(survey.own.insert(name, token)),

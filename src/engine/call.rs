@@ -4,12 +4,12 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use beehive_rules::describe::{self, Quoted};
+use beehive_rules::inspection::describe;
 use beehive_rules::liveness::{self, Liveness};
-use beehive_rules::{Change, Holder, Lane, Lock, Micros, Plan, Refusal, intent, invariants};
+use beehive_rules::paths::intent;
+use beehive_rules::{Change, Holder, Lane, Lock, Micros, Plan, Quoted, Refusal, invariants};
 
-use super::paths::EndedPath;
-use super::{access, cleanup, keeper, transaction};
+use super::{keeper, transaction};
 use crate::board;
 use crate::error::{Error, Result};
 use crate::pg::table::Access;
@@ -34,11 +34,12 @@ pub struct Call {
     access: Access,
     store: OnceCell<Store>,
     /// How many rows the call has added, once it has written anything.
-    rows_added: Cell<Option<u32>>,
-    /// The paths that the call has ended, whose intents it removes as soon as it holds no mutex.
-    pub(super) ended_paths: RefCell<Vec<EndedPath>>,
-    /// How many versions of records the call has added to the histories of jobs.
-    records_added: Cell<u32>,
+    pub(super) rows_added: Cell<Option<u32>>,
+    /// The changes by which the call has ended paths. It removes their intents as soon as it holds
+    /// no mutex.
+    ended_paths: RefCell<Vec<Change>>,
+    /// How many tuples of records the call has added to the histories of jobs.
+    pub(super) records_added: Cell<u32>,
 }
 
 impl Call {
@@ -58,24 +59,6 @@ impl Call {
             ended_paths: RefCell::default(),
             records_added: Cell::new(0),
         }
-    }
-
-    pub fn reading<T>(work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        work(&mut Self::new(Access::Read))
-    }
-
-    /// Runs work that may write. If it does, it also takes a step of the cleanup.
-    pub fn writing<T>(work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        access::require_writable()?;
-        if transaction::is_committing() {
-            return Err(Error::InCommitHook);
-        }
-        let mut call = Self::new(Access::Write);
-        let result = work(&mut call)?;
-        if let Some(rows_added) = call.rows_added.get() {
-            cleanup::step_if_due(&call, rows_added, call.records_added.get());
-        }
-        Ok(result)
     }
 
     pub(super) fn note_record(&self) {
@@ -102,7 +85,7 @@ impl Call {
     }
 
     /// Closes the table, as before a sleep. It opens again when it is needed.
-    fn close(&mut self) {
+    pub(super) fn close(&mut self) {
         self.store.take();
     }
 
@@ -169,7 +152,7 @@ impl Call {
     }
 
     /// Writes the plan's changes on behalf of `actor`, and gives its answer. None, with nothing
-    /// written, if a heartbeat has saved a claim that the plan would end: the caller decides again.
+    /// written, if a heartbeat has saved a stake that the plan would end: the caller decides again.
     #[must_use]
     pub fn apply<T>(&self, lock: &StoredLock, actor: &Holder, plan: Plan<T>) -> Option<T> {
         if !plan.changes.is_empty() {
@@ -182,7 +165,11 @@ impl Call {
             }
             transaction::note_plan(lock, actor, &plan);
             self.rows_added.set(self.rows_added.get().or(Some(0)));
-            if !(plan.restamp()).is_some_and(|(row, stamp)| lock.restamp(row, stamp)) {
+            let is_written_in_place = match plan.restamp() {
+                Some((row, stamp)) => lock.restamp(row, stamp),
+                None => false,
+            };
+            if !is_written_in_place {
                 (plan.changes.iter()).for_each(|change| self.write(lock, actor, change));
             }
         }
@@ -192,12 +179,28 @@ impl Call {
         Some(plan.answer)
     }
 
+    /// Removes the intents of the paths that the call has ended. It must hold no mutex.
+    #[inline]
+    pub(super) fn remove_intents(&self) {
+        if !self.ended_paths.borrow().is_empty() {
+            (self.ended_paths.take().iter()).for_each(|ending| self.remove_intents_after(ending));
+        }
+    }
+
+    #[cold]
+    fn remove_intents_after(&self, ending: &Change) {
+        for removal in intent::removals_after(ending) {
+            self.with_lock(removal.ancestor, |lock| {
+                let rows = lock.batch(removal.lane, Some(removal.place - 1), 1);
+                self.apply(lock, &removal.stake.holder, removal.plan(rows))
+            });
+        }
+    }
+
     fn write(&self, lock: &StoredLock, actor: &Holder, change: &Change) {
         lock.write(change, &self.annotation);
-        if let Some(claim) = intent::ended_by(change) {
-            self.ended_paths
-                .borrow_mut()
-                .push(EndedPath::by(change, claim));
+        if intent::ended_by(change).is_some() {
+            self.ended_paths.borrow_mut().push(change.clone());
         }
         if let Change::Insert(_) | Change::Log(..) = change {
             (self.rows_added).set(self.rows_added.get().map(|rows| rows.saturating_add(1)));
@@ -223,14 +226,14 @@ impl Call {
     }
 }
 
-/// Whether the expired claims that the plan ends are still expired. It first takes their nodes'
-/// mutexes, so that no heartbeat can renew those claims until `lock` is dropped.
+/// Whether the expired stakes that the plan ends are still expired. It first takes their nodes'
+/// mutexes, so that no heartbeat can renew those stakes until `lock` is dropped.
 pub(super) fn are_still_expired<T>(lock: &StoredLock, plan: &Plan<T>) -> bool {
-    lock.hold_off_heartbeats(plan.expired_claims().map(|claim| &*claim.holder.node));
-    let mut claims = plan.expired_claims();
-    claims.all(|claim| {
+    lock.hold_off_heartbeats(plan.expired_stakes().map(|stake| &*stake.holder.node));
+    let mut stakes = plan.expired_stakes();
+    stakes.all(|stake| {
         matches!(
-            liveness::of(lock, claim),
+            liveness::of(lock, stake),
             Liveness::Expired | Liveness::Gone
         )
     })
@@ -248,7 +251,7 @@ fn sleep_until(end: Micros, is_woken: impl Fn() -> bool) {
 #[cold]
 pub(super) fn refused(lock: &StoredLock, caller: &Holder, refusal: Refusal) -> Error {
     let mut holders = describe::holders(lock, lock);
-    let namesakes = (refusal == Refusal::OtherRole).then(|| lock.claims_of(caller));
+    let namesakes = (refusal == Refusal::OtherRole).then(|| lock.stakes_of(caller));
     if let Some(other) = namesakes.iter().flatten().next() {
         holders += &role::name_of(other.holder.role).map_or_else(
             || "; that role has been dropped".to_owned(),

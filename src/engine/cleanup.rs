@@ -3,10 +3,9 @@
 use std::cell::Cell;
 use std::thread::LocalKey;
 
-use beehive_rules::cleanup::{self, Policy};
-use beehive_rules::durability::Flush;
+use beehive_rules::leases::cleanup::{self, Policy};
 use beehive_rules::time::SECOND;
-use beehive_rules::{Counter, Kind, Lane, Micros};
+use beehive_rules::{Counter, Flush, Kind, Lane, Micros};
 
 use super::{Call, history, transaction};
 use crate::board;
@@ -131,7 +130,7 @@ pub fn everything(call: &Call) -> usize {
     const BATCH: u32 = 256;
     let Some(policy) = policy(true) else { return 0 };
     let (mut removed, blocks) = (0, call.store().blocks());
-    // A heartbeat goes only after its node's last claim, so heartbeats have a second pass.
+    // A heartbeat goes only after its node's last stake, so heartbeats have a second pass.
     for is_heartbeats_turn in [false, true] {
         for first in (0..blocks).step_by(BATCH as usize) {
             let mut due = candidates(call, policy, first, BATCH.min(blocks - first));
@@ -164,11 +163,11 @@ fn remove(call: &Call, policy: Policy, candidates: Vec<Named>) -> usize {
             return call.remove_if_stray(candidate, policy.is_asked_for);
         }
         let lock = store.lock_row(candidate, policy.is_asked_for)?;
-        let has_claims = || {
+        let has_stakes = || {
             let mut rows = store.rows_of(name, View::Recent);
-            rows.any(|(_, row)| row.follows_heartbeats() && row.holder.role == seen.holder.role)
+            rows.any(|(_, row)| row.lives_by_heartbeats() && row.holder.role == seen.holder.role)
         };
-        let plan = cleanup::remove(&lock, lock.fetch(seen.id)?, policy, has_claims);
+        let plan = cleanup::remove(&lock, lock.fetch(seen.id)?, policy, has_stakes);
         call.apply(&lock, &seen.holder, plan)
     };
     let removed = candidates.iter().filter_map(remove_one);

@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use beehive_rules::Micros;
-use beehive_rules::durability::{self, Commit, Flush};
 use beehive_rules::failover::{Delivery, Exposure};
+use beehive_rules::liveness::durability::{self, Commit};
+use beehive_rules::{Flush, Micros};
 
 use super::standbys;
 use crate::board;

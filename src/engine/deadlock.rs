@@ -4,22 +4,20 @@ use std::collections::btree_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use beehive_rules::admission::Applicant;
-use beehive_rules::deadlock::{self, Blocker, Graph, Party};
-use beehive_rules::describe::Quoted;
-use beehive_rules::{Counter, Pid};
+use beehive_rules::inspection::deadlock::{self, Blocker, Graph, Party};
+use beehive_rules::{Applicant, Counter, Pid, Quoted};
 
 use super::Call;
 use crate::board::{self, BlockedCall};
 use crate::error::{Error, Result};
 use crate::pg::process::{self, Process};
 
-/// A check that has to look at this many claims waits one more `deadlock_timeout` for the next.
-const CLAIMS_PER_PAUSE: usize = 2_000;
+/// A check that has to look at this many stakes waits one more `deadlock_timeout` for the next.
+const STAKES_PER_PAUSE: usize = 2_000;
 
 struct Search<'a> {
     call: &'a Call,
-    /// How many claims the search has looked at.
+    /// How many stakes the search has looked at.
     examined: usize,
 }
 
@@ -39,7 +37,7 @@ pub fn check(call: &Call, name: &str) -> Result<i64> {
             }
         }
     }
-    Ok(1 + (search.examined / CLAIMS_PER_PAUSE) as i64)
+    Ok(1 + (search.examined / STAKES_PER_PAUSE) as i64)
 }
 
 fn processes_of(party: &Party) -> Vec<Pid> {
@@ -59,7 +57,8 @@ impl Search<'_> {
     /// Every circle has a member that another waits for in that way, and not just as the one ahead
     /// in a queue. So the thousand calls that may be queued behind a circle need not search for it.
     fn leads_back_to(&mut self, me: Pid, name: &str) -> bool {
-        let (mut seen_locks, mut seen) = (HashSet::from([Rc::from(name)]), HashSet::new());
+        let mut seen_locks = HashSet::<Rc<str>>::from([name.into()]);
+        let mut seen = HashSet::new();
         let mut open = self.processes_with_rows_in(name);
         while let Some(pid) = open.pop() {
             if pid == me {
@@ -70,20 +69,28 @@ impl Search<'_> {
             }
             match board::get().blocked_call_of(pid) {
                 None => open.extend(process::blocking(pid)),
-                Some(call) if seen_locks.insert(call.name.clone()) => {
-                    open.extend(self.processes_with_rows_in(&call.name));
+                Some(call) => {
+                    let is_new = seen_locks.insert(call.lock().into());
+                    if is_new {
+                        open.extend(self.processes_with_rows_in(call.lock()));
+                    }
                 }
-                Some(_) => {}
             }
         }
         false
     }
 
+    /// A call that is in the lock's queue for a path, and sleeps at another lock, counts as a row.
     fn processes_with_rows_in(&mut self, name: &str) -> Vec<Pid> {
         self.call.with_lock(name, |lock| {
             lock.see_from_outside();
             let parties = deadlock::parties(lock).inspect(|_| self.examined += 1);
-            parties.flat_map(|party| processes_of(&party)).collect()
+            let queue = board::get().queue(lock.key).into_iter();
+            let elsewhere = queue.filter_map(|position| position.sleeps_elsewhere);
+            (parties
+                .flat_map(|party| processes_of(&party))
+                .chain(elsewhere))
+            .collect()
         })
     }
 
@@ -107,7 +114,7 @@ impl Search<'_> {
         let blockers = match (blocked.state.transaction, blocked.state.queued) {
             (Some(xid), _) => vec![Blocker::outright(Party::Transaction(xid))],
             (None, None) => Vec::new(),
-            (None, Some((mode, ticket))) => self.call.with_lock(&blocked.name, |lock| {
+            (None, Some((mode, ticket))) => self.call.with_lock(blocked.lock(), |lock| {
                 let (holder, ticket) = (&blocked.holder, Some(ticket));
                 lock.see_from_outside();
                 deadlock::blockers(
@@ -140,9 +147,7 @@ fn explain(circle: &[Pid], blocked: &HashMap<Pid, &BlockedCall>) -> String {
     let edges = circle.iter().zip(circle.iter().cycle().skip(1));
     let lines = edges.map(|(pid, next)| {
         let what = match blocked.get(pid) {
-            Some(BlockedCall { holder, name, .. }) => {
-                format!("({holder}) waits for lock {}", Quoted(name))
-            }
+            Some(call) => format!("({}) waits for lock {}", call.holder, Quoted(call.lock())),
             None => "waits for a row, a table or another of the server's locks".to_owned(),
         };
         format!("Process {pid} {what}; blocked by process {next}.")

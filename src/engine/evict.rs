@@ -1,8 +1,7 @@
 //! Terminating a connection that blocks a lock by freezing inside a transaction.
 
-use beehive_rules::durability::Flush;
 use beehive_rules::time::{MILLISECOND, NEVER};
-use beehive_rules::{Holder, Micros, Obstacle};
+use beehive_rules::{Flush, Holder, Micros, Obstacle};
 
 use super::{Call, transaction};
 use crate::board;

@@ -1,14 +1,15 @@
 //! Waiting until the live holds under a prefix change. A call that does so is a *follower*.
 
-use beehive_rules::follow::{Reading, Summary};
-use beehive_rules::time::MILLISECOND;
-use beehive_rules::{Entry, Micros, NameRange, WaitFor};
+use beehive_rules::inspection::follow::{Reading, Summary};
+use beehive_rules::time::{MILLISECOND, NEVER};
+use beehive_rules::{Entry, Holder, Micros, NameRange, Obstacle, WaitFor};
 
 use super::patience::RECHECK;
+use super::wait::{Look, Wait};
 use super::{Call, Patience};
-use crate::board;
-use crate::error::{Error, Result};
-use crate::pg::{backend, server_setting, text, time};
+use crate::board::{self, Scope};
+use crate::error::Result;
+use crate::pg::{backend, text};
 use crate::store::Glimpse;
 
 /// When a follower reads all its locks again, for the changes that nobody tells it of: after
@@ -42,48 +43,34 @@ pub fn follow(
     let Some(seen) = seen.filter(|_| patience != Patience::Try) else {
         return Ok(read_range(call, &range).version());
     };
-    // The call registers before its first read, so that a commit is either seen by that read or
-    // tells this call.
-    board::get().follow(prefix);
-    let version = wait_for_change(call, &range, seen, patience.deadline(WaitFor::AnyChange));
-    board::get().stop_following();
-    version.ok_or_else(|| Error::LockTimeout(Some(prefix.into())))
-}
-
-/// The version once it differs from `seen`, or at the `deadline`. None after `lock_timeout`.
-fn wait_for_change(
-    call: &mut Call,
-    range: &NameRange,
-    seen: &str,
-    deadline: Micros,
-) -> Option<String> {
-    let board = board::get();
-    let (mut summary, mut reread_at) = summarise(call, range);
-    let timeout = server_setting::lock_timeout_from(time::monotonic());
-    loop {
-        let (total, now) = (summary.total(), time::monotonic());
-        if total.version() != seen || now >= deadline {
-            return Some(total.version());
-        }
-        if now >= timeout {
-            return None;
-        }
-        let until_expiry = total.good_until().saturating_sub(board.now().steady);
-        call.sleep(until_expiry.min(deadline.min(timeout).min(reread_at) - now));
-
-        let changed = board.take_changed();
-        if time::monotonic() >= reread_at {
-            (summary, reread_at) = summarise(call, range);
+    let nobody = Holder::default();
+    let wait = Wait::new(Scope::Prefix, prefix, &nobody, patience);
+    let until = |moment| Obstacle::until(moment, WaitFor::AnyChange);
+    // A commit is either seen by the first read or tells this call, so one read of all is enough.
+    wait.publish(prefix, &until(NEVER));
+    let (mut summary, mut reread_at) = summarise(call, &range);
+    wait.until(call, |call| {
+        let changed = board::get().take_changed();
+        let now = board::get().now().steady;
+        if now >= reread_at {
+            (summary, reread_at) = summarise(call, &range);
         } else {
             changed.iter().for_each(|names| summary.invalidate(names));
-            summary.refresh(board.now().steady, |span| read_range(call, span));
+            summary.refresh(now, |span| read_range(call, span));
         }
-    }
+        let total = summary.total();
+        Ok(match total.version() == seen {
+            true => Look::Blocked(prefix, until(total.good_until().min(reread_at))),
+            false => Look::Done(()),
+        })
+    })?;
+    Ok(summary.total().version())
 }
 
-/// Reads all the locks, and also answers when to do so again, on the monotonic clock.
+/// Reads all the locks, and also answers when to do so again, on the steady clock.
 fn summarise(call: &Call, range: &NameRange) -> (Summary, Micros) {
-    let (began, mut summary) = (time::monotonic(), Summary::new(range));
+    let began = board::get().now().steady;
+    let mut summary = Summary::new(range);
     for glimpse in call.store().glimpses(range) {
         summary.push(&glimpse.name, read_lock(call, &glimpse));
     }
@@ -92,7 +79,7 @@ fn summarise(call: &Call, range: &NameRange) -> (Summary, Micros) {
     } else {
         ON_PRIMARY
     };
-    let now = time::monotonic();
+    let now = board::get().now().steady;
     let pause = (rereading.times_longer * (now - began)).max(rereading.shortest);
     (summary, now + pause)
 }

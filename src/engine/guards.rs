@@ -4,12 +4,9 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use beehive_rules::{Change, Counter, Holder, Token, describe, guard};
+use beehive_rules::{Change, Holder, Token};
 
-use super::Call;
 use crate::board;
-use crate::error::{Error, Result};
-use crate::pg::table::Access;
 use crate::pg::transaction::{self, SubId};
 use crate::pg::{hooks, statements};
 
@@ -36,7 +33,7 @@ pub fn add(name: Rc<str>, holder: Holder, token: Token) {
     GUARDS.with_borrow_mut(|guards| {
         guards.entry(token).or_insert(guard);
     });
-    super::watch_statements();
+    statements::call_after_utilities();
     statements::call_after_queries();
     hooks::move_to_front();
 }
@@ -58,39 +55,11 @@ pub(super) fn note(changes: &[Change]) {
     });
 }
 
-/// Fails unless each guarded hold still stands.
-///
-/// Whoever ends a hold first looks for its token on the board, under the lock's mutex. So a hold
-/// that stands after its token has been published goes on standing until the commit can be seen.
-/// `holds_up` is called with the key of each guarded lock: the commit may block that lock's
-/// waiters, so they have to be woken afterwards.
-#[cold]
-pub(super) fn check(holds_up: impl Fn(u64)) -> Result<()> {
-    let standing = GUARDS.with_borrow(|guards| {
+/// The guarded holds that this transaction has not ended itself, in the order of their tokens.
+pub(super) fn standing() -> Vec<(Token, Rc<str>, Holder)> {
+    GUARDS.with_borrow(|guards| {
         let standing = guards.iter().filter(|(_, guard)| guard.ended_in.is_none());
         Vec::from_iter(standing.map(|(token, it)| (*token, it.name.clone(), it.holder.clone())))
-    });
-    if standing.is_empty() {
-        return Ok(());
-    }
-    for (_, name, _) in &standing {
-        holds_up(board::key_of(name));
-    }
-    board::get().publish_guards(&Vec::from_iter(standing.iter().map(|(token, ..)| *token)));
-
-    let call = Call::new(Access::Read);
-    standing.into_iter().try_for_each(|(token, name, caller)| {
-        call.with_lock(&name, |lock| {
-            if guard::still_stands(lock, &caller, token) {
-                return Ok(());
-            }
-            board::get().count(Counter::GuardFailures);
-            Err(Error::GuardFailed {
-                name: name.clone(),
-                caller,
-                holders: transaction::with_snapshot(|| describe::holders(lock, lock)),
-            })
-        })
     })
 }
 

@@ -1,13 +1,12 @@
-//! A job's history under its mutex, for the rules of [`beehive_rules::schedule`].
+//! A job's history under its mutex, for the rules of [`beehive_rules::jobs::schedule`].
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use beehive_rules::cleanup::Policy;
-use beehive_rules::durability::Flush;
-use beehive_rules::schedule::claim::{self, Answer, Request};
-use beehive_rules::schedule::{ALL_TIME, History, Record, RecordChange, Section, cleanup};
-use beehive_rules::{BATCH_ROWS, Clock, Counter, Decision, Holder, Micros, Stop, Xid};
+use beehive_rules::jobs::schedule::claim::{self, Answer, Request};
+use beehive_rules::jobs::schedule::{ALL_TIME, History, Record, RecordChange, Section, cleanup};
+use beehive_rules::leases::cleanup::Policy;
+use beehive_rules::{BATCH_ROWS, Clock, Counter, Decision, Flush, Holder, Micros, Stop, Xid};
 
 use super::evict::{self, Evicted};
 use super::{Call, transaction};

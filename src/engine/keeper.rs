@@ -4,15 +4,13 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use beehive_rules::liveness::expiry;
 use beehive_rules::time::{MILLISECOND, NEVER, SECOND};
-use beehive_rules::{Entry, Lock, Micros, expiry, release};
+use beehive_rules::{Entry, Lock, Micros};
 
-use super::{Call, access};
 use crate::board;
-use crate::pg::scan::View;
-use crate::pg::table::Access;
-use crate::pg::{catalog, hooks, server_setting, transaction};
-use crate::store::{Named, NodeCursor, StoredLock};
+use crate::pg::{hooks, server_setting, statements};
+use crate::store::StoredLock;
 
 /// How often a running statement looks whether its client is still there.
 const CLIENT_CHECK: Micros = 500 * MILLISECOND;
@@ -34,7 +32,7 @@ pub fn adopt(lock: &StoredLock, row: &Entry) {
     board::get().keep(lock.key);
     NODES.with_borrow_mut(|nodes| nodes.len() <= MOST_NODES && nodes.insert(node));
     hooks::call_at_disconnect();
-    super::watch_statements();
+    statements::call_after_utilities();
     if lease < SHORTEST_LEASE.get() {
         SHORTEST_LEASE.set(lease);
         notice_silence_within(lease);
@@ -62,7 +60,7 @@ fn notice_silence_within(lease: Micros) {
     }
 }
 
-fn is_keeper() -> bool {
+pub fn is_keeper() -> bool {
     NODES.with_borrow(|nodes| !nodes.is_empty())
 }
 
@@ -74,52 +72,8 @@ pub fn after_transaction() {
     }
 }
 
-/// Frees the kept holds at `DISCARD ALL`, which means that a pooler's client has gone though the
-/// connection stays.
-pub fn at_discard_all() {
-    let Some(board) = board::attached() else {
-        return;
-    };
-    if is_keeper() {
-        server_setting::reset_idle_timeout();
-    }
-    if is_keeper() && access::require_writable().is_ok() {
-        transaction::with_snapshot(free_kept_holds);
-    }
-    NODES.take();
-    board.start_over();
-}
-
-pub fn at_disconnect() {
-    if is_keeper() && board::attached().is_some() {
-        transaction::last_transaction(free_kept_holds);
-    }
-}
-
-/// Releases the holds that this connection keeps. They count as free anyway once their keeper has
-/// gone. But after a restart nobody could tell that it had gone, and the holds would be held for
-/// one more lease.
-fn free_kept_holds() {
-    if !catalog::has_own_declarations() {
-        return;
-    }
-    let (call, connection) = (Call::new(Access::Write), board::get().connection());
-    let is_kept = |row: &Entry| row.is_hold() && row.keeper == Some(connection);
-    let free = |(name, row): Named| {
-        call.with_lock(&name, |lock| {
-            let plan = release::disconnect(lock, &row.holder, connection).ok()?;
-            call.apply(lock, &row.holder, plan)
-        });
-    };
-    let nodes = NODES.take();
-    if nodes.len() > MOST_NODES {
-        let rows = call.store().rows_in(0, u32::MAX, View::Dirty);
-        return rows.filter(|(_, row)| is_kept(row)).for_each(free);
-    }
-    for node in nodes {
-        let mut cursor = NodeCursor::new(&node);
-        while let Some(rows) = cursor.next(call.store(), is_kept) {
-            rows.into_iter().for_each(free);
-        }
-    }
+/// Gives up a keeper's duties. Answers with the nodes that it has kept holds for, or with none if
+/// those are too many to remember.
+pub fn resign() -> Option<BTreeSet<Rc<str>>> {
+    Some(NODES.take()).filter(|nodes| nodes.len() <= MOST_NODES)
 }

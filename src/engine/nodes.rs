@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use beehive_rules::{Entry, Holder, Lane, Lock, TokenCheck, force, heartbeat, loss, release};
+use beehive_rules::leases::{force, heartbeat, release};
+use beehive_rules::liveness::loss;
+use beehive_rules::{Entry, Holder, Lane, Lock, TokenCheck};
 
 use super::access::{self, Level};
 use super::call::refused;
@@ -17,18 +19,18 @@ use crate::store::{NodeCursor, StoredLock, events};
 pub fn heartbeat(call: &Call, node: &Holder) -> Result<BTreeSet<Rc<str>>> {
     refuse_if_another_roles(call, node)?;
     let lock = call.store().lock_heartbeats(&node.node);
-    let claims = || {
+    let stakes = || {
         let rows = call.store().rows_of(&node.node, View::Dirty);
         rows.map(|(_, row)| row)
             .filter(|row| heartbeat::renews(node, row))
     };
     let plan =
-        heartbeat::heartbeat(&lock, node, claims).map_err(|why| refused(&lock, node, why))?;
-    let previous = (call.apply(&lock, node, plan)).expect("a heartbeat ends no claim");
+        heartbeat::heartbeat(&lock, node, stakes).map_err(|why| refused(&lock, node, why))?;
+    let previous = (call.apply(&lock, node, plan)).expect("a heartbeat ends no stake");
     let clock = *lock.clock();
     drop(lock);
     transaction::expose(|exposure, policy| {
-        exposure.add_heartbeat(policy, &clock, previous, claims)
+        exposure.add_heartbeat(policy, &clock, previous, stakes)
     });
     // A taker that had the node's mutex before has written its notices. A later taker sees the new
     // stamp.
@@ -44,7 +46,7 @@ pub fn release(call: &mut Call, node: &Holder, by: &Holder) -> Result<i64> {
     if !is_admin {
         refuse_if_another_roles(call, node)?;
     }
-    let is_given_up = |row: &Entry| row.is_claim() || (row.lane == Lane::Loss && !row.is_free());
+    let is_given_up = |row: &Entry| row.is_stake() || (row.lane == Lane::Loss && !row.is_free());
     let (mut cursor, mut freed, mut forced) = (NodeCursor::new(&node.node), 0, 0);
     call.logs_each_loss = false;
     while let Some(rows) = cursor.next(call.store(), is_given_up) {

@@ -14,7 +14,7 @@ pub const RECHECK_BEHIND: Micros = 4 * SECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Patience {
-    /// The call waits only for a transaction that is changing the caller's own claim.
+    /// The call waits only for a transaction that is changing the caller's own stake.
     Try,
     /// The call waits until this moment on the monotonic clock.
     Until(Micros),

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use beehive_rules::durability::Flush;
+use beehive_rules::leases::reset;
 use beehive_rules::time::MILLISECOND;
-use beehive_rules::{Holder, Lane, Lock, Micros, NameRange, Obstacle, Stop, reset};
+use beehive_rules::{Flush, Holder, Lane, Lock, Micros, NameRange, Obstacle, Stop};
 
 use super::{Call, Patience, Rules, transaction};
 use crate::error::{Error, Result};
@@ -57,7 +57,7 @@ fn remove_heartbeats(
         let lock = call.store().lock_heartbeats(node);
         match reset::clear(&lock, lock.heartbeats_of(node)) {
             Ok(plan) => {
-                (call.apply(&lock, by, plan)).expect("deleting heartbeats takes no claim over");
+                (call.apply(&lock, by, plan)).expect("deleting heartbeats takes no stake over");
                 return Ok(());
             }
             Err(Stop::Blocked(open)) if time::monotonic() >= patience.deadline(open.wait_for) => {

@@ -1,6 +1,8 @@
-//! A commit's waits for the asynchronous standbys. See [`beehive_rules::failover`].
+//! A transaction's waits for the asynchronous standbys. See [`beehive_rules::failover`].
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Duration;
 
 use beehive_rules::Micros;
 use beehive_rules::failover::{Delivery, Exposure, PATIENCE};
@@ -21,8 +23,28 @@ fn nap_since(began: Micros) -> Micros {
     ((time::monotonic() - began) / 10).clamp(MILLISECOND, LONGEST_NAP)
 }
 
-/// Waits, before the commit, until the ceiling covers what the transaction grants.
+/// Waits, at the end of a call, until the ceiling covers what the transaction grants.
 pub(super) fn raise_ceiling(exposure: &Exposure) -> Result<()> {
+    let mut began = None;
+    while !is_covered(exposure) {
+        let began = *began.get_or_insert_with(time::monotonic);
+        if time::monotonic() >= server_setting::lock_timeout_from(began) {
+            return Err(Error::StandbyTimeout);
+        }
+        backend::sleep(nap_since(began));
+    }
+    Ok(())
+}
+
+/// The same before the commit, since the ceiling may have sunk or a standby connected meanwhile.
+/// Nothing cuts this wait short: another extension may have committed its part already.
+pub(super) fn confirm_ceiling(exposure: &Exposure) {
+    while !is_covered(exposure) {
+        thread::sleep(Duration::from_micros(LONGEST_NAP.unsigned_abs()));
+    }
+}
+
+fn is_covered(exposure: &Exposure) -> bool {
     let board = board::get();
     // A pause that is set by hand is compared with every lease, for the report.
     let is_auto = || FAILOVER_QUIET.duration_unless_auto().is_none();
@@ -34,17 +56,7 @@ pub(super) fn raise_ceiling(exposure: &Exposure) -> Result<()> {
     let is_due =
         (board.failover()).needs_review(board.now().steady, lease, standbys::receiver_count());
     // The transaction itself may have dropped the extension.
-    if !is_due || !catalog::has_own_declarations() {
-        return Ok(());
-    }
-    let began = time::monotonic();
-    while !failover::review(exposure) {
-        if time::monotonic() >= server_setting::lock_timeout_from(began) {
-            return Err(Error::StandbyTimeout);
-        }
-        backend::sleep(nap_since(began));
-    }
-    Ok(())
+    !is_due || !catalog::has_own_declarations() || failover::review(exposure)
 }
 
 /// Whether commits wait for this receiver. One that has outlasted their patience is left behind

@@ -1,6 +1,7 @@
 //! Asking for a hold. Every call that takes a lock comes through here.
 
-use beehive_rules::acquire::{self, Terms};
+use beehive_rules::leases::acquire;
+use beehive_rules::leases::terms::Terms;
 use beehive_rules::{Counter, Holder, Token};
 
 use super::wait::Waited;
@@ -18,8 +19,10 @@ impl Call {
     ) -> Result<Waited<Option<Token>>> {
         if patience == Patience::Try && self.plain_rival(name, &terms.holder).is_some() {
             board::get().count(Counter::Refusals);
-            let (answer, has_slept) = (Ok(None), false);
-            return Ok(Waited { answer, has_slept });
+            return Ok(Waited {
+                answer: Ok(None),
+                has_slept: false,
+            });
         }
         let decide = |lock: &StoredLock, ticket| acquire::acquire(lock, terms, ticket);
         let clear = |lock: &StoredLock, rows| acquire::clear(lock, terms, rows);

@@ -3,7 +3,8 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use pgrx::pg_sys::{self, Datum, SubXactEvent, XactEvent};
 
@@ -19,6 +20,13 @@ pub enum End {
     Abort,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Statement {
+    /// `DISCARD ALL`, by which a pooler hands the connection to its next client.
+    DiscardAll,
+    Other,
+}
+
 pub struct Hooks {
     /// Runs just before the commit. It may still read and write, and fail the transaction.
     pub before_commit: fn() -> Result<(), Report>,
@@ -28,13 +36,15 @@ pub struct Hooks {
     /// just been overwritten, as [`super::table::Table::overwrite_after_commit`] asked.
     pub after_transaction: fn(End, Option<u64>),
     pub after_rollback_of: fn(SubId),
+    /// See [`super::statements`].
+    pub after_statement: fn(Statement),
     /// See [`call_after_message`]. It must not call the server.
     pub after_message: fn(),
     /// See [`call_at_disconnect`].
     pub at_disconnect: fn(),
 }
 
-static HOOKS: OnceLock<Hooks> = OnceLock::new();
+pub(super) static HOOKS: OnceLock<Hooks> = OnceLock::new();
 
 /// Exports the library's `_PG_init`, which calls this function for the [`Hooks`].
 macro_rules! on_load {

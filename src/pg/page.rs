@@ -12,7 +12,7 @@ use super::row::{Row, block_of, id_of, pointer_to, snapshot_of, uncommitted_of};
 use super::scope::Scope;
 use super::value::Value;
 
-/// A version of a row, and the buffer that its page was in.
+/// A tuple of a row, and the buffer that its page was in.
 #[derive(Clone, Copy)]
 pub struct Location {
     /// The address has 48 bits.
@@ -20,7 +20,7 @@ pub struct Location {
     pub buffer: Buffer,
 }
 
-/// A version of a row, visible or not, that stays where it is since its page is pinned.
+/// A tuple of a row, visible or not, that stays where it is since its page is pinned.
 pub(super) struct PinnedRow<'a> {
     table: &'a Relation,
     pub tuple: HeapTupleData,
@@ -29,7 +29,7 @@ pub(super) struct PinnedRow<'a> {
 }
 
 impl<'a> PinnedRow<'a> {
-    /// None if that version has been pruned. A block past the table's end is an error.
+    /// None if that tuple has been pruned. A block past the table's end is an error.
     pub fn at(table: &'a Relation, id: RowId) -> Option<Self> {
         assert_ne!(block_of(id), pg_sys::InvalidBlockNumber);
         // SAFETY: the relation is open, and the number does not ask for a new block.
@@ -106,7 +106,7 @@ impl<'a> PinnedRow<'a> {
         decode(&unsafe { Row::new(self.table, &raw mut self.tuple, uncommitted) })
     }
 
-    /// Sets columns in this very version, as the server does for the statistics in `pg_class`.
+    /// Sets columns in this very tuple, as the server does for the statistics in `pg_class`.
     /// That is logged, and is part of no transaction. Returns the end of the WAL record.
     ///
     /// Only fixed-size columns before the first NULL or variable-size one can be set, so nothing

@@ -3,7 +3,7 @@
 use std::sync::atomic::{Ordering, fence};
 
 use beehive_rules::Pid;
-use beehive_rules::stall::Activity;
+use beehive_rules::liveness::stall::Activity;
 use pgrx::pg_sys::{self, BackendState, PGPROC, PgBackendStatus, WaitEventClient};
 
 use super::bindings;

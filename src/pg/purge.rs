@@ -1,13 +1,13 @@
 //! Removing the index entries of dead rows that the server still keeps.
 //!
-//! While a dump or a replication slot holds a snapshot, the server keeps every dead version of a
+//! While a dump or a replication slot holds a snapshot, the server keeps every dead tuple of a
 //! row and its index entries, and each search of a busy lock would pass over more of them. beehive
-//! reads only current versions, so it takes those entries out of its *private* indexes. The rows
+//! reads only current tuples, so it takes those entries out of its *private* indexes. The rows
 //! stay in the table, where the snapshot finds them.
 //!
 //! A private index is partial. Its condition is that one generated column has the value that its
 //! expression gives. Every row meets that when it is written, but no query implies it, so the
-//! planner never uses the index. Before an entry is removed, its versions are *retired*: that column
+//! planner never uses the index. Before an entry is removed, its tuples are *retired*: that column
 //! is overwritten in them, with WAL. So the index has every row that meets its condition, for any
 //! snapshot, which is what amcheck verifies. A dump never has a generated column.
 //!
@@ -38,14 +38,14 @@ pub struct Retirement {
     pub column: usize,
     /// A value for that column that breaks the condition, unless the row has one already.
     pub spoiled: fn(&Row) -> Option<i64>,
-    /// A version that this transaction has both written and replaced still keeps others out until
+    /// A tuple that this transaction has both written and replaced still keeps others out until
     /// the commit. So it may go only if an earlier one with the same likeness stays.
     pub likeness: fn(&Row) -> Option<Likeness>,
 }
 
 pub type Likeness = (Rc<str>, Entry);
 
-/// Where in the table an index entry points: at the first version of a HOT chain.
+/// Where in the table an index entry points: at the first tuple of a HOT chain.
 type Address = (BlockNumber, OffsetNumber);
 
 /// The entries of dead rows that one scan of a private index has met.
@@ -57,8 +57,8 @@ pub(super) struct Purge {
     has_returned_one: bool,
 }
 
-/// A version that is current for nobody, however the open transactions end.
-struct DeadVersion {
+/// A tuple that is current for nobody, however the open transactions end.
+struct DeadTuple {
     id: RowId,
     /// The command that wrote it, if that was in this transaction.
     own_command: Option<pg_sys::CommandId>,
@@ -87,12 +87,12 @@ impl Purge {
         };
     }
 
-    /// The current entry leads to no version that the scan sees.
+    /// The current entry leads to no tuple that the scan sees.
     pub fn note_passed(&mut self) {
         self.entries.push(self.current);
     }
 
-    /// The scan returns a dead version of the current entry. That costs its caller so much more than
+    /// The scan returns a dead tuple of the current entry. That costs its caller so much more than
     /// passing over one that a single such entry is worth removing.
     pub fn note_returned(&mut self) {
         self.entries.push(self.current);
@@ -130,18 +130,18 @@ impl Purge {
     }
 }
 
-/// Retires each of these chains that no call needs any more, and returns those with their versions.
-fn retire(table: &Relation, addresses: BTreeSet<Address>) -> BTreeMap<Address, Vec<DeadVersion>> {
+/// Retires each of these chains that no call needs any more, and returns those with their tuples.
+fn retire(table: &Relation, addresses: BTreeSet<Address>) -> BTreeMap<Address, Vec<DeadTuple>> {
     let retirement = (table.definition.retirement).expect("the table has private indexes");
     let with_chain = |address| Some((address, dead_chain(table, address)?));
     let mut chains = Vec::from_iter(addresses.into_iter().filter_map(with_chain));
-    chains.sort_by_key(|(_, chain)| chain.iter().find_map(|version| version.own_command));
+    chains.sort_by_key(|(_, chain)| chain.iter().find_map(|tuple| tuple.own_command));
 
     let mut staying = HashSet::new();
     chains.retain(|(_, chain)| {
-        let own = chain.iter().filter(|version| version.own_command.is_some());
+        let own = chain.iter().filter(|tuple| tuple.own_command.is_some());
         let likeness =
-            |it: &DeadVersion| PinnedRow::at(table, it.id)?.read(None, retirement.likeness);
+            |it: &DeadTuple| PinnedRow::at(table, it.id)?.read(None, retirement.likeness);
         let likenesses = Vec::from_iter(own.map(likeness));
         let is_covered = |it: &Option<Likeness>| it.as_ref().is_some_and(|it| staying.contains(it));
         let may_go = likenesses.iter().all(is_covered);
@@ -149,8 +149,8 @@ fn retire(table: &Relation, addresses: BTreeSet<Address>) -> BTreeMap<Address, V
         may_go
     });
 
-    for version in chains.iter().flat_map(|(_, chain)| chain) {
-        let pinned = || PinnedRow::at(table, version.id);
+    for tuple in chains.iter().flat_map(|(_, chain)| chain) {
+        let pinned = || PinnedRow::at(table, tuple.id);
         if let Some(value) = pinned().and_then(|row| row.read(None, retirement.spoiled))
             && let Some(row) = pinned()
         {
@@ -168,12 +168,12 @@ unsafe fn remove(
     table: &Relation,
     index: pg_sys::Relation,
     block: BlockNumber,
-    retired: &BTreeMap<Address, Vec<DeadVersion>>,
+    retired: &BTreeMap<Address, Vec<DeadTuple>>,
 ) {
     // VACUUM may have freed the address since, and a new row may have it now.
     let is_retired = |address: Address| {
         retired.get(&address).is_some_and(|known| {
-            let is_known = |now: &DeadVersion| known.iter().any(|it| it.id == now.id);
+            let is_known = |now: &DeadTuple| known.iter().any(|it| it.id == now.id);
             dead_chain(table, address).is_some_and(|chain| chain.iter().all(is_known))
         })
     };
@@ -220,8 +220,8 @@ unsafe fn remove(
     }
 }
 
-/// The versions of the HOT chain that an index entry points at, if all of them are dead.
-fn dead_chain(table: &Relation, (block, offset): Address) -> Option<Vec<DeadVersion>> {
+/// The tuples of the HOT chain that an index entry points at, if all of them are dead.
+fn dead_chain(table: &Relation, (block, offset): Address) -> Option<Vec<DeadTuple>> {
     let mut address = ItemPointerData::default();
     pgrx::itemptr::item_pointer_set_all(&mut address, block, offset);
     let mut tuple = pg_sys::HeapTupleData::default();
@@ -232,7 +232,7 @@ fn dead_chain(table: &Relation, (block, offset): Address) -> Option<Vec<DeadVers
     unsafe {
         let buffer = pg_sys::ReadBuffer(table.raw(), block);
         pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
-        let versions = std::iter::from_fn(|| {
+        let tuples = std::iter::from_fn(|| {
             let is_found = pg_sys::heap_hot_search_buffer(
                 &raw mut address,
                 table.raw(),
@@ -244,7 +244,7 @@ fn dead_chain(table: &Relation, (block, offset): Address) -> Option<Vec<DeadVers
             );
             is_found.then(|| as_dead(&mut tuple, buffer))
         });
-        let chain = versions.collect();
+        let chain = tuples.collect();
         pg_sys::UnlockReleaseBuffer(buffer);
         chain
     }
@@ -252,10 +252,7 @@ fn dead_chain(table: &Relation, (block, offset): Address) -> Option<Vec<DeadVers
 
 /// # Safety
 /// `tuple` is in `buffer`, which is locked.
-unsafe fn as_dead(
-    tuple: &mut pg_sys::HeapTupleData,
-    buffer: pg_sys::Buffer,
-) -> Option<DeadVersion> {
+unsafe fn as_dead(tuple: &mut pg_sys::HeapTupleData, buffer: pg_sys::Buffer) -> Option<DeadTuple> {
     // SAFETY: as the caller promises. The command is read only from this transaction's own tuple.
     unsafe {
         let header = tuple.t_data;
@@ -276,6 +273,6 @@ unsafe fn as_dead(
             _ => return None,
         };
         let id = id_of(tuple);
-        Some(DeadVersion { id, own_command })
+        Some(DeadTuple { id, own_command })
     }
 }

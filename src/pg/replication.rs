@@ -68,7 +68,7 @@ fn means_required(status: u8) -> bool {
 }
 
 /// A position in the WAL that is past all that was committed before the server last started.
-pub fn end_of_earlier_runs() -> u64 {
+pub fn end_of_earlier_eras() -> u64 {
     // SAFETY: it reads shared state. A start follows a checkpoint, also after crash recovery.
     unsafe { pg_sys::GetRedoRecPtr() }
 }

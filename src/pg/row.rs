@@ -1,4 +1,4 @@
-//! One version of a row, taken apart.
+//! One tuple of a row, taken apart.
 
 use beehive_rules::{RowId, Uncommitted};
 use pgrx::pg_sys::{self, HeapTupleData, ItemPointerData, SnapshotData, SnapshotType};
@@ -7,7 +7,7 @@ use super::columns::Datums;
 use super::relation::Relation;
 use super::value::{Read, Type};
 
-/// A version of a row, whose page is pinned.
+/// A tuple of a row, whose page is pinned.
 pub struct Row<'a> {
     pub id: RowId,
     /// The open transaction that is changing it. Only a read with a dirty snapshot sets this.
@@ -33,7 +33,7 @@ impl Row<'_> {
         }
     }
 
-    /// None for NULL, and for a long value of a version that another transaction has yet to commit.
+    /// None for NULL, and for a long value of a tuple that another transaction has yet to commit.
     pub fn get<T: Read>(&self, column: usize) -> Option<T> {
         let kind = self.columns.types[column];
         assert!(T::FROM.contains(&kind));

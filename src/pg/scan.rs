@@ -16,14 +16,14 @@ use super::scope::Scope;
 use super::value::{Type, Value, palloc_copy};
 use super::{backend, transaction};
 
-/// Which versions of rows a scan sees. On a standby every view is that of what is committed.
+/// Which tuples of rows a scan sees. On a standby every view is that of what is committed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum View {
     /// What is committed by now, and this transaction's own changes.
     Committed,
     /// Also what other transactions are writing. It can miss a row that is updated meanwhile.
     Dirty,
-    /// Also the versions that have been replaced lately. It misses no row, except in a private index.
+    /// Also the tuples that have been replaced lately. It misses no row, except in a private index.
     Recent,
     /// The dirty view of another backend, to which this transaction's changes are uncommitted.
     FromOutside,
@@ -188,7 +188,7 @@ unsafe fn next_in_index(
     }
 }
 
-/// Whether the version has been deleted, or replaced by one that has index entries of its own.
+/// Whether the tuple has been deleted, or replaced by one that has index entries of its own.
 fn seems_to_end_its_chain(header: &pg_sys::HeapTupleHeaderData) -> bool {
     u32::from(header.t_infomask) & pg_sys::HEAP_XMAX_INVALID == 0
         && u32::from(header.t_infomask2) & pg_sys::HEAP_HOT_UPDATED == 0

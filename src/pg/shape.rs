@@ -130,14 +130,14 @@ impl Index {
     fn can_be_maintained(&self, table: &Definition, key: Option<&Self>) -> bool {
         let retiring = table.retirement.map(|retirement| retirement.column);
         let retiring = retiring.filter(|_| self.condition == Condition::Private);
-        let follows_writes = |column: &usize| {
+        let is_kept_current = |column: &usize| {
             *column < table.types.len()
                 && (!table.overwritten.contains(column) || retiring == Some(*column))
         };
         let is_key = key.is_some_and(|key| key.columns == self.columns[..self.key_count]);
         self.is_btree
             && self.condition != Condition::Foreign
-            && self.columns.iter().all(follows_writes)
+            && self.columns.iter().all(is_kept_current)
             && !self.is_exclusion
             && (!self.is_unique || (is_key && self.has_plain_order))
     }

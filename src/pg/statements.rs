@@ -12,6 +12,7 @@ use pgrx::pg_sys::{
     QueryCompletion, QueryDesc, QueryEnvironment,
 };
 
+use super::hooks::{HOOKS, Statement};
 use super::report::boundary;
 
 unsafe extern "C-unwind" {
@@ -28,52 +29,36 @@ unsafe extern "C-unwind" {
     );
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Statement {
-    /// `DISCARD ALL`, by which a pooler hands the connection to its next client.
-    DiscardAll,
-    Other,
-}
+static NEXT_UTILITY: OnceLock<pg_sys::ProcessUtility_hook_type> = OnceLock::new();
 
-struct Chain {
-    after_statement: fn(Statement),
-    next_utility: pg_sys::ProcessUtility_hook_type,
-}
-
-static CHAIN: OnceLock<Chain> = OnceLock::new();
-
-/// From now on, has the function called after each utility statement that succeeds, nested ones
-/// too. Only the first function that is given counts.
-pub fn call_after_utilities(after_statement: fn(Statement)) {
-    // SAFETY: plain variables of this backend. The library is never unloaded.
-    CHAIN.get_or_init(|| unsafe {
-        Chain {
-            after_statement,
-            next_utility: (&raw mut pg_sys::ProcessUtility_hook).replace(Some(utility)),
-        }
-    });
+/// From now on, has the hook `after_statement` called after each utility statement that succeeds,
+/// nested ones too.
+pub fn call_after_utilities() {
+    // SAFETY: a plain variable of this backend. The library is never unloaded.
+    let install = || unsafe { (&raw mut pg_sys::ProcessUtility_hook).replace(Some(utility)) };
+    NEXT_UTILITY.get_or_init(install);
 }
 
 static NEXT_EXECUTOR_END: OnceLock<pg_sys::ExecutorEnd_hook_type> = OnceLock::new();
 
-/// From now on, has the function of [`call_after_utilities`] called after each query too.
+/// From now on, has that hook called after each query too.
 pub fn call_after_queries() {
     // SAFETY: as above.
     let install = || unsafe { (&raw mut pg_sys::ExecutorEnd_hook).replace(Some(executor_end)) };
     NEXT_EXECUTOR_END.get_or_init(install);
 }
 
-impl Chain {
-    /// # Safety
-    /// As for [`boundary`].
-    unsafe fn notify(&self, statement: Statement) {
-        // SAFETY: as the caller promises.
-        unsafe {
-            boundary(|| {
-                (self.after_statement)(statement);
-                Ok(())
-            });
-        }
+/// # Safety
+/// As for [`boundary`].
+unsafe fn notify(statement: Statement) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        boundary(|| {
+            HOOKS
+                .get()
+                .inspect(|hooks| (hooks.after_statement)(statement));
+            Ok(())
+        });
     }
 }
 
@@ -82,9 +67,7 @@ unsafe extern "C-unwind" fn executor_end(query: *mut QueryDesc) {
     // SAFETY: this is the entry point, and it passes the server's own argument on.
     unsafe {
         next.unwrap_or(standard_ExecutorEnd)(query);
-        if let Some(chain) = CHAIN.get() {
-            chain.notify(Statement::Other);
-        }
+        notify(Statement::Other);
     }
 }
 
@@ -98,14 +81,14 @@ unsafe extern "C-unwind" fn utility(
     destination: *mut DestReceiver,
     completion: *mut QueryCompletion,
 ) {
-    let Some(chain) = CHAIN.get() else { return };
+    let next = NEXT_UTILITY.get().copied().flatten();
     // SAFETY: this is the entry point, and it passes the server's own arguments on. The command is
     // read as what its tag says.
     unsafe {
         let command = (*statement).utilityStmt;
         let discards_all = pgrx::is_a(command, NodeTag::T_DiscardStmt)
             && (*command.cast::<pg_sys::DiscardStmt>()).target == pg_sys::DiscardMode::DISCARD_ALL;
-        chain.next_utility.unwrap_or(standard_ProcessUtility)(
+        next.unwrap_or(standard_ProcessUtility)(
             statement,
             text,
             is_read_only,
@@ -115,7 +98,7 @@ unsafe extern "C-unwind" fn utility(
             destination,
             completion,
         );
-        chain.notify(match discards_all {
+        notify(match discards_all {
             true => Statement::DiscardAll,
             false => Statement::Other,
         });

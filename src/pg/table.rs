@@ -86,7 +86,7 @@ impl Table {
         Scan::of_blocks(&self.relation, (first, count), view, decode)
     }
 
-    /// This version of a row, if a dirty view still sees it.
+    /// This tuple of a row, if a dirty view still sees it.
     pub fn fetch<T>(&self, id: RowId, decode: fn(&Row) -> T) -> Option<T> {
         PinnedRow::at(&self.relation, id)?.read_if_current(decode)
     }
@@ -96,7 +96,7 @@ impl Table {
         PinnedRow::in_buffer(&self.relation, location)?.read_if_current(decode)
     }
 
-    /// A version that a scan has just returned with this `uncommitted`, whatever has become of it.
+    /// A tuple that a scan has just returned with this `uncommitted`, whatever has become of it.
     pub fn reread<T>(
         &self,
         id: RowId,
@@ -167,7 +167,7 @@ impl Table {
         });
     }
 
-    /// Sets some of the definition's overwritten columns in this very version of a row, outside
+    /// Sets some of the definition's overwritten columns in this very tuple of a row, outside
     /// any transaction. Returns the end of the WAL record. Triggers and logical decoding see nothing.
     pub fn overwrite(&self, id: RowId, values: &[(usize, Value)]) -> u64 {
         PinnedRow::at(&self.relation, id).map_or(0, |row| row.overwrite(values))
@@ -263,7 +263,7 @@ impl Table {
         PinnedRow::at(&self.relation, id).expect("a row that was just read is still there")
     }
 
-    /// A HOT update's tuple needs no entries: those of the version before it lead to it.
+    /// A HOT update's tuple needs no entries: those of the tuple before it lead to it.
     ///
     /// # Safety
     /// `tuple` has these columns, and has just been stored in this table.

@@ -2,75 +2,51 @@
 //!
 //! A rule reads one [`Lock`], whose rows are [`Entry`] values, and returns a [`Decision`]: a
 //! [`Plan`] with the answer and the changes to write, or the reason why there is none yet. A
-//! *claim* is a hold or a request. `docs/design.md` gives the invariants that the rules keep, and
-//! [`invariants`] checks each plan against them.
+//! *stake* is a hold or a request. `docs/design.md` gives the invariants that the rules keep.
+//!
+//! Each directory uses only those above it:
+//!
+//! | directory | subject |
+//! | --- | --- |
+//! | `basics` | Time, the limits of arguments, and names in messages. |
+//! | `model` | Rows, plans, and what a rule may ask about a lock. |
+//! | [`liveness`] | When a stake ends, and what a crash or a frozen client does to that. |
+//! | [`failover`] | What a promoted standby has to wait out. |
+//! | [`queue`] | Who is ahead of a caller, and whether it may be granted a hold. |
+//! | [`leases`] | Taking, renewing and ending a hold. |
+//! | [`paths`] | Locks that exclude the names above and below them. |
+//! | [`jobs`] | Holds that run work once, or by a schedule. |
+//! | [`inspection`] | Listing, describing and following locks, and finding deadlocks. |
+//! | [`groups`] | Dividing locks among nodes. |
+//! | [`invariants`] | A second look at each plan, before it is written. |
 #![forbid(unsafe_code)]
 
-pub mod acquire;
-pub mod admission;
-pub mod balance;
-pub mod capacity;
-pub mod cleanup;
-pub mod convert;
-pub mod deadlock;
-pub mod describe;
-pub mod durability;
-pub mod expiry;
+mod basics;
 pub mod failover;
-pub mod filter;
-pub mod follow;
-pub mod force;
-pub mod guard;
-pub mod heartbeat;
-pub mod intent;
+pub mod groups;
+pub mod inspection;
 pub mod invariants;
-pub mod job;
-pub mod limits;
-pub mod listing;
+pub mod jobs;
+pub mod leases;
 pub mod liveness;
-pub mod loss;
-pub mod path;
-pub mod period;
-pub mod release;
-pub mod renew;
-pub mod request;
-pub mod reset;
-pub mod schedule;
-pub mod stall;
-pub mod stored;
-pub mod time;
+mod model;
+pub mod paths;
+pub mod queue;
 
-mod blocking;
-mod change;
-mod claims;
-mod counter;
-mod decision;
-mod entry;
-mod grant;
-mod holder;
-mod lane;
-mod lock;
-mod marker;
-mod mode;
-mod obstacle;
-mod outcome;
-mod queue;
-mod range;
-#[cfg(test)]
-mod simulation;
-mod version;
-
-pub use blocking::BlockingTransaction;
-pub use change::{Annotations, Change, Event};
-pub use counter::Counter;
-pub use decision::{BATCH_ROWS, Decision, Plan, Refusal, Stop};
-pub use entry::{Entry, Job, JobState, Kind, Token, TokenCheck};
-pub use holder::{ConnectionId, Holder, Role};
-pub use lane::Lane;
-pub use lock::{Lock, Pid, Ticket, Waiter};
-pub use mode::Mode;
-pub use obstacle::{Obstacle, WaitFor};
-pub use outcome::{Outcome, Renewal};
-pub use range::NameRange;
-pub use time::{Clock, Micros, Stamp};
-pub use version::{RowId, Uncommitted, Write, Xid};
+pub use basics::quoted::Quoted;
+pub use basics::range::NameRange;
+pub use basics::time::{Clock, Micros, Stamp};
+pub use basics::{limits, time};
+pub use model::change::{Annotations, Change, Event};
+pub use model::counter::Counter;
+pub use model::decision::{BATCH_ROWS, Decision, Plan, Refusal, Stop, Takeover};
+pub use model::encoding;
+pub use model::entry::{Entry, Job, JobState, Kind, Path, Token, TokenCheck};
+pub use model::holder::{ConnectionId, Holder, Role};
+pub use model::lane::Lane;
+pub use model::lock::{Below, Lock};
+pub use model::mode::Mode;
+pub use model::obstacle::{BlockingTransaction, Obstacle, WaitFor};
+pub use model::outcome::{Flush, Outcome, Renewal};
+pub use model::ticket::{Applicant, Pid, Ticket, Waiter};
+pub use model::tuple::{RowId, Uncommitted, Write, Xid};

@@ -2,8 +2,7 @@
 
 use std::rc::Rc;
 
-use beehive_rules::path::Path;
-use beehive_rules::{Annotations, Entry, Holder, Job, Kind, Lane, Micros, Stamp, stored};
+use beehive_rules::{Annotations, Entry, Holder, Job, Kind, Lane, Micros, Path, Stamp, encoding};
 
 use super::columns::columns;
 use crate::pg::catalog::Definition;
@@ -82,7 +81,7 @@ const NAME_KEYS: &[usize] = &[
 const NAME_TYPES: &[Type] = &[Type::Text, Type::Int2, Type::Int8];
 const NODE_KEYS: &[usize] = &[Column::NodeKey as usize, Column::HolderKey as usize];
 
-/// The index by name, lane and place that has every version of a row.
+/// The index by name, lane and place that has every tuple of a row.
 pub static BY_NAME: Definition = Definition::new(c"entries_pkey", NAME_TYPES).on(NAME_KEYS);
 /// A private index with the key of [`BY_NAME`], which an old snapshot does not slow down. See
 /// [`current_by_name`].
@@ -104,10 +103,6 @@ pub fn current_by_name() -> &'static Definition {
     }
 }
 
-/// A run's id is odd. Without this bit, the column `run` says that the row's keeper belonged to an
-/// earlier run and no longer counts. The column `keeper` itself cannot be overwritten in place.
-const KEEPER_COUNTS: i64 = 1;
-
 /// The hash of the node, as the table's generated column has it. A node's notices have a different
 /// key from its other rows.
 pub fn node_key(node: &str, lane: Lane) -> i64 {
@@ -127,11 +122,11 @@ fn spoiled_node_key(row: &Row) -> Option<i64> {
     (get::<i64>(row, Column::NodeKey) == key).then_some(!key)
 }
 
-/// All that decides whom an uncommitted version blocks, and for how long its writer may stall. The
+/// All that decides whom an uncommitted tuple blocks, and for how long its writer may stall. The
 /// rules tell notices and jobs apart by their tokens and attempts, so no two of those are alike.
 fn likeness(row: &Row) -> Option<Likeness> {
     let (name, row) = named(row);
-    let may_repeat = row.is_claim() || row.is_free() || row.kind == Kind::Intent;
+    let may_repeat = row.is_stake() || row.is_free() || row.kind == Kind::Intent;
     let unnumbered = |path: Rc<Path>| Path {
         name: path.name.clone(),
         number: 0,
@@ -169,24 +164,26 @@ fn lane(row: &Row) -> Lane {
 }
 
 pub fn entry(row: &Row) -> Entry {
-    let (since, lease) = (get(row, Column::Since), get(row, Column::Lease));
+    let since = get(row, Column::Since);
+    let lease = get(row, Column::Lease);
     let lane = lane(row);
-    let (place, run): (_, i64) = (get(row, Column::Place), get(row, Column::Run));
+    let place = get(row, Column::Place);
+    let (era, keeper) = encoding::era_and_keeper(get(row, Column::Run), maybe(row, Column::Keeper));
     let job = |name| Job {
         name,
         is_permanent: get(row, Column::JobPermanent),
         is_leased: get(row, Column::JobLeased),
         attempt: get(row, Column::JobAttempt),
         started: Stamp {
-            run: get(row, Column::JobRun),
+            era: get(row, Column::JobRun),
             steady: get(row, Column::JobSteady),
             wall: since,
         },
         retention: get(row, Column::JobRetention),
         kept_for: get(row, Column::JobKeptFor),
-        state: stored::job_state(lease, maybe(row, Column::JobFinishedAt)),
+        state: encoding::job_state(lease, maybe(row, Column::JobFinishedAt)),
     };
-    // A claim's path is its own name, so only an intent stores one.
+    // A stake's path is its own name, so only an intent stores one.
     let path = |number| Path {
         name: maybe(row, Column::Path).unwrap_or_else(|| get(row, Column::Name)),
         number,
@@ -194,27 +191,27 @@ pub fn entry(row: &Row) -> Entry {
     Entry {
         id: row.id,
         uncommitted: row.uncommitted,
-        kind: stored::kind(lane, get(row, Column::Free), place),
+        kind: encoding::kind(lane, get(row, Column::Free), place),
         lane,
         place,
         holder: Holder {
             node: get(row, Column::Node),
-            thread: stored::thread_of(lane, get(row, Column::Thread)),
+            thread: encoding::thread_of(lane, get(row, Column::Thread)),
             role: get(row, Column::Role),
         },
         token: get(row, Column::Token),
-        levels: get(row, Column::Levels),
+        hold_count: get(row, Column::Levels),
         permits: maybe(row, Column::Permits),
         weight: maybe(row, Column::Weight),
         max_sharers: get(row, Column::Crowd),
         lease,
         stamp: Stamp {
-            run: run | KEEPER_COUNTS,
+            era,
             steady: get(row, Column::Steady),
             wall: get(row, Column::RenewedAt),
         },
         since,
-        keeper: maybe(row, Column::Keeper).filter(|_| run & KEEPER_COUNTS != 0),
+        keeper,
         job: maybe(row, Column::Job).map(job).map(Rc::new),
         path: maybe(row, Column::PathNumber).map(path).map(Rc::new),
     }
@@ -250,7 +247,7 @@ pub fn freed() -> [(usize, Value<'static>); 1] {
     [(Column::Free as usize, true.into())]
 }
 
-/// What to overwrite in a row to renew it within its run.
+/// What to overwrite in a row to renew it within its era.
 pub fn restamped(steady: Micros, wall: Micros) -> [(usize, Value<'static>); 2] {
     [
         (Column::Steady as usize, steady.into()),
@@ -262,7 +259,10 @@ pub fn restamped(steady: Micros, wall: Micros) -> [(usize, Value<'static>); 2] {
 pub fn without_keeper(stamp: Stamp) -> [(usize, Value<'static>); 2] {
     [
         (Column::RenewedAt as usize, Value::Timestamp(stamp.wall)),
-        (Column::Run as usize, (stamp.run & !KEEPER_COUNTS).into()),
+        (
+            Column::Run as usize,
+            encoding::era_without_keeper(stamp.era).into(),
+        ),
     ]
 }
 
@@ -278,11 +278,11 @@ pub fn fill(
     annotation: &Annotation,
 ) {
     set(columns, Column::Free, new.is_free());
-    set(columns, Column::Levels, new.levels);
+    set(columns, Column::Levels, new.hold_count);
     set(columns, Column::Place, new.place);
     set(columns, Column::Token, new.token);
-    set(columns, Column::Lease, stored::lease(new));
-    set(columns, Column::Run, new.stamp.run);
+    set(columns, Column::Lease, encoding::lease(new));
+    set(columns, Column::Run, new.stamp.era);
     set(columns, Column::Steady, new.stamp.steady);
     set(columns, Column::RenewedAt, Value::Timestamp(new.stamp.wall));
     set(columns, Column::Since, Value::Timestamp(new.since));
@@ -306,7 +306,7 @@ pub fn fill(
     }
 
     // A marker that keeps its holder keeps these too, so that the WAL has less to record.
-    if new.is_claim()
+    if new.is_stake()
         && (source == Annotations::Replace || old.is_some_and(|old| old.token != new.token))
     {
         set(columns, Column::ClientAddr, backend::client_address());
@@ -315,7 +315,7 @@ pub fn fill(
             Column::ApplicationName,
             backend::application_name(),
         );
-    } else if has_new_keys && !new.is_claim() {
+    } else if has_new_keys && !new.is_stake() {
         set(columns, Column::ClientAddr, Value::Null);
         set(columns, Column::ApplicationName, Value::Null);
     }
@@ -333,7 +333,7 @@ pub fn fill(
 
 fn fill_keys(columns: &mut Columns, name: &str, new: &Entry) {
     let Holder { node, thread, role } = &new.holder;
-    let thread = &stored::thread(new.lane, thread);
+    let thread = &encoding::thread(new.lane, thread);
     set(columns, Column::Lane, new.lane as i16);
     set(columns, Column::Name, name);
     set(columns, Column::Node, &**node);
@@ -357,7 +357,7 @@ fn fill_job(columns: &mut Columns, job: Option<&Job>) {
     );
     set(columns, Column::JobLeased, job.map(|job| job.is_leased));
     set(columns, Column::JobAttempt, job.map(|job| job.attempt));
-    set(columns, Column::JobRun, job.map(|job| job.started.run));
+    set(columns, Column::JobRun, job.map(|job| job.started.era));
     set(
         columns,
         Column::JobSteady,

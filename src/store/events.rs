@@ -2,9 +2,8 @@
 
 use std::rc::Rc;
 
-use beehive_rules::describe::Quoted;
 use beehive_rules::time::MILLISECOND;
-use beehive_rules::{Counter, Event, Holder, Micros, Pid, Token};
+use beehive_rules::{Counter, Event, Holder, Micros, Pid, Quoted, Token};
 
 use super::{table_wait, tokens};
 use crate::board;

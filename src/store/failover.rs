@@ -10,7 +10,6 @@ use super::table_wait;
 use crate::board::{self, Promotion};
 use crate::pg::mutex::{Mutex, Subject};
 use crate::pg::sequence::Sequence;
-use crate::pg::table::Access;
 use crate::pg::table_lock::Wait;
 use crate::pg::{standbys, transaction};
 use crate::settings::{self, FAILOVER_QUIET};

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use beehive_rules::schedule::{Attempt, Record, RecordChange, Section, State};
+use beehive_rules::jobs::schedule::{Attempt, Record, RecordChange, Section, State};
 use beehive_rules::{Micros, RowId};
 
 use super::columns::columns;
@@ -103,7 +103,7 @@ impl JobRuns {
         self.0.scan(first, count, View::Dirty, with_job)
     }
 
-    /// This version of a record, unless it has been replaced for good.
+    /// This tuple of a record, unless it has been replaced for good.
     pub fn fetch(&self, id: RowId) -> Option<Record> {
         self.0.fetch(id, record)
     }

@@ -17,18 +17,18 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use beehive_rules::{Entry, Lane, RowId};
-
-use crate::board;
-use crate::pg::mutex::{Mutex, Subject};
-use crate::pg::scan::{Key, View};
-use crate::pg::table::{Access, Table};
-use crate::pg::value::Value;
 pub use entries::{Annotation, Details};
 pub use lock::StoredLock;
 pub use node::NodeCursor;
 pub use range::Glimpse;
 pub use table_wait::refuse_to_hold_up_maintenance;
 pub use tokens::ticket;
+
+use crate::board;
+use crate::pg::mutex::{Mutex, Subject};
+use crate::pg::scan::{Key, View};
+use crate::pg::table::{Access, Table};
+use crate::pg::value::Value;
 
 /// The open table of holds, requests, free locks, notices and heartbeats.
 pub struct Store {
@@ -123,7 +123,7 @@ impl Store {
         self.table.scan(first, count, view, entries::named)
     }
 
-    /// This version of a row, unless it has been replaced for good.
+    /// This tuple of a row, unless it has been replaced for good.
     fn fetch(&self, id: RowId) -> Option<Entry> {
         self.table.fetch(id, entries::entry)
     }

@@ -26,7 +26,7 @@ impl<'a> NodeCursor<'a> {
         }
     }
 
-    /// The node's next rows for which `wanted` holds, with versions that were replaced lately, or
+    /// The node's next rows for which `wanted` holds, with tuples that were replaced lately, or
     /// none after the last. A batch may be empty.
     pub fn next(&mut self, store: &Store, wanted: impl Fn(&Entry) -> bool) -> Option<Vec<Named>> {
         let (&lane, later_parts) = self.parts.split_first()?;

@@ -18,7 +18,7 @@ const LARGEST_BATCH: usize = 512;
 /// The most rows of one node that are sorted in memory.
 const MOST_ROWS_OF_NODE: usize = 10_000;
 
-/// A name and its first few rows, among them versions that are uncommitted or were replaced lately.
+/// A name and its first few rows, among them tuples that are uncommitted or were replaced lately.
 pub struct Glimpse {
     pub name: Rc<str>,
     rows: Vec<Entry>,
@@ -67,7 +67,7 @@ impl Store {
         found
     }
 
-    /// The glimpsed lock's exclusive hold as it is now, if that is one of the glimpsed versions. A
+    /// The glimpsed lock's exclusive hold as it is now, if that is one of the glimpsed tuples. A
     /// deferred renewal may have given it a later stamp than its row shows.
     pub fn exclusive_hold(&self, glimpse: &Glimpse) -> Option<Entry> {
         let holds = glimpse.rows.iter();

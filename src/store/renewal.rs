@@ -1,11 +1,11 @@
-//! Writing a plain renewal without a new row version.
+//! Writing a plain renewal without a new tuple.
 //!
 //! An update takes a transaction id and leaves a dead row. At the rate at which locks are renewed,
 //! that would force the whole cluster to be frozen daily, and would slow every call down while an
 //! old snapshot keeps the dead rows. So when only a row's stamp changes, the write is *deferred*:
 //!
 //! 1. The call publishes the new stamp on the board. From then on every reader sees the row as it
-//!    would see an uncommitted update: see [`versions`]. The rules cannot tell the difference.
+//!    would see an uncommitted update: see [`tuples`]. The rules cannot tell the difference.
 //! 2. A rollback only has to withdraw it.
 //! 3. Once the transaction has committed, so that nothing can fail it any more, the stamp is
 //!    overwritten in place, with WAL. A transaction that has an id anyway makes the ordinary update
@@ -15,9 +15,8 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use beehive_rules::{
-    Annotations, Change, Entry, Lock, Micros, Stamp, Uncommitted, Xid, durability,
-};
+use beehive_rules::liveness::durability;
+use beehive_rules::{Annotations, Change, Entry, Lock, Micros, Stamp, Uncommitted, Xid};
 
 use super::{Annotation, Named, Store, StoredLock, entries};
 use crate::board::{self, PendingRenewal};
@@ -39,13 +38,13 @@ thread_local! {
 }
 
 impl StoredLock<'_> {
-    /// Renews this settled row with no new version. Answers false if the caller has to write one.
+    /// Renews this settled row with no new tuple. Answers false if the caller has to write one.
     pub fn restamp(&self, row: &Entry, stamp: Stamp) -> bool {
-        // Each lock's periods begin at another moment, so that its versions are not written at once
+        // Each lock's periods begin at another moment, so that its tuples are not written at once
         // with all the others'.
         let (phase, may_be_decoded) =
             ((self.key >> 1).cast_signed(), replication::may_be_decoded());
-        if durability::needs_new_version(self.clock(), row, phase, may_be_decoded) {
+        if durability::needs_new_tuple(self.clock(), row, phase, may_be_decoded) {
             return false;
         }
         let (table, made_in) = (&self.store.table, transaction::subtransaction());
@@ -53,7 +52,7 @@ impl StoredLock<'_> {
             // A later stamp may replace the deferred one only if a rollback would undo both.
             Some((id, sub)) if id == row.id && sub != made_in => return false,
             Some((id, _)) if id != row.id => {
-                // A version that this very subtransaction wrote goes with its rollback anyway.
+                // A tuple that this very subtransaction wrote goes with its rollback anyway.
                 let is_own = transaction::is_current(row.id.creator) && !table.is_followed();
                 if is_own {
                     table.overwrite(row.id, &entries::restamped(stamp.steady, stamp.wall));
@@ -82,9 +81,9 @@ impl StoredLock<'_> {
     }
 }
 
-/// The versions that a row stands for, given the renewals that are pending under its key.
+/// The tuples that a row stands for, given the renewals that are pending under its key.
 /// `sees_own` has this backend's own renewal look like its own update, and not like another's.
-pub(super) fn versions(
+pub(super) fn tuples(
     row: Entry,
     pending: &[(Xid, bool, PendingRenewal)],
     sees_own: bool,
@@ -94,7 +93,7 @@ pub(super) fn versions(
     else {
         return Some(row).into_iter().chain(None);
     };
-    let version = |[steady, wall]: [Micros; 2], uncommitted| Entry {
+    let tuple = |[steady, wall]: [Micros; 2], uncommitted| Entry {
         stamp: Stamp {
             steady,
             wall,
@@ -104,10 +103,10 @@ pub(super) fn versions(
         ..row.clone()
     };
     if is_own && sees_own {
-        return Some(version(renewal.new, None)).into_iter().chain(None);
+        return Some(tuple(renewal.new, None)).into_iter().chain(None);
     }
-    let old = version(renewal.old, Uncommitted::of(None, Some(xid)));
-    let new = version(renewal.new, Uncommitted::of(Some(xid), None));
+    let old = tuple(renewal.old, Uncommitted::of(None, Some(xid)));
+    let new = tuple(renewal.new, Uncommitted::of(Some(xid), None));
     Some(old).into_iter().chain(Some(new))
 }
 

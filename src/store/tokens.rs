@@ -70,7 +70,7 @@ fn seen_ceiling(now: Stamp) -> SeenCeiling {
     }
     let _alone = Mutex::lock(Subject::TokenCeiling);
     let (ceiling, marks) = (CEILING.get(), board::get().marks());
-    // A ceiling that this run did not set may have tokens under it that this run has never seen.
+    // A ceiling that this era did not set may have tokens under it that this era has never seen.
     if marks.ceiling.swap(ceiling, SeqCst) != ceiling {
         marks.token.fetch_max(ceiling, SeqCst);
     }

@@ -1,7 +1,7 @@
 //! What a transaction promises its client that a standby which lacks it would not honour.
 
 use super::Policy;
-use crate::expiry::{Lease, own_expiry};
+use crate::liveness::expiry::{Lease, own_expiry};
 use crate::time::{Clock, Micros, NEVER, Stamp};
 use crate::{Change, Entry, Lock};
 
@@ -35,19 +35,19 @@ impl Exposure {
     }
 
     /// A heartbeat renews expired holds too, which is as much as granting them. Since finding those
-    /// takes a walk over the node's `claims`, that is done only after a long silence. A shorter one
+    /// takes a walk over the node's `stakes`, that is done only after a long silence. A shorter one
     /// is made up for by [`Clock::expiry`].
     pub fn add_heartbeat<I: Iterator<Item = Entry>>(
         &mut self,
         policy: &Policy,
         clock: &Clock,
         previous: Option<Stamp>,
-        claims: impl FnOnce() -> I,
+        stakes: impl FnOnce() -> I,
     ) {
         let age = |stamp| clock.now.steady - clock.steady(stamp);
         let silence = previous.map_or(NEVER, age);
         if silence > policy.grace / 2 {
-            let holds = claims().filter(|claim| claim.is_hold() && claim.keeper.is_none());
+            let holds = stakes().filter(|stake| stake.is_hold() && stake.keeper.is_none());
             for hold in holds.filter(|hold| age(hold.stamp).min(silence) >= hold.lease) {
                 self.add_grant(policy, hold.lease);
             }

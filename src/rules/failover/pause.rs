@@ -30,31 +30,31 @@ pub(crate) fn refuse_unless_carried(clock: &Clock, hold: &Entry) -> Result<(), R
 
 /// Refuses a heartbeat whose node may believe in a hold that this server never heard of, since the
 /// heartbeat would not report that as lost. After the pause, a node shows that it knows what it has
-/// by having claims, and no hold that it has not renewed by name since the promotion. Once the grace
+/// by having stakes, and no hold that it has not renewed by name since the promotion. Once the grace
 /// has passed too, every lease that was lost has been over for that long, and all may beat again.
 pub(crate) fn refuse_heartbeat<I: Iterator<Item = Entry>>(
     clock: &Clock,
     previous: Option<Stamp>,
-    claims: impl FnOnce() -> I,
+    stakes: impl FnOnce() -> I,
 ) -> Result<(), Refusal> {
     refuse(clock)?;
     let Some(promoted) = clock.promoted.filter(|_| clock.quiet > 0) else {
         return Ok(());
     };
-    let is_new = |stamp| clock.is_this_run(stamp) || clock.steady(stamp) > promoted;
+    let is_new = |stamp| clock.is_this_era(stamp) || clock.steady(stamp) > promoted;
     let left = promoted + clock.quiet + clock.grace - clock.now.steady;
     if left <= 0 || previous.is_some_and(is_new) {
         return Ok(());
     }
-    let mut has_new_claim = false;
-    for claim in claims() {
-        if is_new(claim.stamp) {
-            has_new_claim = true;
-        } else if claim.is_hold() {
+    let mut has_new_stake = false;
+    for stake in stakes() {
+        if is_new(stake.stamp) {
+            has_new_stake = true;
+        } else if stake.is_hold() {
             return Err(Refusal::UnconfirmedHolds(left));
         }
     }
-    has_new_claim
+    has_new_stake
         .then_some(())
         .ok_or(Refusal::UnconfirmedHolds(left))
 }

@@ -28,7 +28,7 @@ pub(super) fn check_grant(
     };
     let removed = changes.iter().filter_map(Change::removed);
     let removed: HashSet<_> = removed.map(|old| old.id).collect();
-    // A hold that is being changed has several versions, which must not all be counted.
+    // A hold that is being changed has several tuples, which must not all be counted.
     let staying = (lock.lane(Lane::Shared).take(NEWEST_HOLDS))
         .filter(|row| row.is_hold() && row.is_settled() && !removed.contains(&row.id));
     let used: i64 = staying.map(|hold| i64::from(hold.weight())).sum();

@@ -10,8 +10,10 @@ mod paths;
 use std::collections::HashSet;
 use std::fmt::{self, Display};
 
-use crate::{Change, Entry, Lane, Lock, RowId, Token, Xid};
 pub use paths::check_path;
+
+use crate::paths::intent::Tree;
+use crate::{Change, Entry, Lane, RowId, Token, Xid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Violation {
@@ -25,7 +27,7 @@ pub enum Violation {
     PassesLimit { granted: Token, limit: i32 },
     /// The plan leaves one holder with a lock, and another with the path of this number below it.
     SplitsTree { path: i64 },
-    /// The plan leaves the claim on the path of this number without one of its intents.
+    /// The plan leaves the stake on the path of this number without one of its intents.
     LeavesPathUnmarked { path: i64 },
 }
 
@@ -63,7 +65,7 @@ impl Display for Violation {
 
 /// Checks changes that have not been written yet. A renewal reads nothing from the lock, and a
 /// shared grant does not read the other shared holds.
-pub fn check(lock: &impl Lock, changes: &[Change]) -> Result<(), Violation> {
+pub fn check(lock: &impl Tree, changes: &[Change]) -> Result<(), Violation> {
     for change in changes {
         let (old, new) = (change.removed(), change.written());
         if let Some(write) = old.and_then(|old| old.uncommitted) {
@@ -96,7 +98,7 @@ fn is_same_hold(old: &Entry, new: &Entry) -> bool {
         && old.is_given_up() == new.is_given_up()
 }
 
-fn check_grant(lock: &impl Lock, changes: &[Change], granted: &Entry) -> Result<(), Violation> {
+fn check_grant(lock: &impl Tree, changes: &[Change], granted: &Entry) -> Result<(), Violation> {
     let removed = changes.iter().filter_map(Change::removed);
     let removed: HashSet<RowId> = removed.map(|old| old.id).collect();
     let conflicts = |other: &Entry| {
@@ -110,7 +112,7 @@ fn check_grant(lock: &impl Lock, changes: &[Change], granted: &Entry) -> Result<
     let stored = if granted.lane == Lane::Exclusive {
         lock.lanes(Lane::HOLDS).find(stays)
     } else {
-        let namesakes = lock.claims_of(&granted.holder);
+        let namesakes = lock.stakes_of(&granted.holder);
         lock.lane(Lane::Exclusive).chain(namesakes).find(stays)
     };
     let mut written = changes.iter().filter_map(Change::written);

@@ -2,8 +2,9 @@
 //! at each ancestor, and no lock has one holder's exclusive hold beside another's intent.
 
 use super::Violation;
-use crate::path::Grant;
-use crate::{Change, Entry, Kind, Lane, Lock};
+use crate::paths::Grant;
+use crate::paths::intent::{self, Tree};
+use crate::{Change, Entry, Kind, Lane};
 
 fn is_held_intent(row: &Entry) -> bool {
     row.kind == Kind::Intent && row.lane == Lane::Intent
@@ -14,7 +15,7 @@ fn number(row: &Entry) -> i64 {
 }
 
 /// An exclusive hold is not granted above another holder's path.
-pub(super) fn check_grant(lock: &impl Lock, granted: &Entry) -> Result<(), Violation> {
+pub(super) fn check_grant(lock: &impl Tree, granted: &Entry) -> Result<(), Violation> {
     if granted.lane != Lane::Exclusive {
         return Ok(());
     }
@@ -27,15 +28,15 @@ pub(super) fn check_grant(lock: &impl Lock, granted: &Entry) -> Result<(), Viola
     }
 }
 
-/// An intent is not written beside another holder's exclusive hold, nor removed before its claim.
+/// An intent is not written beside another holder's exclusive hold, nor removed before its stake.
 #[inline]
 pub(super) fn check_intent(
-    lock: &impl Lock,
+    lock: &impl Tree,
     changes: &[Change],
     change: &Change,
 ) -> Result<(), Violation> {
     if let Some(old) = change.removed().filter(|old| is_held_intent(old))
-        && lock.look_below(old).is_some()
+        && intent::look_below(lock, old).is_some()
     {
         return Err(Violation::LeavesPathUnmarked { path: number(old) });
     }

@@ -1,17 +1,17 @@
 //! Reading one lock's rows, under its mutex.
 
-mod paths;
 mod write;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::RangeInclusive;
 
-use beehive_rules::describe::Phrasing;
-use beehive_rules::intent::{self, Standing};
+use beehive_rules::inspection::describe::Phrasing;
+use beehive_rules::liveness::expiry;
+use beehive_rules::paths::intent;
 use beehive_rules::time::MILLISECOND;
 use beehive_rules::{
-    Clock, ConnectionId, Entry, Holder, Kind, Lane, Lock, Micros, RowId, Ticket, Token, Waiter,
-    Xid, expiry, path, stored,
+    Applicant, Below, Clock, ConnectionId, Entry, Holder, Kind, Lane, Lock, Micros, RowId, Ticket,
+    Token, Waiter, Xid, encoding,
 };
 
 use super::{Store, entries, renewal, tokens};
@@ -40,9 +40,9 @@ pub struct StoredLock<'a> {
     greatest_seen: Cell<Token>,
     /// The mutexes of the nodes whose heartbeats are held off until the plan has been written.
     held_off: RefCell<Vec<Mutex>>,
-    stored_limit: OnceCell<Option<i32>>,
+    limits: OnceCell<Vec<Entry>>,
     /// None if the lock is only being read for a decision about a path above or below it: see
-    /// [`Lock::look_below`].
+    /// [`intent::Tree::peek`].
     mutex: Option<Mutex>,
 }
 
@@ -79,7 +79,7 @@ impl<'a> StoredLock<'a> {
             guarded: OnceCell::new(),
             greatest_seen: Cell::new(0),
             held_off: RefCell::default(),
-            stored_limit: OnceCell::new(),
+            limits: OnceCell::new(),
             mutex: mutex.into(),
         }
     }
@@ -96,12 +96,12 @@ impl<'a> StoredLock<'a> {
         let mut keys = vec![Key::Equal(0, self.name.into()), in_lane(lane)];
         keys.extend(after.map(|place| Key::Above(2, place.into())));
         let rows = self.search(&keys).take(count);
-        rows.flat_map(|row| self.versions(row)).collect()
+        rows.flat_map(|row| self.tuples(row)).collect()
     }
 
-    /// This version of one of the lock's rows, unless it has been replaced for good.
+    /// This tuple of one of the lock's rows, unless it has been replaced for good.
     pub fn fetch(&self, id: RowId) -> Option<Entry> {
-        self.versions(self.store.fetch(id)?).next()
+        self.tuples(self.store.fetch(id)?).next()
     }
 
     /// Keeps these nodes from sending a heartbeat for as long as this value lives.
@@ -132,7 +132,7 @@ impl<'a> StoredLock<'a> {
         thread: &str,
         lane: Lane,
     ) -> impl Iterator<Item = Entry> + use<'a> {
-        let (name, thread) = (self.name, stored::thread(lane, thread));
+        let (name, thread) = (self.name, encoding::thread(lane, thread));
         let keys = [
             Key::Equal(0, entries::node_key(node, lane).into()),
             Key::Equal(1, entries::holder_key(name, &thread, lane).into()),
@@ -143,16 +143,16 @@ impl<'a> StoredLock<'a> {
     }
 
     /// What the rules are shown of a row that has been read.
-    fn versions(&self, row: Entry) -> impl Iterator<Item = Entry> + use<> {
+    fn tuples(&self, row: Entry) -> impl Iterator<Item = Entry> + use<> {
         (self.greatest_seen).set(self.greatest_seen.get().max(row.token).max(row.place));
         let row = match row.keeper {
             Some(_) => self.drop_earlier_keeper(row),
             None => row,
         };
-        renewal::versions(row, &self.pending, self.view.get() != View::FromOutside)
+        renewal::tuples(row, &self.pending, self.view.get() != View::FromOutside)
     }
 
-    /// Turns a `keep_alive` hold of an earlier run into an ordinary one, on disk. It is done in
+    /// Turns a `keep_alive` hold of an earlier era into an ordinary one, on disk. It is done in
     /// place, since the caller may be a refused contender, whose transaction must not block the row.
     fn drop_earlier_keeper(&self, row: Entry) -> Entry {
         let may_write =
@@ -172,7 +172,7 @@ impl<'a> StoredLock<'a> {
             let keys = [Key::Equal(0, self.name.into()), lanes];
             let rows = consistently(|| self.search(&keys).take(FIRST_ROWS).collect());
             let cut_at = (rows.get(FIRST_ROWS - 1)).map_or(Lane::Heartbeat, |row| row.lane);
-            let rows = Vec::from_iter(rows.into_iter().flat_map(|row| self.versions(row)));
+            let rows = Vec::from_iter(rows.into_iter().flat_map(|row| self.tuples(row)));
             if let Some(hold) = rows
                 .iter()
                 .find(|row| row.is_settled_exclusive_hold())
@@ -198,9 +198,7 @@ impl<'a> StoredLock<'a> {
         }
         let search = || self.search_by_holder(node, thread, last);
         let rows = consistently(|| search().filter(matches).collect());
-        rows.into_iter()
-            .flat_map(|row| self.versions(row))
-            .collect()
+        rows.into_iter().flat_map(|row| self.tuples(row)).collect()
     }
 
     fn queue(&self) -> &[QueuePosition] {
@@ -224,7 +222,7 @@ impl Lock for StoredLock<'_> {
         let searched = searched
             .into_iter()
             .flatten()
-            .flat_map(|row| self.versions(row));
+            .flat_map(|row| self.tuples(row));
         let is_at_hand = move |row: &&Entry| row.lane == lane && lane < *cut_at;
         first.iter().filter(is_at_hand).cloned().chain(searched)
     }
@@ -234,12 +232,12 @@ impl Lock for StoredLock<'_> {
         let may_save_search = self.first_rows.get().is_none() && self.view.get() == View::Dirty;
         let bookmarked = may_save_search.then(|| self.store.bookmarked_hold(self.name, self.key));
         match bookmarked.flatten() {
-            Some(hold) => self.versions(hold).find(is_it),
+            Some(hold) => self.tuples(hold).find(is_it),
             None => self.lane(Lane::Exclusive).find(is_it),
         }
     }
 
-    fn claims_of(&self, holder: &Holder) -> Vec<Entry> {
+    fn stakes_of(&self, holder: &Holder) -> Vec<Entry> {
         self.rows_of(
             &holder.node,
             &holder.thread,
@@ -258,7 +256,7 @@ impl Lock for StoredLock<'_> {
         let keys = [Key::Equal(0, node.into()), in_lane(Lane::Heartbeat)];
         let rows = consistently(|| self.search(&keys).collect()).into_iter();
         let sees_own = self.view.get() != View::FromOutside;
-        rows.flat_map(|row| renewal::versions(row, &pending, sees_own))
+        rows.flat_map(|row| renewal::tuples(row, &pending, sees_own))
             .collect()
     }
 
@@ -274,21 +272,23 @@ impl Lock for StoredLock<'_> {
             .any(|position| position.ticket == ticket)
     }
 
-    fn stored_limit(&self) -> Option<i32> {
-        *self.stored_limit.get_or_init(|| self.read_limit())
+    fn limits(&self) -> Vec<Entry> {
+        if self.first_rows().1 > Lane::Limit {
+            return self.lane(Lane::Limit).collect();
+        }
+        // A plain walk over the lane could pass the new limit just before it commits and the old
+        // one just after, and so find neither in force.
+        let keys = [Key::Equal(0, self.name.into()), in_lane(Lane::Limit)];
+        let read = || consistently(|| self.search(&keys).collect());
+        self.limits.get_or_init(read).clone()
     }
 
-    fn has_intent_of(&self, holder: &Holder) -> bool {
-        let mut rows = self.search_by_holder(&holder.node, &holder.thread, Lane::Intent);
-        rows.any(|row| (row.kind, row.lane, &row.holder) == (Kind::Intent, Lane::Intent, holder))
+    fn paths_below(&self, applicant: Applicant) -> Below {
+        intent::paths_below(self, applicant)
     }
 
-    fn look_below(&self, row: &Entry) -> Option<Standing> {
-        intent::standing(&self.peek_at(&row.path.as_ref()?.name), row)
-    }
-
-    fn is_outranked_from_above(&self, hold: &Entry) -> bool {
-        path::ancestors(self.name).any(|name| intent::outranks(&self.peek_at(name), hold))
+    fn is_outranked_by_path(&self, hold: &Entry) -> bool {
+        intent::is_outranked(self, hold)
     }
 
     fn is_connected(&self, keeper: ConnectionId) -> bool {
@@ -301,6 +301,19 @@ impl Lock for StoredLock<'_> {
 
     fn fresh_token(&self) -> Token {
         tokens::fresh(self.clock.now, self.greatest_seen.get())
+    }
+}
+
+impl intent::Tree for StoredLock<'_> {
+    fn peek<'a>(&'a self, name: &'a str) -> impl Lock {
+        let other = StoredLock::new(self.store, name, board::key_of(name), None);
+        other.view.set(self.view.get());
+        other
+    }
+
+    fn has_intent_of(&self, holder: &Holder) -> bool {
+        let mut rows = self.search_by_holder(&holder.node, &holder.thread, Lane::Intent);
+        rows.any(|row| (row.kind, row.lane, &row.holder) == (Kind::Intent, Lane::Intent, holder))
     }
 }
 

@@ -13,7 +13,7 @@ impl StoredLock<'_> {
         let table = &self.store.table;
         match change {
             Change::Insert(new) => {
-                let source = match new.is_claim() {
+                let source = match new.is_stake() {
                     true => Annotations::Replace,
                     false => Annotations::Clear,
                 };

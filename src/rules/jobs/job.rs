@@ -1,0 +1,151 @@
+//! Jobs: exclusive holds that refuse their own holder, and may outlast their work.
+
+use std::rc::Rc;
+
+use crate::failover::pause;
+use crate::jobs::period::Period;
+use crate::jobs::schedule::ending::run_of;
+use crate::leases::stakes::Stakes;
+use crate::leases::terms::{IfHeld, Terms};
+use crate::leases::{release, renew};
+use crate::liveness::{self, Liveness};
+use crate::time::{Clock, DAY, HOUR, Micros};
+use crate::{
+    Change, Decision, Entry, Holder, Job, JobState, Lock, Outcome, Plan, Refusal, Renewal, Stop,
+    TokenCheck,
+};
+
+/// The arguments of `beehive_job_start` that shape the hold.
+pub struct Options {
+    pub name: Rc<str>,
+    pub is_permanent: bool,
+    pub retention: Option<Micros>,
+    pub lease: Option<Micros>,
+    pub hold_at_least: Micros,
+}
+
+/// The terms on which to acquire the job's lock.
+pub fn terms(holder: Holder, options: Options, period: &Period) -> Terms {
+    let retention = match (options.is_permanent, options.retention) {
+        (false, given) => given.unwrap_or(4 * HOUR).max(options.hold_at_least),
+        (true, Some(given)) if !period.is_binding => given,
+        (true, given) => given.unwrap_or(30 * DAY).max(period.longest),
+    };
+    let job = Job {
+        name: options.name,
+        is_permanent: options.is_permanent,
+        is_leased: options.lease.is_some(),
+        retention,
+        kept_for: if options.is_permanent {
+            retention
+        } else {
+            options.hold_at_least
+        },
+        ..Job::default()
+    };
+    Terms {
+        if_held: IfHeld::Refuse,
+        job: Some(job),
+        ..Terms::exclusive(holder, options.lease, retention)
+    }
+}
+
+/// How a job's holder says that its attempt has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Ending {
+    Success,
+    Failure,
+}
+
+/// Ends the caller's attempt on the lock `name`. Answers with its hold as it was, or with none if
+/// the lock is not the caller's.
+pub fn end(
+    lock: &impl Lock,
+    name: &str,
+    caller: &Holder,
+    token: TokenCheck,
+    ending: Ending,
+) -> Decision<Option<Entry>> {
+    let hold = callers_hold(lock, caller, token)?;
+    let Some(hold) = hold.filter(|hold| ending == Ending::Success || !hold.is_finished()) else {
+        return Ok(Plan::answer(None));
+    };
+    let (outcome, change) = match record_after(lock.clock(), &hold, ending) {
+        Some(record) => {
+            if record.is_given_up() {
+                release::wait_if_guarded(lock, &hold)?;
+            }
+            (Outcome::JobFinished, Change::amend(hold.clone(), record))
+        }
+        // A scheduled run has its record in the job's history, and its lock is not needed again.
+        None if run_of(name, &hold).is_some() => {
+            release::wait_if_guarded(lock, &hold)?;
+            (Outcome::Released, Change::Delete(hold.clone()))
+        }
+        None => (Outcome::Released, release::end(lock, hold.clone())?),
+    };
+    Ok(Plan::new(Some(hold), outcome, vec![change]))
+}
+
+/// What the hold becomes, if its row is to outlast the attempt.
+fn record_after(clock: &Clock, hold: &Entry, ending: Ending) -> Option<Entry> {
+    let job = hold.job.as_ref()?;
+    match ending {
+        // The caller is retrying, perhaps because the first commit never reached the synchronous
+        // standby. Writing the record again makes this answer wait for the standby too.
+        Ending::Success if hold.is_finished() => Some(hold.clone()),
+        Ending::Success => (clock.steady(job.started) + job.kept_for > clock.now.steady)
+            .then(|| hold.with_job_state(JobState::Finished { at: clock.now.wall })),
+        Ending::Failure => job.is_permanent.then(|| hold.given_up(clock.now)),
+    }
+}
+
+/// Gives the caller's running job a new end and a new minimum hold, both counted from now. Answers
+/// with the end, on the wall clock, or with none if the job is not the caller's or has run out.
+pub fn extend(
+    lock: &impl Lock,
+    caller: &Holder,
+    retention: Option<Micros>,
+    hold_at_least: Option<Micros>,
+) -> Decision<Option<Micros>> {
+    let clock = lock.clock();
+    let is_running =
+        |hold: &Entry| !hold.is_finished() && matches!(liveness::of(lock, hold), Liveness::Live(_));
+    let hold = callers_hold(lock, caller, TokenCheck::Unchecked)?;
+    let Some(hold) = hold.filter(is_running) else {
+        return Ok(Plan::answer(None));
+    };
+    pause::refuse_unless_carried(clock, &hold)?;
+    let mut new = renew::restamped(clock, &hold, retention);
+    new.job = hold.job.as_deref().map(|job| {
+        let elapsed = clock.now.steady - clock.steady(job.started);
+        let kept_for = match hold_at_least {
+            // Shortening a permanent record would let the job run twice in its period.
+            least if job.is_permanent => {
+                (job.kept_for).max(elapsed + new.lease.max(least.unwrap_or(0)))
+            }
+            Some(least) => elapsed + least,
+            None => job.kept_for,
+        };
+        Rc::new(Job {
+            retention: kept_for.max(elapsed + new.lease),
+            kept_for,
+            ..job.clone()
+        })
+    });
+    let mut plan = renew::renewal(clock, hold, new).map(Some);
+    plan.outcome = Outcome::Renewed(Renewal::Rewrite);
+    Ok(plan)
+}
+
+fn callers_hold(
+    lock: &impl Lock,
+    caller: &Holder,
+    token: TokenCheck,
+) -> Result<Option<Entry>, Stop> {
+    let stakes = Stakes::of(lock, caller).once_settled(lock)?;
+    if stakes.hold.is_none() && stakes.has_namesake {
+        return Err(Refusal::OtherRole.into());
+    }
+    Ok(stakes.hold.filter(|hold| token.admits(hold.token)))
+}

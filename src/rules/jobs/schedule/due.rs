@@ -1,0 +1,164 @@
+//! Which of a job's runs may begin, which are missed, and when a failed one is tried again.
+
+use super::{Record, State, Timetable};
+use crate::limits::LONGEST_DURATION;
+use crate::time::{Clock, DAY, Micros, SECOND};
+
+/// More missed runs in a row than this are summed up in one record.
+const MOST_MISSED_RECORDS: usize = 100;
+
+/// No run is earlier, so that each has a year of four digits in its name.
+const YEAR_ONE: Micros = -730_119 * DAY;
+
+/// The arguments of `beehive_job_claim` that say what to do about delays and failures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Policy {
+    pub max_attempts: i32,
+    pub backoff: Micros,
+    pub catch_up: Micros,
+    pub backfill: bool,
+    pub overlap: bool,
+}
+
+impl Policy {
+    /// The run that is to begin next, among those after `reached` that are due `at` this moment.
+    pub(super) fn next_run(
+        &self,
+        timetable: &Timetable,
+        clock: &Clock,
+        reached: Option<Micros>,
+        at: Micros,
+    ) -> Option<Micros> {
+        let too_late = (at - self.lateness_allowed(clock)).max(YEAR_ONE) - 1;
+        let after = reached.map_or(too_late, |reached| reached.max(too_late));
+        if self.backfill {
+            timetable.first_after(after).filter(|run| *run <= at)
+        } else {
+            timetable.last_between(after, at)
+        }
+    }
+
+    fn lateness_allowed(&self, clock: &Clock) -> Micros {
+        // No call arrives at the very microsecond, so a run is on time throughout its second.
+        let catch_up = self.catch_up.max(SECOND - 1);
+        // No run could begin during the quiet time after a promotion, so that time does not count
+        // towards `catch_up`.
+        let is_catching_up = |promoted| clock.now.steady <= promoted + clock.quiet + catch_up;
+        if clock.promoted.is_some_and(is_catching_up) {
+            catch_up + clock.quiet
+        } else {
+            catch_up
+        }
+    }
+
+    /// When the attempt after this failed or abandoned one may begin. None if there is to be none.
+    pub(super) fn retry_at(&self, ended: &Record, now: Micros) -> Option<Micros> {
+        let attempt = ended.attempt.as_ref()?;
+        let pause = match ended.state {
+            State::Failed => {
+                let factor = 2_i64.saturating_pow(attempt.earlier_failures.unsigned_abs());
+                self.backoff.saturating_mul(factor).min(LONGEST_DURATION)
+            }
+            _ => 0,
+        };
+        let since = if pause > 0 { ended.ended_at? } else { now };
+        (attempt.number < self.max_attempts).then_some(since + pause)
+    }
+}
+
+/// The records for the runs that are later than `after` and not later than `until`, as missed.
+/// They are like `blank` in all else.
+pub(super) fn missed(
+    timetable: &Timetable,
+    after: Micros,
+    until: Micros,
+    blank: &Record,
+) -> Vec<Record> {
+    let record = |at, missed_since| Record {
+        state: State::Missed,
+        at,
+        missed_since,
+        oldest_open: blank.oldest_open.min(at),
+        ..blank.clone()
+    };
+    let runs = timetable.all_after(after).take_while(|run| *run <= until);
+    let runs = Vec::from_iter(runs.take(MOST_MISSED_RECORDS + 1));
+    if runs.len() <= MOST_MISSED_RECORDS {
+        return runs.into_iter().map(|run| record(run, None)).collect();
+    }
+    let last = timetable.last_between(after, until);
+    Vec::from_iter(last.map(|last| record(last, Some(runs[0]))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Stamp;
+    use crate::jobs::schedule::{Attempt, Cron};
+    use crate::time::{HOUR, MINUTE};
+
+    const POLICY: Policy = Policy {
+        max_attempts: i32::MAX,
+        backoff: 10 * SECOND,
+        catch_up: 10 * MINUTE,
+        backfill: false,
+        overlap: false,
+    };
+
+    fn hourly() -> Timetable<'static> {
+        Timetable {
+            cron: Cron::parse("@hourly").unwrap(),
+            utc_offset: &|_| 0,
+        }
+    }
+
+    #[test]
+    fn the_quiet_time_after_a_promotion_does_not_count_as_lateness() {
+        let run_at = |minute, promoted| {
+            let (steady, wall) = (minute * MINUTE, minute * MINUTE);
+            let clock = Clock {
+                now: Stamp {
+                    era: 1,
+                    steady,
+                    wall,
+                },
+                promoted,
+                quiet: 30 * MINUTE,
+                ..Clock::default()
+            };
+            POLICY.next_run(&hourly(), &clock, Some(0), wall)
+        };
+        assert_eq!(run_at(70, None), Some(HOUR));
+        assert_eq!(run_at(71, None), None);
+        assert_eq!(run_at(99, Some(59 * MINUTE)), Some(HOUR));
+        assert_eq!(run_at(131, Some(59 * MINUTE)), None);
+    }
+
+    #[test]
+    fn the_pause_doubles_with_each_failure_and_cannot_overflow() {
+        let retry_at = |state, earlier_failures| {
+            let ended = Record {
+                state,
+                attempt: Some(Attempt {
+                    earlier_failures,
+                    ..Attempt::default()
+                }),
+                ended_at: Some(0),
+                ..Record::default()
+            };
+            POLICY.retry_at(&ended, 1)
+        };
+        assert_eq!(retry_at(State::Failed, 0), Some(10 * SECOND));
+        assert_eq!(retry_at(State::Failed, 2), Some(40 * SECOND));
+        assert_eq!(retry_at(State::Failed, i32::MAX), Some(LONGEST_DURATION));
+        assert_eq!(retry_at(State::Abandoned, 2), Some(1));
+    }
+
+    #[test]
+    fn more_than_a_hundred_missed_runs_are_one_record() {
+        let missed_in = |hours| missed(&hourly(), 0, hours * HOUR, &Record::default());
+        assert_eq!(missed_in(100).len(), 100);
+        let [gap] = missed_in(101).try_into().unwrap();
+        assert_eq!((gap.missed_since, gap.at), (Some(HOUR), 101 * HOUR));
+    }
+}

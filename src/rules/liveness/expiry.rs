@@ -1,0 +1,112 @@
+//! When the lease of a hold or a request runs out.
+
+use crate::liveness::loss;
+use crate::time::{Clock, Micros, NEVER, Stamp};
+use crate::{ConnectionId, Entry, Lock, Xid};
+
+/// A stake's current lease.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lease {
+    /// The renewal or the heartbeat that the lease counts from.
+    pub renewed: Stamp,
+    /// On the steady clock.
+    pub until: Micros,
+    /// An open transaction whose heartbeat will prolong the lease if it commits.
+    pub uncommitted_heartbeat: Option<Xid>,
+}
+
+impl Lease {
+    /// The lease that the stake has if its node sends no heartbeat.
+    pub fn of_row(clock: &Clock, stake: &Entry) -> Self {
+        Self {
+            renewed: stake.stamp,
+            until: own_expiry(clock, stake),
+            uncommitted_heartbeat: None,
+        }
+    }
+
+    /// The lease, counted from the later of the stake's own stamp and its node's heartbeat.
+    pub fn with_heartbeats(lock: &impl Lock, stake: &Entry) -> Self {
+        let clock = lock.clock();
+        let mut lease = Self::of_row(clock, stake);
+        if stake.has_fixed_end() {
+            return lease;
+        }
+        let beats = lock.heartbeats_of(&stake.holder.node);
+        if !beats.is_empty() && stake.is_hold() && loss::is_waived(lock, stake) {
+            return lease;
+        }
+        for beat in beats {
+            if beat.is_free() || beat.holder.role != stake.holder.role {
+                continue;
+            }
+            let writer = beat.uncommitted.map(|write| write.xid);
+            lease.uncommitted_heartbeat = writer.or(lease.uncommitted_heartbeat);
+            if beat.is_being_inserted() {
+                continue;
+            }
+            lease.until = (lease.until).max(expiry_by_heartbeat(clock, beat.stamp, stake.lease));
+            if clock.steady(beat.stamp) > clock.steady(lease.renewed) {
+                lease.renewed = beat.stamp;
+            }
+        }
+        lease
+    }
+}
+
+/// The connection that keeps this hold alive in this era of the server, connected or not.
+pub fn keeper(clock: &Clock, stake: &Entry) -> Option<ConnectionId> {
+    let is_kept = stake.is_hold() && clock.is_this_era(stake.stamp);
+    stake.keeper.filter(|_| is_kept)
+}
+
+/// The ordinary hold that a `keep_alive` hold of an earlier era has become, or none for any other
+/// row. Both expire at the same moment: one lease after holders could first renew in this era.
+///
+/// The store writes this over the row. Left as it was, the hold would get a whole new lease in each
+/// era, and never expire on a server that crashes again and again.
+pub fn without_earlier_keeper(clock: &Clock, row: &Entry) -> Option<Entry> {
+    let is_kept = row.is_hold() && row.keeper.is_some();
+    (is_kept && !clock.is_standby && !clock.is_this_era(row.stamp)).then(|| Entry {
+        keeper: None,
+        stamp: Stamp {
+            wall: row.stamp.wall.max(clock.reopened()),
+            ..row.stamp
+        },
+        ..row.clone()
+    })
+}
+
+/// When the stake expires if its node sends no heartbeat, and its keeper, if any, stays connected.
+pub fn own_expiry(clock: &Clock, stake: &Entry) -> Micros {
+    let renewed = clock.steady(stake.stamp);
+    match &stake.job {
+        Some(_) if stake.is_given_up() => renewed,
+        Some(job) if stake.has_fixed_end() => {
+            let kept_until = clock.steady(job.started) + job.kept_for;
+            if stake.is_finished() {
+                kept_until
+            } else {
+                kept_until.max(renewed + stake.lease)
+            }
+        }
+        _ if stake.is_hold() && stake.keeper.is_some() => {
+            if clock.is_standby || clock.is_this_era(stake.stamp) {
+                NEVER
+            } else {
+                renewed.max(clock.reopened()) + stake.lease
+            }
+        }
+        _ => clock.expiry(stake.stamp, stake.lease),
+    }
+}
+
+fn expiry_by_heartbeat(clock: &Clock, beat: Stamp, lease: Micros) -> Micros {
+    let expiry = clock.expiry(beat, lease);
+    if !clock.has_outage_since(beat) || lease <= clock.grace {
+        return expiry;
+    }
+    // A crash or a copy may have lost the heartbeats of up to half the grace after this one. The grace does
+    // not make up for that when the lease is longer than the grace, so assume the latest.
+    expiry.max(clock.opened.min(clock.steady(beat) + clock.grace / 2) + lease)
+}

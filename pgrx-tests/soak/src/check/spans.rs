@@ -121,6 +121,11 @@ impl<'h> Tracker<'h> {
             if is_denied && !self.is_withheld(event) && self.must_carry_on(&span, event) {
                 self.report_loss(&span, event);
             }
+            // The same hold goes on in that span, for at least as long.
+            let is_same = |now: &Hold| (now.lock, now.token) == (span.hold.lock, span.hold.token);
+            if event.reply.holds().iter().any(is_same) {
+                span.until = span.until.min(event.told);
+            }
             let is_answered = named && !event.reply.is_failure();
             return if is_answered || span.release.is_some() {
                 self.close(span)

@@ -118,3 +118,19 @@ fn only_a_permanent_job_waits_for_an_asynchronous_standby() {
         assert_eq!(story.verdict(), verdict, "{op} {kind}");
     }
 }
+
+#[test]
+fn a_holder_that_carries_on_is_one_holder_until_its_renewed_lease_ends() {
+    for (token, rival_told, verdict) in [
+        (1, 140, vec![]),
+        (1, 139, vec![Overlap]),
+        (1, 60, vec![Overlap]),
+        (2, 140, vec![Overlap]),
+    ] {
+        let mut story = Story::with_holder();
+        story.promote_lagging(20..30);
+        story.call(1, 40..50, Op::Renew, held(token));
+        story.grant(2, 55..rival_told, 3);
+        assert_eq!(story.verdict(), verdict, "{token} {rival_told}");
+    }
+}

@@ -19,6 +19,9 @@ const READ_ONLY: &str = "25006";
 /// What a library gives that does not fit the database.
 const MISMATCH: &str = "42P16";
 
+/// What a call gives that would close a circle of waits through a command on beehive's tables.
+const DEADLOCK: &str = "40P01";
+
 /// What is known of a client from its calls so far.
 #[derive(Default)]
 struct Past<'h> {
@@ -124,6 +127,7 @@ pub fn is_explained(history: &History, sqlstate: Option<&str>, during: &Range<Ti
     match sqlstate {
         Some(code) if CANCELLED.contains(&code) => history.had_fault(during, FaultKind::cancels),
         Some(MISMATCH) => history.had_fault(during, FaultKind::is_upgrade),
+        Some(DEADLOCK) => history.had_fault(during, FaultKind::locks_tables),
         Some(READ_ONLY) => history.has_patroni && was_disconnected(),
         Some(UNCONFIRMED) => history.may_be_unconfirmed(during),
         // The driver may report 08007 as no more than a closed connection, and so does PgBouncer.

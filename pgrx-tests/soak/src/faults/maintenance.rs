@@ -1,23 +1,21 @@
 //! Commands that rewrite beehive's tables and indexes while they are in use.
 
-use beehive_tests::{Conn, eventually};
+use std::thread::{self, sleep};
 
 use super::{Injector, Servers};
-
-/// What beehive does to a maintenance command that has kept its calls waiting for too long.
-const CANCELLED: &str = "57014";
+use crate::history::Effect;
+use crate::limits::LONGEST_LEASE;
 
 /// Each of beehive's tables, and the index of its primary key.
 const TABLES: &str = "SELECT conrelid::regclass, conname FROM pg_constraint
     WHERE connamespace = 'beehive_private'::regnamespace AND contype = 'p'";
 
-/// Repeats a command until it gets its turn, as an administrator would.
-fn insist(admin: &mut Conn, command: &str) {
-    eventually(command, || match admin.try_rows(command) {
-        Ok(_) => true,
-        Err(error) if error.code().is_some_and(|code| code.code() == CANCELLED) => false,
-        Err(error) => panic!("{command}: {error:?}"),
-    });
+/// Whether some backend is queued for the lock table in this mode.
+fn is_queued(mode: &str) -> String {
+    format!(
+        "SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'beehive_private.entries'::regclass
+                        AND mode = '{mode}' AND NOT granted)"
+    )
 }
 
 impl<S: Servers> Injector<'_, S> {
@@ -26,9 +24,28 @@ impl<S: Servers> Injector<'_, S> {
         let mut admin = self.database().connect();
         for row in admin.rows(TABLES) {
             let (table, key) = row.split_once('|').expect("two columns");
-            let command = command.replace("{table}", table).replace("{key}", key);
-            insist(&mut admin, &command);
+            admin.run(&command.replace("{table}", table).replace("{key}", key));
         }
+    }
+
+    /// `VACUUM FULL` waits for a reader, and the calls wait behind it for longer than their leases.
+    /// The command must succeed, and the holders are owed the grace.
+    pub(super) fn queue_command(&mut self) {
+        let (world, primary) = (self.world, self.cluster.primary());
+        let (down, up) = thread::scope(|scope| {
+            let mut reader = primary.direct.connect();
+            reader.run("BEGIN; LOCK beehive_private.entries IN ACCESS SHARE MODE");
+            scope.spawn(|| (primary.direct.connect()).run("VACUUM FULL beehive_private.entries"));
+            reader.wait_until(&is_queued("AccessExclusiveLock"));
+            reader.wait_until(&is_queued("RowExclusiveLock"));
+            let down = world.now();
+            sleep(LONGEST_LEASE * 2);
+            let up = world.now();
+            reader.run("COMMIT");
+            (down, up)
+        });
+        let server = primary.number;
+        self.effects.push(Effect::Outage { server, down, up });
     }
 
     /// Plain `pg_repack`, which rewrites every table that has a key.

@@ -93,6 +93,7 @@ impl<'w, S: Servers> Injector<'w, S> {
             FaultKind::Repack => self.repack(),
             FaultKind::Vacuum => self.maintain("VACUUM (FREEZE, ANALYZE) {table}"),
             FaultKind::VacuumFull => self.maintain("VACUUM FULL {table}"),
+            FaultKind::QueuedCommand => self.queue_command(),
             FaultKind::Cluster => self.maintain("CLUSTER {table} USING {key}"),
             FaultKind::Reindex => self.maintain("REINDEX TABLE {table}"),
             FaultKind::ReindexConcurrently => self.maintain("REINDEX TABLE CONCURRENTLY {table}"),

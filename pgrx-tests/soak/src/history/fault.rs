@@ -33,6 +33,7 @@ pub enum FaultKind {
     Repack,
     Vacuum,
     VacuumFull,
+    QueuedCommand,
     Cluster,
     Reindex,
     ReindexConcurrently,
@@ -73,7 +74,9 @@ impl FaultKind {
         match self {
             KillBackend | TerminateBackends | CancelQueries | StatementTimeout | LockTimeout
             | FreezeInTransaction | FreezeBeforeSync | FreezeGuardedWriter | Dump | Repack
-            | Vacuum | VacuumFull | Cluster | Reindex | ReindexConcurrently => Scope::Any,
+            | Vacuum | VacuumFull | QueuedCommand | Cluster | Reindex | ReindexConcurrently => {
+                Scope::Any
+            }
             KillServer | FastRestart | LongOutage | RestartLoop | SynchronousFailover
             | LaggingFailover | Restore | ClockForward | ClockBack | Upgrade => Scope::Plain,
             StallStandby | RestartStandby | PromoteLagging | PromoteStalled | PromoteStopped
@@ -97,6 +100,15 @@ impl FaultKind {
     /// Whether it steps the servers' wall clock.
     pub fn steps_clock(self) -> bool {
         matches!(self, Self::ClockForward | Self::ClockBack)
+    }
+
+    /// Whether it runs a command that needs one of beehive's tables to itself.
+    pub fn locks_tables(self) -> bool {
+        use FaultKind::*;
+        matches!(
+            self,
+            Repack | VacuumFull | QueuedCommand | Cluster | Reindex | Upgrade
+        )
     }
 
     /// Whether Patroni answers it with a promotion while the old primary is not down for good.
@@ -158,7 +170,7 @@ impl FaultKind {
 /// Something that a fault did which changes what a holder may count on.
 #[derive(Clone, Copy, Debug)]
 pub enum Effect {
-    /// `server` had stopped by `down`, and neither it nor a successor took writes before `up`.
+    /// `server` had stopped serving calls by `down`, and neither it nor a successor did before `up`.
     Outage { server: u16, down: Time, up: Time },
     /// The standby of `server` was promoted, perhaps while that still ran, no earlier than `at`.
     Promotion { server: u16, at: Time },

@@ -4,7 +4,7 @@ use beehive_soak::history::{FaultKind, HostError, Op, Reply};
 use crate::story::{Story, failed, ms};
 
 #[test]
-fn no_fault_excuses_an_error_of_contention_or_an_internal_one() {
+fn an_outage_excuses_no_error_of_contention_and_no_internal_one() {
     for sqlstate in ["40001", "40P01", "23505", "55000", "XX000"] {
         let mut story = Story::default();
         story.outage(0..100);
@@ -80,12 +80,15 @@ fn a_hang_and_a_crash_are_violations() {
 }
 
 #[test]
-fn an_error_of_a_cancel_or_of_a_standby_needs_its_own_cause() {
-    use FaultKind::{CancelQueries, Dump, KillBackend, LockTimeout, Switchover};
+fn an_error_of_a_cancel_a_deadlock_or_a_standby_needs_its_own_cause() {
+    use FaultKind::{CancelQueries, Dump, KillBackend, LockTimeout, Switchover, VacuumFull};
     for (has_patroni, kind, sqlstate, is_explained) in [
         (false, CancelQueries, "57014", true),
         (false, LockTimeout, "55P03", true),
         (false, KillBackend, "57014", false),
+        (false, VacuumFull, "57014", false),
+        (false, VacuumFull, "40P01", true),
+        (false, Dump, "40P01", false),
         (false, CancelQueries, "57P01", false),
         (false, CancelQueries, "08007", false),
         (true, CancelQueries, "08007", true),

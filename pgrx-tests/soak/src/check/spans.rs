@@ -116,18 +116,18 @@ impl<'h> Tracker<'h> {
             self.report_loss(&span, event);
         }
         // A lagging standby may never have heard of the hold. The holder has what is left of its
-        // lease, and an answer about the hold from the new primary begins another span.
+        // lease, and the new primary's confirmation of the hold begins another span.
         if self.commits_lost_between(span.last, event) {
             if is_denied && !self.is_withheld(event) && self.must_carry_on(&span, event) {
                 self.report_loss(&span, event);
             }
-            // The same hold goes on in that span, for at least as long.
-            let is_same = |now: &Hold| (now.lock, now.token) == (span.hold.lock, span.hold.token);
-            if event.reply.holds().iter().any(is_same) {
+            let mut holds = event.reply.holds().iter();
+            let now = holds.find(|now| now.lock == span.hold.lock);
+            if now.is_some_and(|now| now.token == span.hold.token) {
+                // The same hold goes on in that span, for at least as long.
                 span.until = span.until.min(event.told);
             }
-            let is_answered = named && !event.reply.is_failure();
-            return if is_answered || span.release.is_some() {
+            return if is_denied || now.is_some() || span.release.is_some() {
                 self.close(span)
             } else {
                 Some(span)

@@ -129,6 +129,12 @@ fn a_holder_that_carries_on_is_one_holder_until_its_renewed_lease_ends() {
     ] {
         let mut story = Story::with_holder();
         story.promote_lagging(20..30);
+        story.call(
+            1,
+            32..35,
+            Op::GuardedWrite,
+            Reply::Committed { durable: true },
+        );
         story.call(1, 40..50, Op::Renew, held(token));
         story.grant(2, 55..rival_told, 3);
         assert_eq!(story.verdict(), verdict, "{token} {rival_told}");

@@ -189,6 +189,10 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
             .into_iter()
             .map(|host| host.join().expect("no host panics"));
         let stories = stories.collect();
+        if is_asynchronous {
+            // A pause that has outlasted the run is the checker's to report, as a lack of progress.
+            connect().run("SELECT beehive_end_quiet()");
+        }
         History {
             schedule: conclude_schedule(&mut connect(), world.now(), stories),
             events,

@@ -67,11 +67,15 @@ fn record(promotion: Promotion) {
 /// Records that there is to be no pause for the latest promotion.
 pub fn record_end_of_pause() {
     let _alone = Mutex::lock(Subject::Failover);
-    if let Some(promotion) = board::get().failover().promotion() {
+    let shared = board::get().failover();
+    if let Some(promotion) = shared.promotion() {
         record(Promotion {
             pause: 0,
             ..promotion
         });
+        let mut ceiling = shared.ceiling();
+        ceiling.end_pause();
+        shared.set_ceiling(ceiling, None);
     }
 }
 

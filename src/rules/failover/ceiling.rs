@@ -95,6 +95,8 @@ pub struct Ceiling {
     covered: Micros,
     /// The longest leases granted in the present period and in the one before.
     used: [Micros; 2],
+    /// What was left of this primary's own pause when it opened. It counts for the first period.
+    own_pause: Micros,
     period_began: Micros,
     /// When the raise was stored that has yet to be confirmed.
     raised_at: Option<Micros>,
@@ -115,7 +117,8 @@ impl Ceiling {
             stored,
             timeline,
             covered: if stored.is_confirmed { stored.lease } else { 0 },
-            used: [0, pause.max(if expected > 0 { stored.lease } else { 0 })],
+            used: [0, if expected > 0 { stored.lease } else { 0 }],
+            own_pause: pause.max(0),
             period_began: now,
             expected,
             reviewed_at: now,
@@ -181,7 +184,12 @@ impl Ceiling {
     }
 
     pub fn longest_used(&self) -> Micros {
-        self.used[0].max(self.used[1])
+        self.used[0].max(self.used[1]).max(self.own_pause)
+    }
+
+    /// The primary's own pause has been ended early, so its successor has none of it to make up.
+    pub fn end_pause(&mut self) {
+        self.own_pause = 0;
     }
 
     /// What a standby that has all that is stored has heard, at the least.
@@ -198,6 +206,7 @@ impl Ceiling {
         let periods = (now - self.period_began) / policy.longest_pause();
         if periods > 0 {
             self.used = [0, if periods == 1 { self.used[0] } else { 0 }];
+            self.own_pause = 0;
             self.period_began = now;
         }
         self.used[0] = self.used[0].max(lease);
@@ -224,7 +233,7 @@ impl Ceiling {
 }
 
 /// How many numbers a [`Ceiling`] takes in shared memory.
-pub const WORDS: usize = 11;
+pub const WORDS: usize = 12;
 
 impl From<Ceiling> for [i64; WORDS] {
     fn from(ceiling: Ceiling) -> Self {
@@ -240,6 +249,7 @@ impl From<Ceiling> for [i64; WORDS] {
             ceiling.expected.into(),
             ceiling.missing_since.unwrap_or(NEVER),
             ceiling.reviewed_at,
+            ceiling.own_pause,
         ]
     }
 }
@@ -258,6 +268,7 @@ impl From<[i64; WORDS]> for Ceiling {
             expected: words[8] as u32,
             missing_since: moment(words[9]),
             reviewed_at: words[10],
+            own_pause: words[11],
         }
     }
 }
@@ -331,6 +342,16 @@ mod tests {
         assert_eq!(wait(&mut ceiling, DAY + MINUTE, MINUTE, (1, 0)), 0);
         let mut restarted = Ceiling::open(ceiling.stored, 1, 0, 2 * DAY);
         assert_eq!(wait(&mut restarted, 2 * DAY, MINUTE, (0, 0)), 0);
+    }
+
+    #[test]
+    fn a_primary_passes_its_own_pause_on_until_that_is_ended() {
+        let mut ceiling = Ceiling::open(Stored::default(), 2, 5 * MINUTE, DAY);
+        wait(&mut ceiling, DAY, SECOND, (1, 1));
+        assert_eq!(pause(&ceiling, 2, 0), 5 * MINUTE);
+        ceiling.end_pause();
+        wait(&mut ceiling, DAY + SECOND, SECOND, (1, 1));
+        assert_eq!(pause(&ceiling, 2, 0), 30 * SECOND);
     }
 
     #[test]

@@ -79,11 +79,11 @@ fn known_leaders_carry_on_and_new_locks_are_granted_after_thirty_seconds() {
     }
     for grant in missed {
         let calls = calls_after_failover(&history, grant);
-        assert!(calls.iter().any(|call| call.reply.is_paused()), "{grant}");
-        let is_turned_away = |reply: &Reply| reply.is_paused() || matches!(reply, Reply::Lost);
+        let is_told_in_the_pause =
+            |call: &Event| matches!(call.reply, Reply::Lost) && call.told < promoted + PAUSE;
         assert!(
-            calls.iter().all(|call| is_turned_away(&call.reply)),
-            "{grant}"
+            matches!(calls[..], [only] if is_told_in_the_pause(only)),
+            "{grant}\n{calls:?}"
         );
         assert!(grants().any(|other| other.lock == grant.lock), "{grant}");
     }

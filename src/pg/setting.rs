@@ -31,11 +31,14 @@ pub enum Kind {
     PositiveDuration {
         default: &'static CStr,
     },
-    /// A duration, or by default [`AUTO`].
+    /// A duration, or by default [`AUTO`]. Only one setting can be of this kind: see [`show_auto`].
     DurationOrAuto,
 }
 
 const AUTO: &CStr = c"auto";
+/// What the server holds in place of [`AUTO`], and as long. A library from before that value may
+/// read the setting too, and takes this for its own default of zero.
+const HELD_AUTO: &CStr = c"@ 0 ";
 
 #[derive(Clone, Copy)]
 pub enum SetBy {
@@ -135,18 +138,21 @@ impl Setting {
                 Kind::PositiveDuration { default } => (default, Some(check::<false, false>)),
                 Kind::DurationOrAuto => (AUTO, Some(check::<true, true>)),
             };
-            let variable = Box::leak(Box::new(AtomicPtr::new(null_mut()))).as_ptr();
+            let (variable, show): (&AtomicPtr<_>, pg_sys::GucShowHook) = match self.kind {
+                Kind::DurationOrAuto => (&MAYBE_AUTO, Some(show_auto)),
+                _ => (Box::leak(Box::default()), None),
+            };
             pg_sys::DefineCustomStringVariable(
                 name,
                 about,
                 null(),
-                variable,
+                variable.as_ptr(),
                 default.as_ptr(),
                 context,
                 0,
                 check,
                 None,
-                None,
+                show,
             );
         }
     }
@@ -182,7 +188,8 @@ impl Setting {
     /// The value of a setting that only the configuration sets. If an earlier version of the library
     /// has defined it, its default is that version's, and counts as `auto` all the same.
     pub fn duration_unless_auto(&self) -> Option<Micros> {
-        let is_set = self.starting_source() != GucSource::PGC_S_DEFAULT && !self.with_text(is_auto);
+        let is_set = self.starting_source() != GucSource::PGC_S_DEFAULT
+            && self.with_text(|text| text != HELD_AUTO);
         is_set.then(|| self.duration())
     }
 
@@ -278,8 +285,18 @@ fn find(name: &CStr) -> *mut config_generic {
     }
 }
 
-fn is_auto(text: &CStr) -> bool {
-    text.to_bytes().eq_ignore_ascii_case(AUTO.to_bytes())
+/// The value of the setting that may be [`AUTO`]. The server does not tell a hook which setting it is for.
+static MAYBE_AUTO: AtomicPtr<c_char> = AtomicPtr::new(null_mut());
+
+unsafe extern "C-unwind" fn show_auto() -> *const c_char {
+    // SAFETY: the server keeps null or a C string there, and copies what this returns.
+    let value = unsafe {
+        MAYBE_AUTO
+            .load(Relaxed)
+            .as_ref()
+            .map(|it| CStr::from_ptr(it))
+    };
+    value.filter(|it| *it != HELD_AUTO).unwrap_or(AUTO).as_ptr()
 }
 
 fn checked(interval: Interval, may_be_zero: bool) -> Checked<Micros> {
@@ -290,18 +307,21 @@ fn checked(interval: Interval, may_be_zero: bool) -> Checked<Micros> {
 }
 
 unsafe extern "C-unwind" fn check<const MAY_BE_ZERO: bool, const MAY_BE_AUTO: bool>(
-    text: *mut *mut c_char,
+    value: *mut *mut c_char,
     _: *mut *mut c_void,
     _: GucSource::Type,
 ) -> bool {
-    // SAFETY: this is the entry point, and the server passes null or a C string.
+    // SAFETY: this is the entry point, and the server passes null or a C string that a hook may change.
     unsafe {
         boundary(|| {
-            let text = (*text).as_ref().map_or(c"", |first| CStr::from_ptr(first));
+            let text = (*value).as_ref().map_or(c"", |first| CStr::from_ptr(first));
             let interval = parse_interval(text);
             let problem = match interval.map(|interval| checked(interval, MAY_BE_ZERO)) {
                 Some(Ok(_)) => return Ok(true),
-                None if MAY_BE_AUTO && is_auto(text) => return Ok(true),
+                None if MAY_BE_AUTO && text.to_bytes().eq_ignore_ascii_case(AUTO.to_bytes()) => {
+                    (*value).copy_from(HELD_AUTO.as_ptr(), AUTO.count_bytes());
+                    return Ok(true);
+                }
                 Some(Err(bad)) => format!("The {}.", bad.message),
                 None => "Write an interval, such as '30 s', '5 min' or '2 days'.".to_owned(),
             };

@@ -60,6 +60,9 @@ fn a_database_that_is_not_yet_updated_works_with_the_new_library_preloaded() {
     });
     site.files.install(Build::Current);
     site.server.restart();
+    site.db
+        .connect()
+        .gives("SHOW beehive.failover_quiet", "auto");
     old_connections_go_on(&site);
 }
 

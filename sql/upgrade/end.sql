@@ -20,8 +20,9 @@ BEGIN
     END LOOP;
 END $$;
 
--- Whatever ALTER DEFAULT PRIVILEGES says, a new table is open to those who can dump the lock table, a new function to
--- all, and a function that was made again to those who could call it. What an administrator gave or took stays so.
+-- Whatever ALTER DEFAULT PRIVILEGES says, a new table is open to those who can dump the lock table, a new sequence to
+-- nobody, a new function to all, and a function that was made again to those who could call it. What an administrator gave
+-- or took stays so.
 DO $$
 DECLARE
     old_relations constant oid[] := current_setting('beehive_update.relations');
@@ -32,8 +33,8 @@ BEGIN
     FOR command IN
         WITH objects (object, privilege, owner, acl, wanted, is_exact) AS (
             SELECT 'TABLE ' || oid::regclass, 'SELECT', relowner, relacl,
-                   (SELECT relacl FROM pg_class WHERE oid = 'beehive_private.entries'::regclass), true
-            FROM pg_class
+                   (SELECT relacl FROM pg_class WHERE oid = 'beehive_private.entries'::regclass AND new.relkind <> 'S'), true
+            FROM pg_class AS new
             WHERE relnamespace = 'beehive_private'::regnamespace AND relkind IN ('r', 'v', 'S') AND oid <> ALL (old_relations)
             UNION ALL
             SELECT 'ROUTINE ' || oid::regprocedure, 'EXECUTE', proowner, coalesce(proacl, acldefault('f', proowner)),

@@ -96,6 +96,13 @@ fn clients_and_a_standby_go_through_the_update() {
 
     site.server.stop();
     standby.promote();
+    // On this connection 0.2.0 defined the settings, and its default was not to pause.
+    assert!(!reader.tries("counter"));
+    reader.run("SELECT beehive_renew('leader', 'a')");
+    for db in ["busy", "app"] {
+        let mut admin = standby.database(db).connect();
+        assert!(admin.is("SELECT beehive_end_quiet()"));
+    }
     assert!(!reader.tries("leader"));
     assert!(reader.takes("counter") > token);
     contents.assert_whole_in(&standby.database("app"));

@@ -23,7 +23,7 @@ DECLARE
 BEGIN
     IF added IS NOT NULL THEN
         RAISE 'cannot update beehive while its table has other indexes than its own' USING ERRCODE = '0A000',
-            DETAIL = 'beehive writes its tables directly, and keeps only its own indexes up to date.',
+            DETAIL = '0.1.0 did not always keep such an index up to date.',
             HINT = pg_catalog.format('Run DROP INDEX %s first.', added);
     END IF;
 END $$;

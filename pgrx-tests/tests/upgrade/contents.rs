@@ -1,6 +1,6 @@
 //! Something of every kind that a release stores, and the check that it has arrived whole.
 
-use beehive_tests::{Build, Database, Locks};
+use beehive_tests::{Build, Conn, Database, Locks, output_of};
 
 use crate::{Site, UPDATE, for_each_release, version};
 
@@ -126,6 +126,7 @@ impl Contents {
     /// Checks that each record is shown, and then that it still has its effect.
     pub fn assert_whole_in(&self, db: &Database) {
         self.assert_shown_in(db);
+        assert_every_row_is_indexed(db);
         let mut exporter = db.connect_as("exporter");
         exporter.gives("SELECT node FROM beehive_status('leader')", "a");
         exporter.fails("SELECT beehive_try_acquire('other')", "42501");
@@ -174,6 +175,21 @@ impl Contents {
     }
 }
 
+/// The library finds rows only through two partial indexes, whose condition the releases lacked.
+fn assert_every_row_is_indexed(db: &Database) {
+    let mut admin = db.connect();
+    let conditions = admin.rows(
+        "SELECT pg_get_expr(indpred, indrelid) FROM pg_index
+         WHERE indrelid = 'beehive_private.entries'::regclass AND indpred IS NOT NULL",
+    );
+    assert_eq!(conditions.len(), 2);
+    for condition in conditions {
+        let left_out = format!("{condition} IS NOT TRUE");
+        let left_out = format!("SELECT name, lane FROM beehive_private.entries WHERE {left_out}");
+        admin.gives(&left_out, "");
+    }
+}
+
 #[test]
 #[ignore = "make test-upgrade"]
 fn the_update_keeps_everything() {
@@ -200,6 +216,32 @@ fn the_update_keeps_everything_on_a_server_that_has_only_the_new_files() {
         site.server.start();
         contents.assert_whole_in(&site.db);
     });
+}
+
+/// 0.2.0 has taken rows that the snapshot can see out of its indexes, and the update builds those again.
+#[test]
+#[ignore = "make test-upgrade"]
+fn the_update_keeps_everything_under_an_old_snapshot_and_amcheck_finds_nothing() {
+    fn churn(conn: &mut Conn) {
+        for _ in 0..300 {
+            conn.takes("given up");
+            conn.run("SELECT beehive_unlock('given up')");
+        }
+    }
+    let mut site = Site::start(Build::V0_2);
+    site.server.connect().run(ROLES);
+    let (mut reader, mut busy) = (site.db.connect(), site.db.node("a"));
+    busy.run("CREATE EXTENSION amcheck");
+    reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT");
+    churn(&mut busy);
+    let contents = Contents::store(&site.db);
+    site.update();
+
+    assert!(!reader.tries("leader"));
+    contents.assert_whole_in(&site.db);
+    churn(&mut busy);
+    let options = ["--heapallindexed", "--rootdescend", "-s", "beehive_private"];
+    assert_eq!(output_of(site.db.program("pg_amcheck").args(options)), "");
 }
 
 #[test]

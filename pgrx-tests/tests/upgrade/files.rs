@@ -77,3 +77,33 @@ fn at_0_1_new_connections_are_refused_until_a_restart_and_the_update() {
     assert_eq!([new.holders("x"), new.holders("y")], ["old", "old"]);
     new.takes("z");
 }
+
+#[test]
+#[ignore = "make test-upgrade"]
+fn with_only_the_new_files_0_2_stops_calls_dumps_and_other_tables_ddl_until_the_update() {
+    const COMMANDS: [&str; 3] = [
+        "SELECT beehive_try_acquire('y')",
+        "ALTER TABLE work ADD COLUMN more text",
+        "CREATE INDEX ON work (id)",
+    ];
+    let mut site = Site::start(Build::V0_2);
+    site.db.connect().run("CREATE TABLE work (id integer)");
+    site.db.connect().takes("x");
+    site.files.install_alone(Build::Current);
+    site.server.restart();
+    let dumps = || {
+        let output = site.db.program("pg_dump").output();
+        output.expect("pg_dump runs").status.success()
+    };
+
+    let mut admin = site.db.connect();
+    for command in COMMANDS {
+        admin.fails(command, "58P01");
+    }
+    assert!(!dumps());
+    admin.run(UPDATE);
+    for command in COMMANDS {
+        admin.run(command);
+    }
+    assert!(dumps());
+}

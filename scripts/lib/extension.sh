@@ -62,10 +62,12 @@ build_extension() {
 # Gives another checkout, in directory $1, a copy of this one's compiled dependencies. If the two shared a target
 # directory, cargo would take the library of one for the other's.
 lend_dependencies() {
-    [[ -d $target/release/deps ]] || return 0
-    mkdir -p "$1/target/release"
-    cp -pR "$target"/release/{.fingerprint,build,deps} "$1/target/release"
-    (cd "$1" && CARGO_TARGET_DIR=$1/target cargo clean --quiet --release -p beehive -p beehive-rules)
+    local profile=release directory=release
+    if ! is_optimized; then profile=dev directory=debug; fi
+    [[ -d $target/$directory/deps ]] || return 0
+    mkdir -p "$1/target/$directory"
+    cp -pR "$target/$directory"/{.fingerprint,build,deps} "$1/target/$directory"
+    (cd "$1" && CARGO_TARGET_DIR=$1/target cargo clean --quiet --profile $profile -p beehive -p beehive-rules)
 }
 
 # Copies PostgreSQL to directory $1, without any beehive that it has, and sets $bin to the copy's programs.

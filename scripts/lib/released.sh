@@ -39,9 +39,16 @@ build_released() {
 
     # The dependencies are those that the checkout has compiled. Optimizing the rest would take most of the time.
     lend_dependencies "$source"
-    for crate in "${own_crates[@]}"; do
-        printf '\n[profile.release.package.%s]\nopt-level = 0\n' "$crate" >>"$source/Cargo.toml"
-    done
+    if is_optimized; then
+        for crate in "${own_crates[@]}"; do
+            printf '\n[profile.release.package.%s]\nopt-level = 0\n' "$crate" >>"$source/Cargo.toml"
+        done
+    else
+        # Not every release knows of OPTIMIZE, and none makes packages with it.
+        sed -E -i.orig 's/cargo build (--release|--profile [^ ]+)/cargo build/' "$source"/scripts/{package,lib/extension.sh}
+        mkdir -p "$source/target/debug"
+        ln -s debug "$source/target/release"
+    fi
     CARGO_TARGET_DIR=$source/target PG_CONFIG=$pg_config OPTIMIZE='' "$source/scripts/$script" >/dev/null
 
     local out=$scratch/out

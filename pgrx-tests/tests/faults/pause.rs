@@ -231,7 +231,10 @@ fn a_wait_for_the_standby_that_is_cut_short_is_no_success() {
     let mut admin = pair.old.node("admin");
     admin.run("SELECT beehive_acquire('y', lease => '10 s')");
     let sender = stall(&pair);
-    admin.fails(&format!("SET LOCAL lock_timeout = '50 ms'; {TRY}"), "55P03");
+    // The call fails, and not the commit, which another extension may have done its part of.
+    admin.run("BEGIN; SET LOCAL lock_timeout = '50 ms'");
+    admin.fails(TRY, "55P03");
+    admin.run("ROLLBACK");
     assert_eq!(admin.holders("x"), "");
 
     let call = wait_for_standby(&pair, &acquire("1 hour"));

@@ -196,8 +196,6 @@ fn an_exporter_that_cannot_parse_its_url_is_reported() {
 fn an_exporter_that_reads_a_standby_is_reported() {
     let (primary, _) = healthy_server();
     let standby = primary.standby(Replication::Asynchronous);
-    standby.configure("beehive.failover_quiet", "1 s");
-    standby.reload();
     let mut timeline = Timeline::new(&standby.database("app"));
     timeline.quiet(5).firing(2, &["BeehiveExporterOnStandby"]);
     standby.promote();

@@ -64,6 +64,7 @@ fn they_survive_a_crash() {
 #[test]
 fn they_survive_a_failover() {
     let (mut primary, db) = start();
+    primary.configure("beehive.failover_quiet", "0");
     let standby = primary.standby(Replication::Synchronous);
     populate(&db);
     primary.kill();

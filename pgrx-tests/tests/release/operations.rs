@@ -63,6 +63,6 @@ fn settings(page: &mut Page, database: &Database) {
     app.fails("SELECT beehive_try_acquire('anonymous')", "22023");
     app.wait_until(
         "SELECT current_setting('beehive.retention')::interval = '7 days'
-            AND current_setting('beehive.failover_quiet')::interval = '30 s'",
+            AND current_setting('beehive.default_lease')::interval = '30 s'",
     );
 }

@@ -123,7 +123,7 @@ fn is_sqlstate(text: &str) -> bool {
 
 #[test]
 fn the_sqlstates_are_those_that_the_source_raises() {
-    let sources = [files("src", "rs"), files("sql", "sql")].concat();
+    let sources = [files("src", "rs"), files("sql/install", "sql")].concat();
     let sources = Vec::from_iter(sources.iter().map(|name| read(name)));
     let quoted = sources.iter().flat_map(|text| text.split(['"', '\'']));
     let raised = BTreeSet::from_iter(quoted.filter(|text| is_sqlstate(text)));

@@ -33,6 +33,7 @@ fn a_run_that_comes_due_in_the_quiet_time_is_late_and_not_lost() {
     const STRICT: &str = "catch_up => '10 min'";
     let (mut primary, old) = start(Server::builder().set("beehive.failover_quiet", "30 min"));
     old.node("a").completes("02:00");
+    old.node("b").run("SELECT beehive_job_start('export')");
     let clock = FakeClock::new();
     let mut standby = primary.standby_with(Replication::Asynchronous, |it| it.clock(&clock));
     standby.catch_up_with(&primary);
@@ -46,10 +47,8 @@ fn a_run_that_comes_due_in_the_quiet_time_is_late_and_not_lost() {
         &format!("SELECT name, next_at - now() BETWEEN '28 min' AND '30 min 1 s' FROM {call}"),
         "NULL|t",
     );
-    new.node("b")
-        .fails("SELECT beehive_job_extend('job')", "57P03");
-    // With this still set, the restart would count as another promotion.
-    standby.configure("primary_conninfo", "");
+    let extend = "SELECT beehive_job_extend('export') IS NOT NULL";
+    assert!(new.node("b").is(extend));
     standby.stop();
     clock.step(31 * 60);
     standby.start();

@@ -229,7 +229,8 @@ fn refused(name: &str, caller: &Holder, refusal: Refusal) -> Report {
 }
 
 fn quiet(name: &str, left: Micros) -> Report {
-    let (name, seconds) = (Quoted(name), (left + SECOND - 1) / SECOND);
+    let name = Quoted(name);
+    let seconds = (left + SECOND - 1) / SECOND;
     Report::new(
         "57P03",
         format!("cannot renew or guard {name} so soon after a promotion"),

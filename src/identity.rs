@@ -34,7 +34,8 @@ thread_local!(static ID: RefCell<Option<Rc<str>>> = const { RefCell::new(None) }
 /// heartbeats would go on succeeding while the holds that it took under the old one expired.
 pub fn connection_id() -> Rc<str> {
     let make = || {
-        let (pid, random) = (Process::current().pid(), backend::random() >> 32);
+        let pid = Process::current().pid();
+        let random = backend::random() >> 32;
         format!("pid{pid}-{random:024x}")
     };
     ID.with_borrow(Clone::clone).unwrap_or_else(|| {

@@ -20,8 +20,10 @@ impl Board {
 
     pub fn bookmark(&self, key: u64) -> Option<Location> {
         let bookmark = self.bookmark_for(key);
-        let (row, check) = (bookmark.row.load(Relaxed), bookmark.check.load(Relaxed));
-        let (address, creator) = (row & ADDRESS_BITS, (check >> 32) as u32);
+        let row = bookmark.row.load(Relaxed);
+        let check = bookmark.check.load(Relaxed);
+        let address = row & ADDRESS_BITS;
+        let creator = (check >> 32) as u32;
         ((row ^ key) & !ADDRESS_BITS == 0).then_some(Location {
             id: RowId { address, creator },
             buffer: check as i32,

@@ -12,9 +12,11 @@ use crate::settings::{FAILOVER_QUIET, RESTART_GRACE};
 impl Board {
     /// The moment of a decision in this backend's database.
     pub fn clock(&self) -> Clock {
-        let (era, is_standby) = (&self.header().era, !self.open_era());
+        let era = &self.header().era;
+        let is_standby = !self.open_era();
         // In this order, the table never seems to have opened after the present moment.
-        let (table_opened, now) = (self.opened(), self.now());
+        let table_opened = self.opened();
+        let now = self.now();
         let era_opened = era.opened.load(SeqCst);
         let promotion = self.failover().promotion();
         let paused = promotion.filter(|promotion| promotion.pause > 0);
@@ -36,7 +38,8 @@ impl Board {
         let era = &self.header().era;
         let id = era.id.load(SeqCst);
         // In this order, a lease never ends before the moment that its holder is told.
-        let (wall, monotonic) = (time::wall(), time::monotonic());
+        let wall = time::wall();
+        let monotonic = time::monotonic();
         let elapsed = monotonic - era.monotonic_when_opened.load(SeqCst);
         Stamp {
             era: id,
@@ -63,7 +66,8 @@ impl Board {
         if self.is_era_open() || backend::is_standby() {
             return self.is_era_open();
         }
-        let (id, promoted) = (backend::random() as i64 | 1, standbys::promoted());
+        let id = backend::random() as i64 | 1;
+        let promoted = standbys::promoted();
         if replication::has_synchronous_standby() {
             // The last era may have ended while a commit was waiting for the standby.
             let end = replication::end_of_earlier_eras();
@@ -72,7 +76,8 @@ impl Board {
         let era = &self.header().era;
         let _only_one = self.segment.write();
         if !self.is_era_open() {
-            let (wall, monotonic) = (time::wall(), time::monotonic());
+            let wall = time::wall();
+            let monotonic = time::monotonic();
             era.opened.store(wall, SeqCst);
             era.monotonic_when_opened.store(monotonic, SeqCst);
             (era.promoted).store(promoted.map_or(0, |at| at.min(wall)), SeqCst);

@@ -96,7 +96,8 @@ impl Board {
     }
 
     pub(super) fn end_outage(&self) {
-        if self.atomics(self.slot).awaited_table.swap(0, SeqCst) != 0 {
+        let awaited = self.atomics(self.slot).awaited_table.swap(0, SeqCst);
+        if awaited != 0 {
             if self.is_era_open() {
                 self.reopen();
             }

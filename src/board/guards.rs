@@ -22,9 +22,10 @@ impl Board {
     pub fn publish_guards(&self, tokens: &[Token]) {
         let groups = tokens.chunks(tokens.len().div_ceil(MOST_RANGES));
         let mut slots = self.segment.write();
-        if std::mem::replace(&mut slots[self.slot].guarded_ranges, groups.len()) == 0 {
+        if slots[self.slot].guarded_ranges == 0 {
             self.header().guarded_commits.fetch_add(1, SeqCst);
         }
+        slots[self.slot].guarded_ranges = groups.len();
         for ([first, last], group) in self.atomics(self.slot).guards.iter().zip(groups) {
             first.store(group[0], Relaxed);
             last.store(group[group.len() - 1], Relaxed);
@@ -36,9 +37,11 @@ impl Board {
     }
 
     pub fn withdraw_guards(&self) {
-        if self.has_any_backend_guards()
-            && std::mem::take(&mut self.segment.write()[self.slot].guarded_ranges) > 0
-        {
+        if !self.has_any_backend_guards() {
+            return;
+        }
+        let ranges = std::mem::take(&mut self.segment.write()[self.slot].guarded_ranges);
+        if ranges > 0 {
             self.header().guarded_commits.fetch_sub(1, SeqCst);
         }
     }

@@ -87,7 +87,8 @@ impl Board {
         let slot = board.occupy(&mut slots);
         let database = board.enter_database(&slots);
         drop(slots);
-        (board.slot, board.database) = (slot, database);
+        board.slot = slot;
+        board.database = database;
         board
     }
 

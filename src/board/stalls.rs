@@ -134,11 +134,13 @@ impl Board {
             steady,
             skew,
         };
-        let (progress, since) = (slot.stall.progress, slot.stall.since);
+        let progress = slot.stall.progress;
+        let since = slot.stall.since;
         let mut seen = (since != 0).then_some(ProgressSeen { progress, since });
         let stall = stall::stalled_for(now, activity, last_write, &mut seen);
         let seen = seen.unwrap_or_default();
-        (slot.stall.progress, slot.stall.since) = (seen.progress, seen.since);
+        slot.stall.progress = seen.progress;
+        slot.stall.since = seen.since;
         Some(act(index, slot, stall))
     }
 }

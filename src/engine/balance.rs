@@ -48,7 +48,8 @@ pub fn balance<'a>(
     let holds = survey.own.len();
     let share = match joined {
         Some(joined) => call.decide(group, &terms.holder, |lock| {
-            let (caller, held) = (Member { joined, holds }, &survey.held);
+            let caller = Member { joined, holds };
+            let held = &survey.held;
             Ok(groups::read_group(
                 lock,
                 &membership,
@@ -62,7 +63,8 @@ pub fn balance<'a>(
     // The holder of an expired shard may only be late, so a free one is the better to take.
     for mut takeable in [survey.free, survey.expired] {
         for name in names.iter().map(|name| &**name) {
-            if survey.own.len() < share && takeable.remove(name) {
+            let is_takeable = takeable.remove(name);
+            if is_takeable && survey.own.len() < share {
                 let token = call.take(name, terms, Patience::Try)?.token();
                 survey.own.extend(token.map(|token| (name, token)));
             }

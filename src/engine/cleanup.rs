@@ -97,7 +97,8 @@ fn go_on_if_due(
 /// `step` cleans the table, which has this many `blocks`, from a block on, and counts what it removes.
 fn take_steps(sweep: Sweep, now: Micros, blocks: u32, step: impl Fn(u32) -> usize) -> Sweep {
     let blocks = blocks.max(1);
-    let (mut frontier, mut next) = (sweep.frontier, sweep.frontier);
+    let mut frontier = sweep.frontier;
+    let mut next = sweep.frontier;
     let least = 1 + u32::from(frontier.is_some());
     let mut misses = 0;
     for _ in 0..(least + sweep.inserted / ROWS_PER_STEP).min(MOST_STEPS) {
@@ -129,7 +130,8 @@ fn take_steps(sweep: Sweep, now: Micros, blocks: u32, step: impl Fn(u32) -> usiz
 pub fn everything(call: &Call) -> usize {
     const BATCH: u32 = 256;
     let Some(policy) = policy(true) else { return 0 };
-    let (mut removed, blocks) = (0, call.store().blocks());
+    let mut removed = 0;
+    let blocks = call.store().blocks();
     // A heartbeat goes only after its node's last stake, so heartbeats have a second pass.
     for is_heartbeats_turn in [false, true] {
         for first in (0..blocks).step_by(BATCH as usize) {

@@ -24,15 +24,18 @@ struct Search<'a> {
 /// Fails if this backend's wait for the lock closes a circle. Otherwise answers how many times
 /// `deadlock_timeout` to let pass before the next check.
 pub fn check(call: &Call, name: &str) -> Result<i64> {
-    let (mut search, me) = (Search { call, examined: 0 }, Process::current().pid());
+    let mut search = Search { call, examined: 0 };
+    let me = Process::current().pid();
     if search.leads_back_to(me, name) {
         let blocked = board::get().blocked_calls();
         let blocked = HashMap::from_iter(blocked.iter().map(|call| (call.pid, call)));
         if let Some(circle) = deadlock::circle(&search.graph_from(me, &blocked), me) {
             let members = circle.iter().filter_map(|pid| blocked.get(pid).copied());
-            if board::get().end_wait_if_unchanged(&Vec::from_iter(members)) {
+            let has_given_up = board::get().end_wait_if_unchanged(&Vec::from_iter(members));
+            if has_given_up {
                 board::get().count(Counter::Deadlocks);
-                let (name, circle) = (name.into(), explain(&circle, &blocked));
+                let name = name.into();
+                let circle = explain(&circle, &blocked);
                 return Err(Error::Deadlock { name, circle });
             }
         }
@@ -95,7 +98,8 @@ impl Search<'_> {
     }
 
     fn graph_from(&mut self, start: Pid, blocked: &HashMap<Pid, &BlockedCall>) -> Graph {
-        let (mut graph, mut open) = (Graph::new(), vec![start]);
+        let mut graph = Graph::new();
+        let mut open = vec![start];
         while let Some(pid) = open.pop() {
             if let Entry::Vacant(entry) = graph.entry(pid) {
                 let edges = entry.insert(match blocked.get(&pid) {
@@ -115,7 +119,8 @@ impl Search<'_> {
             (Some(xid), _) => vec![Blocker::outright(Party::Transaction(xid))],
             (None, None) => Vec::new(),
             (None, Some((mode, ticket))) => self.call.with_lock(blocked.lock(), |lock| {
-                let (holder, ticket) = (&blocked.holder, Some(ticket));
+                let holder = &blocked.holder;
+                let ticket = Some(ticket);
                 lock.see_from_outside();
                 deadlock::blockers(
                     lock,

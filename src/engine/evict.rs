@@ -22,7 +22,8 @@ pub enum Evicted {
 
 /// Evicts one of the obstacle's transactions, if it has stalled for longer than it is allowed to.
 pub fn stalled(call: &Call, name: &str, caller: &Holder, obstacle: &Obstacle) -> Evicted {
-    let (board, mut soonest) = (board::get(), NEVER);
+    let board = board::get();
+    let mut soonest = NEVER;
     let may_evict = |_: &&_| call.evicts && EVICT_STALLED.is_on();
     for blocking in obstacle.transactions.iter().take_while(may_evict) {
         // A transaction that is not on the board has changed the rows by hand, and chose no lease.

@@ -95,7 +95,8 @@ fn read_lock(call: &Call, glimpse: &Glimpse) -> Reading {
     if !glimpse.may_have(Entry::is_hold) {
         return Reading::NOTHING;
     }
-    let (store, name) = (call.store(), &*glimpse.name);
+    let store = call.store();
+    let name = &*glimpse.name;
     let metadata = |hold: &Entry| store.details(hold).annotation.metadata;
     let of_row = |hold| Reading::of_row(&board::get().clock(), name, &hold, metadata);
     (store.exclusive_hold(glimpse).and_then(of_row))

@@ -54,7 +54,8 @@ impl Call {
     /// intent was removed, or none if it was skipped, as when another backend has a mutex.
     #[cold]
     pub(super) fn remove_if_stray(&self, candidate: &Named, may_wait: bool) -> Option<bool> {
-        let (store, (_, row)) = (self.store(), candidate);
+        let store = self.store();
+        let (_, row) = candidate;
         let below = (row.path.as_ref()?.name.clone(), row.clone());
         let lock = store.lock_row(&below, may_wait)?;
         lock.see_from_outside();

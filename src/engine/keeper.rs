@@ -28,9 +28,14 @@ pub fn adopt(lock: &StoredLock, row: &Entry) {
     if expiry::keeper(lock.clock(), row) != Some(board::get().connection()) {
         return;
     }
-    let (node, lease) = (row.holder.node.clone(), row.lease);
+    let node = row.holder.node.clone();
+    let lease = row.lease;
     board::get().keep(lock.key);
-    NODES.with_borrow_mut(|nodes| nodes.len() <= MOST_NODES && nodes.insert(node));
+    NODES.with_borrow_mut(|nodes| {
+        if nodes.len() <= MOST_NODES {
+            nodes.insert(node);
+        }
+    });
     hooks::call_at_disconnect();
     statements::call_after_utilities();
     if lease < SHORTEST_LEASE.get() {

@@ -47,7 +47,9 @@ pub fn release(call: &mut Call, node: &Holder, by: &Holder) -> Result<i64> {
         refuse_if_another_roles(call, node)?;
     }
     let is_given_up = |row: &Entry| row.is_stake() || (row.lane == Lane::Loss && !row.is_free());
-    let (mut cursor, mut freed, mut forced) = (NodeCursor::new(&node.node), 0, 0);
+    let mut cursor = NodeCursor::new(&node.node);
+    let mut freed = 0;
+    let mut forced = 0;
     call.logs_each_loss = false;
     while let Some(rows) = cursor.next(call.store(), is_given_up) {
         // In the order of names, as `beehive_acquire_all` takes them.

@@ -4,11 +4,12 @@ use std::rc::Rc;
 
 use beehive_rules::leases::reset;
 use beehive_rules::time::MILLISECOND;
-use beehive_rules::{Flush, Holder, Lane, Lock, Micros, NameRange, Obstacle, Stop};
+use beehive_rules::{Flush, Holder, Lane, Lock, Micros, NameRange, Obstacle, WaitFor, Xid};
 
+use super::wait::{Look, Wait};
 use super::{Call, Patience, Rules, transaction};
+use crate::board::{self, Scope};
 use crate::error::{Error, Result};
-use crate::pg::time;
 use crate::store::{StoredLock, events};
 
 /// How often to look at a heartbeat or a job's history that an open transaction is changing, since
@@ -21,69 +22,62 @@ pub fn everything(call: &mut Call, by: &Holder, wait: Micros) -> Result<()> {
     // One name at a time, since the table is closed for a wait.
     let first = |call: &Call, range: &NameRange| call.store().glimpses(range).next();
     while let Some(glimpse) = first(call, &rest) {
-        let (name, patience) = (&glimpse.name, Patience::of(Some(wait)));
-        let behind = |obstacle: Obstacle| Error::behind(name, obstacle.writer());
-        remove_lock(call, name, by, patience)?.map_err(behind)?;
+        let name = &glimpse.name;
+        let remove = |lock: &StoredLock, _| reset::remove_lock(lock);
+        let clear = |lock: &StoredLock, rows| reset::clear(lock, rows);
+        let rules = Rules::new(&remove).clearing(&clear);
+        let waited = call.decide_by(name, by, Patience::of(Some(wait)), rules)?;
+        (waited.answer).map_err(|obstacle| Error::behind(name, obstacle.writer()))?;
         if glimpse.may_have(|row| row.lane == Lane::Heartbeat) {
-            remove_heartbeats(call, name, by, patience).map_err(behind)?;
+            past_writers(call, name, by, wait, |call| {
+                remove_heartbeats(call, name, by)
+            })?;
         }
         rest = rest.after(name);
     }
-    remove_histories(call, wait)?;
+    let mut last = Rc::from("");
+    let job_after = |call: &Call, last: &str| call.job_runs().job_after(last);
+    while let Some(job) = job_after(call, &last) {
+        past_writers(call, &job, by, wait, |call| {
+            call.with_history(&job, |history| {
+                history.delete_all();
+                history.writer()
+            })
+        })?;
+        last = job;
+    }
     transaction::note_write(Flush::Required);
     events::remove_all();
     Ok(())
 }
 
-fn remove_lock(
+/// Repeats `remove` until it names no open transaction that is in its way.
+fn past_writers(
     call: &mut Call,
-    name: &str,
+    name: &Rc<str>,
     by: &Holder,
-    patience: Patience,
-) -> Result<Result<(), Obstacle>> {
-    let remove = |lock: &StoredLock, _| reset::remove_lock(lock);
-    let clear = |lock: &StoredLock, rows| reset::clear(lock, rows);
-    let rules = Rules::new(&remove).clearing(&clear);
-    Ok(call.decide_by(name, by, patience, rules)?.answer)
+    wait: Micros,
+    remove: impl Fn(&Call) -> Option<Xid>,
+) -> Result<()> {
+    let mut writer = None;
+    let waited =
+        Wait::new(Scope::Lock, name, by, Patience::of(Some(wait))).until(call, |call| {
+            writer = remove(call);
+            let soon = board::get().now().steady + LOOK_AGAIN;
+            Ok(match writer {
+                Some(_) => Look::Blocked(name, Obstacle::until(soon, WaitFor::AnyChange)),
+                None => Look::Done(()),
+            })
+        })?;
+    waited.answer.map_err(|_| Error::behind(name, writer))
 }
 
-fn remove_heartbeats(
-    call: &mut Call,
-    node: &str,
-    by: &Holder,
-    patience: Patience,
-) -> Result<(), Obstacle> {
-    loop {
-        let lock = call.store().lock_heartbeats(node);
-        match reset::clear(&lock, lock.heartbeats_of(node)) {
-            Ok(plan) => {
-                (call.apply(&lock, by, plan)).expect("deleting heartbeats takes no stake over");
-                return Ok(());
-            }
-            Err(Stop::Blocked(open)) if time::monotonic() >= patience.deadline(open.wait_for) => {
-                return Err(open);
-            }
-            Err(_) => drop(lock),
-        }
-        call.pause(LOOK_AGAIN);
+fn remove_heartbeats(call: &Call, node: &str, by: &Holder) -> Option<Xid> {
+    let lock = call.store().lock_heartbeats(node);
+    let rows = lock.heartbeats_of(node);
+    let writer = rows.iter().find_map(|row| Some(row.uncommitted?.xid));
+    if let Ok(plan) = reset::clear(&lock, rows) {
+        (call.apply(&lock, by, plan)).expect("deleting heartbeats takes no stake over");
     }
-}
-
-fn remove_histories(call: &mut Call, wait: Micros) -> Result<()> {
-    let mut last = Rc::from("");
-    let job_after = |call: &Call, last: &str| call.job_runs().job_after(last);
-    while let Some(job) = job_after(call, &last) {
-        let deadline = time::monotonic() + wait;
-        while let Some(writer) = call.with_history(&job, |history| {
-            history.delete_all();
-            history.writer()
-        }) {
-            if time::monotonic() >= deadline {
-                return Err(Error::behind(&job, Some(writer)));
-            }
-            call.pause(LOOK_AGAIN);
-        }
-        last = job;
-    }
-    Ok(())
+    writer
 }

@@ -90,7 +90,8 @@ impl World {
 
     /// Commits rows that no rule wrote.
     fn load(&mut self, rows: impl Iterator<Item = Entry>) {
-        let (xid, savepoints) = (99, 0);
+        let xid = 99;
+        let savepoints = 0;
         let changes = Vec::from_iter(rows.map(Change::Insert));
         self.table
             .write(LOCK, Writer { xid, savepoints }, &changes, false);
@@ -99,7 +100,8 @@ impl World {
 
     /// Commits [`MANY`] stakes with a lease of a second, each of another thread of one node.
     fn load_many(&mut self, kind: Kind, lane: Lane) {
-        let (first, stamp) = (self.last_number, self.clock.now);
+        let first = self.last_number;
+        let stamp = self.clock.now;
         self.last_number += MANY as i64;
         self.load((1..=MANY as i32).map(|count| {
             let token = first + i64::from(count);
@@ -202,7 +204,9 @@ fn a_dead_keepers_hold_expires_though_the_server_crashes_within_each_lease() {
         ..ask(Exclusive, 2 * SECOND)
     };
     world.committed(A, Call::Try(kept));
-    let (lost, down, idle) = (0, SECOND, 0);
+    let lost = 0;
+    let down = SECOND;
+    let idle = 0;
     let crashes = (1..100).find(|_| {
         world.open(A, Server::Crash { lost, down, idle });
         world.committed(B, Call::Try(ask(Exclusive, HOUR)));
@@ -243,7 +247,8 @@ fn a_repeated_finish_is_written_and_flushed_again() {
     world.committed(A, leased_job());
     world.committed(A, JobCall::Finish(LOCK));
     world.pass(SECOND);
-    let (lock, token) = (world.view(A, LOCK), beehive_rules::TokenCheck::Unchecked);
+    let lock = world.view(A, LOCK);
+    let token = beehive_rules::TokenCheck::Unchecked;
     let plan = job::end(&lock, LOCK, &world.holder(A), token, job::Ending::Success).unwrap();
     assert!(plan.answer.is_some());
     assert_eq!(plan.outcome.flush(), Flush::Required);
@@ -269,7 +274,8 @@ fn an_expired_hold_that_a_copy_revives_beside_a_newer_one_is_not_its_holders() {
         // Not even the grace after the copy's outage gives the old hold back.
         world.clock.opened = world.now();
 
-        let (lock, caller) = (world.view(A, LOCK), world.holder(A));
+        let lock = world.view(A, LOCK);
+        let caller = world.holder(A);
         let renewal = renew::renew(&lock, &caller, None, Unchecked);
         assert!(matches!(renewal, Err(Stop::Refused(Refusal::NotHeld))));
         assert!(guard::guard(&lock, &caller, Unchecked).is_err());
@@ -288,7 +294,8 @@ fn a_plain_renewal_is_recognised_and_reads_one_row() {
     world.committed(A, Call::Try(ask(Exclusive, 2 * SECOND)));
     world.committed(B, Call::Request(ask(Shared, HOUR)));
     world.pass(SECOND);
-    let (lock, caller) = (world.view(A, LOCK), world.holder(A));
+    let lock = world.view(A, LOCK);
+    let caller = world.holder(A);
     let plan = renew::renew(&lock, &caller, None, Unchecked).unwrap();
     assert_eq!(invariants::check(&lock, &plan.changes), Ok(()));
     assert_eq!(lock.rows_read.get(), 1);
@@ -308,7 +315,8 @@ fn a_refusal_does_not_walk_the_expired_requests() {
         world.committed(A, Call::Try(ask(mode, HOUR)));
         world.load_many(Kind::Request, Lane::ExclusiveQueue);
         world.pass(SECOND);
-        let (lock, terms) = (world.view(B, LOCK), ask(Exclusive, SECOND).terms(&world, B));
+        let lock = world.view(B, LOCK);
+        let terms = ask(Exclusive, SECOND).terms(&world, B);
         assert!(matches!(
             acquire::acquire(&lock, &terms, None),
             Err(Stop::Blocked(_))
@@ -321,7 +329,8 @@ fn a_refusal_does_not_walk_the_expired_requests() {
 fn a_shared_grant_and_its_check_do_not_read_the_other_sharers() {
     let mut world = world();
     world.load_many(Kind::Hold, Lane::Shared);
-    let (lock, terms) = (world.view(A, LOCK), ask(Shared, SECOND).terms(&world, A));
+    let lock = world.view(A, LOCK);
+    let terms = ask(Shared, SECOND).terms(&world, A);
     let plan = acquire::acquire(&lock, &terms, None).unwrap();
     assert_eq!(invariants::check(&lock, &plan.changes), Ok(()));
     assert!(lock.rows_read.get() < 5, "{:?} rows", lock.rows_read);

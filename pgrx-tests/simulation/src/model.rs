@@ -388,7 +388,8 @@ fn capacity() -> Configuration {
 }
 
 fn schedules() -> Configuration {
-    let (policy, at) = (PROMPT, None);
+    let policy = PROMPT;
+    let at = None;
     let stake = |lease| Schedule::Claim { lease, policy, at };
     Configuration {
         name: "stakes of a scheduled job, their outcomes, and cleanup",
@@ -454,7 +455,8 @@ fn explore(
     depth: usize,
     bug: &'static Bug,
 ) -> Result<usize, Counterexample> {
-    let (initial, steps) = (World::new(configuration.setup, bug), &configuration.steps);
+    let initial = World::new(configuration.setup, bug);
+    let steps = &configuration.steps;
     let mut seen = HashSet::from([fingerprint(&initial)]);
     let mut frontier = vec![Vec::<u8>::new()];
     for _ in 0..depth {
@@ -481,7 +483,8 @@ fn explore(
 
 fn explore_all(depth: fn(&Configuration) -> usize) {
     for configuration in CONFIGURATIONS.iter().map(|make| make()) {
-        let (name, depth) = (configuration.name, depth(&configuration));
+        let name = configuration.name;
+        let depth = depth(&configuration);
         match explore(&configuration, depth, &NO_BUG) {
             Ok(states) => println!("{states:>9} states within {depth:>2} steps: {name}"),
             Err(Counterexample { steps, broken }) => {

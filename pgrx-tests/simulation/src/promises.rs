@@ -113,7 +113,8 @@ fn not_takeable_early(world: &World, lock: Name) -> Result<(), Broken> {
 fn well_formed(world: &World, lock: Name) -> Result<(), Broken> {
     let rows = world.table.committed(lock);
     let holds = Vec::from_iter(rows.clone().filter(|row| row.is_hold()));
-    let (mut keys, mut names) = (BTreeSet::new(), BTreeSet::new());
+    let mut keys = BTreeSet::new();
+    let mut names = BTreeSet::new();
     let mut contenders = BTreeSet::new();
     let counts_those_behind = |(position, hold): (usize, &&Entry)| {
         let used: i32 = holds[position..].iter().map(|it| it.weight()).sum();

@@ -191,7 +191,8 @@ impl Run {
                 if let Err(same) = replay(&fewer)
                     && same.promise == broken.promise
                 {
-                    (steps, broken) = (fewer, same);
+                    steps = fewer;
+                    broken = same;
                 }
             }
         }
@@ -201,7 +202,8 @@ impl Run {
     fn fail(&self, broken: Broken) -> ! {
         let (steps, Broken { promise, detail }) = self.shrink(broken);
         let steps = String::from_iter(steps.iter().map(|step| format!("{step:?}\n")));
-        let (seed, setup) = (self.seed, self.world.setup);
+        let seed = self.seed;
+        let setup = self.world.setup;
         panic!("seed {seed} breaks {promise:?} in {setup:?}, by\n{steps}{detail}");
     }
 }

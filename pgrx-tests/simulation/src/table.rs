@@ -151,7 +151,8 @@ impl Table {
         let mut lacks_any = false;
         for row in &mut self.tuples {
             if let Some(stamp) = row.decoded_stamp.take() {
-                (row.entry.stamp, lacks_any) = (stamp, true);
+                row.entry.stamp = stamp;
+                lacks_any = true;
             }
         }
         lacks_any

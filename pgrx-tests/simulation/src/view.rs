@@ -44,7 +44,8 @@ impl<'a> View<'a> {
         first: Lane,
         last: Lane,
     ) -> impl Iterator<Item = Entry> + use<'a> {
-        let (xid, bug) = (self.xid, self.bug);
+        let xid = self.xid;
+        let bug = self.bug;
         let tuples = self.world.table.range(name, first, last).iter();
         let visible = tuples.filter(move |row| row.deleter.is_none_or(|by| by.xid != xid));
         let entries = visible.map(move |row| {

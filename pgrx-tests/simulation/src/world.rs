@@ -237,7 +237,8 @@ impl World {
             return;
         }
 
-        let (outcome, now) = ((self.bug.alter_durability)(plan.outcome), self.now());
+        let outcome = (self.bug.alter_durability)(plan.outcome);
+        let now = self.now();
         let writer = self.writer(who, outcome.flush());
         if !matches!(outcome, Outcome::Heartbeat(_)) {
             self.unaware.remove(self.clients[who].node);

@@ -142,6 +142,43 @@ fn callers_with_two_paths_each_can_deadlock_and_one_is_told() {
     }
 }
 
+/// `t` has no row: only the call that waits below it keeps `above` waiting.
+#[test]
+fn a_deadlock_through_a_call_that_waits_for_a_path_is_found() {
+    let db = Database::new();
+    let mut holder = db.node("holder");
+    holder.takes("t/1");
+    db.node("above").takes("z");
+    let calls = [
+        enqueue(&db, "below", &acquire("t/1/x")),
+        enqueue(&db, "above", "SELECT beehive_acquire('t')"),
+        holder.spawn("SELECT beehive_acquire('z')"),
+    ];
+    beehive_tests::eventually("one fails", || calls.iter().any(|it| it.is_finished()));
+    let mut admin = db.connect();
+    admin.run("SELECT beehive_release_node(node) FROM unnest('{holder,above}'::text[]) AS node");
+    admin.run("SELECT pg_cancel_backend(pid) FROM beehive_requests");
+    let errors = calls.map(|call| call.outcome().1.err());
+    let mut codes = errors.iter().flatten().filter_map(|error| error.code());
+    assert!(codes.any(|code| code.code() == "40P01"), "{errors:?}");
+}
+
+#[test]
+fn a_call_that_waits_for_a_path_is_listed_once_and_has_no_transaction_id() {
+    for held in ["t", "t/1", "t/1/x"] {
+        let db = Database::new();
+        let mut a = db.node("a");
+        a.takes_path(held);
+        let call = enqueue(&db, "b", &acquire("t/1"));
+        a.gives(
+            "SELECT name, node, backend_xid FROM beehive_requests JOIN pg_stat_activity USING (pid)",
+            "t/1|b|NULL",
+        );
+        a.run(&unlock(held));
+        assert_eq!(call.text(), "t");
+    }
+}
+
 #[test]
 fn a_request_keeps_its_place_at_every_level_between_calls() {
     for take_up in [

@@ -49,7 +49,8 @@ pub struct Interval {
 impl Interval {
     /// Its length as `extract(epoch FROM …)` has it, cut off just past the longest duration.
     pub fn length(self) -> Micros {
-        let (years, months) = (i128::from(self.months / 12), i128::from(self.months % 12));
+        let years = i128::from(self.months / 12);
+        let months = i128::from(self.months % 12);
         let days = months * 30 + i128::from(self.days);
         let length = years * i128::from(YEAR) + days * i128::from(DAY) + i128::from(self.micros);
         let bound = i128::from(LONGEST_DURATION + 1);

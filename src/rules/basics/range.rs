@@ -69,10 +69,8 @@ mod tests {
 
     #[test]
     fn what_comes_after_a_name_skips_only_that_name_and_earlier_ones() {
-        let (texts, range) = (
-            texts(&['\u{1}', 'a', 'b']),
-            NameRange::under("a", char::MAX),
-        );
+        let texts = texts(&['\u{1}', 'a', 'b']);
+        let range = NameRange::under("a", char::MAX);
         for last in &texts {
             for name in &texts {
                 let expected = name > last && name.starts_with('a');

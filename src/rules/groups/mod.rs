@@ -64,7 +64,8 @@ pub fn read_group(
     shards: usize,
     held: &HashMap<Holder, usize>,
 ) -> Plan<usize> {
-    let (now, mut departed) = (group.clock().now.wall, Vec::new());
+    let now = group.clock().now.wall;
+    let mut departed = Vec::new();
     let others = listing::holds(group).filter_map(|hold| {
         let entry = hold.entry;
         if hold.state != State::Expired {

@@ -20,13 +20,16 @@ pub struct Member {
 pub fn share(shards: usize, caller: Member, others: impl Iterator<Item = Member>) -> usize {
     let is_senior = |other: &Member| other.joined < caller.joined;
     // Only the members that hold a shard are remembered, and they are no more than the shards.
-    let (mut members, mut seniors, mut holders) = (1, 0, Vec::new());
+    let mut members = 1;
+    let mut seniors = 0;
+    let mut holders = Vec::new();
     for other in others {
         members += 1;
         seniors += usize::from(is_senior(&other));
         holders.extend((other.holds > 0).then_some(other));
     }
-    let (base, left_over) = (shards / members, shards % members);
+    let base = shards / members;
+    let left_over = shards % members;
     holders.retain(|other| other.holds > base);
     let seniors_above_base = holders.iter().filter(|other| is_senior(other)).count();
     let ahead = if caller.holds > base {
@@ -71,7 +74,8 @@ mod tests {
         }
 
         fn step(&mut self, at: usize) {
-            let (share, taken) = (self.shares()[at], self.holds().iter().sum::<usize>());
+            let share = self.shares()[at];
+            let taken = self.holds().iter().sum::<usize>();
             let holds = &mut self.members[at].holds;
             if *holds > share {
                 (*holds, self.released) = (*holds - 1, self.released + 1);
@@ -82,7 +86,8 @@ mod tests {
 
         /// The fewest releases that any even division takes: the largest holders keep the most.
         fn fewest_releases(&self) -> usize {
-            let (mut holds, count) = (self.holds(), self.members.len());
+            let mut holds = self.holds();
+            let count = self.members.len();
             holds.sort_unstable_by(|a, b| b.cmp(a));
             let kept = |rank| self.shards / count + usize::from(rank < self.shards % count);
             let surplus = |(rank, holds): (usize, &usize)| holds.saturating_sub(kept(rank));
@@ -104,13 +109,15 @@ mod tests {
     fn from_any_start_and_in_any_order_shares_stay_put_and_take_the_fewest_moves() {
         for seed in 0..1000 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let (shards, count) = (rng.usize(..40), rng.usize(1..8));
+            let shards = rng.usize(..40);
+            let count = rng.usize(1..8);
             let mut holds = vec![0; count];
             for _ in 0..rng.usize(..=shards) {
                 holds[rng.usize(..count) * rng.usize(1..=count) % count] += 1;
             }
             let mut group = Group::of(shards, &holds);
-            let (shares, fewest) = (group.shares(), group.fewest_releases());
+            let shares = group.shares();
+            let fewest = group.fewest_releases();
             assert_eq!(shares.iter().sum::<usize>(), shards, "seed {seed}");
             assert!(
                 shares.iter().all(|it| it - shards / count <= 1),

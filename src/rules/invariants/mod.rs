@@ -67,7 +67,8 @@ impl Display for Violation {
 /// shared grant does not read the other shared holds.
 pub fn check(lock: &impl Tree, changes: &[Change]) -> Result<(), Violation> {
     for change in changes {
-        let (old, new) = (change.removed(), change.written());
+        let old = change.removed();
+        let new = change.written();
         if let Some(write) = old.and_then(|old| old.uncommitted) {
             return Err(Violation::WritesUnsettledRow { xid: write.xid });
         }

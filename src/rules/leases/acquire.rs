@@ -63,7 +63,8 @@ pub fn clear(lock: &impl Lock, terms: &Terms, rows: Vec<Entry>) -> Decision<()> 
             Liveness::Gone => false,
         };
         if row.is_hold() && lock.is_guarded(row.token) {
-            let (mode, ticket) = (terms.mode, request.map(|own| own.place));
+            let mode = terms.mode;
+            let ticket = request.map(|own| own.place);
             return Err(Obstacle::guarded_commit(WaitFor::Grant { mode, ticket }).into());
         }
         if is_taken_over {

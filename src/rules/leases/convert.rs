@@ -32,7 +32,8 @@ pub fn to_shared(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decisi
         max_sharers: max_sharers(lock).saturating_add(1),
         ..restamped(lock.clock(), &hold, None)
     };
-    let (token, outcome) = (hold.token, Outcome::Renewed(Renewal::Rewrite));
+    let token = hold.token;
+    let outcome = Outcome::Renewed(Renewal::Rewrite);
     let changes = vec![Change::amend(hold, new)];
     Ok(Plan::new(Some(token), outcome, changes))
 }
@@ -88,7 +89,8 @@ pub fn keep_hold(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Plan<(
 }
 
 fn renewed(lock: &impl Lock, hold: Entry) -> Plan<Option<Token>> {
-    let (token, new) = (hold.token, restamped(lock.clock(), &hold, None));
+    let token = hold.token;
+    let new = restamped(lock.clock(), &hold, None);
     if hold.is_finished() {
         return Plan::answer(Some(token));
     }

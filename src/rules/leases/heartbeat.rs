@@ -56,7 +56,8 @@ pub fn is_another_roles(rows: impl Iterator<Item = Entry>, role: Role) -> bool {
     /// A node may have many markers. This many of `role`, with no other role's stake among the rows
     /// so far, are taken to show that the node is `role`'s.
     const ENOUGH_MARKERS: usize = 64;
-    let (mut has_others, mut own_markers) = (false, 0);
+    let mut has_others = false;
+    let mut own_markers = 0;
     for row in rows {
         let is_stake = row.lives_by_heartbeats();
         if row.holder.role != role {

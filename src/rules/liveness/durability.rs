@@ -147,7 +147,9 @@ mod tests {
         assert_eq!(with(|_| ()), Flush::Optional);
         assert_eq!(with(|c| c.is_guarded = true), Flush::Optional);
         let guarded_beside_standby = |c: &mut Commit| {
-            (c.renewed, c.is_guarded, c.has_synchronous_standby) = (None, true, true);
+            c.renewed = None;
+            c.is_guarded = true;
+            c.has_synchronous_standby = true;
         };
         assert_eq!(with(guarded_beside_standby), Flush::Required);
         assert_eq!(with(|c| c.has_synchronous_standby = true), Flush::Required);

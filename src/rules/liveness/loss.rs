@@ -89,7 +89,8 @@ pub(crate) fn is_waived(lock: &impl Lock, hold: &Entry) -> bool {
 
 /// The names that a heartbeat reports as lost, from all of its node's rows in [`Lane::Loss`].
 pub fn reported(rows: impl Iterator<Item = (Rc<str>, Entry)>, role: Role) -> BTreeSet<Rc<str>> {
-    let (mut lost, mut waived) = (Vec::new(), HashSet::new());
+    let mut lost = Vec::new();
+    let mut waived = HashSet::new();
     for (name, row) in rows.filter(|(_, row)| row.holder.role == role) {
         // If the hold was renewed after its waiver, a later notice is for another renewal.
         let renewal = (name, row.token, row.since);
@@ -111,7 +112,8 @@ pub(crate) fn forget(
     token: TokenCheck,
     rows: impl Iterator<Item = Entry>,
 ) -> Result<Vec<Change>, Stop> {
-    let (rows, mut changes) = (Vec::from_iter(rows), Vec::new());
+    let rows = Vec::from_iter(rows);
+    let mut changes = Vec::new();
     for row in &rows {
         let is_addressed = (&row.holder.node, row.holder.role) == (&caller.node, caller.role)
             && (caller.thread.is_empty() || caller.thread == row.holder.thread);

@@ -108,7 +108,8 @@ pub fn acquire<L: Tree>(
     let mut own = grant::grant(own, terms, admission, request.map(|row| *row));
     let mut plans = Vec::new();
     if let Some(hold) = own.stake_mut() {
-        let (name, number) = (name.clone(), hold.token);
+        let name = name.clone();
+        let number = hold.token;
         hold.path = Some(Rc::new(Path { name, number }));
         let steps = ancestors.iter().zip(admissions);
         plans.extend(steps.map(|(lock, admission)| mark(lock, hold, admission)));
@@ -137,8 +138,10 @@ pub fn request(own: &impl Lock, name: &Rc<str>, terms: &Terms) -> Decision<Optio
         new.path = stakes.request.and_then(|old| old.path);
         if new.path.is_none() {
             // A plain request that becomes a path's goes to the back of the queue.
-            (new.place, new.since) = (own.fresh_token(), own.clock().now.wall);
-            let (name, number) = (name.clone(), new.place);
+            new.place = own.fresh_token();
+            new.since = own.clock().now.wall;
+            let name = name.clone();
+            let number = new.place;
             new.path = Some(Rc::new(Path { name, number }));
             added = Some(new.clone());
         }

@@ -228,7 +228,8 @@ impl Survey {
         for rival in rivals(lock, applicant, sharers) {
             if rival.counts_as_live() {
                 add_to(&mut obstacle, lock, &rival);
-                if !survey.has_room_beside(applicant, rival) {
+                let has_room = survey.count_live(applicant, rival);
+                if !has_room {
                     return Err(obstacle);
                 }
             } else if rival.stake.is_settled() {
@@ -243,7 +244,8 @@ impl Survey {
         self.limit.saturating_sub(self.live_sharers)
     }
 
-    fn has_room_beside(&mut self, applicant: Applicant, rival: Contender) -> bool {
+    /// Answers whether the applicant still has room.
+    fn count_live(&mut self, applicant: Applicant, rival: Contender) -> bool {
         if !applicant.can_share_with(&rival.stake) {
             return false;
         }

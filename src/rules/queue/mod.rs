@@ -118,7 +118,8 @@ fn merge(
     left: impl Iterator<Item = Contender>,
     right: impl Iterator<Item = Contender>,
 ) -> impl Iterator<Item = Contender> {
-    let (mut left, mut right) = (left.peekable(), right.peekable());
+    let mut left = left.peekable();
+    let mut right = right.peekable();
     iter::from_fn(move || match (left.peek(), right.peek()) {
         (Some(first), Some(second)) if second.stake.place < first.stake.place => right.next(),
         (Some(_), _) => left.next(),

@@ -30,7 +30,8 @@ pub enum Admin {
 }
 
 pub fn draw(rng: &mut Rng, world: &World, _: Who) -> Rc<dyn Operation> {
-    let (lock, other) = (draw_lock(rng, world), rng.usize(..world.clients.len()));
+    let lock = draw_lock(rng, world);
+    let other = rng.usize(..world.clients.len());
     let node = world.clients[other].node;
     Rc::new(match rng.u8(..10) {
         0 | 1 => Admin::ForceUnlock(lock, rng.bool().then_some(node)),

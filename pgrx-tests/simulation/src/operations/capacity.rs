@@ -116,7 +116,8 @@ fn require_no_gap(world: &mut World, who: Who, plan: &Plan<Option<Token>>) {
 
 impl Operation for RemoveLimits {
     fn apply(&self, world: &mut World, _: Who) {
-        let (xid, savepoints) = (Xid::MAX - 1, 0);
+        let xid = Xid::MAX - 1;
+        let savepoints = 0;
         for name in world.setup.locks {
             let limits = world.table.range(name, Lane::Limit, Lane::Limit).iter();
             let limits = limits.filter(|row| row.inserter.is_none() && row.deleter.is_none());

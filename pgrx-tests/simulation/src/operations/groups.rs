@@ -42,7 +42,8 @@ pub fn draw(rng: &mut Rng, world: &World, who: Who) -> Rc<dyn Operation> {
 
 impl Operation for Balance {
     fn apply(&self, world: &mut World, who: Who) {
-        let (group, shards) = (world.setup.locks[0], &world.setup.locks[1..]);
+        let group = world.setup.locks[0];
+        let shards = &world.setup.locks[1..];
         let terms = Terms::exclusive(world.holder(who), Some(self.0), SECOND);
         let mode = Mode::Shared;
         let membership = Terms {
@@ -55,7 +56,9 @@ impl Operation for Balance {
         world.tell(who, group, &plan, terms.lease);
         let Some(joined) = plan.answer else { return };
 
-        let (mut holds, mut held, mut takeable) = (0, HashMap::new(), Vec::new());
+        let mut holds = 0;
+        let mut held = HashMap::new();
+        let mut takeable = Vec::new();
         for &name in shards {
             let Ok(plan) = world.call(who, name, |it| groups::renew_or_look(it, &terms)) else {
                 return;
@@ -67,7 +70,8 @@ impl Operation for Balance {
                 Shard::Free | Shard::Expired => takeable.push(name),
             }
         }
-        let (caller, count) = (Member { joined, holds }, shards.len());
+        let caller = Member { joined, holds };
+        let count = shards.len();
         let Ok(plan) = world.call(who, group, |lock| {
             Ok(groups::read_group(lock, &membership, caller, count, &held))
         }) else {
@@ -93,7 +97,8 @@ impl Operation for Followed {
         if !world.clients[who].committing.is_empty() {
             return;
         }
-        let (before, earlier) = (read(world, name, 0), world.happened.len());
+        let before = read(world, name, 0);
+        let earlier = world.happened.len();
         require_true_reading(world, name, before);
 
         operation.apply(world, who);

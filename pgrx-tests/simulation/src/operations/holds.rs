@@ -96,7 +96,8 @@ pub fn draw(rng: &mut Rng, world: &World, _: Who) -> Rc<dyn Operation> {
 
 impl Operation for Call {
     fn apply(&self, world: &mut World, who: Who) {
-        let (caller, connection) = (world.holder(who), world.clients[who].connection);
+        let caller = world.holder(who);
+        let connection = world.clients[who].connection;
         match *self {
             Self::Try(ask) => take(world, who, ask.lock, ask.terms(world, who), false),
             Self::Acquire(ask) => take(world, who, ask.lock, ask.terms(world, who), true),

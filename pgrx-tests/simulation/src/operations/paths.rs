@@ -22,7 +22,8 @@ pub enum PathCall {
 }
 
 pub fn draw(rng: &mut Rng, world: &World, _: Who) -> Rc<dyn Operation> {
-    let (name, lease) = (draw_lock(rng, world), draw_lease(rng));
+    let name = draw_lock(rng, world);
+    let lease = draw_lease(rng);
     match rng.u8(..4) {
         _ if !name.contains('/') => Rc::new(Call::Try(Ask::new(name, Mode::Exclusive, lease))),
         0 => Rc::new(PathCall::Request(name, lease)),
@@ -186,7 +187,8 @@ fn requests_for_paths_are_served_in_order_and_never_deadlock() {
     };
     let is_related = |one: &str, other: &str| one.starts_with(other) || other.starts_with(one);
     for seed in 0..300 {
-        let (mut rng, mut world) = (Rng::with_seed(seed), World::new(setup, &NO_BUG));
+        let mut rng = Rng::with_seed(seed);
+        let mut world = World::new(setup, &NO_BUG);
         let mut queue = Vec::from_iter((0..NODES).map(|who| (who, draw_lock(&mut rng, &world))));
         let plain = |name| Ask::new(name, Mode::Exclusive, SECOND);
         for &(who, name) in &queue {

@@ -38,7 +38,8 @@ pub enum Server {
 }
 
 pub fn draw(rng: &mut Rng, world: &World, _: Who) -> Rc<dyn Operation> {
-    let (lost, idle) = (rng.usize(..6), pick(rng, &[0, 0, SECOND, 10 * SECOND]));
+    let lost = rng.usize(..6);
+    let idle = pick(rng, &[0, 0, SECOND, 10 * SECOND]);
     let down = pick(rng, &[0, 0, 1, 4, 12, 15, 40]) * SECOND;
     let is_asynchronous = world.setup.standby == Standby::Asynchronous;
     Rc::new(match rng.u8(..40) {
@@ -128,7 +129,8 @@ impl Operation for Server {
 }
 
 fn stop(world: &mut World, lost: usize) {
-    let (now, beliefs) = (world.now(), std::mem::take(&mut world.beliefs));
+    let now = world.now();
+    let beliefs = std::mem::take(&mut world.beliefs);
     for mut belief in beliefs {
         // A holder whose keeper dies with the server has one lease in which to come back.
         match belief.keeper.take() {
@@ -152,7 +154,8 @@ fn doubt(world: &mut World, record: Record) {
 fn start(world: &mut World, down: Micros) {
     world.pass(down);
     world.clock.now.era += 1;
-    (world.clock.started, world.flushed) = (world.now(), 0);
+    world.clock.started = world.now();
+    world.flushed = 0;
 }
 
 /// The lock table opens after `time`. Each hold that is still there, and that is live or expired

@@ -78,7 +78,8 @@ fn guards(world: &World, who: Who) -> Vec<(Name, Token)> {
 }
 
 fn commit(world: &mut World, who: Who) {
-    let (guards, caller) = (guards(world, who), world.holder(who));
+    let guards = guards(world, who);
+    let caller = world.holder(who);
     if !guards.is_empty() && world.clients[who].committing.is_empty() {
         let stands =
             |&(name, token): &_| guard::still_stands(&world.view(who, name), &caller, token);

@@ -39,7 +39,8 @@ impl ChangedNames {
         if self.0[..after].last().is_some_and(|it| it.covers(name)) {
             return;
         }
-        let (text, is_prefix) = (name.to_owned(), false);
+        let text = name.to_owned();
+        let is_prefix = false;
         self.0.insert(after, Changed { text, is_prefix });
         if self.0.len() > Self::MOST {
             self.merge_closest();
@@ -54,7 +55,8 @@ impl ChangedNames {
     fn merge_closest(&mut self) {
         let shared = (self.0.windows(2)).map(|pair| common_prefix(&pair[0].text, &pair[1].text));
         let text = shared.max_by_key(|prefix| prefix.len());
-        let (text, is_prefix) = (text.unwrap_or_default().to_owned(), true);
+        let text = text.unwrap_or_default().to_owned();
+        let is_prefix = true;
         self.0.retain(|known| !known.text.starts_with(&text));
         let at = self.0.partition_point(|known| known.text < text);
         self.0.insert(at, Changed { text, is_prefix });

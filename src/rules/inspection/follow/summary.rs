@@ -28,7 +28,8 @@ impl Summary {
 
     /// A summary that is to be filled by [`Self::push`].
     pub fn new(range: &NameRange) -> Self {
-        let (from, reading) = (range.from.clone(), Reading::NOTHING);
+        let from = range.from.clone();
+        let reading = Reading::NOTHING;
         Self {
             spans: vec![Span { from, reading }],
             end: range.to.clone(),
@@ -79,7 +80,8 @@ impl Summary {
         for at in 0..self.spans.len() {
             if self.spans[at].reading.good_until <= now {
                 let next = self.spans.get(at + 1).map(|next| &next.from);
-                let (from, to) = (self.spans[at].from.clone(), next.or(self.end.as_ref()));
+                let from = self.spans[at].from.clone();
+                let to = next.or(self.end.as_ref());
                 let to = to.cloned();
                 self.spans[at].reading = read(&NameRange { from, to });
             }

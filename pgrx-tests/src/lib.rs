@@ -16,6 +16,10 @@
 //! A test that restarts, kills or reconfigures a server starts its own [`Server`]. Helpers panic
 //! where a test could do nothing else, and say what they were running.
 
+mod app;
+mod calls;
+mod cases;
+pub mod checkout;
 mod client;
 mod clock;
 mod conn;
@@ -35,12 +39,17 @@ mod program;
 mod psql;
 mod race;
 mod repack;
+mod rivals;
+mod roles;
 mod sandbox;
 mod self_check;
 mod server;
 mod server_builder;
 mod standby;
 
+pub use app::{APP, start};
+pub use calls::{HEARTBEAT, RENEW, TRY, UNLOCK, acquire};
+pub use cases::for_each;
 pub use client::{Ask, Client, ClientKind, beehive_program};
 pub use clock::FakeClock;
 pub use conn::{Conn, literal};
@@ -61,6 +70,8 @@ pub use process::Process;
 pub use program::{find_program, output_of, pg_bin, signal};
 pub use psql::Psql;
 pub use race::{race, together};
+pub use rivals::{assert_taken_no_sooner, rivals};
+pub use roles::{connect_with, role_with};
 pub use sandbox::Sandbox;
 pub use server::Server;
 pub use server_builder::ServerBuilder;

@@ -24,7 +24,7 @@ export async function eventually(condition) {
 }
 
 export async function connectAdmin() {
-  assert.ok(process.env.BEEHIVE_TEST_SERVER, "run these with: make test SUITE=libraries TEST=node");
+  assert.ok(process.env.BEEHIVE_TEST_SERVER, "run these with: make test SUITE=clients TEST=node");
   const client = await connect();
   /** @param {string} text @param {unknown[]} values */
   const rows = async (text, ...values) =>

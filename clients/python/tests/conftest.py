@@ -1,4 +1,4 @@
-"""`make test SUITE=libraries` starts a server, and points the PG* variables at it."""
+"""`make test SUITE=clients TEST=python` starts a server, and points the PG* variables at it."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from support import Admin
 import beehive
 
 if "BEEHIVE_TEST_SERVER" not in os.environ:
-    pytest.exit("run these with: make test SUITE=libraries TEST=python", returncode=2)
+    pytest.exit("run these with: make test SUITE=clients TEST=python", returncode=2)
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 //! Ordinary GRANTs open neither the base tables nor a way round the levels.
 
-use beehive_tests::{Database, Locks};
+use beehive_tests::{Database, Locks, connect_with};
 
-use crate::support::{Level, assert_level, connect_with, new_owner};
+use crate::support::{Level, assert_level, new_owner};
 
 const BASE_TABLES: &str = "SELECT oid::regclass FROM pg_class
                            WHERE relkind = 'r' AND relnamespace = 'beehive_private'::regnamespace";

@@ -1,8 +1,8 @@
 //! Levels and the ownership of holds through `pg_dump`, into a cluster with other role OIDs.
 
-use beehive_tests::{Database, Locks, Server, assert_mentions, output_of};
+use beehive_tests::{Database, Locks, Server, assert_mentions, output_of, role_with};
 
-use crate::support::{Level, assert_level, new_owner, role_with};
+use crate::support::{Level, assert_level, new_owner};
 
 /// Dumps as `dumper`, and restores without any error into a new cluster that has these roles.
 fn restored(db: &Database, dumper: &str, roles: &[&str]) -> Server {

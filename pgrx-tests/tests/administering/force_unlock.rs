@@ -1,8 +1,6 @@
 //! `beehive_force_unlock`, and the incident that calls for it.
 
-use beehive_tests::{Conn, Database, Locks, assert_mentions, output_of};
-
-use crate::support::role_with;
+use beehive_tests::{Conn, Database, Locks, assert_mentions, output_of, role_with};
 
 fn holder_and_admin() -> (Conn, Conn) {
     let db = Database::new();

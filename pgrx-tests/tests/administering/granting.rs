@@ -1,10 +1,8 @@
 //! `beehive_grant` and `beehive_revoke`, and how a level reaches a connection.
 
-use beehive_tests::{Database, Locks, assert_mentions};
+use beehive_tests::{Database, Locks, TRY, assert_mentions, connect_with, role_with};
 
-use crate::support::{Level, assert_level, connect_with, role_with};
-
-const TRY: &str = "SELECT beehive_try_acquire('x')";
+use crate::support::{Level, assert_level};
 
 #[test]
 fn the_default_level_is_user() {

@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Locks};
 
-use crate::support::{assert_calls_go_on, write_in_every_way};
+use crate::maintenance::{assert_calls_go_on, write_in_every_way};
 
 /// A database whose extension a new superuser has created, and that role.
 fn installed_by_another_superuser() -> (Database, String) {

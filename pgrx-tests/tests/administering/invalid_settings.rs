@@ -2,10 +2,11 @@
 //! drops a bad or forbidden one with a mere warning. The connection must not run on the default.
 
 use beehive_tests::{
-    Conn, Database, Locks, POSTGRES, Replication, Server, assert_hinted, assert_mentions,
+    APP, Conn, Database, Locks, POSTGRES, Replication, Server, assert_hinted, assert_mentions,
+    for_each, start,
 };
 
-use crate::support::{APP, assert_calls_go_on, for_each, start};
+use crate::maintenance::assert_calls_go_on;
 
 const CONNECTION: &[&str] = &["connection", "pgoptions"];
 const CONFIGURATION_FILE: &[&str] = &["postgresql.conf", "configuration"];

@@ -1,8 +1,8 @@
 //! Every function and view at every level.
 
-use beehive_tests::{Database, Locks, assert_mentions};
+use beehive_tests::{Database, Locks, assert_mentions, connect_with};
 
-use crate::support::{Level, USES, assert_level, connect_with, new_owner};
+use crate::support::{Level, USES, assert_level, new_owner};
 
 /// The extension's functions and views in the schema `public`, with their comments.
 const SURFACE: &str = "SELECT * FROM (

@@ -1,18 +1,19 @@
-//! Who may do what, and finding out from psql what is going on.
+//! Installing and configuring beehive, who may do what, and maintaining its tables.
 
 mod base_tables;
-mod coming_from;
 mod dumps;
-mod events;
 mod force_unlock;
 mod granting;
+mod installer;
+mod invalid_settings;
 mod levels;
+mod maintenance;
 mod ownership;
-mod report;
+mod reset;
 mod role_changes;
 mod search_path;
 mod settings;
-mod stats;
+mod shared_memory;
 mod support;
 mod truncating;
 mod trusted;

@@ -1,8 +1,6 @@
 //! A hold belongs to the role that took it, whatever node another role claims to be.
 
-use beehive_tests::{Conn, Database, Locks, assert_mentions};
-
-use crate::support::{connect_with, role_with};
+use beehive_tests::{Conn, Database, Locks, assert_mentions, connect_with, role_with};
 
 /// Two users that both call themselves node `a`. The first holds `x`.
 fn namesakes(db: &Database) -> (Conn, Conn) {

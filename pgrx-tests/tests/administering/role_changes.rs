@@ -1,8 +1,8 @@
 //! Roles that are renamed or dropped while they have a level and holds.
 
-use beehive_tests::{Database, Locks};
+use beehive_tests::{Database, Locks, role_with};
 
-use crate::support::{Level, assert_level, role_with};
+use crate::support::{Level, assert_level};
 
 const HOLD: &str = "SELECT beehive_try_acquire('kept', 'a')";
 

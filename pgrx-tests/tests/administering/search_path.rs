@@ -1,8 +1,8 @@
 //! Nothing that beehive uses resolves through the caller's `search_path`.
 
-use beehive_tests::{Database, Locks};
+use beehive_tests::{Database, Locks, connect_with};
 
-use crate::support::{Level, assert_level, connect_with};
+use crate::support::{Level, assert_level};
 
 /// Shadows every relation of the private schema, and some catalogs, with an empty temporary table.
 const SHADOW_TABLES: &str = "DO $$ DECLARE shadowed name; BEGIN

@@ -1,8 +1,8 @@
 //! The settings: their defaults, their values and who may set them.
 
-use beehive_tests::{Conn, Database, Locks, Server};
+use beehive_tests::{Conn, Database, Locks, Server, connect_with};
 
-use crate::support::{connect_with, new_owner};
+use crate::support::new_owner;
 
 /// A superuser's connection that has loaded the library, and so knows the settings.
 fn loaded(db: &Database) -> Conn {

@@ -1,9 +1,9 @@
 //! Unless it is preloaded, beehive needs a few bytes of the server's spare shared memory at its
 //! first call. PostgreSQL's lock table grows into the same spare memory, and never gives it back.
 
-use beehive_tests::{Database, Locks, Server, assert_mentions};
+use beehive_tests::{Database, Locks, Server, assert_mentions, start};
 
-use crate::support::{assert_calls_go_on, start};
+use crate::maintenance::assert_calls_go_on;
 
 /// The server hands out shared memory in multiples of this many bytes.
 const SMALLEST_ALLOCATION: i64 = 128;

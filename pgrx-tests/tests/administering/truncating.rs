@@ -1,8 +1,8 @@
 //! `TRUNCATE` of every table, as a test suite runs it between tests, keeps the levels.
 
-use beehive_tests::{Database, Locks};
+use beehive_tests::{Database, Locks, role_with};
 
-use crate::support::{Level, assert_level, role_with};
+use crate::support::{Level, assert_level};
 
 const TRUNCATE_ALL: &str = "DO $$ BEGIN
     EXECUTE (SELECT format('TRUNCATE %s RESTART IDENTITY CASCADE', string_agg(relid::regclass::text, ', '))

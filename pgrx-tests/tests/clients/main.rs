@@ -1,4 +1,5 @@
-//! One set of scenarios for all the clients in `clients/`, and what only the command does.
+//! One set of scenarios for all the clients in `clients/`, and what only the command or a library
+//! does.
 //!
 //! `BEEHIVE_CLIENTS=command,node` limits the scenarios to those clients.
 

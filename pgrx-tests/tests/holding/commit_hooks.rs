@@ -1,8 +1,6 @@
 //! Another extension's commit hook that runs after beehive's.
 
-use beehive_tests::{Conn, Database, Inspect, Locks, Server, literal};
-
-use crate::support::start;
+use beehive_tests::{Conn, Database, Inspect, Locks, Server, literal, start};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcommit_hook.so"));
 

@@ -1,8 +1,6 @@
 //! How long a transaction may wait for its client is never chosen by someone else's lease.
 
-use beehive_tests::{Conn, Database, Inspect, Locks, user};
-
-use crate::support::for_each;
+use beehive_tests::{Conn, Database, Inspect, Locks, for_each, user};
 
 const ADMINISTRATORS_CALLS: &[&str] = &[
     "SELECT beehive_force_unlock('x')",

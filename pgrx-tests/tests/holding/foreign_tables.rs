@@ -1,9 +1,7 @@
 //! postgres_fdw commits on the remote server just before the local commit, at the same step as a
 //! guard is checked. The check must come first, whichever library the connection loaded first.
 
-use beehive_tests::{Conn, Database, Locks};
-
-use crate::support::for_each;
+use beehive_tests::{Conn, Database, Locks, for_each};
 
 /// Ways to write one row to the foreign table.
 const WRITES: &[&str] = &[

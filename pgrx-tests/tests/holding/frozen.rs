@@ -6,13 +6,12 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::process::Command;
 
 use beehive_tests::{
-    Conn, Database, Inspect, POSTGRES, Psql, Signal, enqueue, eventually, output_of, signal, user,
+    Conn, Database, HEARTBEAT, Inspect, POSTGRES, Psql, RENEW, Signal, TRY, UNLOCK, acquire,
+    enqueue, eventually, output_of, signal, user,
 };
 use bytes::BytesMut;
 use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
-
-use crate::{HEARTBEAT, RENEW, TRY, UNLOCK, acquire};
 
 const EVICTIONS: &str = "SELECT name, node, by_node FROM beehive_events WHERE event = 'eviction'";
 

@@ -1,10 +1,8 @@
 //! A `keep_alive` hold lasts as long as its client's session: no longer, and no shorter.
 
 use beehive_tests::{
-    Conn, Database, FakeClock, Inspect, Locks, PgBouncer, Server, assert_mentions, enqueue,
+    Conn, Database, FakeClock, Inspect, Locks, PgBouncer, Server, assert_mentions, enqueue, start,
 };
-
-use crate::support::start;
 
 const KEEP: &str = "SELECT beehive_acquire('x', lease => '1 hour', keep_alive => true)";
 const HELD: &str = "SELECT name FROM beehive_held_locks ORDER BY name";

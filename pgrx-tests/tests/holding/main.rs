@@ -1,19 +1,22 @@
-//! Heartbeats, holds that live with their connection, and guarded writes.
+//! Keeping a hold and relying on it: heartbeats, holds that live with their connection, guarded
+//! writes, and holders that freeze or vanish.
 
 mod bank;
+mod commit_hooks;
+mod eviction;
+mod foreign_tables;
+mod frozen;
 mod guard;
 mod guard_at_commit;
 mod heartbeat;
 mod keep_alive;
+mod keep_alive_sessions;
 mod losses;
 mod namespaces;
+mod own_holds;
 mod vanishing;
 
-use beehive_tests::{Conn, Database, Inspect};
-
-const HEARTBEAT: &str = "SELECT beehive_heartbeat()";
-const TRY: &str = "SELECT beehive_try_acquire('x')";
-const UNLOCK: &str = "SELECT beehive_unlock('x')";
+use beehive_tests::{Conn, Database, HEARTBEAT, Inspect, TRY, UNLOCK};
 
 /// A new database, and connections of `a`, whose hold of `x` has expired, and of `b`.
 fn expired_hold_of_a(lease: &str) -> (Database, Conn, Conn) {

@@ -1,8 +1,6 @@
 //! A holder's own calls do not take away what it still relies on.
 
-use beehive_tests::{Database, Inspect, Locks};
-
-use crate::support::for_each;
+use beehive_tests::{Database, Inspect, Locks, for_each};
 
 #[test]
 fn a_reentry_with_a_shorter_lease_does_not_shorten_the_hold() {

@@ -1,8 +1,6 @@
 //! `beehive_events` and the server's log.
 
-use beehive_tests::{Database, Locks, assert_mentions};
-
-use crate::support::connect_with;
+use beehive_tests::{Database, Locks, assert_mentions, connect_with};
 
 const EVENTS: &str = "SELECT event, name, node, by_node FROM beehive_events ORDER BY at, node";
 

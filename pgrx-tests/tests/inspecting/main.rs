@@ -1,11 +1,13 @@
-//! Many locks at once: listing them, following them, dividing them among a group, and removing all.
+//! Finding out what is going on: lists, following a prefix, events, the report and monitoring.
 
 mod columns;
+mod events;
 mod follow;
 mod follow_elsewhere;
 mod list;
-mod reset;
-mod shards;
+mod monitoring;
+mod report;
+mod stats;
 
 use beehive_tests::{Conn, Database, Pending, literal};
 

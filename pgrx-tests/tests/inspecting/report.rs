@@ -1,6 +1,6 @@
 //! `beehive_report`.
 
-use beehive_tests::{Conn, Database, Locks};
+use beehive_tests::{Conn, Database, Locks, Server};
 
 /// A query for whether the report has a warning, with a message, under this code.
 fn warns(code: &str) -> String {

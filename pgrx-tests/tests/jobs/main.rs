@@ -1,4 +1,4 @@
-//! Jobs that run once, their periods, and tables that clean themselves.
+//! Jobs that run once, once a period or by a schedule, and tables that clean themselves.
 
 mod automatic_cleanup;
 mod bad_arguments;
@@ -10,6 +10,7 @@ mod periods;
 mod retention;
 mod retries;
 mod running;
+mod schedules;
 mod support;
 mod transactions;
 mod zones;

@@ -1,12 +1,7 @@
 //! Shorthand for the job calls. The job is always `job`.
 
-use beehive_tests::{Conn, Database, Locks, literal};
-
-/// The nodes `a` and `b`, in a database of their own.
-pub fn workers() -> (Conn, Conn) {
-    let db = Database::new();
-    (db.node("a"), db.node("b"))
-}
+pub use beehive_tests::rivals as workers;
+use beehive_tests::{Conn, Locks, literal};
 
 /// The statement that starts `job` with these named arguments.
 pub fn start(arguments: &str) -> String {

@@ -27,13 +27,7 @@ mod tokens;
 mod transactions;
 mod views;
 
-use beehive_tests::{Conn, Database};
-
-/// The nodes `a` and `b`, in a database of their own.
-fn rivals() -> (Conn, Conn) {
-    let db = Database::new();
-    (db.node("a"), db.node("b"))
-}
+use beehive_tests::rivals;
 
 /// The seconds from a hold's last renewal to its expiry, as a column of `beehive_locks`.
 const TERM: &str = "round(extract(epoch FROM expires_at - renewed_at))";

@@ -1,6 +1,6 @@
 //! The calls on the page `docs/coming-from.md` do what the methods that they stand for do.
 
-use beehive_tests::{Conn, Database, Inspect, Locks};
+use beehive_tests::{Database, Inspect, Locks, rivals};
 
 const PAGE: &str = include_str!("../../../docs/coming-from.md");
 
@@ -20,12 +20,6 @@ fn sql(member: &str) -> String {
     } else {
         format!("SELECT beehive_job_start('x', {code})")
     }
-}
-
-/// The nodes `a` and `b`, in a database of their own.
-fn rivals() -> (Conn, Conn) {
-    let db = Database::new();
-    (db.node("a"), db.node("b"))
 }
 
 #[test]
@@ -214,7 +208,7 @@ fn the_calls_for_dispatch_lease_manager() {
 fn every_call_and_argument_on_the_page_is_accepted() {
     let mut conn = Database::new().node("a");
     let mut checked = 0;
-    // The fenced blocks are the rolling moves, which the suite `moving` runs.
+    // The fenced blocks are the rolling moves, which the module `moving` runs.
     let prose = String::from_iter(PAGE.split("```").step_by(2));
     for code in prose.split('`').skip(1).step_by(2) {
         let sql = if code.starts_with("SELECT ") {

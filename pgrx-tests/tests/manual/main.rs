@@ -1,28 +1,23 @@
-//! What ships around the extension: the manual and the SQL surface.
+//! Following the manual: its examples do what it says, and it describes the whole SQL surface.
 
+mod coming_from;
 mod examples;
 mod links;
 mod managed;
+mod moving;
 mod operations;
 mod page;
 mod psql;
 mod reader;
+mod recipes;
 mod reference;
 mod surface;
 mod version;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-/// The path of one of the repository's files.
-fn path(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name)
-}
-
-/// The text of one of the repository's files.
-fn read(name: &str) -> String {
-    fs::read_to_string(path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
-}
+use beehive_tests::checkout::{path, read};
 
 /// The repository's files with this extension in a directory and below it, of which there must be
 /// some. What a build has made or fetched is left out.

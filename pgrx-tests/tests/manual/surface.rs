@@ -6,7 +6,7 @@ use beehive_tests::{Conn, Database};
 
 use crate::{path, read};
 
-const SNAPSHOT: &str = "pgrx-tests/tests/release/surface.txt";
+const SNAPSHOT: &str = "pgrx-tests/tests/manual/surface.txt";
 
 /// Describes the extension in this connection's database, in the snapshot's form.
 fn describe(conn: &mut Conn) -> String {
@@ -26,7 +26,7 @@ fn what_is_installed_matches_the_snapshot() {
         installed == expected,
         "the SQL surface has changed.\ngone: {:#?}\nnew: {:#?}\n\
          If that is meant, and a released version has its script in sql/upgrade, run\n\
-         BEEHIVE_UPDATE_SNAPSHOT=1 make test SUITE=release TEST=snapshot",
+         BEEHIVE_UPDATE_SNAPSHOT=1 make test SUITE=manual TEST=snapshot",
         lines_only_in(&expected, &installed),
         lines_only_in(&installed, &expected),
     );

@@ -3,13 +3,11 @@
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 
-use beehive_tests::{Database, Inspect, Locks, POSTGRES};
+use beehive_tests::{Database, Inspect, Locks, POSTGRES, for_each};
 use bytes::BytesMut;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres_protocol::IsNull;
 use postgres_protocol::message::{backend, frontend};
-
-use crate::support::for_each;
 
 const LOCK: &str = "CALL beehive_lock('x', 'a')";
 const INSERT: &str = "INSERT INTO work DEFAULT VALUES";

@@ -4,9 +4,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
-use beehive_tests::{Conn, Database, Inspect, Locks, Replication, Server, output_of};
-
-use crate::support::{APP, start};
+use beehive_tests::{APP, Conn, Database, Inspect, Locks, Replication, Server, output_of, start};
 
 const OLD_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1";
 

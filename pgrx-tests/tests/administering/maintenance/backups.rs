@@ -2,10 +2,10 @@
 
 use std::thread;
 
-use beehive_tests::{Conn, Database, Inspect, POSTGRES, Server, output_of};
+use beehive_tests::{
+    APP, Conn, Database, HEARTBEAT, Inspect, POSTGRES, Server, TRY, UNLOCK, output_of, start,
+};
 use tempfile::NamedTempFile;
-
-use crate::{APP, HEARTBEAT, TRY, UNLOCK, start};
 
 /// Gives the database a hold of another role, a request, a job record, an event and a grant.
 fn populate(db: &Database, worker: &str) {

@@ -2,9 +2,9 @@
 
 use std::io::{Read, Write};
 
-use beehive_tests::{Database, Locks, Server, user};
+use beehive_tests::{APP, Database, Locks, Server, start, user};
 
-use crate::support::{APP, contents, private_tables, start, write_in_every_way};
+use super::{contents, private_tables, write_in_every_way};
 
 /// A server that has the roles of `source`, created in another order.
 fn with_the_roles_of(source: &Database) -> (Server, Database) {

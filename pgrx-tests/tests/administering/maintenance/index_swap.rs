@@ -5,9 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::thread;
 
-use beehive_tests::{Locks, Server};
-
-use crate::support::start;
+use beehive_tests::{Locks, Server, start};
 
 const INDEX: &str = "beehive_private.entries_by_name";
 const ATTACHED: &str = "attached";

@@ -1,37 +1,23 @@
-//! What several of the suite's files need.
+//! Backups, copies, rebuilds and checks of beehive's tables. None silently weakens a promise.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+mod amcheck;
+mod backups;
+mod binary_copy;
+mod index_swap;
+mod publication;
+mod rebuilt_indexes;
+mod rewrites;
+mod schema_changes;
+mod table_locks;
+mod wal;
 
-use beehive_tests::{
-    Conn, Database, Inspect, Locks, Server, ServerBuilder, output_of, process_status,
-};
-
-/// The name of the database that has the extension.
-pub const APP: &str = "app";
+use beehive_tests::{Conn, Database, Locks};
 
 /// The table of holds and requests.
-pub const ENTRIES: &str = "beehive_private.entries";
-
-pub const MEGABYTE: u64 = 1 << 20;
-
-/// Starts a server, and creates [`APP`] in it. The tests end processes, never the machine, so what
-/// a server has written survives without fsync.
-pub fn start(builder: ServerBuilder) -> (Server, Database) {
-    let server = builder.set("fsync", "off").start();
-    let db = server.create_database(APP);
-    (server, db)
-}
-
-/// Runs `check` on every case, and then fails with the list of those that failed.
-#[track_caller]
-pub fn for_each<T: Copy + std::fmt::Debug>(cases: &[T], mut check: impl FnMut(T)) {
-    let fails = |case: &&T| catch_unwind(AssertUnwindSafe(|| check(**case))).is_err();
-    let failed: Vec<_> = cases.iter().filter(fails).collect();
-    assert!(failed.is_empty(), "these cases failed: {failed:#?}");
-}
+const ENTRIES: &str = "beehive_private.entries";
 
 /// The qualified names of beehive's tables.
-pub fn private_tables(conn: &mut Conn) -> Vec<String> {
+fn private_tables(conn: &mut Conn) -> Vec<String> {
     let tables = conn.rows(
         "SELECT oid::regclass FROM pg_class
          WHERE relkind = 'r' AND relnamespace = 'beehive_private'::regnamespace",
@@ -81,7 +67,7 @@ pub fn write_in_every_way(db: &Database, tag: &str) {
 }
 
 /// What the views say, less the columns that time and the grace after an outage change.
-pub fn contents(conn: &mut Conn) -> Vec<String> {
+fn contents(conn: &mut Conn) -> Vec<String> {
     let queries = [
         "SELECT name, node, thread, mode, token, hold_count, acquired_at, lease, md5(description),
                 md5(metadata::text), role FROM beehive_locks ORDER BY name, token",
@@ -101,33 +87,4 @@ pub fn assert_calls_go_on(db: &Database) {
     conn.takes(&name);
     assert!(!db.connect().tries(&name));
     conn.run(&format!("SELECT beehive_unlock('{name}')"));
-}
-
-/// Has a rival wait for `x`, and checks that it got it no sooner than `interval` after `moment`.
-#[track_caller]
-pub fn assert_taken_no_sooner(db: &Database, moment: &str, interval: &str) {
-    let mut rival = db.node("rival");
-    rival.run("SELECT beehive_acquire('x', wait => '1 min')");
-    let columns = format!("node, acquired_at - '{moment}' >= '{interval}'");
-    assert_eq!(rival.status("x", &columns), "rival|t");
-}
-
-/// Lets the connection's backend have only this many bytes more of address space than it has now.
-/// A hold comes first, so that the library, the shared memory and the caches are there already.
-pub fn cap_memory(server: &Server, conn: &mut Conn, headroom: u64) {
-    // A role with no level is refused, but only after the library has been loaded.
-    let _ = conn.try_rows("SELECT beehive_acquire('warm-up', 'a'), beehive_unlock('warm-up', 'a')");
-    // The kernel kills a process whose stack cannot grow, whatever it runs, so grow that first.
-    conn.fails("SELECT repeat('[', 100000)::jsonb", "54001");
-    let kilobytes: u64 = process_status(conn.pid(), "VmSize").parse().unwrap();
-    output_of(server.sandbox().command("prlimit").args([
-        format!("--pid={}", conn.pid()),
-        format!("--as={}", kilobytes * 1024 + headroom),
-        "--core=0".to_owned(),
-    ]));
-}
-
-/// Connects as `role`, once the server has recovered from any crash that an earlier case caused.
-pub fn connect_when_up(db: &Database, role: &str) -> Conn {
-    beehive_tests::eventually_some("the server is up", || Conn::open(db.config(role)).ok())
 }

@@ -1,8 +1,6 @@
 //! A publication of all tables, which includes beehive's.
 
-use beehive_tests::{Inspect, Server};
-
-use crate::{APP, start};
+use beehive_tests::{APP, Inspect, Server, start};
 
 #[test]
 fn every_kind_of_write_works_and_replication_goes_on() {

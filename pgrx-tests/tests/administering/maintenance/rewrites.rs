@@ -2,11 +2,11 @@
 
 use std::thread;
 
-use beehive_tests::{Conn, Database, Inspect, Locks, Server, together};
-
-use crate::support::{
-    ENTRIES, assert_taken_no_sooner, contents, private_tables, start, write_in_every_way,
+use beehive_tests::{
+    Conn, Database, Inspect, Locks, Server, assert_taken_no_sooner, start, together,
 };
+
+use super::{ENTRIES, contents, private_tables, write_in_every_way};
 
 fn has_pg_repack() -> bool {
     let is_installed = Database::new().has_pg_repack();
@@ -186,7 +186,7 @@ fn assert_grace_after(db: &Database, rewrite: impl FnOnce(&mut Conn)) {
     a.wait_for_expiry("x");
     let began = a.now();
     rewrite(&mut db.connect());
-    assert_taken_no_sooner(db, &began, "700 ms");
+    assert_taken_no_sooner(db, &format!("timestamptz '{began}' + '700 ms'"));
 }
 
 #[test]

@@ -1,11 +1,9 @@
 //! The library writes its tables directly, so it cannot maintain every index, or any constraint. It
 //! refuses calls while a table has such a change, and takes no part in the command that makes it.
 
-use beehive_tests::{Conn, Database, Inspect, Locks};
+use beehive_tests::{Conn, Database, Inspect, Locks, assert_taken_no_sooner, for_each};
 
-use crate::support::{
-    ENTRIES, assert_calls_go_on, assert_taken_no_sooner, contents, for_each, write_in_every_way,
-};
+use super::{ENTRIES, assert_calls_go_on, contents, write_in_every_way};
 
 const SCHEMA: &str = "SET search_path = beehive_private, public";
 
@@ -180,7 +178,7 @@ fn holders_that_were_refused_get_the_grace_once_the_change_is_undone() {
         assert_refuses(&mut a, "beehive_renew('x')");
         admin.outlast("1 s");
         admin.run(&format!("ALTER TABLE {table} DROP CONSTRAINT added"));
-        assert_taken_no_sooner(&db, &admin.now(), "1 s");
+        assert_taken_no_sooner(&db, &format!("timestamptz '{}' + '1 s'", admin.now()));
     });
 }
 

@@ -4,9 +4,11 @@
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use beehive_tests::{Conn, Database, Inspect, Locks, Pending, together, user};
+use beehive_tests::{
+    Conn, Database, Inspect, Locks, Pending, assert_taken_no_sooner, together, user,
+};
 
-use crate::support::{ENTRIES, assert_taken_no_sooner};
+use super::ENTRIES;
 
 const VACUUM_FULL: &str = "VACUUM FULL beehive_private.entries";
 
@@ -268,7 +270,7 @@ fn a_command_that_has_its_lock_is_waited_for_and_holds_then_get_the_grace_of_an_
     admin.outlast("1 s");
     let reopened = admin.text("SELECT clock_timestamp(); COMMIT");
     assert_eq!(call.text(), "t");
-    assert_taken_no_sooner(&db, &reopened, "700 ms");
+    assert_taken_no_sooner(&db, &format!("timestamptz '{reopened}' + '700 ms'"));
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! With `wal_consistency_checking`, recovery stops at a record whose replay gives another page than
 //! the primary had.
 
-use beehive_tests::{Database, Replication, Server};
+use beehive_tests::{APP, Database, Replication, Server, start};
 
-use crate::support::{APP, contents, start, write_in_every_way};
+use super::{contents, write_in_every_way};
 
 fn start_checking() -> (Server, Database) {
     start(Server::builder().set("wal_consistency_checking", "all"))

@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 use beehive_tests::{Database, Locks, Owner, Server, assert_mentions, code_blocks, output_of};
 use tempfile::TempDir;
 
-use crate::{path, with_clients};
+use super::{path, with_clients};
 
 /// The blocks in this language between the heading and the next one.
 fn blocks(heading: &str, language: &str) -> Vec<String> {

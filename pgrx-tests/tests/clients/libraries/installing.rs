@@ -5,7 +5,7 @@ use std::fs;
 use beehive_tests::{Database, output_of};
 use tempfile::TempDir;
 
-use crate::{first_block, jdbc_url, path, with_clients};
+use super::{first_block, jdbc_url, path, with_clients};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 

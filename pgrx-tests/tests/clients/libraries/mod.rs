@@ -1,20 +1,16 @@
-//! What each library in `clients/` does in its own way. The `clients` suite has what they share.
+//! What the libraries in `clients/` do and the command does not, together and each in its own way.
 
 mod applications;
 mod installing;
 mod own_tests;
 mod readme;
+mod scenarios;
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use beehive_tests::Database;
-
-fn path(in_checkout: &str) -> PathBuf {
-    let manifest = Path::new(env!("CARGO_MANIFEST_DIR"));
-    manifest.parent().expect("the checkout").join(in_checkout)
-}
+use beehive_tests::checkout::path;
 
 /// The first code block in this language on a page of the manual.
 fn first_block(page: &str, language: &str) -> String {

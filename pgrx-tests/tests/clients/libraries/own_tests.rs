@@ -4,7 +4,7 @@ use std::{fs, thread};
 
 use beehive_tests::{Database, output_of};
 
-use crate::{path, with_clients};
+use super::{path, with_clients};
 
 /// Runs `test` for all the files whose names contain `mark` at once, since they wait for leases.
 fn for_each_file(directory: &str, mark: &str, test: impl Fn(&Database, &str) + Sync) {

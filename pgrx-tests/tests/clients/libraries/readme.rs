@@ -5,7 +5,7 @@ use std::process::Command;
 
 use beehive_tests::{Database, beehive_program, output_of};
 
-use crate::{first_block, path, with_clients};
+use super::{first_block, path, with_clients};
 
 fn assert_holds_and_releases(database: &Database, mut example: Command) {
     let printed = output_of(&mut example);

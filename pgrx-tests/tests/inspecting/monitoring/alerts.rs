@@ -5,8 +5,8 @@ use std::process::Command;
 
 use beehive_tests::{Conn, Locks, Replication, enqueue, output_of};
 
-use crate::timeline::{Timeline, rules};
-use crate::{DIRECTORY, PAGE, healthy_server};
+use super::timeline::{Timeline, rules};
+use super::{DIRECTORY, PAGE, healthy_server};
 
 #[test]
 fn prometheus_accepts_the_configuration_and_its_rules() {

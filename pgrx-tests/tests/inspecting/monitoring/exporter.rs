@@ -6,9 +6,9 @@ use std::net::{Ipv4Addr, TcpStream};
 
 use beehive_tests::{Database, Port, Sandbox, code_blocks, eventually_some};
 
-use crate::PAGE;
+use super::PAGE;
 
-const CONFIG: &str = include_str!("../../../deploy/prometheus/exporter.yml");
+const CONFIG: &str = include_str!("../../../../deploy/prometheus/exporter.yml");
 
 /// The value of each series, such as `sql_beehive_leader{col="holders",…}`, as the exporter wrote it.
 pub type Samples = BTreeMap<String, String>;

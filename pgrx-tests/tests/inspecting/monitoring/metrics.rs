@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use beehive_tests::{Locks, literal};
 use serde_json::json;
 
-use crate::exporter::{Samples, queries, scrape};
-use crate::timeline::Timeline;
-use crate::{PAGE, healthy_server, page_sql};
+use super::exporter::{Samples, queries, scrape};
+use super::timeline::Timeline;
+use super::{PAGE, healthy_server, page_sql};
 
 /// The values of the metric's series that have this text among their labels.
 fn values<'a>(samples: &'a Samples, metric: &str, labels: &str) -> Vec<&'a str> {

@@ -8,7 +8,7 @@ mod warnings;
 
 use beehive_tests::{Database, Server, code_blocks};
 
-const PAGE: &str = include_str!("../../../docs/monitoring.md");
+const PAGE: &str = include_str!("../../../../docs/monitoring.md");
 const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/prometheus");
 
 /// The page's blocks of SQL: the role, the warnings, finding locks, and jobs that died.

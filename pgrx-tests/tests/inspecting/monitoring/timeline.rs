@@ -9,10 +9,10 @@ use std::process::Command;
 use beehive_tests::{Database, Sandbox, output_of};
 use serde_json::{Value, json};
 
-use crate::DIRECTORY;
-use crate::exporter::{Samples, scrape};
+use super::DIRECTORY;
+use super::exporter::{Samples, scrape};
 
-const RULES: &str = include_str!("../../../deploy/prometheus/alerts.yml");
+const RULES: &str = include_str!("../../../../deploy/prometheus/alerts.yml");
 /// The labels that Prometheus adds to all that it scrapes.
 const TARGET: &str = r#"job="beehive",instance="127.0.0.1:9237""#;
 

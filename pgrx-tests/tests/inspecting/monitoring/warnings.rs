@@ -2,8 +2,8 @@
 
 use beehive_tests::{Conn, Locks, Replication};
 
-use crate::timeline::Timeline;
-use crate::{healthy_server, page_sql};
+use super::timeline::Timeline;
+use super::{healthy_server, page_sql};
 
 /// Waits until the page's query lists this warning, or no longer does.
 fn wait_for(conn: &mut Conn, code: &str, is_listed: bool) {

@@ -2,7 +2,7 @@
 
 use beehive_tests::{Conn, Locks};
 
-use crate::support::{Schedules, hosts};
+use super::support::{Schedules, hosts};
 
 const STORED: &str = "SELECT count(*) FROM beehive_private.job_runs";
 

@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Locks, assert_mentions, race};
 
-use crate::support::{Schedules, claim, hosts, time_of};
+use super::support::{Schedules, claim, hosts, time_of};
 
 #[test]
 fn a_run_is_granted_once_as_an_ordinary_hold() {

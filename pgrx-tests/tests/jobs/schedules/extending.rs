@@ -2,7 +2,7 @@
 
 use beehive_tests::{Conn, Locks};
 
-use crate::support::{Schedules, hosts};
+use super::support::{Schedules, hosts};
 
 /// Extends `job`, and gives the minutes until the end that the call and the view report.
 fn extend(conn: &mut Conn, arguments: &str) -> String {

@@ -3,7 +3,7 @@
 use beehive_tests::{Database, FakeClock, Locks, Replication, Server, ServerBuilder, output_of};
 use tempfile::NamedTempFile;
 
-use crate::support::{Schedules, claim};
+use super::support::{Schedules, claim};
 
 fn start(builder: ServerBuilder) -> (Server, Database) {
     let server = builder.set("fsync", "off").start();

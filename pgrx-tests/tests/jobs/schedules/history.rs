@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Locks, assert_mentions, user};
 
-use crate::support::{Schedules, claim, hosts};
+use super::support::{Schedules, claim, hosts};
 
 const NONE: [&str; 0] = [];
 

@@ -1,6 +1,6 @@
 //! Runs that come due while an earlier one is running.
 
-use crate::support::{Schedules, hosts};
+use super::support::{Schedules, hosts};
 
 const OVERLAP: &str = "overlap => true, backoff => '0'";
 

@@ -2,7 +2,7 @@
 
 use beehive_tests::Locks;
 
-use crate::support::{Schedules, claim, hosts};
+use super::support::{Schedules, claim, hosts};
 
 const AT_ONCE: &str = "backoff => '0'";
 const BRIEF: &str = "lease => '1 ms'";

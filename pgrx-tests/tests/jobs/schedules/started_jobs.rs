@@ -2,7 +2,7 @@
 
 use beehive_tests::Locks;
 
-use crate::support::{Schedules, hosts};
+use super::support::{Schedules, hosts};
 
 const DAILY: &str = "SELECT beehive_job_start('job', permanent => true, every => '1 day', at => '2024-05-01 12:00Z')";
 const NAME: &str = "job@2024-05-01";

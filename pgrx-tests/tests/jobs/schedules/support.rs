@@ -1,14 +1,9 @@
 //! Shorthand for the schedule calls. The job is always `job`, and times are of one day in UTC.
 
-use beehive_tests::{Conn, Database, Locks, eventually_some};
+pub use beehive_tests::rivals as hosts;
+use beehive_tests::{Conn, Locks, eventually_some};
 
 const DAY: &str = "2024-05-01";
-
-/// The nodes `a` and `b`, in a database of their own.
-pub fn hosts() -> (Conn, Conn) {
-    let db = Database::new();
-    (db.node("a"), db.node("b"))
-}
 
 /// The call that claims an hourly job at a time of day, with these named arguments.
 pub fn claim(at: &str, arguments: &str) -> String {

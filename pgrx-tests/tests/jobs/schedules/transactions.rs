@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, ISOLATION_LEVELS, Locks, race};
 
-use crate::support::{Schedules, claim, hosts};
+use super::support::{Schedules, claim, hosts};
 
 #[test]
 fn a_rollback_undoes_the_claim_and_its_missed_runs() {

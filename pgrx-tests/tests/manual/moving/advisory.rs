@@ -2,7 +2,7 @@
 
 use beehive_tests::{Conn, Database, Inspect, Locks, together};
 
-use crate::blocks;
+use super::blocks;
 
 /// How one release waits for its locks, tries them, and gives them up.
 struct Release {

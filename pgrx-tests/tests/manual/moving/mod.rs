@@ -7,7 +7,7 @@ mod table;
 
 use beehive_tests::code_blocks;
 
-const PAGE: &str = include_str!("../../../docs/coming-from.md");
+const PAGE: &str = include_str!("../../../../docs/coming-from.md");
 
 /// The blocks in this language under a heading of the third level, which must be `N`.
 fn blocks<const N: usize>(heading: &str, language: &str) -> [&'static str; N] {

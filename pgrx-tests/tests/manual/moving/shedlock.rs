@@ -5,7 +5,7 @@ use std::env;
 
 use beehive_tests::{Database, Sandbox, output_of};
 
-use crate::blocks;
+use super::blocks;
 
 #[test]
 fn the_pages_class_keeps_shedlocks_promises() {

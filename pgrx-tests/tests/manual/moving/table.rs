@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Inspect, Locks, Psql};
 
-use crate::blocks;
+use super::blocks;
 
 const OWNERS: &str = "SELECT owner FROM leases";
 

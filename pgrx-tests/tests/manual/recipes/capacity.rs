@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Inspect, Psql};
 
-use crate::page;
+use super::page;
 
 #[test]
 fn an_operator_makes_room_for_a_waiting_caller() {

@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Inspect, Psql, together};
 
-use crate::page;
+use super::page;
 
 const BALANCE: &str = "SELECT balance FROM accounts";
 

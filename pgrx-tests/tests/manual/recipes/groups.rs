@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Inspect, Psql};
 
-use crate::page;
+use super::page;
 
 #[test]
 fn a_follower_sees_members_join_move_leave_and_die() {

@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Inspect, Psql};
 
-use crate::page;
+use super::page;
 
 #[test]
 fn regions_run_side_by_side_and_the_table_runs_alone() {

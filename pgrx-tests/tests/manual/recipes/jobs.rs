@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, FakeClock, Psql, Server, together};
 
-use crate::page;
+use super::page;
 
 const HOUR: i64 = 3600;
 

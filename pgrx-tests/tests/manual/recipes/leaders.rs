@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Inspect, Psql, together};
 
-use crate::page;
+use super::page;
 
 fn candidate(db: &Database, node: &str) -> Psql {
     Psql::node(db, node).with("address", &format!("{node}:8080"))

@@ -1,6 +1,6 @@
 //! The code blocks of the page, by section.
 
-const PAGE: &str = include_str!("../../../docs/recipes.md");
+const PAGE: &str = include_str!("../../../../docs/recipes.md");
 
 /// Defines a function for each section that gives its blocks, and a test that they are all there
 /// are. A section whose function no test calls is dead code, which the linter refuses.

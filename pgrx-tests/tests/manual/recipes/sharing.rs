@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Inspect, Psql};
 
-use crate::page;
+use super::page;
 
 #[test]
 fn a_fourth_export_waits_until_one_of_three_ends() {

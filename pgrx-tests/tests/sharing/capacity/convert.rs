@@ -2,7 +2,7 @@
 
 use beehive_tests::{Conn, Database, Inspect, Locks, enqueue, eventually, race};
 
-use crate::{UNLOCK, set_permits, share, tries};
+use super::{UNLOCK, set_permits, share, tries};
 
 const TO_SHARED: &str = "SELECT beehive_convert('x', shared => true)";
 const TO_EXCLUSIVE: &str = "SELECT beehive_convert('x', shared => false)";

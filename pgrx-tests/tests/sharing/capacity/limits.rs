@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Inspect, Locks, assert_mentions, enqueue, race, user};
 
-use crate::{UNLOCK, set_permits, share, tries};
+use super::{UNLOCK, set_permits, share, tries};
 
 const ONE: &str = "weight => 1";
 

@@ -5,9 +5,7 @@ mod limits;
 mod wake_ups;
 mod weights;
 
-use beehive_tests::Conn;
-
-const UNLOCK: &str = "SELECT beehive_unlock('x')";
+use beehive_tests::{Conn, UNLOCK};
 
 /// Waits for a shared hold of `x` with these further arguments, and gives `t`.
 fn share(arguments: &str) -> String {

@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, enqueue, eventually};
 
-use crate::{UNLOCK, set_permits, share, tries};
+use super::{UNLOCK, set_permits, share, tries};
 
 /// A waiter that nobody wakes gets the lock too, but only at its first recheck, which is later than
 /// this. On a loaded machine a wake-up may take as long, so one attempt that is quicker is the proof.

@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Inspect, Locks, assert_hinted, enqueue, eventually};
 
-use crate::{UNLOCK, set_permits, share, tries};
+use super::{UNLOCK, set_permits, share, tries};
 
 fn of_four(weight: i32) -> String {
     format!("permits => 4, weight => {weight}")

@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Inspect, Locks, assert_hinted, assert_mentions, user};
 
-use crate::{Paths, unlock};
+use super::{Paths, unlock};
 
 #[test]
 fn a_path_excludes_itself_and_the_paths_above_and_below_it_and_no_others() {
@@ -162,7 +162,7 @@ fn a_name_with_an_empty_part_is_refused_and_any_other_text_is_a_part() {
     let deepest = ["x"; 128].join("/");
     a.takes_path(&deepest);
     assert!(!b.tries("x") && !b.tries(&deepest[..253]));
-    a.fails(&crate::acquire(&format!("{deepest}x")), "22023");
+    a.fails(&super::acquire(&format!("{deepest}x")), "22023");
     a.run(&unlock(&deepest));
     assert!(b.tries("x"));
 

@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Inspect, Locks, enqueue};
 
-use crate::{Paths, acquire};
+use super::{Paths, acquire};
 
 const PATH: &str = "t/1/x";
 const RELATED: [&str; 4] = ["t", "t/1", PATH, "t/1/x/y"];
@@ -21,7 +21,7 @@ fn renewing_in_any_way_keeps_all_of_the_path() {
         a.run(&format!("SELECT {renewal}"));
         a.sees(PATH, "token, is_path", &format!("{token}|t"));
         assert!(!RELATED.iter().any(|path| b.could_take(path)), "{renewal}");
-        a.run(&crate::unlock(PATH));
+        a.run(&super::unlock(PATH));
     }
 }
 
@@ -50,7 +50,7 @@ fn a_takeover_from_any_level_ends_all_of_the_path_and_is_reported_by_its_name() 
             "SELECT event, name, node, by_node FROM beehive_events",
             "takeover|t/1/x|a|b",
         );
-        b.run(&crate::unlock(taken));
+        b.run(&super::unlock(taken));
         assert_eq!(a.intents(), 0, "{taken}");
     }
 }
@@ -72,7 +72,7 @@ fn neither_a_sibling_nor_a_refused_ancestor_takes_an_expired_path() {
     b.takes_path("t/1/y");
     a.outlives_path(PATH);
     b.takes_path("t/2");
-    b.run(&crate::unlock("t/2"));
+    b.run(&super::unlock("t/2"));
     let mut c = db.node("c");
     assert!(!c.tries("t") && !c.tries_path("t/1"));
     a.run("SELECT beehive_renew('t/1/x')");
@@ -126,7 +126,7 @@ fn a_replaced_or_reentered_path_stays_a_path() {
     assert!(a.int("SELECT beehive_acquire('t/1/x', if_held => 'replace')") > token);
     a.run("SELECT beehive_acquire('t/1/x', if_held => 'reenter'), beehive_unlock('t/1/x')");
     assert!(!b.tries("t"));
-    a.run(&crate::unlock(PATH));
+    a.run(&super::unlock(PATH));
     assert_eq!(a.intents(), 0);
 }
 
@@ -151,7 +151,7 @@ fn the_lease_starts_at_the_grant_however_long_the_wait() {
     let waiting = enqueue(&db, "b", call);
     a.outlast("300 ms");
     let before = a.now();
-    a.run(&crate::unlock(PATH));
+    a.run(&super::unlock(PATH));
     assert_eq!(waiting.text(), "t");
     let columns = format!("node, expires_at >= '{before}'::timestamptz + '100 ms'");
     a.sees(PATH, &columns, "b|t");

@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Inspect, Locks, enqueue};
 
-use crate::{Paths, acquire, unlock};
+use super::{Paths, acquire, unlock};
 
 #[test]
 fn a_waiting_ancestor_holds_back_later_descendants_and_no_others() {

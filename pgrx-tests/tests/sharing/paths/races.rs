@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Locks, race};
 
-use crate::Paths;
+use super::Paths;
 
 const TREE: [&str; 7] = ["t", "t/1", "t/2", "t/1/x", "t/1/y", "t/2/x", "t/1/x/z"];
 
@@ -21,7 +21,7 @@ fn related_paths_never_have_two_holders_and_nobody_deadlocks() {
                 1 => node.run(&format!(
                     "SELECT beehive_request_path('{path}'); COMMIT; SELECT beehive_await('{path}')"
                 )),
-                _ => assert!(node.is(&crate::acquire(path))),
+                _ => assert!(node.is(&super::acquire(path))),
             }
             node.run(&format!("INSERT INTO inside VALUES ('{path}', {index})"));
             let related = format!(

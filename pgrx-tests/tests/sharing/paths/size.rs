@@ -2,7 +2,7 @@
 
 use beehive_tests::{Conn, Database, Inspect, Locks};
 
-use crate::Paths;
+use super::Paths;
 
 fn take_many(conn: &mut Conn, tenant: &str, count: usize, lease: &str) {
     conn.run(&format!(

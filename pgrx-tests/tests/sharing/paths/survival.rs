@@ -1,11 +1,9 @@
 //! Paths, their requests, stored limits and weights through a dump, a crash and a failover.
 
-use beehive_tests::{Database, Locks, Replication, Server, output_of};
+use beehive_tests::{APP, Database, Locks, Replication, Server, output_of};
 use tempfile::NamedTempFile;
 
-use crate::{Paths, unlock};
-
-const APP: &str = "app";
+use super::{Paths, unlock};
 
 fn start() -> (Server, Database) {
     let server = Server::builder().set("fsync", "off").start();

@@ -2,7 +2,7 @@
 
 use beehive_tests::{Database, Inspect, enqueue, eventually};
 
-use crate::{Paths, acquire};
+use super::{Paths, acquire};
 
 /// A waiter that nobody wakes gets its path too, but only at its first recheck, which is later than
 /// this. On a loaded machine a wake-up may take as long, so one attempt that is quicker is the proof.

@@ -4,7 +4,7 @@ use beehive_tests::{
     Conn, Database, Inspect, Locks, Pending, Replication, Server, Signal, signal, user,
 };
 
-use crate::failover::{Pair, warns_of_failover};
+use super::promotion::{Pair, warns_of_failover};
 use crate::{APP, HEARTBEAT, RENEW, TRY, UNLOCK, acquire, assert_taken_no_sooner};
 
 fn pair() -> Pair {

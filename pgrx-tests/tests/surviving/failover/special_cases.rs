@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use beehive_tests::{Conn, Database, Locks, Replication, Server};
-
-use crate::support::{APP, assert_taken_no_sooner, start};
+use beehive_tests::{
+    APP, Conn, Database, Locks, Replication, Server, assert_taken_no_sooner, start,
+};
 
 fn warns_of_keep_alive(conn: &mut Conn) -> bool {
     conn.is(r#"SELECT beehive_report() -> 'warnings' @> '[{"code": "keep_alive_and_failover"}]'"#)
@@ -56,7 +56,7 @@ fn a_standby_opened_by_deleting_its_signal_file_is_quiet() {
 fn that_quiet_counts_from_the_start_of_the_server() {
     let (_server, db) = open_without_promotion("2 s", &[]);
     let started = db.connect().text("SELECT pg_postmaster_start_time()");
-    assert_taken_no_sooner(&db, &started, "2 s");
+    assert_taken_no_sooner(&db, &format!("timestamptz '{started}' + '2 s'"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use beehive_tests::{Conn, Locks, Process, Replication, Server};
 
-use crate::failover::{Pair, warns_of_failover};
+use super::promotion::{Pair, warns_of_failover};
 use crate::{APP, UNLOCK, acquire, start};
 
 fn warns_of_optional_standby(conn: &mut Conn) -> bool {

@@ -6,10 +6,8 @@ use std::{env, thread};
 use beehive_tests::postgres::Error;
 use beehive_tests::postgres::error::Severity;
 use beehive_tests::{
-    Conn, Database, Inspect, Locks, Pending, Psql, Replication, Server, output_of,
+    Conn, Database, Inspect, Locks, Pending, Psql, Replication, Server, for_each, output_of, start,
 };
-
-use crate::support::{for_each, start};
 
 /// A primary whose synchronous standby is down.
 struct CutOff {
@@ -184,7 +182,7 @@ fn a_jdbc_query_timeout_does_not_turn_a_renewal_into_a_success() {
     )
     .arg(concat!(
         env!("CARGO_MANIFEST_DIR"),
-        "/tests/safety/RenewWithTimeout.java"
+        "/tests/surviving/failover/RenewWithTimeout.java"
     ))
     .arg(format!(
         "jdbc:postgresql://127.0.0.1:{}/{}?user=postgres",

@@ -1,8 +1,8 @@
 //! An argument is measured, and the caller's level checked, before anything is copied.
 
-use beehive_tests::{Database, POSTGRES, Server};
+use beehive_tests::{Database, POSTGRES, Server, for_each, start};
 
-use crate::support::{MEGABYTE, cap_memory, connect_when_up, for_each, start};
+use super::{MEGABYTE, cap_memory, connect_when_up};
 
 const SIZE: u64 = 16 * MEGABYTE;
 

@@ -6,9 +6,11 @@
 use std::env;
 use std::time::Instant;
 
-use beehive_tests::{Conn, Database, Inspect, Locks, PATIENCE, POSTGRES, Server, process_status};
+use beehive_tests::{
+    Conn, Database, Inspect, Locks, PATIENCE, POSTGRES, Server, for_each, process_status, start,
+};
 
-use crate::support::{MEGABYTE, cap_memory, connect_when_up, for_each, start};
+use super::{MEGABYTE, cap_memory, connect_when_up};
 
 const DEFAULT_ROWS: u32 = 15_000;
 

@@ -1,9 +1,7 @@
 //! Calls that reach a parallel query through a user's function that is wrongly marked as fit for one.
 //! A worker is another process, so a guard that it took would be lost with it.
 
-use beehive_tests::{Conn, Database, Locks, Server};
-
-use crate::support::{for_each, start};
+use beehive_tests::{Conn, Database, Locks, Server, for_each, start};
 
 const WRITES_AND_GUARDS: &[&str] = &[
     "beehive_guard('x', 'a')",

@@ -30,7 +30,7 @@ abstract class Fixture {
 
   static PGSimpleDataSource dataSource() {
     String url = System.getenv("BEEHIVE_TEST_SERVER");
-    assertNotNull(url, "run these with: make test SUITE=libraries TEST=java");
+    assertNotNull(url, "run these with: make test SUITE=clients TEST=java");
     PGSimpleDataSource source = new PGSimpleDataSource();
     source.setUrl(url);
     return source;

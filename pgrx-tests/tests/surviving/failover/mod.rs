@@ -1,0 +1,8 @@
+//! Standbys, and their promotion.
+
+mod pause;
+mod promotion;
+mod special_cases;
+mod standby;
+mod standby_warnings;
+mod unconfirmed;

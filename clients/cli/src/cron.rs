@@ -75,18 +75,21 @@ impl Scheduler<'_> {
     /// Claims and runs until a signal comes or, with `--once`, nothing is left to do.
     fn serve(&mut self) -> Result<(), Failure> {
         let mut node = hold::new_node()?;
-        let (mut errors, mut failing_since) = (0_u64, Moment::now());
+        let mut errors = 0_u64;
+        let mut failing_since = Moment::now();
         loop {
             let sleep = match self.step(&node, errors > 0) {
                 Ok(None) => return Ok(()),
                 Ok(Some(sleep)) => {
-                    (errors, node) = (0, hold::new_node()?);
+                    errors = 0;
+                    node = hold::new_node()?;
                     sleep
                 }
                 Err(error) if !error.is_transient() => return Err(error.into()),
                 // A connection that was closed while it was idle is worth no message.
                 Err(_) if errors == 0 => {
-                    (errors, failing_since) = (1, Moment::now());
+                    errors = 1;
+                    failing_since = Moment::now();
                     Duration::ZERO
                 }
                 Err(error) => {
@@ -108,9 +111,10 @@ impl Scheduler<'_> {
 
     /// Asks the server once, and makes the attempt if there is one. Returns how long to sleep
     /// before asking again, or None if `--once` is done.
-    fn step(&mut self, node: &str, follows_error: bool) -> Result<Option<Duration>, Error> {
-        let (options, sent) = (self.options, Moment::now());
-        let recovered = match follows_error {
+    fn step(&mut self, node: &str, is_after_error: bool) -> Result<Option<Duration>, Error> {
+        let options = self.options;
+        let sent = Moment::now();
+        let recovered = match is_after_error {
             true => self.recover(node)?,
             false => None,
         };
@@ -129,8 +133,11 @@ impl Scheduler<'_> {
             });
             return Ok(Some(Duration::ZERO));
         }
-        if options.once && !self.awaits_retry()? {
-            return Ok(None);
+        if options.once {
+            self.forget_retried_elsewhere()?;
+            if !self.awaits_retry() {
+                return Ok(None);
+            }
         }
         let sleep = Duration::try_from_secs_f64(row.get(4).unwrap_or(LONGEST_SLEEP.as_secs_f64()));
         let sleep = sleep.unwrap_or_default();
@@ -238,20 +245,28 @@ impl Scheduler<'_> {
         }
     }
 
-    /// Whether a run that failed here has an attempt left. A run that another host has retried
-    /// meanwhile is that host's to report.
-    fn awaits_retry(&mut self) -> Result<bool, Error> {
+    /// Whether a run that failed here has an attempt left.
+    fn awaits_retry(&self) -> bool {
+        (self.failures.iter()).any(|(attempt, _)| attempt.number < self.options.max_attempts)
+    }
+
+    /// Forgets the failures that another host has retried meanwhile, which are that host's to
+    /// report. Goes from the newest to the first that still awaits its retry.
+    fn forget_retried_elsewhere(&mut self) -> Result<(), Error> {
         for index in (0..self.failures.len()).rev() {
             let (attempt, _) = &self.failures[index];
             if attempt.number < self.options.max_attempts {
-                let (job, run) = (text(&self.options.job), text(&attempt.scheduled_at));
-                let arguments = [job, run, text(attempt.number)];
+                let arguments = [
+                    text(&self.options.job),
+                    text(&attempt.scheduled_at),
+                    text(attempt.number),
+                ];
                 if self.database.call(IS_LATEST, &arguments)?.is_true(0) {
-                    return Ok(true);
+                    break;
                 }
                 self.failures.remove(index);
             }
         }
-        Ok(false)
+        Ok(())
     }
 }

@@ -64,14 +64,18 @@ impl Hold {
         database: &mut Database,
         signals: &Signals,
     ) -> (exit::Outcome, String) {
-        let mut work = match Work::start(command, self, variables, stderr) {
+        let token = [("BEEHIVE_TOKEN", self.token.to_string())];
+        let variables = [&token, variables].concat();
+        let grace = self.lease.grace();
+        let mut work = match Work::start(command, self.stop_at(), grace, &variables, stderr) {
             Ok(work) => work,
             Err(error) => return (Err(error.into()), String::new()),
         };
         let (working, work_ended) = mpsc::channel::<()>();
         let (hand_back, handed_back) = mpsc::channel();
         let (tell, news) = mpsc::channel();
-        let (mut hold, orders) = (self.clone(), work.orders());
+        let mut hold = self.clone();
+        let orders = work.orders();
         let mut connection = mem::replace(database, database.another());
         thread::spawn(move || {
             hold.renew_until(&work_ended, &mut connection, &orders, |it| {

@@ -25,7 +25,8 @@ pub fn print_completions(shell: Shell) -> Outcome {
 pub fn print_man_page() -> Outcome {
     let mut options = Options::command().disable_help_subcommand(true);
     options.build();
-    let (page, out) = (Man::new(options.clone()), &mut io::stdout());
+    let page = Man::new(options.clone());
+    let out = &mut io::stdout();
     page.render_title(out)?;
     page.render_name_section(out)?;
     page.render_synopsis_section(out)?;
@@ -37,7 +38,8 @@ pub fn print_man_page() -> Outcome {
         let synopsis = usage.trim_start_matches("Usage: ").replace('-', "\\-");
         writeln!(out, ".B {synopsis}")?;
 
-        let (page, mut text) = (Man::new(action.clone()), Vec::new());
+        let page = Man::new(action.clone());
+        let mut text = Vec::new();
         page.render_description_section(&mut text)?;
         page.render_options_section(&mut text)?;
         let subsections = String::from_utf8_lossy(&text).replace("\n.SH ", "\n.SS ");

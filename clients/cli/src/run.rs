@@ -53,7 +53,8 @@ const RELEASE: &str = "SELECT beehive_release($1, $2)";
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn run(options: &Run) -> Outcome {
-    let (began, lease) = (Moment::now(), options.common.lease);
+    let began = Moment::now();
+    let lease = options.common.lease;
     let wait = options.no_wait.then_some(Duration::ZERO).or(options.wait);
     let mut claim = Claim {
         options,
@@ -76,7 +77,8 @@ pub fn run(options: &Run) -> Outcome {
         }
     };
 
-    let (command, database) = (&options.common.command, &mut claim.database);
+    let command = &options.common.command;
+    let database = &mut claim.database;
     let (outcome, _) = hold.keep_during(command, &[], Stderr::Inherit, database, &signals);
     match claim.release(hold.expires_at()) {
         Ok(false) if outcome.is_ok() => say("the lock was lost just before the command ended"),
@@ -117,7 +119,8 @@ impl Claim<'_> {
                 }
                 Err(error) if error.is_transient() => {
                     next = Moment::now() + self.lease.retry_pause();
-                    (self.request_due, self.needs_release) = (Some(next), true);
+                    self.request_due = Some(next);
+                    self.needs_release = true;
                     Some(error)
                 }
                 Err(error) => return Err(error.into()),

@@ -7,7 +7,8 @@ use std::ptr;
 
 use pq_sys::{self as pq, ConnStatusType, ExecStatusType, PGconn, PGresult};
 
-use super::{Error, Row};
+use super::error::Error;
+use super::row::Row;
 
 pub struct Connection(*mut PGconn);
 
@@ -35,13 +36,17 @@ impl Connection {
 
     /// Runs one statement as its own transaction, and returns its first row, which may be empty.
     pub fn query(&mut self, sql: &str, arguments: &[Option<String>]) -> Result<Row, Error> {
-        let (sql, values) = (c_string(sql), arguments.iter().map(Option::as_deref));
-        let (count, values) = (arguments.len() as c_int, Strings::new(values));
-        let (types, lengths, formats) = (ptr::null(), ptr::null(), ptr::null());
+        let sql = c_string(sql);
+        let count = arguments.len() as c_int;
+        let values = Strings::new(arguments.iter().map(Option::as_deref));
+        let types = ptr::null();
+        let lengths = ptr::null();
+        let formats = ptr::null();
         // SAFETY: `values` has `count` strings or nulls. Null for the other arrays means that the
         // values are text, and that the server infers their types.
         let reply = Reply(unsafe {
-            let (sql, values) = (sql.as_ptr(), values.array());
+            let sql = sql.as_ptr();
+            let values = values.array();
             pq::PQexecParams(self.0, sql, count, types, values, lengths, formats, 0)
         });
         // If the commit fails after the rows have come, libpq returns the error and not the rows.

@@ -6,10 +6,10 @@
 
 mod error;
 mod libpq;
+mod row;
 
 use std::env;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::str::FromStr;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
@@ -18,25 +18,12 @@ use nix::sys::socket::{Shutdown, shutdown};
 
 pub use error::Error;
 use libpq::Connection;
+pub use row::Row;
 
 use crate::lease::Lease;
 
 /// How long the first connection tries each host.
 const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The values of a row, as text.
-pub struct Row(Vec<Option<String>>);
-
-impl Row {
-    /// None for NULL.
-    pub fn get<T: FromStr>(&self, column: usize) -> Option<T> {
-        self.0.get(column)?.as_ref()?.parse().ok()
-    }
-
-    pub fn is_true(&self, column: usize) -> bool {
-        self.get(column) == Some('t')
-    }
-}
 
 /// An argument that is not NULL.
 pub fn text(value: impl ToString) -> Option<String> {

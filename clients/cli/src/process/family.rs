@@ -68,7 +68,11 @@ pub fn reap(mut ended: impl FnMut(Pid, u8)) -> bool {
 
 /// Kills every descendant, and returns once all have gone.
 pub fn kill_all() {
-    while reap(|_, _| ()) {
+    loop {
+        let has_children = reap(|_, _| ());
+        if !has_children {
+            return;
+        }
         for pid in descendants() {
             let _ = kill(pid, Signal::SIGKILL);
         }

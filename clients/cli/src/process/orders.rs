@@ -6,8 +6,15 @@ use std::sync::{Arc, Mutex};
 
 use nix::sys::signal::Signal;
 
-use super::signals::Caught;
 use crate::clock::Moment;
+
+/// A signal that `beehive` or the warden has caught.
+#[derive(Clone, Copy)]
+pub struct Caught {
+    pub signal: Signal,
+    /// It came from Ctrl-C or Ctrl-\, so the terminal has sent it to the whole process group.
+    pub is_typed: bool,
+}
 
 /// A line from `beehive` to the warden.
 #[derive(Clone, Copy)]

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal::{self, *};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use super::orders::{Order, Orders};
+use super::orders::{Caught, Order, Orders};
 use crate::clock::Moment;
 use crate::exit;
 
@@ -20,13 +20,6 @@ const ENDING: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 const OTHERS: [Signal; 3] = [SIGUSR1, SIGUSR2, SIGALRM];
 
 static INTERRUPT_WAS_TYPED: AtomicBool = AtomicBool::new(false);
-
-#[derive(Clone, Copy)]
-pub struct Caught {
-    pub signal: Signal,
-    /// It came from Ctrl-C or Ctrl-\, so the terminal has sent it to the whole process group.
-    pub is_typed: bool,
-}
 
 /// Calls `handle`, in a thread of its own, for each of the signals above and in `more`.
 ///
@@ -104,11 +97,11 @@ impl Signals {
         let signals = Self(shared.clone());
         catch(&[], move |caught| {
             let is_ctrl_c = caught.signal == SIGINT && caught.is_typed;
-            let is_repeated = is_ctrl_c && INTERRUPT_WAS_TYPED.swap(true, Ordering::Relaxed);
+            let had_ctrl_c = INTERRUPT_WAS_TYPED.fetch_or(is_ctrl_c, Ordering::Relaxed);
             let mut state = shared.lock();
             if let Some(orders) = &state.recipient {
                 orders.send(Order::Forward(caught));
-            } else if is_repeated {
+            } else if is_ctrl_c && had_ctrl_c {
                 // A second Ctrl-C does not wait for a server that hangs. The lease cleans up.
                 repeat_typed_interrupt(exit::by_signal(SIGINT));
             }

@@ -20,7 +20,7 @@ pub struct Tail {
 
 impl Tail {
     /// Starts to copy `stream` to this process's standard error.
-    pub fn follow(mut stream: impl Read + Send + 'static) -> Self {
+    pub fn start(mut stream: impl Read + Send + 'static) -> Self {
         let (is_copying, copying) = mpsc::channel();
         let kept = Arc::default();
         let mut tee = Tee(Arc::clone(&kept));

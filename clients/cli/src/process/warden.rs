@@ -126,20 +126,24 @@ struct Warden {
 impl Warden {
     /// Returns once no descendant is left.
     fn watch(mut self, events: &Receiver<Option<Order>>) -> Report {
-        while self.reap() {
+        loop {
+            let has_children = self.reap();
+            if !has_children {
+                return self.report.unwrap_or(Report::Stopped);
+            }
             let sleep = self.enforce_deadline().min(LONGEST_SLEEP);
             let first = events.recv_timeout(sleep).ok();
             for order in first.into_iter().chain(events.try_iter()).flatten() {
                 self.obey(order);
             }
         }
-        self.report.unwrap_or(Report::Stopped)
     }
 
     /// Collects the children that have ended, and returns whether any is left.
     fn reap(&mut self) -> bool {
         family::reap(|pid, code| {
-            if self.command.take_if(|command| *command == pid).is_some() {
+            if self.command == Some(pid) {
+                self.command = None;
                 self.report.get_or_insert(Report::Ended(code));
                 self.leftovers_until = Some(Moment::now() + LINGER);
             }

@@ -7,13 +7,14 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 
 use super::orders::{Orders, Report};
 use super::tail::Tail;
 use super::{family, warden};
-use crate::hold::Hold;
+use crate::clock::Moment;
 
 /// What becomes of the command's standard error, besides reaching `beehive`'s.
 pub enum Stderr {
@@ -29,10 +30,12 @@ pub struct Work {
 }
 
 impl Work {
-    /// Starts the command, to be stopped at the hold's deadline unless an order moves that.
+    /// Starts the command, to be stopped at `stop_at` unless an order moves that. `grace` is the
+    /// time between SIGTERM and SIGKILL.
     pub fn start(
         command: &[OsString],
-        hold: &Hold,
+        stop_at: Moment,
+        grace: Duration,
         variables: &[(&str, String)],
         stderr: Stderr,
     ) -> io::Result<Self> {
@@ -44,11 +47,10 @@ impl Work {
             .arg0(warden::NAME.to_string_lossy().as_ref())
             .arg("warden")
             .arg(wardens_socket.as_raw_fd().to_string())
-            .arg(hold.stop_at().as_micros().to_string())
-            .arg(hold.lease.grace().as_micros().to_string())
+            .arg(stop_at.as_micros().to_string())
+            .arg(grace.as_micros().to_string())
             .arg("--")
             .args(command)
-            .env("BEEHIVE_TOKEN", hold.token.to_string())
             .envs(variables.iter().cloned())
             .stderr(match stderr {
                 Stderr::Inherit => Stdio::inherit(),
@@ -56,7 +58,7 @@ impl Work {
             })
             .spawn()?;
         Ok(Self {
-            tail: warden.stderr.take().map(Tail::follow),
+            tail: warden.stderr.take().map(Tail::start),
             warden,
             socket,
             orders,

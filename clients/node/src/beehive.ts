@@ -5,7 +5,7 @@ import type { ClientConfig } from "pg";
 
 import { LockLostError } from "./errors.js";
 import { holdOf } from "./hold.js";
-import type { Grant } from "./keeper.js";
+import type { Grant } from "./renewer.js";
 import { jobSpec, lockSpec } from "./options.js";
 import { type Claim, type Claimant, Protocol } from "./protocol.js";
 import { pause } from "./time.js";
@@ -105,7 +105,7 @@ export class Beehive {
   async #hold<T>(grant: Grant, work: Work<Hold, T>): Promise<T> {
     let result: T;
     try {
-      result = await work(holdOf(this.#protocol.keeper, grant));
+      result = await work(holdOf(this.#protocol.renewer, grant));
     } catch (cause) {
       await this.#protocol.release(grant);
       throw grant.loss && !(cause instanceof LockLostError) ? grant.error({ cause }) : cause;
@@ -117,7 +117,7 @@ export class Beehive {
 
   async #runJob(claim: Claim, work: Work<Run, unknown>, onError: typeof printFailure) {
     const { grant, ...when } = claim;
-    const run = { ...holdOf(this.#protocol.keeper, grant), ...when };
+    const run = { ...holdOf(this.#protocol.renewer, grant), ...when };
     try {
       if (run.isHeld()) await work(run);
       // Work that returns because it was told to stop has not succeeded.

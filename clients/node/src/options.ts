@@ -10,7 +10,7 @@ export interface LockSpec {
   lease: number;
   wait: number;
   path: boolean;
-  /** What follows the holder in the statements that acquire and request. */
+  /** What comes after the holder in the statements that acquire and request. */
   parameters: unknown[];
 }
 

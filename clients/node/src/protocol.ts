@@ -11,7 +11,7 @@ import {
   NotAcquiredError,
   sqlstateOf,
 } from "./errors.js";
-import { Grant, type Holder, Keeper, TAKEN_AWAY } from "./keeper.js";
+import { Grant, type Holder, Renewer, TAKEN_AWAY } from "./renewer.js";
 import { Link, type Reply, timeLimit } from "./link.js";
 import { interval, type JobSpec, type LockSpec } from "./options.js";
 import { clamp, now, pause } from "./time.js";
@@ -62,7 +62,7 @@ export interface Claimant {
 
 /** A client's identity and connections. */
 export class Protocol {
-  readonly keeper: Keeper;
+  readonly renewer: Renewer;
   readonly #node = `${hostname()}:${process.pid}:${randomBytes(8).toString("hex")}`;
   readonly #calls: Link;
   readonly #blockingCalls: Link;
@@ -73,7 +73,7 @@ export class Protocol {
   #closed = false;
 
   constructor(config: ClientConfig) {
-    this.keeper = new Keeper(config);
+    this.renewer = new Renewer(config);
     this.#calls = new Link(config);
     this.#blockingCalls = new Link(config);
   }
@@ -82,7 +82,7 @@ export class Protocol {
     this.#closed = true;
     this.#calls.close();
     this.#blockingCalls.close();
-    this.keeper.close();
+    this.renewer.close();
   }
 
   /** Gives a grant that is being renewed, or rejects and leaves nothing on the server. */
@@ -115,7 +115,7 @@ export class Protocol {
         }
         signal?.throwIfAborted();
         if (grant) {
-          this.keeper.keep(grant);
+          this.renewer.keep(grant);
           mustRelease = false;
           return grant;
         }
@@ -170,7 +170,7 @@ export class Protocol {
     if (!name || !token) return recovering ? 0 : clamp(Number(nextIn) * 1000, 50, 60_000);
     claimant.node = undefined;
     const grant = new Grant([name, node, null], Number(token), job.lease, reply.sent);
-    this.keeper.keep(grant);
+    this.renewer.keep(grant);
     return { grant, scheduledAt: new Date(Number(scheduledAt) * 1000), attempt: Number(attempt) };
   }
 
@@ -184,7 +184,7 @@ export class Protocol {
 
   /** Stops renewing the grant, and ends it with this statement. */
   async #leave(grant: Grant, sql: string, parameters: unknown[]): Promise<void> {
-    this.keeper.drop(grant);
+    this.renewer.drop(grant);
     if (!(await this.#farewell(sql, parameters, grant.lease, grant.expiresAt))) {
       grant.loss ??= TAKEN_AWAY;
     }

@@ -11,7 +11,7 @@ from psycopg.conninfo import make_conninfo
 
 from ._errors import LockLost
 from ._guard import guard, guard_async
-from ._keeper import Grant, Keeper
+from ._renewer import Grant, Renewer
 from ._node import Claim, Claimant, Node, NodePerProcess
 from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
 from ._runtime import Suspending
@@ -26,13 +26,13 @@ _tasks: set[asyncio.Task[Any]] = set()
 
 
 class _LossEvent(asyncio.Event):
-    def __init__(self, keeper: Keeper, grant: Grant) -> None:
+    def __init__(self, renewer: Renewer, grant: Grant) -> None:
         super().__init__()
-        self._keeper = keeper
+        self._renewer = renewer
         self._grant = grant
 
     def is_set(self) -> bool:
-        return self._keeper.is_lost(self._grant)
+        return self._renewer.is_lost(self._grant)
 
 
 class AsyncHold:
@@ -44,20 +44,20 @@ class AsyncHold:
     lost: asyncio.Event
     """Set when the work must stop. The task that took the lock is cancelled then too."""
 
-    def __init__(self, keeper: Keeper, grant: Grant) -> None:
+    def __init__(self, renewer: Renewer, grant: Grant) -> None:
         self.name = grant.holder.name
         self.token = grant.token
-        self.lost = _LossEvent(keeper, grant)
-        self._keeper = keeper
+        self.lost = _LossEvent(renewer, grant)
+        self._renewer = renewer
         self._grant = grant
 
     async def guard(self, connection: Any) -> None:
         """As `Hold.guard`, for psycopg's or SQLAlchemy's AsyncConnection, or an AsyncSession."""
-        await guard_async(self._keeper, self._grant, connection)
+        await guard_async(self._renewer, self._grant, connection)
 
     def guard_blocking(self, connection: Any) -> None:
         """`Hold.guard` itself, for a transaction in another thread, as under `sync_to_async`."""
-        guard(self._keeper, self._grant, connection)
+        guard(self._renewer, self._grant, connection)
 
 
 class AsyncRun(AsyncHold):
@@ -67,8 +67,8 @@ class AsyncRun(AsyncHold):
     attempt: int
     """Counts from 1."""
 
-    def __init__(self, keeper: Keeper, claim: Claim) -> None:
-        super().__init__(keeper, claim.grant)
+    def __init__(self, renewer: Renewer, claim: Claim) -> None:
+        super().__init__(renewer, claim.grant)
         self.scheduled_at = claim.scheduled_at
         self.attempt = claim.attempt
 
@@ -92,7 +92,7 @@ class AsyncClient:
         grant = await _take(node.acquire(lock, patience(wait), bool), node.release)
         failure = None
         try:
-            hold = AsyncHold(node.keeper, grant)
+            hold = AsyncHold(node.renewer, grant)
             with _cancelling_on_loss(hold, grant):
                 yield hold
         except LockLost:
@@ -163,7 +163,7 @@ class AsyncClient:
 
 async def _run_job(node: Node, claim: Claim, work: Callable[[AsyncRun], Awaitable[object]]) -> None:
     try:
-        run = AsyncRun(node.keeper, claim)
+        run = AsyncRun(node.renewer, claim)
         with _cancelling_on_loss(run, claim.grant):
             await work(run)
         if run.lost.is_set():

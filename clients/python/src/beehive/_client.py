@@ -10,21 +10,21 @@ from psycopg.conninfo import make_conninfo
 
 from ._errors import LockLost, NotAcquired
 from ._guard import guard
-from ._keeper import Grant, Keeper
+from ._renewer import Grant, Renewer
 from ._node import Claim, Claimant, Node, NodePerProcess
 from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
 from ._runtime import Blocking, run_blocking
 
 
 class _LossEvent(threading.Event):
-    def __init__(self, keeper: Keeper, grant: Grant) -> None:
+    def __init__(self, renewer: Renewer, grant: Grant) -> None:
         super().__init__()
-        self._keeper = keeper
+        self._renewer = renewer
         self._grant = grant
         grant.on_loss = self.set
 
     def is_set(self) -> bool:
-        return self._keeper.is_lost(self._grant)
+        return self._renewer.is_lost(self._grant)
 
     def wait(self, timeout: float | None = None) -> bool:
         return self.is_set() or super().wait(timeout) or self.is_set()
@@ -39,11 +39,11 @@ class Hold:
     lost: threading.Event
     """Set when the work must stop. Unless the lock was forced, a quarter of the lease is left."""
 
-    def __init__(self, keeper: Keeper, grant: Grant) -> None:
+    def __init__(self, renewer: Renewer, grant: Grant) -> None:
         self.name = grant.holder.name
         self.token = grant.token
-        self.lost = _LossEvent(keeper, grant)
-        self._keeper = keeper
+        self.lost = _LossEvent(renewer, grant)
+        self._renewer = renewer
         self._grant = grant
 
     def guard(self, connection: Any) -> None:
@@ -52,7 +52,7 @@ class Hold:
         Takes a connection of psycopg, SQLAlchemy or Django, or a Session. Raises `LockLost` if the
         hold has ended already. If it ends later, the commit fails with SQLSTATE 55000.
         """
-        guard(self._keeper, self._grant, connection)
+        guard(self._renewer, self._grant, connection)
 
 
 class Run(Hold):
@@ -62,8 +62,8 @@ class Run(Hold):
     attempt: int
     """Counts from 1."""
 
-    def __init__(self, keeper: Keeper, claim: Claim) -> None:
-        super().__init__(keeper, claim.grant)
+    def __init__(self, renewer: Renewer, claim: Claim) -> None:
+        super().__init__(renewer, claim.grant)
         self.scheduled_at = claim.scheduled_at
         self.attempt = claim.attempt
 
@@ -95,7 +95,7 @@ class Client:
         grant = run_blocking(node.acquire(lock, patience(wait), cancel.is_set if cancel else bool))
         failure = None
         try:
-            yield Hold(node.keeper, grant)
+            yield Hold(node.renewer, grant)
         except LockLost:
             raise
         except Exception as error:  # noqa: BLE001 - raised below.
@@ -168,7 +168,7 @@ class Client:
 
 def _run_job(node: Node, claim: Claim, work: Callable[[Run], object]) -> None:
     try:
-        run = Run(node.keeper, claim)
+        run = Run(node.renewer, claim)
         if not run.lost.is_set():
             work(run)
         # Work that returns because it was told to stop has not succeeded.

@@ -9,16 +9,16 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from ._errors import NOT_THE_HOLDER, Error
-from ._keeper import TAKEN_AWAY, Grant, Keeper
+from ._renewer import TAKEN_AWAY, Grant, Renewer
 
 _GUARD = "SELECT beehive_guard(%(name)s, %(node)s, thread => %(thread)s, token => %(token)s)"
 _GUARD_SQLALCHEMY = _GUARD % {name: f":{name}" for name in ("name", "node", "thread", "token")}
 
 
-def guard(keeper: Keeper, grant: Grant, connection: Any) -> None:
+def guard(renewer: Renewer, grant: Grant, connection: Any) -> None:
     if isinstance(connection, psycopg.AsyncConnection) or _is_async_sqlalchemy(connection):
         raise TypeError("an asyncio connection needs a hold from AsyncClient")
-    with _reporting_loss(keeper, grant):
+    with _reporting_loss(renewer, grant):
         if _is_instance(connection, "sqlalchemy.orm", "Session", "scoped_session"):
             connection = connection.connection()
         if _is_instance(connection, "sqlalchemy", "Connection"):
@@ -38,13 +38,13 @@ def guard(keeper: Keeper, grant: Grant, connection: Any) -> None:
             )
 
 
-async def guard_async(keeper: Keeper, grant: Grant, connection: Any) -> None:
+async def guard_async(renewer: Renewer, grant: Grant, connection: Any) -> None:
     if _is_instance(connection, "sqlalchemy.ext.asyncio", "async_scoped_session"):
         connection = connection()
     if _is_async_sqlalchemy(connection):
-        await connection.run_sync(lambda inner: guard(keeper, grant, inner))
+        await connection.run_sync(lambda inner: guard(renewer, grant, inner))
     elif isinstance(connection, psycopg.AsyncConnection):
-        with _reporting_loss(keeper, grant):
+        with _reporting_loss(renewer, grant):
             await connection.execute(_GUARD, grant.identity())
         _require_transaction(connection.info.transaction_status != TransactionStatus.IDLE)
     else:
@@ -70,13 +70,13 @@ def _require_transaction(in_transaction: bool) -> None:
 
 
 @contextmanager
-def _reporting_loss(keeper: Keeper, grant: Grant) -> Iterator[None]:
+def _reporting_loss(renewer: Renewer, grant: Grant) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         # SQLAlchemy and Django wrap the driver's error, and psycopg2 calls its code `pgcode`.
         for cause in (error, error.__cause__):
             if NOT_THE_HOLDER in (getattr(cause, "sqlstate", None), getattr(cause, "pgcode", None)):
-                keeper.lose(grant, TAKEN_AWAY)
+                renewer.lose(grant, TAKEN_AWAY)
                 raise grant.error() from error
         raise

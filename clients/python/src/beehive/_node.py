@@ -18,7 +18,7 @@ from typing import NamedTuple
 import psycopg
 
 from ._errors import NOT_THE_HOLDER, Error, NoReply, NotAcquired, is_transient, log
-from ._keeper import TAKEN_AWAY, Grant, Holder, Keeper
+from ._renewer import TAKEN_AWAY, Grant, Holder, Renewer
 from ._link import Link, Reply, time_limit
 from ._options import JobSpec, LockSpec, interval
 from ._process import this_process
@@ -77,7 +77,7 @@ class Node:
 
     def __init__(self, conninfo: str, runtime: Runtime) -> None:
         self.id = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(8)}"
-        self.keeper = Keeper(conninfo)
+        self.renewer = Renewer(conninfo)
         self._runtime = runtime
         self._counter = itertools.count(1)
         self._closed = False
@@ -92,7 +92,7 @@ class Node:
         self._closed = True
         self._calls.close()
         self._blocking_calls.close()
-        self.keeper.close()
+        self.renewer.close()
 
     async def acquire(self, lock: LockSpec, wait: float, cancelled: Callable[[], bool]) -> Grant:
         """Returns a grant that is being renewed, or raises and leaves nothing on the server."""
@@ -122,7 +122,7 @@ class Node:
                     failure = error
                 else:
                     if grant is not None:
-                        self.keeper.keep(grant)
+                        self.renewer.keep(grant)
                         must_release = False
                         return grant
                     must_release = tries > 0
@@ -147,7 +147,7 @@ class Node:
 
     async def release(self, grant: Grant) -> None:
         """Ends the hold. Afterwards `grant.loss` says whether it had been lost."""
-        self.keeper.drop(grant)
+        self.renewer.drop(grant)
         if grant.process == this_process():
             if not await self._farewell(_RELEASE, grant.holder, grant.lease, grant.expires_at):
                 grant.loss = grant.loss or TAKEN_AWAY
@@ -176,12 +176,12 @@ class Node:
             return 0.0 if recovering else min(max(float(next_in or 0), 0.05), 60.0)
         claimant.node = None
         grant = Grant(Holder(name, node, None), int(token), job.lease, reply.sent)
-        self.keeper.keep(grant)
+        self.renewer.keep(grant)
         return Claim(grant, datetime.fromtimestamp(float(scheduled_at), UTC), int(attempt))
 
     async def finish(self, grant: Grant, error: BaseException | None) -> None:
         """Records how a run ended."""
-        self.keeper.drop(grant)
+        self.renewer.drop(grant)
         if grant.process != this_process():
             return
         sql, parameters = _FINISH, [grant.holder.name, grant.holder.node, grant.token]

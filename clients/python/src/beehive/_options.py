@@ -82,7 +82,7 @@ class LockSpec:
         self.path = options.get("path", False)
         permits, metadata = options.get("permits"), options.get("metadata")
         shared = bool(options.get("shared")) or permits is not None
-        # The parameters that follow the holder in the statements that acquire and request.
+        # The parameters after the holder in the statements that acquire and request.
         self.parameters: list[object] = [interval(self.lease), options.get("description")]
         if not self.path:
             self.parameters += [shared, permits, None if metadata is None else json.dumps(metadata)]

@@ -56,7 +56,7 @@ final class Acquisition {
   }
 
   private Hold run() throws InterruptedException {
-    protocol.keeper.enter();
+    protocol.renewer.enter();
     boolean acquired = false;
     try {
       Hold hold = waitForTurn();
@@ -76,7 +76,7 @@ final class Acquisition {
   private Hold waitForTurn() throws InterruptedException {
     SQLException failure = null;
     for (boolean first = true; ; first = false) {
-      protocol.keeper.checkOpen();
+      protocol.renewer.checkOpen();
       if (interruptible && Thread.interrupted()) {
         throw new InterruptedException();
       }
@@ -136,7 +136,7 @@ final class Acquisition {
       throw new SQLTimeoutException("the grant came too late to be used");
     }
     Hold hold = new Hold(protocol, holder, Long.parseLong(reply.row().get(0)), options.lease);
-    protocol.keeper.keep(hold, reply.sent());
+    protocol.renewer.keep(hold, reply.sent());
     return hold;
   }
 
@@ -166,7 +166,7 @@ final class Acquisition {
         protocol.farewell(Protocol.RELEASE, holder.parameters(), options.lease, expiresAt);
       }
     } finally {
-      protocol.keeper.leave();
+      protocol.renewer.leave();
     }
   }
 }

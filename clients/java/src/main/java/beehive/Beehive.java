@@ -86,6 +86,6 @@ public final class Beehive implements AutoCloseable {
   /** Ends waits, and gives the connections back. Holds go on until they are left. */
   @Override
   public void close() {
-    protocol.keeper.close();
+    protocol.renewer.close();
   }
 }

@@ -42,7 +42,7 @@ public final class Hold implements AutoCloseable {
 
   /** False once the hold is lost or closed. It makes no call to the server. */
   public boolean isHeld() {
-    return protocol.keeper.isHeld(this);
+    return protocol.renewer.isHeld(this);
   }
 
   /**
@@ -73,7 +73,7 @@ public final class Hold implements AutoCloseable {
       if (!SqlStates.NOT_THE_HOLDER.equals(error.getSQLState())) {
         throw error;
       }
-      protocol.keeper.lose(this, Keeper.TAKEN_AWAY);
+      protocol.renewer.lose(this, Renewer.TAKEN_AWAY);
       throw lost(error);
     }
   }
@@ -91,6 +91,6 @@ public final class Hold implements AutoCloseable {
   }
 
   LockLostException lost(Throwable cause) {
-    return new LockLostException(name(), loss.getNow(Keeper.TAKEN_AWAY), cause);
+    return new LockLostException(name(), loss.getNow(Renewer.TAKEN_AWAY), cause);
   }
 }

@@ -58,7 +58,7 @@ final class JobLoop {
   }
 
   private Claim claim() {
-    protocol.keeper.enter();
+    protocol.renewer.enter();
     boolean recovering = mayHold;
     mayHold = false;
     Hold hold = null;
@@ -70,7 +70,7 @@ final class JobLoop {
       }
       Holder holder = new Holder(row.get(0), node, null);
       hold = new Hold(protocol, holder, Long.parseLong(row.get(1)), options.lease);
-      protocol.keeper.keep(hold, reply.sent());
+      protocol.renewer.keep(hold, reply.sent());
       Instant scheduledAt = Instant.ofEpochSecond(Long.parseLong(row.get(2)));
       return new Claim(new Run(hold, scheduledAt, Integer.parseInt(row.get(3))), 0);
     } catch (SQLException error) {
@@ -82,7 +82,7 @@ final class JobLoop {
       return new Claim(null, Math.min(1000, options.lease / 10));
     } finally {
       if (hold == null) {
-        protocol.keeper.leave();
+        protocol.renewer.leave();
       }
     }
   }

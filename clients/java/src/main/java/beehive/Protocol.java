@@ -21,7 +21,7 @@ final class Protocol {
 
   final Link calls;
   final Link blockingCalls;
-  final Keeper keeper;
+  final Renewer renewer;
   final Waiters waiters = new Waiters();
 
   private final Link renewals;
@@ -33,7 +33,7 @@ final class Protocol {
     calls = new Link(dataSource);
     blockingCalls = new Link(dataSource);
     renewals = new Link(dataSource);
-    keeper = new Keeper(renewals, List.of(calls, blockingCalls, renewals));
+    renewer = new Renewer(renewals, List.of(calls, blockingCalls, renewals));
   }
 
   Holder newHolder(String name) {
@@ -100,9 +100,9 @@ final class Protocol {
       return true;
     }
     try {
-      return farewell(sql, parameters, hold.lease, keeper.drop(hold)) && !hold.loss.isDone();
+      return farewell(sql, parameters, hold.lease, renewer.drop(hold)) && !hold.loss.isDone();
     } finally {
-      keeper.leave();
+      renewer.leave();
     }
   }
 

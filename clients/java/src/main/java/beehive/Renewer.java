@@ -12,7 +12,7 @@ import java.util.function.Function;
  * <p>Its one thread watches the clock and does no I/O, since no JDBC call can be trusted to return.
  * Each round of renewals has a short-lived thread. This object's monitor guards the times of holds.
  */
-final class Keeper {
+final class Renewer {
   static final String TAKEN_AWAY = "the server no longer has this hold";
   private static final String NOT_RENEWED = "no renewal got through in time";
 
@@ -38,7 +38,7 @@ final class Keeper {
   private boolean renewing;
   private boolean closed;
 
-  Keeper(Link renewals, List<Link> links) {
+  Renewer(Link renewals, List<Link> links) {
     this.renewals = renewals;
     this.links = links;
   }
@@ -47,7 +47,7 @@ final class Keeper {
   synchronized void enter() {
     checkOpen();
     if (!running) {
-      Threads.start("keeper", this::watch);
+      Threads.start("renewer", this::watch);
       running = true;
     }
     users++;
@@ -93,7 +93,7 @@ final class Keeper {
     return hold.confirmedAt + hold.lease;
   }
 
-  /** Reads the clock too, since a process that was paused may run before its keeper does. */
+  /** Reads the clock too, since a process that was paused may run before its renewer does. */
   synchronized boolean isHeld(Hold hold) {
     if (Time.now() >= deadline(hold)) {
       lose(hold, NOT_RENEWED);
@@ -131,7 +131,7 @@ final class Keeper {
         try {
           wait(left);
         } catch (InterruptedException e) {
-          Threads.LOG.log(System.Logger.Level.DEBUG, "the keeper goes on after an interrupt");
+          Threads.LOG.log(System.Logger.Level.DEBUG, "the renewer goes on after an interrupt");
         }
       }
     }

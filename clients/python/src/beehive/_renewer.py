@@ -82,7 +82,7 @@ class _Watching(Blocking):
         self._watch()
 
 
-class Keeper:
+class Renewer:
     """Its thread starts with the first hold, and ends when it wakes to find none."""
 
     def __init__(self, conninfo: str) -> None:
@@ -95,7 +95,7 @@ class Keeper:
     def keep(self, grant: Grant) -> None:
         with self._changed:
             if not self._running:
-                threading.Thread(target=self._run, name="beehive-keeper", daemon=True).start()
+                threading.Thread(target=self._run, name="beehive-renewer", daemon=True).start()
                 self._running = True
             self._grants.add(grant)
             if grant.renew_at < self._wake_at:
@@ -109,7 +109,7 @@ class Keeper:
                 self._grants.discard(grant)
 
     def is_lost(self, grant: Grant) -> bool:
-        """Reads the clock too, since a process that was frozen may run before its keeper does."""
+        """Reads the clock too, since a process that was frozen may run before its renewer does."""
         if grant.process != this_process():
             grant.loss = _INHERITED
         elif monotonic() >= grant.deadline:

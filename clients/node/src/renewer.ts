@@ -50,7 +50,7 @@ export class Grant {
 }
 
 /** One timer serves all holds, and goes on firing while a renewal hangs. */
-export class Keeper {
+export class Renewer {
   readonly #link: Link;
   readonly #grants = new Set<Grant>();
   #timer?: NodeJS.Timeout;

@@ -5,9 +5,9 @@ import type { ClientConfig } from "pg";
 
 import { LockLostError } from "./errors.js";
 import { holdOf } from "./hold.js";
-import type { Grant } from "./renewer.js";
 import { jobSpec, lockSpec } from "./options.js";
 import { type Claim, type Claimant, Protocol } from "./protocol.js";
+import type { Grant } from "./renewer.js";
 import { pause } from "./time.js";
 import type { ElectionOptions, Hold, JobOptions, LockOptions, Run } from "./types.js";
 

@@ -11,9 +11,9 @@ import {
   NotAcquiredError,
   sqlstateOf,
 } from "./errors.js";
-import { Grant, type Holder, Renewer, TAKEN_AWAY } from "./renewer.js";
 import { Link, type Reply, timeLimit } from "./link.js";
 import { interval, type JobSpec, type LockSpec } from "./options.js";
+import { Grant, type Holder, Renewer, TAKEN_AWAY } from "./renewer.js";
 import { clamp, now, pause } from "./time.js";
 
 const PATH_ARGUMENTS = "$1, $2, thread => $3, lease => $4, description => $5";

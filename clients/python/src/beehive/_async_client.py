@@ -11,9 +11,9 @@ from psycopg.conninfo import make_conninfo
 
 from ._errors import LockLost
 from ._guard import guard, guard_async
-from ._renewer import Grant, Renewer
 from ._node import Claim, Claimant, Node, NodePerProcess
 from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
+from ._renewer import Grant, Renewer
 from ._runtime import Suspending
 
 T = TypeVar("T")

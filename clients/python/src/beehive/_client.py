@@ -10,9 +10,9 @@ from psycopg.conninfo import make_conninfo
 
 from ._errors import LockLost, NotAcquired
 from ._guard import guard
-from ._renewer import Grant, Renewer
 from ._node import Claim, Claimant, Node, NodePerProcess
 from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
+from ._renewer import Grant, Renewer
 from ._runtime import Blocking, run_blocking
 
 

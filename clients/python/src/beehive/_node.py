@@ -18,10 +18,10 @@ from typing import NamedTuple
 import psycopg
 
 from ._errors import NOT_THE_HOLDER, Error, NoReply, NotAcquired, is_transient, log
-from ._renewer import TAKEN_AWAY, Grant, Holder, Renewer
 from ._link import Link, Reply, time_limit
 from ._options import JobSpec, LockSpec, interval
 from ._process import this_process
+from ._renewer import TAKEN_AWAY, Grant, Holder, Renewer
 from ._runtime import Runtime
 
 _PATH_ARGUMENTS = b"$1, $2, thread => $3, lease => $4, description => $5"

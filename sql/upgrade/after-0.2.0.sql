@@ -24,3 +24,12 @@ COMMENT ON SEQUENCE beehive_private.promotion_pause IS 'The pause after that pro
 CREATE FUNCTION beehive_end_quiet() RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION beehive_end_quiet IS
     'Ends the pause after a promotion, for a caller who knows that nothing was lost. False if there was none.';
+
+CREATE PROCEDURE beehive_attend(
+    node text DEFAULT @extschema@.beehive_node_id(),
+    held bigint[] DEFAULT '{}',
+    wait interval DEFAULT NULL,
+    INOUT news jsonb DEFAULT NULL
+) LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON PROCEDURE beehive_attend IS
+    'Renews all that the node has, takes the locks whose turn has come, and waits until its holds are others than held.';

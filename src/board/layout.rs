@@ -16,6 +16,8 @@ pub(super) const BOOKMARKS: usize = 8192;
 pub(super) const BUCKETS: usize = 1024;
 /// How many renewals can be pending among the locks of one bucket. They fill one cache line.
 pub(super) const BUCKET_SIZE: usize = 16;
+/// For how many locks a call that attends to a node can be woken.
+pub const MOST_PLACES: usize = 16;
 pub(super) const MOST_RANGES: usize = 32;
 
 /// The first and last token of each range, used under the board's lock. Up to [`MOST_RANGES`]
@@ -68,6 +70,7 @@ shareable! {
         pub database: u32,
         pub guarded_ranges: usize,
         pub stall: Observation,
+        pub places: [Place; MOST_PLACES],
     }
 
     /// The rest of a slot. Each field says when it may be read.
@@ -164,6 +167,7 @@ shareable! {
     pub(super) struct Wait {
         pub is_waiting: bool,
         pub is_following: bool,
+        pub is_attending: bool,
         pub wakes_on_any_change: bool,
         pub lets_others_pass: bool,
         pub is_intent: bool,
@@ -187,6 +191,16 @@ shareable! {
         /// The wall clock when the call began to wait.
         pub since: Micros,
         pub role: Role,
+    }
+
+    /// Where a call that attends to a node is woken for one of the node's requests.
+    #[derive(Clone, Copy, Default, PartialEq)]
+    pub struct Place {
+        pub(super) key: u64,
+        /// Zero if the place is unused.
+        pub(super) ticket: Ticket,
+        pub(super) wakes_on_any_change: bool,
+        pub(super) lets_others_pass: bool,
     }
 
     /// The names of a `Wait`, used under the board's lock.

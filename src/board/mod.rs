@@ -25,6 +25,7 @@ pub use failover::Promotion;
 pub use guards::GuardedTokens;
 pub use key_set::KeySet;
 use layout::{Header, Marks, Slot, SlotAtomics};
+pub use layout::{MOST_PLACES, Place};
 pub use renewals::PendingRenewal;
 pub use stalls::{Eviction, OpenWrite};
 pub use waiters::{BlockedCall, QueuePosition, Scope, WaitState};

@@ -22,6 +22,8 @@ pub enum Scope {
     Path,
     /// The call follows the locks under a prefix.
     Prefix,
+    /// The call attends to a node. It is in no queue, though the node's requests are.
+    Node,
 }
 
 /// What a blocked call waits for.
@@ -119,7 +121,10 @@ pub(super) fn hash_of(holder: &Holder) -> u64 {
 impl Board {
     /// Begins this backend's wait, or changes its state.
     pub fn set_wait(&self, scope: Scope, name: &str, holder: &Holder, state: WaitState) {
-        let key = super::key_of(&name[..state.at]);
+        let key = match scope {
+            Scope::Node => super::key_of_node(name),
+            _ => super::key_of(&name[..state.at]),
+        };
         let ancestors = paths::ancestors(name).filter(|_| scope == Scope::Path);
         let keys = Vec::from_iter(ancestors.chain([name]).map(super::key_of));
         let mut slots = self.segment.write();
@@ -135,11 +140,14 @@ impl Board {
             names.changed.set("");
             wait.is_waiting = true;
             wait.is_following = scope == Scope::Prefix;
+            wait.is_attending = scope == Scope::Node;
             wait.path_bits = keys.iter().fold(0, |bits, key| bits | 1 << (key % 64));
             wait.holder_hash = hash_of(holder);
             wait.role = holder.role;
             wait.since = self.now().wall;
-            let queues = keys.into_iter().filter(|_| scope != Scope::Prefix);
+            let queues = keys
+                .into_iter()
+                .filter(|_| matches!(scope, Scope::Lock | Scope::Path));
             self.awaited.replace(Some(queues.collect()));
             self.count_of(wait).fetch_add(1, SeqCst);
         }
@@ -201,7 +209,13 @@ impl Board {
             wait.is_waiting = false;
             self.count_of(wait).fetch_sub(1, SeqCst);
         }
-        self.awaited.take().unwrap_or_default()
+        let mut left = self.awaited.take().unwrap_or_default();
+        let places = std::mem::take(&mut slots[self.slot].places);
+        places
+            .iter()
+            .filter(|it| it.ticket != 0)
+            .for_each(|place| left.add(place.key));
+        left
     }
 
     /// How many calls are blocked in the whole server, other than followers.
@@ -222,12 +236,15 @@ impl Board {
             .collect()
     }
 
-    /// [`Self::pick_waiting`] without the followers.
+    /// [`Self::pick_waiting`] for the calls that wait for one lock or path.
     fn collect<T>(&self, mut pick: impl FnMut(usize, &Slot) -> Option<T>) -> Vec<T> {
         if self.blocked_call_count() == 0 {
             return Vec::new();
         }
-        self.pick_waiting(|index, slot| (!slot.wait.is_following).then(|| pick(index, slot))?)
+        self.pick_waiting(|index, slot| {
+            let is_for_a_lock = !slot.wait.is_following && !slot.wait.is_attending;
+            is_for_a_lock.then(|| pick(index, slot))?
+        })
     }
 
     /// The calls that may be in the wait queue of the lock with this key, in no order.

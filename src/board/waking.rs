@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use beehive_rules::inspection::follow::Changed;
 use beehive_rules::limits::NAME_BYTES;
-use beehive_rules::{Holder, Ticket};
+use beehive_rules::{Holder, Obstacle, Ticket, WaitFor};
 
-use super::layout::{Slot, Wait};
+use super::layout::{MOST_PLACES, Place, Slot, Wait};
 use super::waiters::hash_of;
 use super::{Board, KeySet};
 use crate::pg::process::Process;
@@ -28,15 +28,39 @@ fn decode(encoded: &str) -> Option<Changed> {
     })
 }
 
+impl Wait {
+    fn place(&self) -> Place {
+        Place {
+            key: self.key,
+            ticket: self.ticket,
+            wakes_on_any_change: self.wakes_on_any_change,
+            lets_others_pass: self.lets_others_pass,
+        }
+    }
+}
+
+impl Place {
+    /// For a request with this ticket, which meets this obstacle at the lock with this key.
+    pub fn of(key: u64, ticket: Ticket, obstacle: &Obstacle) -> Self {
+        let is_for_grant = matches!(obstacle.wait_for, WaitFor::Grant { .. });
+        Self {
+            key,
+            ticket,
+            wakes_on_any_change: !is_for_grant || obstacle.writer().is_some(),
+            lets_others_pass: obstacle.lets_others_pass,
+        }
+    }
+}
+
 /// The first in each queue, in the order of the locks' keys.
 #[derive(Default)]
 struct Heads(Vec<(u64, Ticket, Sleeper)>);
 
 impl Heads {
-    fn consider(&mut self, wait: &Wait, sleeper: Sleeper) {
-        let this = (wait.key, wait.ticket, sleeper);
-        match self.0.binary_search_by_key(&wait.key, |(key, ..)| *key) {
-            Ok(at) if wait.ticket < self.0[at].1 => self.0[at] = this,
+    fn consider(&mut self, place: Place, sleeper: Sleeper) {
+        let this = (place.key, place.ticket, sleeper);
+        match self.0.binary_search_by_key(&place.key, |(key, ..)| *key) {
+            Ok(at) if place.ticket < self.0[at].1 => self.0[at] = this,
             Ok(_) => {}
             Err(at) => self.0.insert(at, this),
         }
@@ -56,29 +80,65 @@ impl Board {
         }
         let mut heads = Heads::default();
         let mut messages = Vec::new();
-        let mut chosen = self.pick_waiting(|index, Slot { process, wait, .. }| {
-            let sleeper = (index, *process);
-            if wait.is_following {
-                let prefix = has_followers.then(|| self.atomics(index).wait.name.get())?;
-                let own = changed.iter().filter(|it| it.touches(&prefix));
-                let message =
-                    Some(String::from_iter(own.map(encode))).filter(|it| !it.is_empty())?;
-                messages.push((index, message));
-                return Some(sleeper);
-            }
-            if wait.ticket != 0 && freed.contains(wait.key) {
-                if wait.lets_others_pass {
+        let mut chosen = self.pick_waiting(
+            |index,
+             Slot {
+                 process,
+                 wait,
+                 places,
+                 ..
+             }| {
+                let sleeper = (index, *process);
+                if wait.is_following {
+                    let prefix = has_followers.then(|| self.atomics(index).wait.name.get())?;
+                    let own = changed.iter().filter(|it| it.touches(&prefix));
+                    let message =
+                        Some(String::from_iter(own.map(encode))).filter(|it| !it.is_empty())?;
+                    messages.push((index, message));
                     return Some(sleeper);
                 }
-                heads.consider(wait, sleeper);
-            }
-            (wait.wakes_on_any_change && touched.contains(wait.key)).then_some(sleeper)
-        });
+                let mut is_due = false;
+                let requests = places
+                    .iter()
+                    .take(if wait.is_attending { MOST_PLACES } else { 0 });
+                for place in [wait.place()].into_iter().chain(requests.copied()) {
+                    let may_move = place.ticket != 0 && freed.contains(place.key);
+                    if may_move && !place.lets_others_pass {
+                        heads.consider(place, sleeper);
+                    }
+                    is_due |= (may_move && place.lets_others_pass)
+                        || (place.wakes_on_any_change && touched.contains(place.key));
+                }
+                is_due.then_some(sleeper)
+            },
+        );
         for (index, message) in messages {
             self.post(index, &message);
         }
         chosen.extend(heads.0.into_iter().map(|(.., head)| head));
         self.wake_each(chosen);
+    }
+
+    /// Has this backend, which attends to a node, woken for these requests. Answers whether they are
+    /// others than before.
+    pub fn set_places(&self, places: &[Place]) -> bool {
+        let mut new = [Place::default(); MOST_PLACES];
+        new[..places.len()].copy_from_slice(places);
+        new.sort_by_key(|place| (place.key, place.ticket));
+        let old = std::mem::replace(&mut self.segment.write()[self.slot].places, new);
+        // It may have been woken as the first in a queue, which another now is.
+        let left = old.iter().filter(|it| it.ticket != 0 && !new.contains(it));
+        self.wake(&KeySet::EMPTY, &left.map(|place| place.key).collect(), &[]);
+        old != new
+    }
+
+    /// For a request that has been granted. The grant's commit wakes whom it has to.
+    pub fn leave_place_quietly(&self, key: u64) {
+        if self.is_waiting() {
+            let places = &mut self.segment.write()[self.slot].places;
+            (places.iter_mut().filter(|place| place.key == key))
+                .for_each(|it| *it = Place::default());
+        }
     }
 
     /// Wakes the holder's other calls that wait for this lock.

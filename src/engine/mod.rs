@@ -2,6 +2,7 @@
 //! caller's transaction commits or rolls back.
 
 pub mod access;
+mod attend;
 mod balance;
 mod call;
 pub mod cleanup;
@@ -25,6 +26,7 @@ mod take;
 mod transaction;
 mod wait;
 
+pub use attend::attend;
 pub use balance::balance;
 pub use call::Call;
 pub use commit::is_any_commit_unconfirmed;

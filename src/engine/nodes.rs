@@ -17,6 +17,24 @@ use crate::store::{NodeCursor, StoredLock, events};
 
 /// Renews the node's holds and requests, and answers with the names that it has lost.
 pub fn heartbeat(call: &Call, node: &Holder) -> Result<BTreeSet<Rc<str>>> {
+    beat(call, node, Losses::ByNotices)?;
+    // A taker that had the node's mutex before has written its notices. A later taker sees the new
+    // stamp.
+    Ok(loss::reported(
+        call.store().losses_of(&node.node),
+        node.role,
+    ))
+}
+
+/// How the node learns of the holds that a heartbeat has not renewed.
+#[derive(PartialEq, Eq)]
+pub(super) enum Losses {
+    /// There is none for a hold that a promoted server never heard of.
+    ByNotices,
+    ByTokens,
+}
+
+pub(super) fn beat(call: &Call, node: &Holder, losses: Losses) -> Result<()> {
     refuse_if_another_roles(call, node)?;
     let lock = call.store().lock_heartbeats(&node.node);
     let stakes = || {
@@ -24,20 +42,16 @@ pub fn heartbeat(call: &Call, node: &Holder) -> Result<BTreeSet<Rc<str>>> {
         rows.map(|(_, row)| row)
             .filter(|row| heartbeat::renews(node, row))
     };
+    let unconfirmed = (losses == Losses::ByNotices).then_some(stakes);
     let plan =
-        heartbeat::heartbeat(&lock, node, stakes).map_err(|why| refused(&lock, node, why))?;
+        heartbeat::heartbeat(&lock, node, unconfirmed).map_err(|why| refused(&lock, node, why))?;
     let previous = (call.apply(&lock, node, plan)).expect("a heartbeat ends no stake");
     let clock = *lock.clock();
     drop(lock);
     transaction::expose(|exposure, policy| {
         exposure.add_heartbeat(policy, &clock, previous, stakes)
     });
-    // A taker that had the node's mutex before has written its notices. A later taker sees the new
-    // stamp.
-    Ok(loss::reported(
-        call.store().losses_of(&node.node),
-        node.role,
-    ))
+    Ok(())
 }
 
 /// Gives up all that the node has, and answers how many holds that was. `by` is the caller.

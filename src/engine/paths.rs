@@ -8,7 +8,7 @@ use std::rc::Rc;
 use beehive_rules::leases::terms::Terms;
 use beehive_rules::leases::{acquire, request};
 use beehive_rules::paths::{self, Grant, intent};
-use beehive_rules::{Holder, Token, invariants};
+use beehive_rules::{Entry, Holder, Token, invariants};
 
 use super::call::are_still_expired;
 use super::decide::{Attempt, Stopped};
@@ -31,7 +31,7 @@ impl Call {
             return Ok(self.take(name, terms, patience)?.token());
         }
         let wait = Wait::new(Scope::Path, name, &terms.holder, patience);
-        let attempt = |call: &Self| call.attempt_path(&wait, name, terms);
+        let attempt = |call: &Self| call.attempt_path(&wait, name, terms, |_| true);
         let clear = |lock: &StoredLock, rows| acquire::clear(lock, terms, rows);
         let waited = wait.until(self, |call| call.look(&wait, &attempt, Some(&clear)))?;
         Ok(waited.token())
@@ -53,16 +53,33 @@ impl Call {
         Ok(())
     }
 
-    /// Decides for the path and its ancestors at once.
+    /// Takes the path for this request of the caller's, unless that request has gone.
+    pub(super) fn attempt_requested_path<'a>(
+        &self,
+        wait: &Wait,
+        name: &'a Rc<str>,
+        request: &Entry,
+    ) -> Attempt<'a, Option<Token>> {
+        let terms = Terms::exclusive(request.holder.clone(), None, request.lease);
+        let is_wanted =
+            |own: &StoredLock| paths::requested_lease(own, name, &request.holder).is_some();
+        self.attempt_path(wait, name, &terms, is_wanted)
+    }
+
+    /// Decides for the path and its ancestors at once, if its own lock shows that it `is_wanted`.
     fn attempt_path<'a>(
         &self,
         wait: &Wait,
         name: &'a Rc<str>,
         terms: &Terms,
+        is_wanted: impl Fn(&StoredLock) -> bool,
     ) -> Attempt<'a, Option<Token>> {
         backend::check_for_interrupts();
         let ancestors = Vec::from_iter(paths::ancestors(name).map(|name| self.store().lock(name)));
         let own = self.store().lock(name);
+        if !is_wanted(&own) {
+            return Ok(Some(None));
+        }
         let grant =
             paths::acquire(&ancestors, &own, name, terms, wait.ticket.get()).map_err(|hurdle| {
                 wait.ticket.set(hurdle.ticket);

@@ -108,6 +108,9 @@ pub(super) fn note_plan<T>(lock: &StoredLock, actor: &Holder, plan: &Plan<T>) {
         }
         state.has_heartbeat |= matches!(plan.outcome, Outcome::Heartbeat(_));
         state.touch(lock.key, plan.wakes_waiters(RECHECK_BEHIND));
+        for node in plan.nodes_with_news() {
+            state.touched.add(board::key_of_node(node));
+        }
         if follow::concerns_followers(lock.clock(), plan) {
             state.changed.add(lock.name);
         }

@@ -37,7 +37,6 @@ pub(crate) fn refuse_heartbeat<I: Iterator<Item = Entry>>(
     previous: Option<Stamp>,
     stakes: impl FnOnce() -> I,
 ) -> Result<(), Refusal> {
-    refuse(clock)?;
     let Some(promoted) = clock.promoted.filter(|_| clock.quiet > 0) else {
         return Ok(());
     };

@@ -24,6 +24,13 @@ pub fn still_stands(lock: &impl Lock, caller: &Holder, token: Token) -> bool {
     lasting_hold(lock, &stakes).is_some_and(|hold| hold.token == token)
 }
 
+/// Whether the caller has this hold, and no other holder is ending it. Another of the caller's own
+/// connections may be.
+pub fn is_not_lost(lock: &impl Lock, caller: &Holder, token: Token) -> bool {
+    let stakes = Stakes::of(lock, caller);
+    committed_hold(lock, &stakes).is_some_and(|hold| hold.token == token)
+}
+
 /// The token of the caller's hold, if that hold is committed and live.
 pub fn live_token(lock: &impl Lock, caller: &Holder) -> Option<Token> {
     let stakes = Stakes::of(lock, caller);

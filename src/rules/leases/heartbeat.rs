@@ -10,11 +10,11 @@ use crate::{
 /// second and so never waits; the next heartbeat deletes the older of the two.
 ///
 /// Answers with the stamp of the heartbeat before. `stakes` are those that this one renews, and are
-/// read only after a promotion.
+/// read only after a promotion. A caller that checks each of the node's holds itself gives none.
 pub fn heartbeat<I: Iterator<Item = Entry>>(
     lock: &impl Lock,
     node: &Holder,
-    stakes: impl FnOnce() -> I,
+    stakes: Option<impl FnOnce() -> I>,
 ) -> Result<Plan<Option<Stamp>>, Refusal> {
     let clock = lock.clock();
     let mut rows = lock.heartbeats_of(&node.node);
@@ -23,7 +23,10 @@ pub fn heartbeat<I: Iterator<Item = Entry>>(
 
     let latest = rows.pop();
     let previous = latest.as_ref().map(|row| row.stamp);
-    pause::refuse_heartbeat(clock, previous, stakes)?;
+    pause::refuse(clock)?;
+    if let Some(stakes) = stakes {
+        pause::refuse_heartbeat(clock, previous, stakes)?;
+    }
     let renewal = match &latest {
         Some(old) if rows.is_empty() => durability::of_heartbeat(clock, old),
         _ => Renewal::Rewrite,

@@ -3,9 +3,9 @@
 use crate::failover::pause;
 use crate::leases::stakes::own_hold;
 use crate::liveness::durability;
-use crate::liveness::expiry::own_expiry;
+use crate::liveness::expiry::{Lease, own_expiry};
 use crate::time::{Clock, Micros, NEVER};
-use crate::{Change, Decision, Entry, Holder, Lock, Outcome, Plan, TokenCheck};
+use crate::{Change, Decision, Entry, Holder, Lock, Outcome, Plan, Token, TokenCheck};
 
 /// Starts the lease of the caller's hold again, and answers with its end, on the wall clock.
 pub fn renew(
@@ -14,9 +14,27 @@ pub fn renew(
     lease: Option<Micros>,
     token: TokenCheck,
 ) -> Decision<Micros> {
-    let clock = lock.clock();
     let hold = own_hold(lock, caller, token)?;
-    pause::refuse_unless_carried(clock, &hold)?;
+    pause::refuse_unless_carried(lock.clock(), &hold)?;
+    renew_hold(lock.clock(), hold, lease)
+}
+
+/// [`renew`] for a holder that has relied on heartbeats, and whose deadline has not passed. In the
+/// pause after a promotion, the node's last heartbeat then counts as the hold's own renewal.
+pub fn carry_on(lock: &impl Lock, caller: &Holder, token: Token) -> Decision<Micros> {
+    let hold = own_hold(lock, caller, TokenCheck::Is(Some(token)))?;
+    let stamp = Lease::with_heartbeats(lock, &hold).renewed;
+    pause::refuse_unless_carried(
+        lock.clock(),
+        &Entry {
+            stamp,
+            ..hold.clone()
+        },
+    )?;
+    renew_hold(lock.clock(), hold, None)
+}
+
+fn renew_hold(clock: &Clock, hold: Entry, lease: Option<Micros>) -> Decision<Micros> {
     if hold.is_finished() {
         let expiry = clock.wall(own_expiry(clock, &hold), hold.stamp);
         return Ok(Plan::answer(expiry));

@@ -1,7 +1,7 @@
 //! What a rule returns.
 
 use crate::time::{Micros, Stamp};
-use crate::{Change, Entry, Event, Holder, Lane, Obstacle, Outcome, Ticket};
+use crate::{Change, Entry, Event, Holder, Kind, Lane, Obstacle, Outcome, Ticket};
 
 /// The most rows that one plan ends, so that neither its memory nor its time under the lock's mutex
 /// grows with the lock. See [`Stop::TooManyRows`].
@@ -64,6 +64,15 @@ impl<T> Plan<T> {
             _ => None,
         });
         ended.filter(|row| row.lives_by_heartbeats())
+    }
+
+    /// The nodes that the plan gives a hold or a request, or tells of a loss.
+    pub fn nodes_with_news(&self) -> impl Iterator<Item = &str> {
+        let is_new = matches!(self.outcome, Outcome::Granted | Outcome::Enqueued);
+        let written = self.changes.iter().filter_map(Change::written);
+        let news =
+            written.filter(move |row| row.kind == Kind::Notice || (is_new && row.is_stake()));
+        news.map(|row| &*row.holder.node)
     }
 
     /// Whether the lock's first waiter must be woken when this plan commits, given that the waiter

@@ -5,6 +5,7 @@
 
 pub(crate) mod admission;
 pub mod limit;
+pub mod pace;
 
 use std::iter;
 

@@ -109,7 +109,7 @@ fn beat(world: &mut World, who: Who) {
     let stakes = Vec::from_iter(rows.filter(|row| heartbeat::renews(&node, row)));
     let stakes = || stakes.iter().cloned();
     let Ok(plan) = world.call(who, name, |lock| {
-        Ok(heartbeat::heartbeat(lock, &node, stakes)?)
+        Ok(heartbeat::heartbeat(lock, &node, Some(stakes))?)
     }) else {
         return;
     };

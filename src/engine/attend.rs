@@ -1,0 +1,269 @@
+//! One call for a whole node: it renews all that the node has, takes each lock whose turn has come,
+//! and waits until the node's holds differ from those that the caller knows of.
+//!
+//! The answer is that difference, read from the rows. So nothing is stored for it, and a reply that
+//! is lost is given again by the next call.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use beehive_rules::leases::{guard, heartbeat, renew, request};
+use beehive_rules::queue::pace;
+use beehive_rules::time::{MILLISECOND, NEVER, SECOND};
+use beehive_rules::{
+    Decision, Entry, Holder, Lock, Micros, Obstacle, Plan, Stop, Token, TokenCheck, WaitFor,
+};
+
+use super::decide::Stopped;
+use super::evict::{self, Evicted};
+use super::nodes::{self, Losses};
+use super::wait::{Look, Wait};
+use super::{Call, Patience};
+use crate::board::{self, MOST_PLACES, Place, Scope};
+use crate::error::Result;
+use crate::pg::scan::View;
+use crate::store::{Named, StoredLock};
+
+/// The time until the next call of a node that has no hold and no request.
+const IDLE_PAUSE: Micros = 10 * SECOND;
+/// How soon to look again at a hold that another of the node's connections is changing.
+const UNSETTLED_PAUSE: Micros = 10 * MILLISECOND;
+
+#[derive(Default)]
+pub struct News {
+    /// The holds that the caller does not know of. Each has been granted or renewed by this call.
+    pub gained: Vec<Named>,
+    /// The tokens that the caller knows of, and that this call has not renewed.
+    pub lost: Vec<Token>,
+    pub requests: usize,
+    /// How soon the next call is due, for a caller that does not wait in it.
+    pub pause: Micros,
+}
+
+struct Attendance<'a> {
+    node: &'a Holder,
+    known: &'a BTreeSet<Token>,
+    /// When the node was renewed, on the steady clock.
+    renewed: Micros,
+    /// The server is in the pause after a promotion, so each hold is renewed by its name.
+    is_paused: bool,
+    may_sleep: bool,
+    news: News,
+}
+
+/// A request whose turn has not come.
+struct Queued {
+    place: Place,
+    /// When the obstacle may go with no wake-up, on the steady clock.
+    until: Micros,
+    pace: Micros,
+}
+
+/// `known` are the tokens of the holds that the caller knows of.
+pub fn attend(
+    call: &mut Call,
+    node: &Holder,
+    known: &BTreeSet<Token>,
+    patience: Patience,
+) -> Result<News> {
+    call.store();
+    let clock = board::get().clock();
+    let mut attendance = Attendance {
+        node,
+        known,
+        renewed: clock.now.steady,
+        is_paused: clock.quiet_until().is_some(),
+        may_sleep: patience != Patience::Try,
+        news: News::default(),
+    };
+    let lost_in_pause = if attendance.is_paused {
+        attendance.renew_by_name(call)?
+    } else {
+        nodes::beat(call, node, Losses::ByTokens)?;
+        Vec::new()
+    };
+    attendance.may_sleep &= lost_in_pause.is_empty();
+
+    let wait = Wait::new(Scope::Node, &node.node, node, patience);
+    let until = |moment| Obstacle::until(moment, WaitFor::AnyChange);
+    if attendance.may_sleep {
+        wait.publish(&node.node, &until(NEVER));
+    }
+    wait.until(call, |call| {
+        let next_look = attendance.look(call)?;
+        Ok(next_look.map_or(Look::Done(()), |moment| {
+            Look::Blocked(&node.node, until(moment))
+        }))
+    })?;
+    let mut news = attendance.news;
+    news.lost = Vec::from_iter(BTreeSet::from_iter(
+        news.lost.into_iter().chain(lost_in_pause),
+    ));
+    Ok(news)
+}
+
+impl Attendance<'_> {
+    /// The node's holds and requests that heartbeats renew.
+    fn stakes(&self, call: &Call, view: View) -> Vec<Named> {
+        let rows = call.store().rows_of(&self.node.node, view);
+        rows.filter(|(_, row)| heartbeat::renews(self.node, row))
+            .collect()
+    }
+
+    /// The node's holds that have one of these tokens, or lately had.
+    fn holds_among(&self, call: &Call, tokens: &BTreeSet<Token>) -> BTreeMap<Token, Named> {
+        let stakes = self.stakes(call, View::Recent).into_iter();
+        let holds = stakes.filter(|(_, row)| row.is_hold() && tokens.contains(&row.token));
+        holds.map(|named| (named.1.token, named)).collect()
+    }
+
+    /// Answers with the known holds that cannot carry on.
+    fn renew_by_name(&self, call: &mut Call) -> Result<Vec<Token>> {
+        let mut lost = self.known.clone();
+        for (token, (name, hold)) in self.holds_among(call, self.known) {
+            let rule =
+                |lock: &StoredLock| unless_refused(renew::carry_on(lock, &hold.holder, token));
+            let expiry = call.decide(&name, &hold.holder, rule)?;
+            if expiry.is_some() {
+                lost.remove(&token);
+            }
+        }
+        Ok(Vec::from_iter(lost))
+    }
+
+    /// Brings the news up to date. Answers when to look again, or none if the call is to return.
+    fn look(&mut self, call: &mut Call) -> Result<Option<Micros>> {
+        let mut stakes = self.stakes(call, View::Dirty);
+        let now = board::get().now().steady;
+        let lease = stakes.iter().map(|(_, row)| row.lease).min();
+        let due = self.renewed + lease.map_or(IDLE_PAUSE, |lease| lease / 4);
+        let is_changing = stakes.iter().any(|(_, row)| !row.is_settled());
+        let tickets = stakes.iter().filter(|(_, row)| row.is_request());
+        self.news.requests = BTreeSet::from_iter(tickets.map(|(_, row)| row.place)).len();
+
+        stakes.retain(|(_, row)| row.is_settled());
+        let (holds, requests) = stakes.into_iter().partition(|(_, row)| row.is_hold());
+        self.compare(call, holds)?;
+        let mut queued = self.take_turns(call, requests)?;
+
+        queued.sort_by_key(|it| it.pace);
+        let unsettled_pause = if is_changing { UNSETTLED_PAUSE } else { NEVER };
+        let pace_of = |position: usize| queued.get(position).map_or(NEVER, |it| it.pace);
+        self.news.pause = (due - now).min(pace_of(0)).min(unsettled_pause).max(0);
+        if !self.may_sleep
+            || now >= due
+            || !self.news.gained.is_empty()
+            || !self.news.lost.is_empty()
+        {
+            return Ok(None);
+        }
+        // The requests that the board has no room for are looked at by their pace.
+        let places = Vec::from_iter(queued.iter().take(MOST_PLACES).map(|it| it.place));
+        let is_news = board::get().set_places(&places);
+        let unwoken = if is_news { 0 } else { pace_of(MOST_PLACES) };
+        let expiries = queued.iter().map(|it| it.until);
+        Ok(Some(
+            expiries.fold(due.min(now.saturating_add(unwoken)), Micros::min),
+        ))
+    }
+
+    /// Finds what differs between the node's settled `holds` and those that the caller knows of.
+    fn compare(&mut self, call: &mut Call, holds: Vec<Named>) -> Result<()> {
+        let mut doubtful = self.known.clone();
+        for (name, hold) in holds {
+            if !self.known.contains(&hold.token) {
+                // The renewal waits for whatever the grant has to reach, as a repeated try would.
+                let token = TokenCheck::Is(Some(hold.token));
+                let rule = |lock: &StoredLock| {
+                    unless_refused(renew::renew(lock, &hold.holder, None, token))
+                };
+                let expiry = call.decide(&name, &hold.holder, rule)?;
+                self.news.gained.extend(expiry.map(|_| (name, hold)));
+            } else if hold.keeper.is_none() {
+                doubtful.remove(&hold.token);
+            }
+        }
+        if !doubtful.is_empty() {
+            for (token, (name, hold)) in self.holds_among(call, &doubtful) {
+                if call.with_lock(&name, |lock| guard::is_not_lost(lock, &hold.holder, token)) {
+                    doubtful.remove(&token);
+                }
+            }
+        }
+        self.news.lost = Vec::from_iter(doubtful);
+        Ok(())
+    }
+
+    /// Takes each lock whose turn has come, and answers with the first other request for each lock.
+    fn take_turns(&mut self, call: &mut Call, mut requests: Vec<Named>) -> Result<Vec<Queued>> {
+        requests.sort_by_key(|(_, row)| row.place);
+        let mut blocked = BTreeMap::new();
+        for (name, request) in requests {
+            if !blocked.contains_key(&name) {
+                let queued = self.take_turn(call, &name, &request)?;
+                blocked.extend(queued.map(|queued| (name, queued)));
+            }
+        }
+        Ok(blocked.into_values().collect())
+    }
+
+    fn take_turn(
+        &mut self,
+        call: &mut Call,
+        name: &Rc<str>,
+        request: &Entry,
+    ) -> Result<Option<Queued>> {
+        let holder = &request.holder;
+        let wait = Wait::new(Scope::Lock, name, holder, Patience::Try);
+        let attempt = |call: &Call| match request.path {
+            Some(_) => call.attempt_requested_path(&wait, name, request),
+            None => call.with_lock(name, |lock| {
+                match unless_refused(request::take_up(lock, holder, board::get().connection())) {
+                    Ok(plan) => Ok(call.apply(lock, holder, plan.map(Option::flatten))),
+                    Err(stop) => Err(Stopped { at: name, stop }),
+                }
+            }),
+        };
+        let clear = |lock: &StoredLock, rows| {
+            Ok(unless_refused(request::clear(lock, holder, rows))?.map(drop))
+        };
+        loop {
+            let (at, obstacle) = match call.look(&wait, &attempt, Some(&clear))? {
+                Look::Blocked(at, obstacle) => (at, obstacle),
+                Look::Done(token) => {
+                    self.news.requests -= 1;
+                    if let Some(token) = token {
+                        board::get().leave_place_quietly(board::key_of(name));
+                        self.news.gained.push((
+                            name.clone(),
+                            Entry {
+                                token,
+                                ..request.clone()
+                            },
+                        ));
+                    }
+                    return Ok(None);
+                }
+            };
+            if let Evicted::NoneFor(time) = evict::stalled(call, at, holder, &obstacle) {
+                let (now, pace) =
+                    call.with_lock(name, |lock| (lock.clock().now, pace::of(lock, request)));
+                let until = obstacle.until.min(now.steady.saturating_add(time));
+                return Ok(Some(Queued {
+                    place: Place::of(board::key_of(at), request.place, &obstacle),
+                    until,
+                    pace: pace.min(until - now.steady),
+                }));
+            }
+        }
+    }
+}
+
+/// A refusal means here that the hold or the request has just gone, which is no error.
+fn unless_refused<T>(decision: Decision<T>) -> Decision<Option<T>> {
+    match decision {
+        Ok(plan) => Ok(plan.map(Some)),
+        Err(Stop::Refused(_)) => Ok(Plan::answer(None)),
+        Err(stop) => Err(stop),
+    }
+}

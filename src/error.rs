@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use beehive_rules::invariants::Violation;
+use beehive_rules::invariants::{HistoryViolation, Violation};
 use beehive_rules::limits::BadArgument;
 use beehive_rules::time::SECOND;
 use beehive_rules::{Holder, Micros, Pid, Quoted, Refusal, Xid};
@@ -68,6 +68,11 @@ pub enum Error {
     Violation {
         name: Rc<str>,
         violation: Violation,
+    },
+    /// A rule has made a change to a job's history that would break an invariant.
+    HistoryViolation {
+        job: Rc<str>,
+        violation: HistoryViolation,
     },
 }
 
@@ -174,13 +179,21 @@ impl Error {
             .detail("The wait for it was canceled. The transaction has committed here, but a promoted standby may lack it.")
             .hint("Do not act on its results. Connect to the current primary, and repeat the call."),
             Self::Violation { name, violation } => {
-                let name = Quoted(&name);
-                Report::new("XX000", format!("beehive stopped itself from making {violation}"))
-                    .detail(format!("Lock {name} is unchanged."))
-                    .hint("This is a bug in beehive, unless its tables were edited by hand.")
+                stopped(&violation).detail(format!("Lock {} is unchanged.", Quoted(&name)))
+            }
+            Self::HistoryViolation { job, violation } => {
+                stopped(&violation).detail(format!("The history of job {} is unchanged.", Quoted(&job)))
             }
         }
     }
+}
+
+fn stopped(violation: &dyn std::fmt::Display) -> Report {
+    Report::new(
+        "XX000",
+        format!("beehive stopped itself from making {violation}"),
+    )
+    .hint("This is a bug in beehive, unless its tables were edited by hand.")
 }
 
 fn refused(name: &str, caller: &Holder, refusal: Refusal) -> Report {

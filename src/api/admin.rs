@@ -29,29 +29,24 @@ export! {
 const FORCE_PATIENCE: Micros = 3 * SECOND;
 
 fn force_unlock(args: &mut Args) -> Result<i64> {
-    let (name, node) = (args.name()?, args.node_filter()?);
-    let (token, reason) = (
-        args.token(),
-        args.text("reason", limits::DESCRIPTION_CHARACTERS)?,
-    );
+    let name = args.name()?;
+    let node = args.node_filter()?;
+    let token = args.token();
+    let reason = args.text("reason", limits::DESCRIPTION_CHARACTERS)?;
     Call::writing(|call| {
-        (call.reason, call.evicts) = (reason, false);
-        let (caller, patience) = (
-            identity::this_connection(),
-            Patience::of(Some(FORCE_PATIENCE)),
-        );
-        let (node, allowance, cleared) = (node.as_deref(), DEFAULT_LEASE.duration(), Cell::new(0));
+        call.reason = reason;
+        call.evicts = false;
+        let node = node.as_deref();
+        let allowance = DEFAULT_LEASE.duration();
+        let cleared = Cell::new(0);
         let force = |lock: &StoredLock, _| force::force_unlock(lock, node, token, allowance);
         let clear = |lock: &StoredLock, rows| {
             let plan = force::clear(lock, node, token, allowance, rows)?;
             Ok(plan.map(|ended| cleared.set(cleared.get() + ended)))
         };
-        let waited = call.decide_by(
-            &name,
-            &caller,
-            patience,
-            Rules::new(&force).clearing(&clear),
-        )?;
+        let rules = Rules::new(&force).clearing(&clear);
+        let patience = Patience::of(Some(FORCE_PATIENCE));
+        let waited = call.decide_by(&name, &identity::this_connection(), patience, rules)?;
         let ended = waited.answer.map(|ended| ended + cleared.get());
         ended.map_err(|obstacle| Error::behind(&name, obstacle.writer()))
     })
@@ -62,9 +57,11 @@ fn cleanup(_: &mut Args) -> Result<i64> {
 }
 
 fn reset(args: &mut Args) -> Result<()> {
-    let (given, current) = (args.word("database")?, backend::database_name());
+    let given = args.word("database")?;
+    let current = backend::database_name();
     if *given != *current {
-        let (given, current) = (Quoted(&given), Quoted(&current));
+        let given = Quoted(&given);
+        let current = Quoted(&current);
         let bad = BadArgument::new(format!("database is {given}, but this one is {current}"));
         let hint = "Check the connection: beehive_reset removes every lock of its database.";
         return Err(bad.hint(hint).into());
@@ -77,7 +74,8 @@ fn reset(args: &mut Args) -> Result<()> {
 
 fn grant(args: &mut Args) -> Result<()> {
     access::require_writable()?;
-    let (role, word) = (read_role(args)?, args.word("level")?);
+    let role = read_role(args)?;
+    let word = args.word("level")?;
     let level = (Level::ALL.into_iter()).find(|level| level.word().eq_ignore_ascii_case(&word));
     let level = level.ok_or_else(|| {
         BadArgument::new(format!("level cannot be {}", Quoted(&word)))

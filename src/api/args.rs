@@ -1,4 +1,5 @@
-//! Arguments, checked into types. Each is measured before it is copied, however large it is.
+//! Arguments, read by name and checked into types. Each is measured before it is copied, however
+//! large it is.
 
 use std::rc::Rc;
 
@@ -6,13 +7,13 @@ use beehive_rules::leases::terms::Terms;
 use beehive_rules::limits::{self, BadArgument, Checked, Interval};
 use beehive_rules::{Holder, Micros, TokenCheck};
 
-use crate::engine::{Call, guards};
+use crate::engine::{Call, Patience, guards};
 use crate::error::{Error, Result};
 use crate::identity;
 use crate::pg::function::{FunctionCall, Rows, TooLong};
 use crate::pg::text;
 use crate::pg::transaction::{self, MayCommit};
-use crate::pg::value::{Blob, Read};
+use crate::pg::value::Read;
 use crate::settings::DEFAULT_LEASE;
 use crate::store::Annotation;
 
@@ -53,24 +54,20 @@ impl<'a, 'call> Args<'a, 'call> {
         self.call.rows()
     }
 
-    pub fn optional<T: Read>(&mut self) -> Option<T> {
-        self.call.take()
+    pub fn optional<T: Read>(&mut self, what: &str) -> Option<T> {
+        self.call.get(what)
     }
 
     pub fn required<T: Read>(&mut self, what: &str) -> Checked<T> {
-        self.optional().ok_or_else(|| is_null(what))
+        self.optional(what).ok_or_else(|| is_null(what))
     }
 
     /// A text of at most `limit` characters.
     pub fn text(&mut self, what: &str, limit: usize) -> Checked<Option<Rc<str>>> {
         // No character has more than four bytes, so a huge text is refused unread.
-        limits::at_most(
-            what,
-            self.call.size_of_next().div_ceil(4),
-            limit,
-            "characters",
-        )?;
-        let given = self.optional::<Rc<str>>();
+        let fewest_characters = self.call.size_of(what).div_ceil(4);
+        limits::at_most(what, fewest_characters, limit, "characters")?;
+        let given = self.optional::<Rc<str>>(what);
         given.map(|given| within(what, given, limit)).transpose()
     }
 
@@ -82,7 +79,14 @@ impl<'a, 'call> Args<'a, 'call> {
     /// The lock that the call is about.
     pub fn subject_named(&mut self, what: &str) -> Checked<Rc<str>> {
         let name = self.word(what)?;
-        Ok(self.subject.insert(name).clone())
+        self.subject = Some(name.clone());
+        Ok(name)
+    }
+
+    /// Takes the first argument for the lock that the call is about, if it is a valid name.
+    pub fn make_first_the_subject(&mut self) {
+        let first = self.call.name_of_first_argument();
+        self.subject = first.and_then(|what| self.word(what).ok());
     }
 
     pub fn name(&mut self) -> Checked<Rc<str>> {
@@ -93,8 +97,8 @@ impl<'a, 'call> Args<'a, 'call> {
         const WHAT: &str = "an element of names";
         // An element takes its bytes, a header, and padding.
         const MOST_BYTES: usize = limits::NAMES_IN_ARRAY * (limits::NAME_BYTES + 8);
-        limits::at_most("names", self.call.size_of_next(), MOST_BYTES, "bytes")?;
-        let names = self.call.take_texts().ok_or_else(|| is_null("names"))?;
+        limits::at_most("names", self.call.size_of("names"), MOST_BYTES, "bytes")?;
+        let names = self.call.texts("names").ok_or_else(|| is_null("names"))?;
         limits::at_most("names", names.count(), limits::NAMES_IN_ARRAY, "elements")?;
         let check = |element| match element {
             Ok(name) => within(WHAT, not_empty(WHAT, name)?, limits::NAME_CHARACTERS),
@@ -103,7 +107,7 @@ impl<'a, 'call> Args<'a, 'call> {
         names.elements(limits::NAME_BYTES).map(check).collect()
     }
 
-    /// The caller, with no thread yet.
+    /// The caller of a function that has no `thread`.
     pub fn node(&mut self) -> Checked<Holder> {
         let hint = "Leave the argument out to use beehive_node_id().";
         let node = self.word("node").map_err(|bad| bad.hint(hint))?;
@@ -116,26 +120,22 @@ impl<'a, 'call> Args<'a, 'call> {
         given.map(|node| not_empty("node", Some(node))).transpose()
     }
 
-    pub fn thread(&mut self, caller: Holder) -> Checked<Holder> {
+    /// `node` and `thread`.
+    pub fn caller(&mut self) -> Checked<Holder> {
+        let caller = self.node()?;
         Ok(match self.text("thread", limits::NAME_CHARACTERS)? {
             Some(thread) => Holder { thread, ..caller },
             None => caller,
         })
     }
 
-    /// `node` and `thread`.
-    pub fn caller(&mut self) -> Checked<Holder> {
-        let caller = self.node()?;
-        self.thread(caller)
-    }
-
     pub fn positive(&mut self, what: &str) -> Checked<Option<Micros>> {
-        let given = self.optional::<Interval>();
+        let given = self.optional::<Interval>(what);
         given.map(|given| given.positive(what)).transpose()
     }
 
     pub fn not_negative(&mut self, what: &str) -> Checked<Option<Micros>> {
-        let given = self.optional::<Interval>();
+        let given = self.optional::<Interval>(what);
         given.map(|given| given.not_negative(what)).transpose()
     }
 
@@ -150,11 +150,16 @@ impl<'a, 'call> Args<'a, 'call> {
 
     /// The `wait` argument. None is for ever.
     pub fn wait(&mut self) -> Option<Micros> {
-        self.optional().map(Interval::length)
+        self.optional("wait").map(Interval::length)
+    }
+
+    /// The `wait` argument, counted from now.
+    pub fn patience(&mut self) -> Patience {
+        Patience::of(self.wait())
     }
 
     pub fn token(&mut self) -> TokenCheck {
-        match self.optional() {
+        match self.optional("token") {
             Some(NO_TOKEN_GIVEN) => TokenCheck::Unchecked,
             given => TokenCheck::Is(given),
         }
@@ -168,26 +173,23 @@ impl<'a, 'call> Args<'a, 'call> {
         })
     }
 
-    /// `node`, `lease`, `thread`, `description` and `metadata`.
-    pub fn terms(&mut self) -> Checked<(Terms, Annotation)> {
-        let (caller, lease) = (self.node()?, self.lease()?);
-        let caller = self.thread(caller)?;
-        let mut annotation = self.description()?;
-        limits::at_most(
-            "metadata",
-            self.call.size_of_next(),
-            limits::METADATA_BYTES,
-            "bytes",
-        )?;
-        annotation.metadata = self.optional::<Blob>();
-        Ok((exclusive(caller, lease, &annotation), annotation))
+    /// `description` and `metadata`.
+    pub fn annotation(&mut self) -> Checked<Annotation> {
+        let described = self.description()?;
+        let bytes = self.call.size_of("metadata");
+        limits::at_most("metadata", bytes, limits::METADATA_BYTES, "bytes")?;
+        Ok(Annotation {
+            metadata: self.optional("metadata"),
+            ..described
+        })
     }
-}
 
-pub fn exclusive(caller: Holder, lease: Option<Micros>, annotation: &Annotation) -> Terms {
-    Terms {
-        has_annotations: annotation.description.is_some() || annotation.metadata.is_some(),
-        ..Terms::exclusive(caller, lease, DEFAULT_LEASE.duration())
+    /// `node`, `thread` and `lease`, as the terms of an exclusive hold with this annotation.
+    pub fn terms(&mut self, annotation: &Annotation) -> Checked<Terms> {
+        Ok(Terms {
+            has_annotations: annotation.description.is_some() || annotation.metadata.is_some(),
+            ..Terms::exclusive(self.caller()?, self.lease()?, DEFAULT_LEASE.duration())
+        })
     }
 }
 

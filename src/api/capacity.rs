@@ -24,8 +24,10 @@ export! {
 }
 
 fn set_permits(args: &mut Args) -> Result<()> {
-    let (name, permits) = (args.name()?, limit::check(args.optional())?);
-    let (operator, allowance) = (identity::this_connection(), DEFAULT_LEASE.duration());
+    let name = args.name()?;
+    let permits = limit::check(args.optional("permits"))?;
+    let operator = identity::this_connection();
+    let allowance = DEFAULT_LEASE.duration();
     Call::writing(|call| {
         call.decide(&name, &operator, |lock| {
             limit::set(lock, permits, allowance)
@@ -34,9 +36,11 @@ fn set_permits(args: &mut Args) -> Result<()> {
 }
 
 fn convert(args: &mut Args) -> Result<Option<Token>> {
-    let (name, caller) = (args.name()?, args.node()?);
-    let (is_shared, patience) = (args.required("shared")?, Patience::of(args.wait()));
-    let (caller, token) = (args.thread(caller)?, args.token());
+    let name = args.name()?;
+    let caller = args.caller()?;
+    let is_shared = args.required("shared")?;
+    let patience = args.patience();
+    let token = args.token();
     Call::writing(|call| {
         if is_shared {
             let to_shared = |lock: &StoredLock| convert::to_shared(lock, &caller, token);

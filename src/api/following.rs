@@ -9,7 +9,7 @@ use beehive_rules::limits::{BadArgument, Checked, NAME_CHARACTERS};
 use super::args::Args;
 use super::views;
 use crate::engine::access::Level;
-use crate::engine::{self, Call, Patience};
+use crate::engine::{self, Call};
 use crate::error::Result;
 use crate::pg::function::export;
 use crate::pg::text;
@@ -28,7 +28,7 @@ fn list(args: &mut Args) -> Result<()> {
     if let Some(last) = args.text("after", NAME_CHARACTERS)? {
         range = range.after(&last);
     }
-    let mut left = match args.optional::<i32>() {
+    let mut left = match args.optional::<i32>("max_rows") {
         Some(..=0) => return Err(BadArgument::new("max_rows must be at least 1").into()),
         most => most.map_or(usize::MAX, |most| most.unsigned_abs() as usize),
     };
@@ -61,8 +61,9 @@ fn candidates<'a>(
 
 fn follow(args: &mut Args) -> Result<String> {
     let permission = args.may_commit("beehive_follow", "beehive_watch")?;
-    let (prefix, seen) = (prefix(args)?, args.text("version", NAME_CHARACTERS)?);
-    let patience = Patience::of(args.wait());
+    let prefix = prefix(args)?;
+    let seen = args.text("version", NAME_CHARACTERS)?;
+    let patience = args.patience();
     Call::reading(|call| {
         call.begin_committing(permission);
         engine::follow(call, &prefix, seen.as_deref(), patience)

@@ -43,7 +43,9 @@ fn node_id(_: &mut Args) -> Result<String> {
 }
 
 fn try_acquire(args: &mut Args) -> Result<bool> {
-    let (name, (terms, annotation)) = (args.name()?, args.terms()?);
+    let name = args.name()?;
+    let annotation = args.annotation()?;
+    let terms = args.terms(&annotation)?;
     Call::writing(|call| {
         call.annotation = annotation;
         Ok(call.take(&name, &terms, Patience::Try)?.token().is_some())
@@ -51,8 +53,10 @@ fn try_acquire(args: &mut Args) -> Result<bool> {
 }
 
 fn renew(args: &mut Args) -> Result<Value<'static>> {
-    let (name, caller, lease) = (args.name()?, args.node()?, args.lease()?);
-    let (caller, token) = (args.thread(caller)?, args.token());
+    let name = args.name()?;
+    let caller = args.caller()?;
+    let lease = args.lease()?;
+    let token = args.token();
     Call::writing(|call| {
         call.decide(&name, &caller, |lock| {
             renew::renew(lock, &caller, lease, token)
@@ -62,12 +66,16 @@ fn renew(args: &mut Args) -> Result<Value<'static>> {
 }
 
 fn unlock(args: &mut Args) -> Result<()> {
-    let (name, caller, token) = (args.name()?, args.caller()?, args.token());
+    let name = args.name()?;
+    let caller = args.caller()?;
+    let token = args.token();
     Call::writing(|call| call.decide(&name, &caller, |lock| release::unlock(lock, &caller, token)))
 }
 
 fn release(args: &mut Args) -> Result<bool> {
-    let (name, caller, token) = (args.name()?, args.caller()?, args.token());
+    let name = args.name()?;
+    let caller = args.caller()?;
+    let token = args.token();
     Call::writing(|call| {
         let release = |lock: &StoredLock, _| release::release(lock, &caller, token);
         let clear = |lock: &StoredLock, rows| release::clear(lock, &caller, token, rows);
@@ -93,7 +101,8 @@ fn is_held(args: &mut Args) -> Result<bool> {
 }
 
 fn token(args: &mut Args) -> Result<Option<Token>> {
-    let (name, caller) = (args.name()?, args.caller()?);
+    let name = args.name()?;
+    let caller = args.caller()?;
     Call::reading(|call| {
         let token = call.with_lock(&name, |lock| guard::live_token(lock, &caller));
         // Its grant may be the very commit that the standby has not confirmed.

@@ -21,7 +21,9 @@ fn heartbeat(args: &mut Args) -> Result<Value<'static>> {
 }
 
 fn guard(args: &mut Args) -> Result<()> {
-    let (name, caller, token) = (args.name()?, args.caller()?, args.token());
+    let name = args.name()?;
+    let caller = args.caller()?;
+    let token = args.token();
     let token = Call::writing(|call| {
         call.decide(&name, &caller, |lock| guard::guard(lock, &caller, token))
     })?;

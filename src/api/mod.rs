@@ -1,4 +1,4 @@
-//! The SQL functions. Each reads its arguments in the order of its declaration in `sql/install`.
+//! The SQL functions. Each reads its arguments by the names that they have in `sql/install`.
 
 mod admin;
 mod args;
@@ -55,7 +55,13 @@ fn admit(args: &mut Args, allowed: Allowed) -> Result<()> {
     match allowed {
         Allowed::Anyone => Ok(()),
         Allowed::At(level) => access::require(Some(level)),
-        Allowed::OnLockAt(level) => access::require(Some(level)).inspect_err(|_| drop(args.name())),
+        Allowed::OnLockAt(level) => {
+            let admission = access::require(Some(level));
+            if admission.is_err() {
+                args.make_first_the_subject();
+            }
+            admission
+        }
         Allowed::Owner => access::require(None),
     }
 }

@@ -6,9 +6,9 @@ use beehive_rules::limits::Checked;
 use beehive_rules::{Token, paths};
 
 use super::Allowed::OnLockAt;
-use super::args::{self, Args};
+use super::args::Args;
+use crate::engine::Call;
 use crate::engine::access::Level;
-use crate::engine::{Call, Patience};
 use crate::error::Result;
 use crate::pg::function::export;
 
@@ -20,19 +20,20 @@ fn name(args: &mut Args) -> Checked<Rc<str>> {
 }
 
 fn acquire_path(args: &mut Args) -> Result<Option<Token>> {
-    let (name, caller, lease, wait) = (name(args)?, args.node()?, args.lease()?, args.wait());
-    let (caller, annotation) = (args.thread(caller)?, args.description()?);
-    let terms = args::exclusive(caller, lease, &annotation);
+    let name = name(args)?;
+    let annotation = args.description()?;
+    let terms = args.terms(&annotation)?;
+    let patience = args.patience();
     Call::writing(|call| {
         call.annotation = annotation;
-        call.take_path(&name, &terms, Patience::of(wait))
+        call.take_path(&name, &terms, patience)
     })
 }
 
 fn request_path(args: &mut Args) -> Result<()> {
-    let (name, caller, lease) = (name(args)?, args.node()?, args.lease()?);
-    let (caller, annotation) = (args.thread(caller)?, args.description()?);
-    let terms = args::exclusive(caller, lease, &annotation);
+    let name = name(args)?;
+    let annotation = args.description()?;
+    let terms = args.terms(&annotation)?;
     Call::writing(|call| {
         call.annotation = annotation;
         call.request_path(&name, &terms)

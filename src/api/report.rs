@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use beehive_rules::inspection::listing::{self, State};
 use beehive_rules::inspection::usage;
-use beehive_rules::jobs::schedule::{self, History, trouble};
+use beehive_rules::jobs::{History, RecordState, trouble};
 use beehive_rules::time::SECOND;
 use beehive_rules::{Counter, Lane, Micros, Quoted};
 use serde::Serialize;
@@ -87,7 +87,8 @@ struct Warning {
 
 fn report(_: &mut Args) -> Result<Value<'static>> {
     let report = Call::reading(|call| {
-        let (store, board) = (call.store(), board::get());
+        let store = call.store();
+        let board = board::get();
         let (requests, longest_queues) = queues(call);
         let setup = Setup::read();
         let settings = [
@@ -156,9 +157,11 @@ fn count_locks(call: &Call) -> Locks {
 }
 
 fn queues(call: &Call) -> (usize, Vec<Queue>) {
-    let (mut total, mut longest) = (0, Vec::<Queue>::new());
+    let mut total = 0;
+    let mut longest = Vec::<Queue>::new();
     with_each_queue(call, |lock| {
-        let (name, length) = (lock.name.to_owned(), listing::queue(lock).count());
+        let name = lock.name.to_owned();
+        let length = listing::queue(lock).count();
         total += length;
         if length > 0 {
             let rank = longest.partition_point(|queue| queue.length >= length);
@@ -245,11 +248,12 @@ fn troubled_jobs(call: &Call) -> Vec<Warning> {
     call.with_each_history(|history| {
         if let Some(run) = trouble::of_latest_run(history) {
             let (code, outcome) = match run.state {
-                schedule::State::Failed => ("job_failed", "has failed"),
-                schedule::State::Abandoned => ("job_abandoned", "was abandoned"),
+                RecordState::Failed => ("job_failed", "has failed"),
+                RecordState::Abandoned => ("job_abandoned", "was abandoned"),
                 _ => ("job_missed", "was missed"),
             };
-            let (job, at) = (Quoted(history.job()), time::format(run.at));
+            let job = Quoted(history.job());
+            let at = time::format(run.at);
             let message = format!("the run of job {job} at {at} {outcome}. See beehive_job_runs.");
             warnings.push(Warning { code, message });
         }

@@ -3,9 +3,8 @@
 use std::rc::Rc;
 
 use beehive_rules::Micros;
-use beehive_rules::jobs::period;
-use beehive_rules::jobs::schedule::claim::{Policy, Request};
-use beehive_rules::jobs::schedule::{self, Cron, RUN_SUFFIX_CHARACTERS, Timetable};
+use beehive_rules::jobs::claim::Claim;
+use beehive_rules::jobs::{self, Cron, Pacing, RUN_SUFFIX_CHARACTERS, Timetable, period};
 use beehive_rules::limits::{self, BadArgument, Checked};
 
 use super::Allowed::{At, OnLockAt};
@@ -29,16 +28,18 @@ export!(
 fn job_claim(args: &mut Args) -> Result<()> {
     let longest = limits::NAME_CHARACTERS - RUN_SUFFIX_CHARACTERS;
     let job = args::within("job", args.subject_named("job")?, longest)?;
-    let (cron, caller, zone) = (read_cron(args)?, args.node()?, read_zone(args)?);
+    let cron = read_cron(args)?;
+    let caller = args.node()?;
+    let zone = read_zone(args)?;
     let utc_offset = &offsets_of(&zone);
-    let request = Request {
+    let claim = Claim {
         caller,
         timetable: Timetable { cron, utc_offset },
         lease: args.lease()?.unwrap_or_else(|| DEFAULT_LEASE.duration()),
-        policy: read_policy(args)?,
+        pacing: read_pacing(args)?,
         at: read_moment(args, "at")?,
     };
-    let answer = Call::writing(|call| Ok(call.claim(&job, &request)))?;
+    let answer = Call::writing(|call| Ok(call.claim(&job, &claim)))?;
     let (run, attempt) = answer.granted.as_ref().map(|(run, it)| (*run, it)).unzip();
     args.rows().push(&[
         attempt.map(|attempt| &*attempt.lock).into(),
@@ -51,12 +52,14 @@ fn job_claim(args: &mut Args) -> Result<()> {
 }
 
 fn job_times(args: &mut Args) -> Result<()> {
-    let (cron, zone) = (read_cron(args)?, read_zone(args)?);
+    let cron = read_cron(args)?;
+    let zone = read_zone(args)?;
     let after = read_moment(args, "after")?.unwrap_or_else(time::wall);
     let count = usize::try_from(args.required::<i32>("count")?)
         .map_err(|_| BadArgument::new("count must not be negative"))?;
     limits::at_most("count", count, limits::LISTED_TIMES, "moments")?;
-    let (utc_offset, rows) = (&offsets_of(&zone), args.rows());
+    let utc_offset = &offsets_of(&zone);
+    let rows = args.rows();
     for moment in (Timetable { cron, utc_offset })
         .all_after(after)
         .take(count)
@@ -80,12 +83,10 @@ fn may_read(_: &mut Args) -> Result<bool> {
 fn is_abandoned(args: &mut Args) -> Result<bool> {
     let job = args.word("job")?;
     let section = job_runs::section_numbered(args.required("section")?).unwrap_or_default();
-    let (at, token) = (
-        job_runs::place_of(args.required("place")?),
-        args.required("token")?,
-    );
+    let at = job_runs::place_of(args.required("place")?);
+    let token = args.required("token")?;
     Call::reading(|call| {
-        Ok(call.with_history(&job, |it| schedule::is_abandoned(it, section, at, token)))
+        Ok(call.with_history(&job, |it| jobs::is_abandoned(it, section, at, token)))
     })
 }
 
@@ -109,7 +110,7 @@ pub(super) fn offsets_of(zone: &str) -> impl Fn(Micros) -> i32 {
 }
 
 fn read_moment(args: &mut Args, what: &str) -> Checked<Option<Micros>> {
-    match args.optional() {
+    match args.optional(what) {
         Some(moment) if period::local_time(moment, 0).is_err() => Err(BadArgument::new(format!(
             "{what} must be in the years 1 to 9999"
         ))),
@@ -117,12 +118,12 @@ fn read_moment(args: &mut Args, what: &str) -> Checked<Option<Micros>> {
     }
 }
 
-fn read_policy(args: &mut Args) -> Checked<Policy> {
+fn read_pacing(args: &mut Args) -> Checked<Pacing> {
     let max_attempts = args.required("max_attempts")?;
     if max_attempts < 1 {
         return Err(BadArgument::new("max_attempts must be at least 1"));
     }
-    Ok(Policy {
+    Ok(Pacing {
         max_attempts,
         backoff: args.duration("backoff")?,
         catch_up: args.duration("catch_up")?,

@@ -1,25 +1,27 @@
 //! Dividing locks among the members of a group.
 
+use beehive_rules::leases::terms::Terms;
 use beehive_rules::limits::BadArgument;
 
-use super::args::{self, Args};
+use super::args::Args;
 use crate::engine::access::Level;
 use crate::engine::{self, Call};
 use crate::error::Result;
 use crate::pg::function::export;
-use crate::store::Annotation;
+use crate::settings::DEFAULT_LEASE;
 
 export!(super::serve; super::Allowed::OnLockAt(Level::User) => [balance]);
 
 fn balance(args: &mut Args) -> Result<()> {
-    let (group, names) = (args.subject_named("group_name")?, args.names()?);
+    let group = args.subject_named("group_name")?;
+    let names = args.names()?;
     if names.contains(&group) {
         let bad = BadArgument::new("group_name must not be one of names");
         return Err(bad
             .hint("The group is a lock of its own, which its members share.")
             .into());
     }
-    let terms = args::exclusive(args.node()?, args.lease()?, &Annotation::default());
+    let terms = Terms::exclusive(args.node()?, args.lease()?, DEFAULT_LEASE.duration());
     let rows = args.rows();
     Call::writing(|call| {
         let mut holding = engine::balance(call, &group, &names, &terms)?;

@@ -68,7 +68,8 @@ pub fn push_matching(rows: &Rows, lock: &StoredLock, filter: &Filter) -> usize {
         push_free(rows, lock);
         return 1;
     }
-    let (mut shown, mut count) = (holds.filter(|hold| filter.shows(hold)).peekable(), 0);
+    let mut shown = holds.filter(|hold| filter.shows(hold)).peekable();
+    let mut count = 0;
     while shown.peek().is_some() {
         let some = Vec::from_iter(shown.by_ref().take(MOST_REVERSED));
         (some.iter().rev()).for_each(|hold| push_hold(rows, lock, hold));

@@ -39,6 +39,8 @@ shareable! {
         pub databases: Databases,
         pub renewals: Directory,
         pub bookmarks: Bookmarks,
+        /// How often the backlogs of the jobs with each remainder of a key have been spoiled.
+        pub backlog_changes: [AtomicU64; 256],
     }
 
     /// High-water marks.

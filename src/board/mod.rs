@@ -18,6 +18,7 @@ mod waiters;
 mod waking;
 
 use std::cell::{Cell, RefCell};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use beehive_rules::{Counter, Micros};
@@ -106,6 +107,12 @@ impl Board {
 
     pub fn marks(&self) -> &Marks {
         &self.header().marks
+    }
+
+    /// Counts the changes that spoil a backlog of the job with this key, and of some others.
+    pub fn backlog_changes(&self, key: u64) -> &AtomicU64 {
+        let counts = &self.header().backlog_changes;
+        &counts[key as usize % counts.len()]
     }
 
     pub fn count(&self, counter: Counter) {

@@ -1,21 +1,37 @@
-//! A job's history under its mutex, for the rules of [`beehive_rules::jobs::schedule`].
+//! A job's history under its mutex, for the rules of [`beehive_rules::jobs`].
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::SeqCst;
 
-use beehive_rules::jobs::schedule::claim::{self, Answer, Request};
-use beehive_rules::jobs::schedule::{ALL_TIME, History, Record, RecordChange, Section, cleanup};
+use beehive_rules::jobs::claim::{self, Answer, Claim};
+use beehive_rules::jobs::{ALL_TIME, Backlog, History, Record, RecordChange, Section, cleanup};
 use beehive_rules::leases::cleanup::Policy;
-use beehive_rules::{BATCH_ROWS, Clock, Counter, Decision, Flush, Holder, Micros, Stop, Xid};
+use beehive_rules::{
+    BATCH_ROWS, Clock, Counter, Decision, Flush, Holder, Micros, Stop, Xid, invariants,
+};
 
-use super::evict::{self, Evicted};
 use super::{Call, transaction};
 use crate::board;
+use crate::error::Error;
 use crate::pg::backend;
 use crate::pg::mutex::{Mutex, Subject};
 use crate::settings::DEFAULT_LEASE;
 use crate::store::StoredLock;
 use crate::store::job_runs::JobRuns;
+
+/// A shorter backlog is as quickly read again.
+const LEAST_BACKLOG: usize = 8;
+const MOST_BACKLOGS: usize = 32;
+
+thread_local! {
+    /// What this connection's latest claim for each job has left for its next, with the board's
+    /// count of changes at that time.
+    static BACKLOGS: RefCell<BTreeMap<Rc<str>, (u64, Backlog)>> =
+        const { RefCell::new(BTreeMap::new()) };
+}
 
 pub struct StoredHistory<'a> {
     call: &'a Call,
@@ -100,6 +116,14 @@ impl History for StoredHistory<'_> {
     }
 
     fn write(&self, change: RecordChange) {
+        if let Err(violation) = invariants::check_record(self, &change) {
+            let job = self.job.into();
+            Error::HistoryViolation { job, violation }.raise();
+        }
+        if Backlog::is_spoiled_by(&change) {
+            let changes = board::get().backlog_changes(board::key_of(self.job));
+            changes.fetch_add(1, SeqCst);
+        }
         transaction::note_write(self.flush);
         // A claim or an ending has published the lease of its hold, if it has written one.
         if !board::get().has_open_write() {
@@ -117,7 +141,8 @@ impl History for StoredHistory<'_> {
         let actor = self.actor.unwrap_or(&nobody);
         loop {
             let decide = |lock: &StoredLock| rule(lock).map(|it| self.call.apply(lock, actor, it));
-            if let Some(answer) = self.call.with_lock(name, decide)? {
+            let written = self.call.with_lock(name, decide)?;
+            if let Some(answer) = written {
                 return Ok(answer);
             }
         }
@@ -139,40 +164,40 @@ impl Call {
     /// Runs `work` on the history of each job, in the order of their names, until `work` returns
     /// false.
     pub fn with_each_history(&self, mut work: impl FnMut(&StoredHistory) -> bool) {
-        let (table, mut last) = (self.job_runs(), Rc::from(""));
-        while let Some(job) = table.job_after(&last)
-            && work(&StoredHistory::lock(self, &table, &job))
-        {
+        let table = self.job_runs();
+        let mut last = Rc::from("");
+        while let Some(job) = table.job_after(&last) {
+            let goes_on = work(&StoredHistory::lock(self, &table, &job));
+            if !goes_on {
+                return;
+            }
             last = job;
         }
     }
 
-    /// Carries out `beehive_job_claim`, and evicts a frozen client whose transaction blocks it.
-    pub fn claim(&self, job: &str, request: &Request) -> Answer {
+    /// Decides a claim under the job's mutex.
+    pub(super) fn decide_claim(&self, job: &str, claim: &Claim) -> Answer {
         let table = self.job_runs();
-        loop {
-            let history = StoredHistory {
-                actor: Some(&request.caller),
-                ..StoredHistory::lock(self, &table, job)
-            };
-            let answer = claim::claim(&history, request);
-            drop(history);
-            let evicted = evict::stalled(self, job, &request.caller, &answer.obstacle);
-            if answer.granted.is_some() || matches!(evicted, Evicted::NoneFor(_)) {
-                return answer;
-            }
+        let history = StoredHistory {
+            actor: Some(&claim.caller),
+            ..StoredHistory::lock(self, &table, job)
+        };
+        let changes = board::get().backlog_changes(board::key_of(job));
+        let changes_before = changes.load(SeqCst);
+        let mut backlog = match BACKLOGS.with_borrow_mut(|all| all.remove(job)) {
+            Some((changes_seen, backlog)) if changes_seen == changes_before => backlog,
+            _ => Backlog::default(),
+        };
+        let answer = claim::claim(&history, claim, &mut backlog);
+        if backlog.reads_saved() >= LEAST_BACKLOG {
+            BACKLOGS.with_borrow_mut(|all| {
+                if all.len() == MOST_BACKLOGS {
+                    all.pop_first();
+                }
+                all.insert(job.into(), (changes.load(SeqCst), backlog));
+            });
         }
-    }
-
-    /// Deletes the job's history. False if an attempt may still be running.
-    pub fn forget(&self, job: &str) -> bool {
-        self.with_history(job, |history| {
-            let may_forget = cleanup::may_forget(history);
-            if may_forget {
-                history.delete_all();
-            }
-            may_forget
-        })
+        answer
     }
 }
 
@@ -184,18 +209,28 @@ pub(super) fn clean(
     (first, blocks): (u32, u32),
     policy: Policy,
 ) -> usize {
-    let (now, retention) = (board::get().now().wall, policy.retention);
+    let now = board::get().now().wall;
+    let retention = policy.retention;
     let records = table.records_in(first, blocks);
     let due = records.filter(|(_, record)| cleanup::may_be_due(record, now, retention));
-    let remove = |(job, seen): &(Rc<str>, Record)| {
+    let mut removed = 0;
+    for (job, seen) in Vec::from_iter(due) {
         backend::check_for_interrupts();
-        let mutex = Mutex::lock_or_skip(subject(job), policy.is_asked_for)?;
+        let Some(mutex) = Mutex::lock_or_skip(subject(&job), policy.is_asked_for) else {
+            continue;
+        };
         let history = StoredHistory {
             flush: Flush::Optional,
-            ..StoredHistory::new(call, table, job, mutex)
+            ..StoredHistory::new(call, table, &job, mutex)
         };
-        let is_removed = cleanup::remove(&history, table.fetch(seen.id)?, retention);
-        is_removed.then(|| board::get().count(Counter::RowsCleaned))
-    };
-    Vec::from_iter(due).iter().filter_map(remove).count()
+        let Some(record) = table.fetch(seen.id) else {
+            continue;
+        };
+        let is_removed = cleanup::remove(&history, record, retention);
+        if is_removed {
+            board::get().count(Counter::RowsCleaned);
+            removed += 1;
+        }
+    }
+    removed
 }

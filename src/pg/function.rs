@@ -3,7 +3,9 @@
 //! Each argument and result is checked against the function's declaration, so a declaration that
 //! does not match the library is an error and never a misread value.
 
-use std::ffi::{c_char, c_int};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char, c_int};
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::rc::Rc;
@@ -41,12 +43,74 @@ macro_rules! export {
 }
 pub(crate) use export;
 
-/// A call, whose arguments are read from left to right. `'call` is how long they last.
+/// What the catalog says of a function's arguments and result.
+struct Declaration {
+    /// The [`catalog::generation`] in which it was read.
+    generation: u64,
+    /// The name and the type of each argument. The name is empty if the argument has none.
+    arguments: Vec<(Box<[u8]>, Oid)>,
+    result: Oid,
+}
+
+thread_local! {
+    /// By the function's OID. No command changes a function's types or renames its arguments.
+    static DECLARATIONS: RefCell<BTreeMap<u32, Rc<Declaration>>> =
+        const { RefCell::new(BTreeMap::new()) };
+}
+
+impl Declaration {
+    fn of(function: Oid) -> Rc<Self> {
+        let known = DECLARATIONS.with_borrow(|all| all.get(&function.to_u32()).cloned());
+        match known {
+            Some(known) if known.generation == catalog::generation() => known,
+            _ => {
+                let fresh = Rc::new(Self::look_up(function));
+                DECLARATIONS.with_borrow_mut(|all| all.insert(function.to_u32(), fresh.clone()));
+                fresh
+            }
+        }
+    }
+
+    #[cold]
+    fn look_up(function: Oid) -> Self {
+        let generation = catalog::generation();
+        let (mut types, mut count) = (null_mut(), 0);
+        let (mut all_types, mut names, mut modes) = (null_mut(), null_mut(), null_mut());
+        // SAFETY: catalog lookups. `types` has `count` elements. `names` and `modes` are null, or
+        // have at least as many, since they include the outputs.
+        unsafe {
+            let result = pg_sys::get_func_signature(function, &raw mut types, &raw mut count);
+            let cache = pg_sys::SysCacheIdentifier::PROCOID as c_int;
+            let row = pg_sys::SearchSysCache1(cache, function.into());
+            assert!(!row.is_null(), "the function has been dropped");
+            pg_sys::get_func_arg_info(row, &raw mut all_types, &raw mut names, &raw mut modes);
+            pg_sys::ReleaseSysCache(row);
+            // An output among the inputs would give its name to the next input.
+            let is_input = |at| modes.is_null() || b"ib".contains(&(*modes.add(at) as u8));
+            let are_named = !names.is_null() && (0..count as usize).all(is_input);
+            let argument = |at: usize| {
+                let name = match are_named {
+                    true => CStr::from_ptr(*names.add(at)),
+                    false => c"",
+                };
+                (name.to_bytes().into(), *types.add(at))
+            };
+            let arguments = Vec::from_iter((0..count as usize).map(argument));
+            Self {
+                generation,
+                arguments,
+                result,
+            }
+        }
+    }
+}
+
+/// A call, whose arguments are read by name. `'call` is how long they last.
 pub struct FunctionCall<'call> {
     info: FunctionCallInfo,
-    /// The declared types of the arguments.
-    types: &'call [Oid],
-    next: usize,
+    declaration: &'call Declaration,
+    /// A bit for each argument that has not been asked for.
+    unread: u64,
 }
 
 /// # Safety
@@ -55,25 +119,25 @@ pub unsafe fn enter(
     info: FunctionCallInfo,
     body: impl FnOnce(&mut FunctionCall) -> Result<Value<'static>, Report>,
 ) -> Datum {
-    // SAFETY: as the caller promises. The signature has `count` types, in the call's memory.
+    // SAFETY: as the caller promises.
     unsafe {
         report::boundary(|| {
             memory::check();
-            let (mut types, mut count) = (null_mut(), 0);
-            let function = (*(*info).flinfo).fn_oid;
-            let declared = pg_sys::get_func_signature(function, &raw mut types, &raw mut count);
-            let count = count.min((*info).nargs.into()) as usize;
+            let declaration = &Declaration::of((*(*info).flinfo).fn_oid);
+            let count = declaration.arguments.len();
+            if count != (*info).nargs as usize || count >= u64::BITS as usize {
+                refuse_declaration(info);
+            }
             let mut call = FunctionCall {
                 info,
-                types: std::slice::from_raw_parts(types, count),
-                next: 0,
+                declaration,
+                unread: (1 << count) - 1,
             };
             let result = body(&mut call)?;
-            if call.next < count {
-                call.refuse_declaration();
+            if call.unread != 0 {
+                refuse_declaration(info);
             }
-            pg_sys::pfree(types.cast());
-            let datum = result_datum(info, declared, &result);
+            let datum = result_datum(info, declaration.result, &result);
             (*info).isnull = datum.is_none();
             Ok(datum.unwrap_or(Datum::from(0)))
         })
@@ -173,41 +237,44 @@ unsafe fn refuse_declaration(info: FunctionCallInfo) -> ! {
 }
 
 impl<'call> FunctionCall<'call> {
-    fn refuse_declaration(&self) -> ! {
-        // SAFETY: this is the server's call.
-        unsafe { refuse_declaration(self.info) }
+    /// The argument of this name, which must be declared with one of these types. None for NULL.
+    fn argument(&mut self, name: &str, expected: &[Type]) -> Option<(Datum, Type)> {
+        let declared = &self.declaration.arguments;
+        let position = declared.iter().position(|(it, _)| **it == *name.as_bytes());
+        let kind = position.and_then(|at| expected.iter().find(|kind| kind.is(declared[at].1)));
+        // SAFETY: this is the server's call, which has as many arguments as are declared.
+        unsafe {
+            let (Some(position), Some(kind)) = (position, kind) else {
+                refuse_declaration(self.info)
+            };
+            self.unread &= !(1 << position);
+            let argument = (*self.info).args.as_slice(declared.len())[position];
+            (!argument.isnull).then_some((argument.value, *kind))
+        }
     }
 
-    /// The next argument and its type, which must be one of these.
-    fn peek(&self, expected: &[Type]) -> Option<(Datum, Type)> {
-        let declared = self.types.get(self.next);
-        let kind = declared.and_then(|oid| expected.iter().find(|kind| kind.is(*oid)));
-        let kind = *kind.unwrap_or_else(|| self.refuse_declaration());
-        // SAFETY: the call has at least as many arguments as there are types.
-        let argument = unsafe { (*self.info).args.as_slice(self.types.len()) }[self.next];
-        (!argument.isnull).then_some((argument.value, kind))
+    pub fn name_of_first_argument(&self) -> Option<&'call str> {
+        str::from_utf8(&self.declaration.arguments.first()?.0).ok()
     }
 
-    /// Copies the next argument.
-    pub fn take<T: Read>(&mut self) -> Option<T> {
-        let argument = self.peek(T::FROM);
-        self.next += 1;
+    /// Copies an argument.
+    pub fn get<T: Read>(&mut self, name: &str) -> Option<T> {
+        let (datum, kind) = self.argument(name, T::FROM)?;
         // SAFETY: the argument has been checked to have this type.
-        argument.map(|(datum, kind)| unsafe { T::read(datum, kind) })
+        Some(unsafe { T::read(datum, kind) })
     }
 
-    /// The next argument, a `text[]`, unpacked but not copied.
-    pub fn take_texts(&mut self) -> Option<Texts<'call>> {
-        let argument = self.peek(&[Type::Texts]);
-        self.next += 1;
+    /// A `text[]` argument, unpacked but not copied.
+    pub fn texts(&mut self, name: &str) -> Option<Texts<'call>> {
+        let (datum, _) = self.argument(name, &[Type::Texts])?;
         // SAFETY: an array is a varlena. An unpacked copy is in the call's memory.
-        let array = unsafe { pg_sys::pg_detoast_datum(argument?.0.cast_mut_ptr()) };
+        let array = unsafe { pg_sys::pg_detoast_datum(datum.cast_mut_ptr()) };
         Some(Texts(array.cast(), PhantomData))
     }
 
-    /// How many bytes the next argument, a `text`, a `text[]` or a `jsonb`, has once it is unpacked.
-    pub fn size_of_next(&self) -> usize {
-        let argument = self.peek(&[Type::Text, Type::Texts, Type::Jsonb]);
+    /// How many bytes a `text`, a `text[]` or a `jsonb` argument has once it is unpacked.
+    pub fn size_of(&mut self, name: &str) -> usize {
+        let argument = self.argument(name, &[Type::Text, Type::Texts, Type::Jsonb]);
         // SAFETY: the argument has been checked to be a varlena.
         let size = |(datum, _)| unsafe { pg_sys::toast_raw_datum_size(datum) } - pg_sys::VARHDRSZ;
         argument.map_or(0, size)

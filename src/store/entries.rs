@@ -171,7 +171,10 @@ pub fn entry(row: &Row) -> Entry {
     let (era, keeper) = encoding::era_and_keeper(get(row, Column::Run), maybe(row, Column::Keeper));
     let job = |name| Job {
         name,
-        is_permanent: get(row, Column::JobPermanent),
+        kind: encoding::job_kind(
+            get(row, Column::JobPermanent),
+            get(row, Column::JobRetention),
+        ),
         is_leased: get(row, Column::JobLeased),
         attempt: get(row, Column::JobAttempt),
         started: Stamp {
@@ -179,7 +182,6 @@ pub fn entry(row: &Row) -> Entry {
             steady: get(row, Column::JobSteady),
             wall: since,
         },
-        retention: get(row, Column::JobRetention),
         kept_for: get(row, Column::JobKeptFor),
         state: encoding::job_state(lease, maybe(row, Column::JobFinishedAt)),
     };
@@ -350,11 +352,7 @@ fn fill_keys(columns: &mut Columns, name: &str, new: &Entry) {
 fn fill_job(columns: &mut Columns, job: Option<&Job>) {
     let finished_at = job.and_then(|job| job.finished_at()).map(Value::Timestamp);
     set(columns, Column::Job, job.map(|job| &*job.name));
-    set(
-        columns,
-        Column::JobPermanent,
-        job.map(|job| job.is_permanent),
-    );
+    set(columns, Column::JobPermanent, job.map(Job::is_permanent));
     set(columns, Column::JobLeased, job.map(|job| job.is_leased));
     set(columns, Column::JobAttempt, job.map(|job| job.attempt));
     set(columns, Column::JobRun, job.map(|job| job.started.era));
@@ -363,7 +361,7 @@ fn fill_job(columns: &mut Columns, job: Option<&Job>) {
         Column::JobSteady,
         job.map(|job| job.started.steady),
     );
-    set(columns, Column::JobRetention, job.map(|job| job.retention));
+    set(columns, Column::JobRetention, job.map(Job::retention));
     set(columns, Column::JobKeptFor, job.map(|job| job.kept_for));
     set(columns, Column::JobFinishedAt, finished_at);
 }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use beehive_rules::jobs::schedule::{Attempt, Record, RecordChange, Section, State};
+use beehive_rules::jobs::{Attempt, Record, RecordChange, RecordState, Section};
 use beehive_rules::{Micros, RowId};
 
 use super::columns::columns;
@@ -87,9 +87,8 @@ impl JobRuns {
 
     /// The first job after this one, in byte order, that has or lately had a record.
     pub fn job_after(&self, job: &str) -> Option<Rc<str>> {
-        let (keys, name) = ([Key::Above(0, job.into())], |row: &Row| {
-            get(row, Column::Job)
-        });
+        let keys = [Key::Above(0, job.into())];
+        let name = |row: &Row| get(row, Column::Job);
         self.0.search(&BY_JOB, &keys, View::Recent, name).next()
     }
 
@@ -147,7 +146,9 @@ fn record(row: &Row) -> Record {
         started_at: get(row, Column::StartedAt),
     };
     let word: Rc<str> = get(row, Column::State);
-    let state = State::ALL.into_iter().find(|state| *state.word() == *word);
+    let state = RecordState::ALL
+        .into_iter()
+        .find(|state| *state.word() == *word);
     let is_gap = maybe::<Micros>(row, Column::MissedUntil).is_some();
     Record {
         id: row.id,
@@ -188,8 +189,8 @@ fn fill(columns: &mut Columns, new: &Record, error: Option<&str>) {
     set(columns, Column::Node, attempt.map(|it| &*it.node));
     // A failure keeps its error when a later call closes the record.
     match (new.state, error) {
-        (State::Failed, None) => {}
-        (State::Failed, Some(error)) => set(columns, Column::Error, error),
+        (RecordState::Failed, None) => {}
+        (RecordState::Failed, Some(error)) => set(columns, Column::Error, error),
         _ => set(columns, Column::Error, Value::Null),
     }
 }

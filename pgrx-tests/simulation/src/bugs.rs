@@ -2,7 +2,7 @@
 
 use beehive_rules::failover::ceiling::{Contact, Standbys, Stored};
 use beehive_rules::failover::{Delivery, Exposure};
-use beehive_rules::jobs::schedule::{Record, State};
+use beehive_rules::jobs::{Record, RecordState};
 use beehive_rules::{Change, Clock, Entry, Kind, Outcome, Renewal};
 
 use super::promises::Promise::{self, *};
@@ -205,19 +205,19 @@ pub const BUGS: &[Bug] = &[
         ..NO_BUG
     },
     Bug {
-        name: "a stake does not see the watermark that cleanup leaves",
+        name: "a claim does not see the watermark that cleanup leaves",
         breaks: &[RunOnce, RunAccountedFor],
-        hides_record: |record| record.state == State::Watermark,
+        hides_record: |record| record.state == RecordState::Watermark,
         ..NO_BUG
     },
     Bug {
-        name: "a stake does not see an uncommitted stake",
+        name: "a claim does not see an uncommitted claim",
         breaks: &[RunOnce, RunAccountedFor, NoOverlap],
         hides_record: |record| !record.is_committed(),
         ..NO_BUG
     },
     Bug {
-        name: "a stake does not see a running attempt",
+        name: "a claim does not see a running attempt",
         breaks: &[RunOnce, RunAccountedFor, NoOverlap],
         hides_record: |record| record.running().is_some(),
         ..NO_BUG

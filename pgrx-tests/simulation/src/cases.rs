@@ -4,7 +4,7 @@ use beehive_rules::Mode::{self, Exclusive, Semaphore, Shared};
 use beehive_rules::TokenCheck::Unchecked;
 use beehive_rules::inspection::listing;
 use beehive_rules::invariants::{self, Violation};
-use beehive_rules::jobs::job;
+use beehive_rules::jobs::hold::{self, Ending};
 use beehive_rules::leases::terms::IfHeld;
 use beehive_rules::leases::{acquire, force, guard, release, renew, request};
 use beehive_rules::liveness::loss;
@@ -249,7 +249,7 @@ fn a_repeated_finish_is_written_and_flushed_again() {
     world.pass(SECOND);
     let lock = world.view(A, LOCK);
     let token = beehive_rules::TokenCheck::Unchecked;
-    let plan = job::end(&lock, LOCK, &world.holder(A), token, job::Ending::Success).unwrap();
+    let plan = hold::end(&lock, &world.holder(A), token, Ending::Success).unwrap();
     assert!(plan.answer.is_some());
     assert_eq!(plan.outcome.flush(), Flush::Required);
     let written = Vec::from_iter(plan.changes.iter().filter_map(Change::written).cloned());

@@ -8,10 +8,12 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use beehive_rules::jobs::schedule::{
-    History, Record, RecordChange, Section, State, parse_run_name,
+use beehive_rules::jobs::{
+    Backlog, History, Record, RecordChange, RecordState, Section, parse_run_name,
 };
-use beehive_rules::{Clock, Decision, Flush, Lane, Micros, Outcome, Stop, Uncommitted, Xid};
+use beehive_rules::{
+    Clock, Decision, Flush, Lane, Micros, Outcome, Stop, Uncommitted, Xid, invariants,
+};
 
 use super::promises::{Broken, Promise};
 use super::view::View;
@@ -72,7 +74,8 @@ impl History for JobView<'_> {
         section: Section,
         at: RangeInclusive<Micros>,
     ) -> impl Iterator<Item = Record> {
-        let (world, own) = (self.world.borrow(), xid(self.who));
+        let world = self.world.borrow();
+        let own = xid(self.who);
         let rows = (world.table.range(JOB, Lane::Exclusive, Lane::Exclusive)).iter();
         let visible = rows.filter(|row| row.deleter.is_none_or(|by| by.xid != own));
         let mut records = Vec::from_iter(visible.filter_map(|row| {
@@ -94,26 +97,25 @@ impl History for JobView<'_> {
     }
 
     fn write(&self, change: RecordChange) {
-        let (old, new) = match change {
-            RecordChange::Insert(new) => (None, Some(new)),
-            RecordChange::Update { old, new } => (Some(old), Some(new)),
-            RecordChange::Delete(old) => (Some(old), None),
-        };
+        let checked = invariants::check_record(self, &change);
         let mut world = self.world.borrow_mut();
-        let is_settled = old.as_ref().is_none_or(Record::is_settled);
-        world.require(is_settled, Promise::Invariants, || {
-            format!("{old:?} is written to")
+        world.require(checked.is_ok(), Promise::Invariants, || {
+            format!("{checked:?}: {change:?}")
         });
-        if !is_settled {
+        if checked.is_err() {
             return;
         }
+        if Backlog::is_spoiled_by(&change) {
+            world.backlog = None;
+        }
+        let new = change.written().cloned();
         let writer = world.writer(self.who, self.flush);
         if self.flush == Flush::Required {
             (world.table).write_record(LEDGER, writer, None, new.clone());
         }
         let state = new.as_ref().map(|record| record.state.word());
         world.happened.extend(state);
-        (world.table).write_record(JOB, writer, old.map(|old| old.id), new);
+        (world.table).write_record(JOB, writer, change.removed().map(|old| old.id), new);
     }
 
     fn decide<T>(&self, lock: &str, rule: impl Fn(&View) -> Decision<T>) -> Result<T, Stop> {
@@ -154,13 +156,15 @@ pub fn check(world: &World, is_idle: bool) -> Result<(), Broken> {
         let numbers = records.iter().map(|it| Some(it.attempt.as_ref()?.number));
         let is_numbered = numbers.eq((1..=MAX_ATTEMPTS).map(Some).take(records.len()));
         let has_ended = match last.state {
-            State::Failed | State::Abandoned => records.len() == MAX_ATTEMPTS as usize,
-            state => state != State::Running,
+            RecordState::Failed | RecordState::Abandoned => records.len() == MAX_ATTEMPTS as usize,
+            state => state != RecordState::Running,
         };
-        if !(earlier.iter()).all(|it| matches!(it.state, State::Failed | State::Abandoned)) {
+        if !(earlier.iter())
+            .all(|it| matches!(it.state, RecordState::Failed | RecordState::Abandoned))
+        {
             return fail(Promise::RunOnce);
         }
-        if !(is_numbered || (earlier.is_empty() && last.state == State::Missed))
+        if !(is_numbered || (earlier.is_empty() && last.state == RecordState::Missed))
             || (is_idle && !has_ended)
         {
             return fail(Promise::RunAccountedFor);

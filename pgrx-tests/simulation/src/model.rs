@@ -388,22 +388,22 @@ fn capacity() -> Configuration {
 }
 
 fn schedules() -> Configuration {
-    let policy = PROMPT;
+    let pacing = PROMPT;
     let at = None;
-    let stake = |lease| Schedule::Claim { lease, policy, at };
+    let claim = |lease| Schedule::Claim { lease, pacing, at };
     Configuration {
-        name: "stakes of a scheduled job, their outcomes, and cleanup",
+        name: "claims of a scheduled job, their outcomes, and cleanup",
         setup: Setup {
             locks: RUNS,
             ..TWO_NODES
         },
         steps: vec![
-            Step::open(0, stake(SHORT)),
+            Step::open(0, claim(SHORT)),
             Step::open(0, JobCall::Finish(RUNS[0])),
             Step::open(0, JobCall::Fail(RUNS[0])),
             Step::open(0, Control::Commit),
             Step::open(0, Control::Rollback),
-            Step::committed(1, stake(LONGEST_LEASE)),
+            Step::committed(1, claim(LONGEST_LEASE)),
             Step::committed(1, JobCall::Finish(RUNS[0])),
             Step::committed(1, Schedule::CleanUp),
             wait(RETENTION + SECOND),
@@ -431,13 +431,14 @@ fn fingerprint(world: &World) -> u64 {
         flushed,
         beliefs,
         last_tokens,
+        backlog,
         attempts,
         succeeded,
     } = world;
     let mut hasher = DefaultHasher::new();
     (clock, table, clients, waiters, last_number).hash(&mut hasher);
     (flushed, beliefs, last_tokens, attempts, succeeded).hash(&mut hasher);
-    (replica, unaware).hash(&mut hasher);
+    (replica, unaware, backlog).hash(&mut hasher);
     hasher.finish()
 }
 

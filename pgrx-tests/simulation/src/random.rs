@@ -162,13 +162,13 @@ impl Run {
         (0..self.world.clients.len())
             .try_for_each(|who| self.take(Step::open(who, Node::Vanish)))?;
         self.take(Step::open(0, Server::Wait(2 * LONGEST_LEASE + GRACE)))?;
-        let stake = Schedule::Claim {
+        let claim = Schedule::Claim {
             lease: LONGEST_LEASE,
-            policy: PROMPT,
+            pacing: PROMPT,
             at: RUNS.last().map(|run| history::moment_of(run)),
         };
         for _ in 0..=RUNS.len() {
-            self.take(Step::committed(0, stake))?;
+            self.take(Step::committed(0, claim))?;
             (RUNS.iter())
                 .try_for_each(|run| self.take(Step::committed(0, JobCall::Finish(run))))?;
         }

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use beehive_rules::jobs::schedule::Record;
+use beehive_rules::jobs::Record;
 use beehive_rules::liveness::expiry;
 use beehive_rules::{Change, Clock, Entry, Lane, RowId, Stamp, Xid, encoding};
 
@@ -228,6 +228,10 @@ impl Table {
 fn as_stored(row: &Entry) -> Entry {
     assert_eq!(encoding::kind(row.lane, row.is_free(), row.place), row.kind);
     if let Some(job) = &row.job {
+        assert_eq!(
+            encoding::job_kind(job.is_permanent(), job.retention()),
+            job.kind
+        );
         assert_eq!(
             encoding::job_state(encoding::lease(row), job.finished_at()),
             job.state

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use beehive_rules::failover::Exposure;
+use beehive_rules::jobs::Backlog;
 use beehive_rules::leases::terms::Terms;
 use beehive_rules::liveness::durability::{self, Commit};
 use beehive_rules::liveness::{self, Liveness};
@@ -88,7 +89,9 @@ pub struct World {
     pub beliefs: Vec<Belief>,
     /// The greatest token that each lock has granted.
     pub last_tokens: BTreeMap<Name, Token>,
-    /// The tokens of the attempts that stakes have granted.
+    /// What the latest claim that was granted has left for its client's next.
+    pub backlog: Option<(Who, Backlog)>,
+    /// The tokens of the attempts that claims have granted.
     pub attempts: BTreeSet<Token>,
     /// The scheduled runs whose finish was acknowledged, since the last promotion of a lagging standby.
     pub succeeded: BTreeSet<Name>,
@@ -143,6 +146,7 @@ impl World {
             flushed: 0,
             beliefs: Vec::new(),
             last_tokens: BTreeMap::new(),
+            backlog: None,
             attempts: BTreeSet::new(),
             succeeded: BTreeSet::new(),
             unaware: BTreeSet::new(),

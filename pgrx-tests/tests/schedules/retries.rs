@@ -1,6 +1,6 @@
 //! Attempts that fail or are abandoned.
 
-use beehive_tests::Locks;
+use beehive_tests::{Inspect, Locks};
 
 use crate::support::{Schedules, claim, hosts};
 
@@ -146,4 +146,60 @@ fn an_attempt_whose_hold_ends_in_any_other_way_is_abandoned() {
         assert!(!a.finishes(&first));
         b.claims("03:00", "", "03:00 #2");
     }
+}
+
+/// A statement that makes this many claims for a job that runs each second, and fails each attempt.
+/// `at` may use `n`, the number of the claim.
+fn failing_claims(count: i64, at: &str, backoff: &str) -> String {
+    format!(
+        "SELECT count(*) FILTER (WHERE beehive_job_fail(name)) FROM generate_series(1, {count}) n,
+         beehive_job_claim('job', '* * * * * *', at => to_timestamp({at} + 0 * n), backoff => '{backoff}')"
+    )
+}
+
+#[test]
+fn a_backlog_of_retries_costs_in_proportion_to_its_length() {
+    let pages_for = |runs: i64| {
+        let (mut a, _) = hosts();
+        // The indexes have their second level from the start.
+        a.run("SELECT count(beehive_job_start('other ' || n, permanent => true)) FROM generate_series(1, 500) n");
+        let piling_up = a.pages_touched(&failing_claims(runs, "n", "1 hour"));
+        let working_off = a.pages_touched(&failing_claims(2 * runs, &runs.to_string(), "0"));
+        let failures = "SELECT count(*) FROM beehive_job_runs WHERE state = 'failed'";
+        assert_eq!(a.int(failures), 3 * runs);
+        [piling_up, working_off]
+    };
+    for (few, many) in pages_for(60).into_iter().zip(pages_for(600)) {
+        eprintln!("PAGES {few} {many}");
+        assert!(many <= 13 * few, "{many} pages against {few}");
+    }
+}
+
+#[test]
+fn a_host_that_works_off_a_backlog_sees_what_others_and_rollbacks_do_to_it() {
+    const PAUSING: &str = "backoff => '1 hour'";
+    let (mut a, mut b) = hosts();
+    for hour in 1..=23 {
+        let at = format!("{hour:02}:00");
+        let attempt = a.claims(&at, PAUSING, &format!("{at} #1"));
+        assert!(a.reports_failure(&attempt));
+    }
+    let first = a.claims("23:00", AT_ONCE, "01:00 #2");
+    assert!(a.finishes(&first));
+
+    a.run("BEGIN");
+    for label in ["02:00 #2", "03:00 #2", "04:00 #2"] {
+        let attempt = a.claims("23:00", AT_ONCE, label);
+        assert!(a.finishes(&attempt));
+    }
+    a.run("ROLLBACK");
+    let second = a.claims("23:00", AT_ONCE, "02:00 #2");
+
+    let overlapping = format!("{AT_ONCE}, overlap => true");
+    let third = b.claims("23:00", &overlapping, "03:00 #2");
+    let fourth = b.claims("23:00", &overlapping, "04:00 #2");
+    assert!(a.finishes(&second) && b.finishes(&third));
+    a.gets_nothing("23:00", AT_ONCE);
+    assert!(b.reports_failure(&fourth));
+    a.claims("23:00", AT_ONCE, "04:00 #3");
 }

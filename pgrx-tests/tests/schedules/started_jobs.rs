@@ -71,3 +71,16 @@ fn a_finished_jobs_record_is_easy_to_tell_from_a_stuck_lock() {
         "busy\nplain",
     );
 }
+
+#[test]
+fn a_started_job_whose_lock_is_named_like_a_run_is_not_taken_for_one() {
+    const LIKE_A_RUN: &str = "job@2026-03-14T03:30:00Z";
+    let (mut a, _) = hosts();
+    a.gives(
+        "SELECT beehive_job_start('job', date_format => $$@yyyy-MM-dd'T'HH:mm:ss'Z'$$, at => '2026-03-14 03:30Z')",
+        LIKE_A_RUN,
+    );
+    assert!(a.is(&format!("SELECT beehive_job_finish('{LIKE_A_RUN}')")));
+    a.sees_runs(&[]);
+    a.sees(LIKE_A_RUN, "state", "free");
+}

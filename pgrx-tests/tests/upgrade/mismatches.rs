@@ -85,14 +85,25 @@ fn a_function_that_is_declared_with_other_types_is_refused() {
     let mut conn = site.db.connect();
     conn.takes("x");
     for (function, declaration, arguments) in [
-        ("beehive_create", "(bigint) RETURNS boolean", "1"),
+        ("beehive_create", "(name bigint) RETURNS boolean", "1"),
+        ("beehive_create", "(text) RETURNS boolean", "'y'"),
+        ("beehive_create", "(other text) RETURNS boolean", "'y'"),
+        ("beehive_create", "(OUT name boolean, other text)", "'y'"),
         ("beehive_create", "() RETURNS boolean", ""),
-        ("beehive_create", "(text, text) RETURNS boolean", "'y', 'z'"),
-        ("beehive_create", "(text) RETURNS text", "'y'"),
-        ("beehive_describe", "(text) RETURNS bigint", "'x'"),
-        ("beehive_status", "(text) RETURNS SETOF text", "'x'"),
-        ("beehive_status", "(text) RETURNS SETOF beehive_jobs", "'x'"),
-        ("beehive_heartbeat", "(text) RETURNS bigint[]", "'a'"),
+        (
+            "beehive_create",
+            "(name text, more text) RETURNS boolean",
+            "'y', 'z'",
+        ),
+        ("beehive_create", "(name text) RETURNS text", "'y'"),
+        ("beehive_describe", "(name text) RETURNS bigint", "'x'"),
+        ("beehive_status", "(name text) RETURNS SETOF text", "'x'"),
+        (
+            "beehive_status",
+            "(name text) RETURNS SETOF beehive_jobs",
+            "'x'",
+        ),
+        ("beehive_heartbeat", "(node text) RETURNS bigint[]", "'a'"),
     ] {
         let entry_point = conn.text(&format!(
             "SELECT format('%L, %L', probin, prosrc) FROM pg_proc WHERE proname = '{function}'"

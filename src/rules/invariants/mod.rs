@@ -5,11 +5,13 @@
 //! a bug in those rules, and rolls the transaction back.
 
 mod capacity;
+mod history;
 mod paths;
 
 use std::collections::HashSet;
 use std::fmt::{self, Display};
 
+pub use history::{HistoryViolation, check_record};
 pub use paths::check_path;
 
 use crate::paths::intent::Tree;

@@ -1,5 +1,41 @@
 //! Holds that run work once, or by a schedule.
+//!
+//! An *attempt* at a job is an exclusive hold, of one of the kinds in [`crate::JobKind`]. A *run* is
+//! one moment of a schedule, and an attempt at it holds a lock that is named for the run.
+//!
+//! Each attempt at a run and each missed run has a [`Record`] in the job's [`History`], and the
+//! records alone decide which attempt may begin. They can, because an attempt is recorded as running
+//! by the transaction that grants its hold, and as anything else only once that hold has ended.
+//!
+//! | modules | subject |
+//! | --- | --- |
+//! | [`period`], `cron`, `timetable`, `run_name` | The calendar, and the names of locks that come from it. |
+//! | [`hold`] | Asking for, extending and ending an attempt's hold. |
+//! | `history`, [`recording`] | The records, and writing down that an attempt has begun or ended. |
+//! | `progress`, `fate` | How far a job has got, and what has become of its running attempts. |
+//! | `pacing`, `backlog` | Which runs and retries are due. |
+//! | [`claim`] | Bringing the history up to date, and granting the attempt that is due. |
+//! | [`cleanup`], [`trouble`] | Removing old records, and reporting bad ones. |
 
-pub mod job;
+mod backlog;
+pub mod claim;
+pub mod cleanup;
+mod cron;
+mod fate;
+mod history;
+pub mod hold;
+mod pacing;
 pub mod period;
-pub mod schedule;
+mod progress;
+pub mod recording;
+mod run_name;
+mod timetable;
+pub mod trouble;
+
+pub use backlog::Backlog;
+pub use cron::Cron;
+pub use fate::is_abandoned;
+pub use history::{ALL_TIME, Attempt, History, Record, RecordChange, RecordState, Section};
+pub use pacing::Pacing;
+pub use run_name::{RUN_SUFFIX_CHARACTERS, parse_run_name};
+pub use timetable::Timetable;

@@ -86,8 +86,8 @@ fn is_past(clock: &Clock, row: &Entry, ended: Micros, policy: Policy) -> bool {
     let due = match job {
         _ if row.kind == Kind::Discarded => return true,
         Some(_) if row.is_finished() => ended,
-        Some(job) if job.is_permanent || policy.is_asked_for => {
-            ended.max(clock.steady(job.started) + job.retention)
+        Some(job) if job.is_permanent() || policy.is_asked_for => {
+            ended.max(clock.steady(job.started) + job.retention())
         }
         _ => ended.saturating_add(policy.retention),
     };

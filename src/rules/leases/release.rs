@@ -48,7 +48,7 @@ pub fn leave(lock: &impl Lock, caller: &Holder) -> Decision<bool> {
     let had_hold = hold.is_some();
     match hold.or(stakes.request) {
         // The job has not finished, so it must be able to run again, as its next attempt.
-        Some(hold) if hold.job.as_ref().is_some_and(|job| job.is_permanent) => {
+        Some(hold) if hold.job.as_ref().is_some_and(|job| job.is_permanent()) => {
             wait_if_guarded(lock, &hold)?;
             let new = hold.given_up(lock.clock().now);
             changes.push(Change::amend(hold, new));
@@ -85,7 +85,7 @@ pub fn clear(
 
 /// Whether the hold is there to keep a job from running again, and so outlasts its node's leaving.
 pub(crate) fn is_job_record(hold: &Entry) -> bool {
-    let is_permanent = hold.job.as_ref().is_some_and(|job| job.is_permanent);
+    let is_permanent = hold.job.as_ref().is_some_and(|job| job.is_permanent());
     hold.is_finished() || (is_permanent && hold.has_fixed_end())
 }
 

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use crate::{ConnectionId, Entry, JobState, Kind, Lane, Micros};
+use crate::{ConnectionId, Entry, JobKind, JobState, Kind, Lane, Micros};
 
 /// The kind of a row, from its columns `lane`, `free` and `place`.
 pub fn kind(lane: Lane, free: bool, place: i64) -> Kind {
@@ -36,6 +36,16 @@ pub fn era_and_keeper(run: i64, keeper: Option<ConnectionId>) -> (i64, Option<Co
 /// The column `run` of a row whose keeper no longer counts.
 pub fn era_without_keeper(era: i64) -> i64 {
     era & !KEEPER_COUNTS
+}
+
+/// The kind of a job, from its row's columns `job_permanent` and `job_retention`. The retention of
+/// a job that is not scheduled is never zero.
+pub fn job_kind(is_permanent: bool, retention: Micros) -> JobKind {
+    match (is_permanent, retention) {
+        (true, _) => JobKind::Permanent { retention },
+        (false, 0) => JobKind::Scheduled,
+        (false, _) => JobKind::Temporary { retention },
+    }
 }
 
 /// The state of a job, from its row's columns `lease` and `job_finished_at`.

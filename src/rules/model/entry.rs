@@ -69,15 +69,26 @@ pub struct Entry {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Job {
     pub name: Rc<str>,
-    pub is_permanent: bool,
+    pub kind: JobKind,
     /// The job was started with a lease, and must be renewed like any hold while it runs.
     pub is_leased: bool,
     pub attempt: i32,
     pub started: Stamp,
-    pub retention: Micros,
     /// For how long after the job's start its lock stays taken, once the job has finished.
     pub kept_for: Micros,
     pub state: JobState,
+}
+
+/// `retention` is for how long after the job's start its row is of use, if it never finishes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum JobKind {
+    /// It may start again once it has finished. Only its failures are recorded.
+    Temporary { retention: Micros },
+    /// Its row outlasts it, and refuses the next start.
+    Permanent { retention: Micros },
+    /// An attempt at a run. The job's history, and not the row, keeps the run from being repeated.
+    #[default]
+    Scheduled,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -92,6 +103,17 @@ pub enum JobState {
 }
 
 impl Job {
+    pub fn is_permanent(&self) -> bool {
+        matches!(self.kind, JobKind::Permanent { .. })
+    }
+
+    pub fn retention(&self) -> Micros {
+        match self.kind {
+            JobKind::Temporary { retention } | JobKind::Permanent { retention } => retention,
+            JobKind::Scheduled => 0,
+        }
+    }
+
     pub fn finished_at(&self) -> Option<Micros> {
         match self.state {
             JobState::Finished { at } => Some(at),

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use beehive_rules::jobs::job::{self, Ending, Options};
+use beehive_rules::jobs::hold::{self, Ending, JobOptions};
 use beehive_rules::jobs::period::Period;
 use beehive_rules::{Micros, TokenCheck};
 use fastrand::Rng;
@@ -54,21 +54,21 @@ impl Operation for JobCall {
                 retention,
                 lease,
             } => {
-                let options = Options {
+                let options = JobOptions {
                     name: lock.into(),
-                    is_permanent,
-                    retention: Some(retention),
+                    kind: hold::started_kind(is_permanent, Some(retention), 0, &Period::default()),
                     lease,
                     hold_at_least: 0,
+                    attempt: 1,
                 };
-                let terms = job::terms(caller, options, &Period::default());
+                let terms = hold::terms(caller, options);
                 holds::take(world, who, lock, terms, false);
             }
             Self::Finish(name) => end(world, who, name, Ending::Success),
             Self::Fail(name) => end(world, who, name, Ending::Failure),
             Self::Extend(name, ..) if !world.may_confirm(who, name) => {}
             Self::Extend(name, retention, at_least) => {
-                let extend = |lock: &View| job::extend(lock, &caller, retention, at_least);
+                let extend = |lock: &View| hold::extend(lock, &caller, retention, at_least);
                 if let Ok(plan) = world.call(who, name, extend)
                     && let Some(end) = plan.answer
                 {
@@ -82,7 +82,7 @@ impl Operation for JobCall {
 
 fn end(world: &mut World, who: Who, name: Name, how: Ending) {
     let caller = world.holder(who);
-    let end = |lock: &View| job::end(lock, name, &caller, TokenCheck::Unchecked, how);
+    let end = |lock: &View| hold::end(lock, &caller, TokenCheck::Unchecked, how);
     let Ok(plan) = world.call(who, name, end) else {
         return;
     };

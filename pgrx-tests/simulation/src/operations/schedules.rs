@@ -2,9 +2,11 @@
 
 use std::rc::Rc;
 
-use beehive_rules::jobs::job::Ending;
-use beehive_rules::jobs::schedule::claim::{self, Policy, Request};
-use beehive_rules::jobs::schedule::{ALL_TIME, Cron, History, Section, Timetable, cleanup, ending};
+use beehive_rules::jobs::claim::{self, Claim};
+use beehive_rules::jobs::hold::Ending;
+use beehive_rules::jobs::{
+    ALL_TIME, Cron, History, Pacing, Section, Timetable, cleanup, recording,
+};
 use beehive_rules::time::SECOND;
 use beehive_rules::{Entry, Flush, Micros};
 use fastrand::Rng;
@@ -21,13 +23,13 @@ use crate::world::{Name, Who, World, xid};
 pub enum Schedule {
     Claim {
         lease: Micros,
-        policy: Policy,
+        pacing: Pacing,
         at: Option<Micros>,
     },
     CleanUp,
 }
 
-pub const PROMPT: Policy = Policy {
+pub const PROMPT: Pacing = Pacing {
     max_attempts: MAX_ATTEMPTS,
     backoff: 0,
     catch_up: 30 * SECOND,
@@ -47,7 +49,7 @@ pub fn draw(rng: &mut Rng, world: &World, who: Who) -> Rc<dyn Operation> {
         (4..7, Some(attempt)) => Rc::new(JobCall::Fail(attempt.lock)),
         _ => Rc::new(Schedule::Claim {
             lease: draw_lease(rng),
-            policy: Policy {
+            pacing: Pacing {
                 backoff: pick(rng, &[0, SECOND, 10 * SECOND]),
                 catch_up: pick(rng, &[2, 10, 60]) * SECOND,
                 backfill: rng.bool(),
@@ -61,7 +63,7 @@ pub fn draw(rng: &mut Rng, world: &World, who: Who) -> Rc<dyn Operation> {
 
 impl Operation for Schedule {
     fn apply(&self, world: &mut World, who: Who) {
-        let Self::Claim { lease, policy, at } = *self else {
+        let Self::Claim { lease, pacing, at } = *self else {
             let history = JobView::new(world, who, Flush::Optional);
             let records = Section::ALL.map(|section| history.records(section, ALL_TIME));
             for record in records.into_iter().flatten() {
@@ -69,17 +71,26 @@ impl Operation for Schedule {
             }
             return;
         };
-        let request = Request {
+        let claim = Claim {
             caller: world.holder(who),
             timetable: Timetable {
                 cron: Cron::parse(SCHEDULE).expect("a schedule"),
                 utc_offset: &|_| 0,
             },
             lease,
-            policy,
+            pacing,
             at,
         };
-        let answer = claim::claim(&JobView::new(world, who, Flush::Required), &request);
+        let own = world.backlog.take_if(|(client, _)| *client == who);
+        let mut backlog = own.map(|(_, backlog)| backlog).unwrap_or_default();
+        let answer = claim::claim(
+            &JobView::new(world, who, Flush::Required),
+            &claim,
+            &mut backlog,
+        );
+        if backlog.reads_saved() > 0 {
+            world.backlog = Some((who, backlog));
+        }
         let Some((_, attempt)) = answer.granted else {
             return;
         };
@@ -93,7 +104,7 @@ impl Operation for Schedule {
         let mut holds = (rows.map(|row| &row.entry)).filter(|it| it.is_hold() && !it.is_finished());
         let running = holds.find(|it| world.attempts.contains(&it.token)).cloned();
         world.require(
-            running.is_none() || policy.overlap,
+            running.is_none() || pacing.overlap,
             Promise::NoOverlap,
             || format!("{attempt:?} is granted beside {running:?}"),
         );
@@ -103,8 +114,8 @@ impl Operation for Schedule {
 
 /// The engine's second step after the hold of a claimed attempt has ended.
 pub fn record_end(world: &mut World, who: Who, name: Name, hold: &Entry, how: Ending) {
-    if ending::is_recorded(name, hold, how) {
-        ending::record_end(&JobView::new(world, who, Flush::Required), name, hold, how);
+    if recording::job_to_record(hold, how).is_some() {
+        recording::record_end(&JobView::new(world, who, Flush::Required), name, hold, how);
         // What stays of the hold is a record, under which nobody works.
         world.forget(|belief| belief.token == hold.token);
         if how == Ending::Success {

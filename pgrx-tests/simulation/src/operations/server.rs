@@ -141,6 +141,7 @@ fn stop(world: &mut World, lost: usize) {
         world.beliefs.push(belief);
     }
     (0..world.clients.len()).for_each(|who| world.reconnect(who));
+    world.backlog = None;
     if world.table.lose_commits(lost) {
         doubt(world, Record::MayLackRenewals);
         world.happened.push("commits lost");

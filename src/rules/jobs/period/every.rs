@@ -71,7 +71,8 @@ mod tests {
 
     #[test]
     fn the_repeated_hour_is_a_second_hour_of_the_same_day() {
-        let (summer, winter) = ("2026-10-25T02:30:00+02:00", "2026-10-25T02:30:00+01:00");
+        let summer = "2026-10-25T02:30:00+02:00";
+        let winter = "2026-10-25T02:30:00+01:00";
         assert_ne!(suffix(0, 0, HOUR, summer), suffix(0, 0, HOUR, winter));
         assert_eq!(suffix(0, 1, 0, summer), suffix(0, 1, 0, winter));
     }

@@ -1,21 +1,27 @@
 //! How far a job has got in its schedule, from the few records that tell.
 
+use std::collections::BTreeSet;
+
 use super::{ALL_TIME, History, Record, Section};
 use crate::time::Micros;
 
 pub(super) struct Progress {
     /// The closed records of the latest run that has a committed one, and of any later run.
     pub closed: Vec<Record>,
-    /// Every open record, the latest run first.
+    /// The open records, the latest run first.
     pub open: Vec<Record>,
 }
 
 impl Progress {
-    /// Reads again if a transaction ends meanwhile, since some records could then be from before
-    /// its commit and some from after.
     pub fn read(history: &impl History) -> Self {
+        Self::read_runs(history, None)
+    }
+
+    /// With `runs`, it leaves out the open records of all others. It reads again if a transaction
+    /// ends meanwhile, since some records could then be from before its commit and some from after.
+    pub fn read_runs(history: &impl History, runs: Option<&BTreeSet<Micros>>) -> Self {
         loop {
-            let progress = Self::read_once(history);
+            let progress = Self::read_once(history, runs);
             let mut writers = progress.records().filter_map(|record| record.uncommitted);
             if writers.all(|writer| history.is_in_progress(writer.xid)) {
                 drop(writers);
@@ -24,15 +30,17 @@ impl Progress {
         }
     }
 
-    fn read_once(history: &impl History) -> Self {
-        let (mut closed, mut latest) = (Vec::new(), None);
+    fn read_once(history: &impl History, runs: Option<&BTreeSet<Micros>>) -> Self {
+        let mut closed = Vec::new();
+        let mut latest = None;
         let mut oldest_open = *ALL_TIME.start();
         for record in history.records(Section::Closed, ALL_TIME) {
             if latest.is_some_and(|latest| record.at < latest) {
                 break;
             }
             if record.is_committed() {
-                (latest, oldest_open) = (Some(record.at), record.oldest_open);
+                latest = Some(record.at);
+                oldest_open = record.oldest_open;
             }
             let is_last_word = record.is_settled();
             closed.push(record);
@@ -40,8 +48,15 @@ impl Progress {
                 break;
             }
         }
-        let open = history.records(Section::Open, oldest_open..=Micros::MAX);
-        let open = open.collect();
+        let open_in = |range| history.records(Section::Open, range);
+        let open = match runs {
+            Some(runs) => runs
+                .iter()
+                .rev()
+                .flat_map(|&run| open_in(run..=run))
+                .collect(),
+            None => open_in(oldest_open..=Micros::MAX).collect(),
+        };
         Self { closed, open }
     }
 

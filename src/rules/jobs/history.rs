@@ -32,7 +32,7 @@ impl Section {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum State {
+pub enum RecordState {
     /// No outcome has been recorded. The attempt's hold may have expired or ended all the same.
     Running,
     Succeeded,
@@ -44,7 +44,7 @@ pub enum State {
     Watermark,
 }
 
-impl State {
+impl RecordState {
     pub const ALL: [Self; 6] = [
         Self::Running,
         Self::Succeeded,
@@ -78,7 +78,7 @@ pub struct Record {
     pub at: Micros,
     /// Set if the record sums up a gap: every run from this one to the one `at` was missed.
     pub missed_since: Option<Micros>,
-    pub state: State,
+    pub state: RecordState,
     pub attempt: Option<Attempt>,
     /// When the attempt ended, or the record of something else was written.
     pub ended_at: Option<Micros>,
@@ -121,7 +121,7 @@ impl Record {
 
     /// The attempt, if it has no outcome yet.
     pub fn running(&self) -> Option<&Attempt> {
-        (self.attempt.as_ref()).filter(|_| self.state == State::Running)
+        (self.attempt.as_ref()).filter(|_| self.state == RecordState::Running)
     }
 }
 
@@ -130,6 +130,22 @@ pub enum RecordChange {
     Insert(Record),
     Update { old: Record, new: Record },
     Delete(Record),
+}
+
+impl RecordChange {
+    pub fn removed(&self) -> Option<&Record> {
+        match self {
+            Self::Insert(_) => None,
+            Self::Update { old, .. } | Self::Delete(old) => Some(old),
+        }
+    }
+
+    pub fn written(&self) -> Option<&Record> {
+        match self {
+            Self::Insert(new) | Self::Update { new, .. } => Some(new),
+            Self::Delete(_) => None,
+        }
+    }
 }
 
 /// One job's records, which nobody else writes for as long as this value lives.

@@ -30,7 +30,8 @@ pub(super) fn end_if_expired(
     taker: &Holder,
     allowance: Micros,
 ) -> Decision<Fate> {
-    let (clock, mut tuples) = (lock.clock(), tuples(lock, token));
+    let clock = lock.clock();
+    let mut tuples = tuples(lock, token);
     if !tuples.iter().all(Entry::is_settled) {
         return Err(blocking::obstacle(lock, &tuples, WaitFor::AnyChange).into());
     }

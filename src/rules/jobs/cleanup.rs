@@ -3,9 +3,9 @@
 //! A job's latest record is all that keeps its earlier runs from beginning again. So cleanup never
 //! deletes that one, but strips it to a watermark.
 
-use super::attempt::has_lost_hold;
+use super::fate::has_lost_hold;
 use super::progress::Progress;
-use super::{ALL_TIME, History, Record, RecordChange, Section, State};
+use super::{ALL_TIME, History, Record, RecordChange, RecordState, Section};
 use crate::time::{DAY, Micros};
 
 /// A run that awaits a retry is kept this long at least, so that a short retention cannot lose it.
@@ -32,10 +32,10 @@ pub fn remove(history: &impl History, record: Record, retention: Micros) -> bool
     let latest = || (history.records(Section::Closed, ALL_TIME)).find(Record::is_committed);
     if !record.section.is_scheduled() || latest().is_some_and(is_covered) {
         history.write(RecordChange::Delete(record));
-    } else if record.state != State::Watermark {
+    } else if record.state != RecordState::Watermark {
         let new = Record {
             section: Section::Closed,
-            state: State::Watermark,
+            state: RecordState::Watermark,
             missed_since: None,
             attempt: None,
             ended_at: record.ended_at.or(Some(history.clock().now.wall)),

@@ -114,7 +114,8 @@ impl Cron {
 
     /// The first local time that matches and is not before `start`. None after the year 9999.
     pub fn first_from(&self, start: NaiveDateTime) -> Option<NaiveDateTime> {
-        let (mut date, mut earliest) = (start.date(), start.time());
+        let mut date = start.date();
+        let mut earliest = start.time();
         while date.year() <= LAST_YEAR {
             if !self.months.has(date.month()) {
                 date = date.with_day(1)?.checked_add_months(Months::new(1))?;

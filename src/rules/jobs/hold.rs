@@ -1,52 +1,65 @@
-//! Jobs: exclusive holds that refuse their own holder, and may outlast their work.
+//! An attempt's hold: an exclusive one that refuses its own holder, and may outlast its work.
 
 use std::rc::Rc;
 
+use super::period::Period;
 use crate::failover::pause;
-use crate::jobs::period::Period;
-use crate::jobs::schedule::ending::run_of;
 use crate::leases::stakes::Stakes;
 use crate::leases::terms::{IfHeld, Terms};
 use crate::leases::{release, renew};
 use crate::liveness::{self, Liveness};
 use crate::time::{Clock, DAY, HOUR, Micros};
 use crate::{
-    Change, Decision, Entry, Holder, Job, JobState, Lock, Outcome, Plan, Refusal, Renewal, Stop,
-    TokenCheck,
+    Change, Decision, Entry, Holder, Job, JobKind, JobState, Lock, Outcome, Plan, Refusal, Renewal,
+    Stop, TokenCheck,
 };
 
-/// The arguments of `beehive_job_start` that shape the hold.
-pub struct Options {
+/// What shapes an attempt's hold.
+pub struct JobOptions {
     pub name: Rc<str>,
-    pub is_permanent: bool,
-    pub retention: Option<Micros>,
+    pub kind: JobKind,
     pub lease: Option<Micros>,
     pub hold_at_least: Micros,
+    /// The attempt's number, unless the hold that it takes over shows a greater one.
+    pub attempt: i32,
 }
 
-/// The terms on which to acquire the job's lock.
-pub fn terms(holder: Holder, options: Options, period: &Period) -> Terms {
-    let retention = match (options.is_permanent, options.retention) {
-        (false, given) => given.unwrap_or(4 * HOUR).max(options.hold_at_least),
-        (true, Some(given)) if !period.is_binding => given,
-        (true, given) => given.unwrap_or(30 * DAY).max(period.longest),
-    };
+/// The kind of job that these arguments of `beehive_job_start` ask for.
+pub fn started_kind(
+    is_permanent: bool,
+    retention: Option<Micros>,
+    hold_at_least: Micros,
+    period: &Period,
+) -> JobKind {
+    match (is_permanent, retention) {
+        (false, given) => JobKind::Temporary {
+            retention: given.unwrap_or(4 * HOUR).max(hold_at_least),
+        },
+        (true, Some(retention)) if !period.is_binding => JobKind::Permanent { retention },
+        (true, given) => JobKind::Permanent {
+            retention: given.unwrap_or(30 * DAY).max(period.longest),
+        },
+    }
+}
+
+/// The terms on which to acquire the job's lock. Without a lease, the hold lasts for the retention.
+pub fn terms(holder: Holder, options: JobOptions) -> Terms {
     let job = Job {
         name: options.name,
-        is_permanent: options.is_permanent,
+        kind: options.kind,
         is_leased: options.lease.is_some(),
-        retention,
-        kept_for: if options.is_permanent {
-            retention
-        } else {
-            options.hold_at_least
+        attempt: options.attempt,
+        kept_for: match options.kind {
+            JobKind::Permanent { retention } => retention,
+            JobKind::Temporary { .. } | JobKind::Scheduled => options.hold_at_least,
         },
         ..Job::default()
     };
+    let exclusive = Terms::exclusive(holder, options.lease, job.retention());
     Terms {
         if_held: IfHeld::Refuse,
         job: Some(job),
-        ..Terms::exclusive(holder, options.lease, retention)
+        ..exclusive
     }
 }
 
@@ -57,11 +70,10 @@ pub enum Ending {
     Failure,
 }
 
-/// Ends the caller's attempt on the lock `name`. Answers with its hold as it was, or with none if
+/// Ends the caller's attempt on the lock. Answers with its hold as it was, or with none if
 /// the lock is not the caller's.
 pub fn end(
     lock: &impl Lock,
-    name: &str,
     caller: &Holder,
     token: TokenCheck,
     ending: Ending,
@@ -78,7 +90,11 @@ pub fn end(
             (Outcome::JobFinished, Change::amend(hold.clone(), record))
         }
         // A scheduled run has its record in the job's history, and its lock is not needed again.
-        None if run_of(name, &hold).is_some() => {
+        None if hold
+            .job
+            .as_ref()
+            .is_some_and(|job| job.kind == JobKind::Scheduled) =>
+        {
             release::wait_if_guarded(lock, &hold)?;
             (Outcome::Released, Change::Delete(hold.clone()))
         }
@@ -96,7 +112,7 @@ fn record_after(clock: &Clock, hold: &Entry, ending: Ending) -> Option<Entry> {
         Ending::Success if hold.is_finished() => Some(hold.clone()),
         Ending::Success => (clock.steady(job.started) + job.kept_for > clock.now.steady)
             .then(|| hold.with_job_state(JobState::Finished { at: clock.now.wall })),
-        Ending::Failure => job.is_permanent.then(|| hold.given_up(clock.now)),
+        Ending::Failure => job.is_permanent().then(|| hold.given_up(clock.now)),
     }
 }
 
@@ -121,14 +137,20 @@ pub fn extend(
         let elapsed = clock.now.steady - clock.steady(job.started);
         let kept_for = match hold_at_least {
             // Shortening a permanent record would let the job run twice in its period.
-            least if job.is_permanent => {
+            least if job.is_permanent() => {
                 (job.kept_for).max(elapsed + new.lease.max(least.unwrap_or(0)))
             }
             Some(least) => elapsed + least,
             None => job.kept_for,
         };
+        let retention = kept_for.max(elapsed + new.lease).max(1);
+        let kind = match job.kind {
+            JobKind::Temporary { .. } => JobKind::Temporary { retention },
+            JobKind::Permanent { .. } => JobKind::Permanent { retention },
+            JobKind::Scheduled => JobKind::Scheduled,
+        };
         Rc::new(Job {
-            retention: kept_for.max(elapsed + new.lease),
+            kind,
             kept_for,
             ..job.clone()
         })

@@ -1,6 +1,6 @@
 //! Which of a job's runs may begin, which are missed, and when a failed one is tried again.
 
-use super::{Record, State, Timetable};
+use super::{Record, RecordState, Timetable};
 use crate::limits::LONGEST_DURATION;
 use crate::time::{Clock, DAY, Micros, SECOND};
 
@@ -12,7 +12,7 @@ const YEAR_ONE: Micros = -730_119 * DAY;
 
 /// The arguments of `beehive_job_claim` that say what to do about delays and failures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Policy {
+pub struct Pacing {
     pub max_attempts: i32,
     pub backoff: Micros,
     pub catch_up: Micros,
@@ -20,7 +20,7 @@ pub struct Policy {
     pub overlap: bool,
 }
 
-impl Policy {
+impl Pacing {
     /// The run that is to begin next, among those after `reached` that are due `at` this moment.
     pub(super) fn next_run(
         &self,
@@ -55,7 +55,7 @@ impl Policy {
     pub(super) fn retry_at(&self, ended: &Record, now: Micros) -> Option<Micros> {
         let attempt = ended.attempt.as_ref()?;
         let pause = match ended.state {
-            State::Failed => {
+            RecordState::Failed => {
                 let factor = 2_i64.saturating_pow(attempt.earlier_failures.unsigned_abs());
                 self.backoff.saturating_mul(factor).min(LONGEST_DURATION)
             }
@@ -75,7 +75,7 @@ pub(super) fn missed(
     blank: &Record,
 ) -> Vec<Record> {
     let record = |at, missed_since| Record {
-        state: State::Missed,
+        state: RecordState::Missed,
         at,
         missed_since,
         oldest_open: blank.oldest_open.min(at),
@@ -94,10 +94,10 @@ pub(super) fn missed(
 mod tests {
     use super::*;
     use crate::Stamp;
-    use crate::jobs::schedule::{Attempt, Cron};
+    use crate::jobs::{Attempt, Cron};
     use crate::time::{HOUR, MINUTE};
 
-    const POLICY: Policy = Policy {
+    const POLICY: Pacing = Pacing {
         max_attempts: i32::MAX,
         backoff: 10 * SECOND,
         catch_up: 10 * MINUTE,
@@ -115,7 +115,8 @@ mod tests {
     #[test]
     fn the_quiet_time_after_a_promotion_does_not_count_as_lateness() {
         let run_at = |minute, promoted| {
-            let (steady, wall) = (minute * MINUTE, minute * MINUTE);
+            let steady = minute * MINUTE;
+            let wall = minute * MINUTE;
             let clock = Clock {
                 now: Stamp {
                     era: 1,
@@ -148,10 +149,13 @@ mod tests {
             };
             POLICY.retry_at(&ended, 1)
         };
-        assert_eq!(retry_at(State::Failed, 0), Some(10 * SECOND));
-        assert_eq!(retry_at(State::Failed, 2), Some(40 * SECOND));
-        assert_eq!(retry_at(State::Failed, i32::MAX), Some(LONGEST_DURATION));
-        assert_eq!(retry_at(State::Abandoned, 2), Some(1));
+        assert_eq!(retry_at(RecordState::Failed, 0), Some(10 * SECOND));
+        assert_eq!(retry_at(RecordState::Failed, 2), Some(40 * SECOND));
+        assert_eq!(
+            retry_at(RecordState::Failed, i32::MAX),
+            Some(LONGEST_DURATION)
+        );
+        assert_eq!(retry_at(RecordState::Abandoned, 2), Some(1));
     }
 
     #[test]

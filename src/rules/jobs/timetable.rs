@@ -49,7 +49,8 @@ impl Timetable<'_> {
     /// year of firings every second takes 25 steps.
     pub fn last_between(&self, after: Micros, until: Micros) -> Option<Micros> {
         let next = |moment| self.first_after(moment).filter(|next| *next <= until);
-        let (mut last, mut none_after) = (next(after)?, until);
+        let mut last = next(after)?;
+        let mut none_after = until;
         while none_after - last >= SECOND {
             let middle = last + (none_after - last) / 2;
             match next(middle) {
@@ -136,7 +137,8 @@ mod tests {
 
         /// The next three firings, in UTC.
         fn firings(&self, schedule: &str, after: &str) -> String {
-            let (cron, utc_offset) = (Cron::parse(schedule).unwrap(), &self.offsets());
+            let cron = Cron::parse(schedule).unwrap();
+            let utc_offset = &self.offsets();
             let timetable = Timetable { cron, utc_offset };
             let show = |at| calendar(at / SECOND).unwrap().format("%d %R").to_string();
             Vec::from_iter(timetable.all_after(moment(after)).take(3).map(show)).join(", ")
@@ -234,10 +236,12 @@ mod tests {
                 any(&["*", "*", "0", "1", "2", "23", "*/2", "1-3"]),
                 any(&["*", "sat", "sun"]),
             );
-            let (cron, utc_offset) = (Cron::parse(&schedule).unwrap(), &zone.offsets());
+            let cron = Cron::parse(&schedule).unwrap();
+            let utc_offset = &zone.offsets();
             let start = moment(zone.summer[round % 2]) - 72 * HOUR;
             let expected = by_watching(&cron, utc_offset, start);
-            let (timetable, end) = (Timetable { cron, utc_offset }, start + 96 * HOUR);
+            let timetable = Timetable { cron, utc_offset };
+            let end = start + 96 * HOUR;
             let found = timetable.all_after(start).take_while(|at| *at <= end);
             assert_eq!(Vec::from_iter(found), expected, "{schedule}");
 

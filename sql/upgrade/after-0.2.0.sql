@@ -24,3 +24,17 @@ COMMENT ON SEQUENCE beehive_private.promotion_pause IS 'The pause after that pro
 CREATE FUNCTION beehive_end_quiet() RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION beehive_end_quiet IS
     'Ends the pause after a promotion, for a caller who knows that nothing was lost. False if there was none.';
+
+-- A retention of 0 is what marks the hold of a scheduled attempt, and 0.2.0's beehive_job_extend overwrote it.
+DO $$
+DECLARE
+    given_role constant text := pg_catalog.current_setting('session_replication_role');
+BEGIN
+    PERFORM pg_catalog.set_config('session_replication_role', 'replica', true);
+    UPDATE beehive_private.entries AS hold SET job_retention = 0
+    FROM beehive_private.job_runs AS attempt
+    WHERE attempt.section OPERATOR(pg_catalog.=) 1 AND attempt.state OPERATOR(pg_catalog.=) 'running'
+        AND hold.name OPERATOR(pg_catalog.=) attempt.name AND hold.token OPERATOR(pg_catalog.=) attempt.token
+        AND hold.job_retention OPERATOR(pg_catalog.<>) 0;
+    PERFORM pg_catalog.set_config('session_replication_role', given_role, true);
+END $$;

@@ -26,6 +26,7 @@ pub enum Error {
     ReadOnlyTransaction,
     InParallelQuery,
     InCommitHook,
+    TriggerAfterRenewal,
     /// The server refused the value that this connection was to have for a setting.
     DroppedSetting(&'static Setting, Source),
     /// `holders` completes a sentence that begins with the lock's name.
@@ -162,6 +163,11 @@ impl Error {
                 Report::new("2D000", format!("cannot CALL {procedure}{about} {place}"))
                     .hint(format!("Turn on autocommit and send the CALL by itself, or use {function}."))
             }
+            Self::TriggerAfterRenewal => Report::new(
+                "0A000",
+                "cannot renew a beehive lock and then add a trigger to the lock table in one transaction",
+            )
+            .hint("Add the trigger in a transaction of its own."),
             Self::Prepare => Report::new(
                 "0A000",
                 "cannot PREPARE a transaction that has changed or guarded a beehive lock",

@@ -186,16 +186,20 @@ impl Table {
         self.relation.keep_lock();
     }
 
-    /// Whether a trigger or a publication tracks the table's changes, and would miss
-    /// [`Self::overwrite`].
-    pub fn is_followed(&self) -> bool {
+    /// Whether a write fires a trigger, which would miss [`Self::overwrite`].
+    pub fn has_triggers(&self) -> bool {
+        trigger::has_any(&self.relation)
+    }
+
+    /// Whether a publication has the table's updates, and would miss [`Self::overwrite`].
+    pub fn is_published(&self) -> bool {
+        if !replication::may_be_decoded() {
+            return false;
+        }
+        let mut publication = pg_sys::PublicationDesc::default();
         // SAFETY: the relation is open, and caches the answer.
-        let is_published = || unsafe {
-            let mut publication = pg_sys::PublicationDesc::default();
-            pg_sys::RelationBuildPublicationDesc(self.relation.raw(), &raw mut publication);
-            publication.pubactions.pubupdate
-        };
-        trigger::has_any(&self.relation) || (replication::may_be_decoded() && is_published())
+        unsafe { pg_sys::RelationBuildPublicationDesc(self.relation.raw(), &raw mut publication) };
+        publication.pubactions.pubupdate
     }
 
     /// Makes every backend notice, once this transaction commits, that the table has changed.

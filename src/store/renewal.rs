@@ -10,7 +10,10 @@
 //! 3. Once the transaction has committed, so that nothing can fail it any more, the stamp is
 //!    overwritten in place, with WAL. A transaction that has an id anyway makes the ordinary update
 //!    after all, just before its commit, so that a crash keeps all its writes or none. So does any
-//!    transaction while a trigger or a publication follows the table.
+//!    transaction while a publication has the table.
+//!
+//! Nothing is deferred while the table has a trigger. The commit is too late to run one: the server
+//! has fired the deferred triggers by then, and other extensions may have committed their parts.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -20,6 +23,7 @@ use beehive_rules::{Annotations, Change, Entry, Lock, Micros, Stamp, Uncommitted
 
 use super::{Annotation, Named, Store, StoredLock, entries};
 use crate::board::{self, PendingRenewal};
+use crate::error::Error;
 use crate::pg::table::Access;
 use crate::pg::transaction::{self, SubId};
 use crate::pg::{catalog, replication};
@@ -40,20 +44,22 @@ thread_local! {
 impl StoredLock<'_> {
     /// Renews this settled row with no new tuple. Answers false if the caller has to write one.
     pub fn restamp(&self, row: &Entry, stamp: Stamp) -> bool {
+        let table = &self.store.table;
         // Each lock's periods begin at another moment, so that its tuples are not written at once
         // with all the others'.
-        let (phase, may_be_decoded) =
-            ((self.key >> 1).cast_signed(), replication::may_be_decoded());
-        if durability::needs_new_tuple(self.clock(), row, phase, may_be_decoded) {
+        let phase = (self.key >> 1).cast_signed();
+        if table.has_triggers()
+            || durability::needs_new_tuple(self.clock(), row, phase, replication::may_be_decoded())
+        {
             return false;
         }
-        let (table, made_in) = (&self.store.table, transaction::subtransaction());
+        let made_in = transaction::subtransaction();
         match DEFERRED.with_borrow(|it| it.as_ref().map(|it| (it.row.1.id, it.made_in))) {
             // A later stamp may replace the deferred one only if a rollback would undo both.
             Some((id, sub)) if id == row.id && sub != made_in => return false,
             Some((id, _)) if id != row.id => {
                 // A tuple that this very subtransaction wrote goes with its rollback anyway.
-                let is_own = transaction::is_current(row.id.creator) && !table.is_followed();
+                let is_own = transaction::is_current(row.id.creator) && !table.is_published();
                 if is_own {
                     table.overwrite(row.id, &entries::restamped(stamp.steady, stamp.wall));
                 }
@@ -120,8 +126,9 @@ pub fn write_deferred() {
     if store.table.file_number() != deferred.table_file {
         return;
     }
-    let (id, stamp) = (deferred.row.1.id, deferred.stamp);
-    if !transaction::has_transaction_id() && !store.table.is_followed() {
+    let id = deferred.row.1.id;
+    let stamp = deferred.stamp;
+    if !transaction::has_transaction_id() && !store.table.is_published() {
         // No mutex is needed: others take the row for one that is being changed, and leave it alone.
         let values = entries::restamped(stamp.steady, stamp.wall);
         return store.table.overwrite_after_commit(id, &values);
@@ -131,6 +138,10 @@ pub fn write_deferred() {
     let (Some(lock), Some(old)) = (lock, store.fetch(id)) else {
         return;
     };
+    // The lock on the table has kept every other transaction from adding one.
+    if store.table.has_triggers() {
+        Error::TriggerAfterRenewal.raise();
+    }
     let update = Change::Update {
         new: Entry {
             stamp,

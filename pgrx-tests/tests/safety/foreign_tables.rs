@@ -81,3 +81,26 @@ fn a_guard_that_stands_lets_the_foreign_row_in() {
         admin.gives("SELECT count(*) FROM work", "1");
     });
 }
+
+const FOLLOW_ENTRIES: &str = "
+    CREATE FUNCTION copy_out() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN INSERT INTO remote VALUES (1); RETURN NULL; END';
+    CREATE CONSTRAINT TRIGGER copy_out AFTER UPDATE ON beehive_private.entries INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION copy_out()";
+
+#[test]
+fn a_renewal_fires_a_deferred_trigger_on_the_lock_table_that_writes_to_a_foreign_table() {
+    let mut a = with_foreign_table().node("a");
+    a.takes("x");
+    a.run(FOLLOW_ENTRIES);
+    a.run("SELECT beehive_renew('x')");
+    a.gives("SELECT count(*) FROM work", "1");
+}
+
+#[test]
+fn a_transaction_cannot_renew_in_place_and_then_add_a_trigger_to_the_lock_table() {
+    let mut a = with_foreign_table().node("a");
+    a.takes("x");
+    a.run(&format!("BEGIN; SELECT beehive_renew('x'); {FOLLOW_ENTRIES}"));
+    a.fails("COMMIT", "0A000");
+}

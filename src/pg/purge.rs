@@ -12,7 +12,8 @@
 //! snapshot, which is what amcheck verifies. A dump never has a generated column.
 //!
 //! Marking the entries as dead would be simpler. But the B-tree's own removal of such entries
-//! cancels every query on a standby whose snapshot is older, whatever tables it reads.
+//! cancels every query on a standby whose snapshot is older, whatever tables it reads. The removal
+//! here cancels none, so a standby, which reads by a snapshot, must never search a private index.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::c_int;

@@ -65,6 +65,7 @@ impl<'a, T> Scan<'a, T> {
         view: View,
         decode: fn(&Row) -> T,
     ) -> Self {
+        assert!(!(definition.is_private && backend::is_standby()));
         // SAFETY: as the caller promises. The keys are copied, and their values are in the arena.
         Self::begin(table, view, decode, |snapshot| unsafe {
             let mut keys = Vec::from_iter(keys.iter().map(|key| scan_key(key, definition.types)));
@@ -74,8 +75,7 @@ impl<'a, T> Scan<'a, T> {
             #[cfg(feature = "pg18")]
             let scan = pg_sys::index_beginscan(table.raw(), index, snapshot, null_mut(), count, 0);
             pg_sys::index_rescan(scan, keys.as_mut_ptr(), count, null_mut(), 0);
-            let purges = definition.is_private && !backend::is_standby();
-            Source::Index(scan, purges.then(|| Purge::of(index)))
+            Source::Index(scan, definition.is_private.then(|| Purge::of(index)))
         })
     }
 

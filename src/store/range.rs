@@ -75,9 +75,12 @@ impl Store {
         holds.find_map(|hold| self.fetch(hold.id))
     }
 
-    /// The names in the range that the node may hold. None if the range is the quicker to read, or
-    /// the node has too many rows.
+    /// The names in the range that the node may hold. None if the range is the quicker to read, if
+    /// the node has too many rows, and on a standby, which cannot search by node.
     pub fn names_held_by(&self, node: &str, range: &NameRange) -> Option<BTreeSet<Rc<str>>> {
+        if backend::is_standby() {
+            return None;
+        }
         let mut names = BTreeSet::new();
         let mut in_range = self.glimpses(range).take(MOST_ROWS_OF_NODE);
         for (name, row) in self.rows_of(node, View::Recent) {

@@ -124,21 +124,25 @@ impl<'a> StoredLock<'a> {
         )
     }
 
-    /// The lock's rows that have the keys which this node and thread would have in `lane`. The keys
-    /// are hashes, so the caller checks each row's holder.
+    /// The lock's rows that may be this node's and thread's in `lane`. The caller checks each row's
+    /// holder: the keys are hashes, and a standby, which cannot search by node, reads all the rows.
     fn search_by_holder(
         &self,
         node: &str,
         thread: &str,
         lane: Lane,
     ) -> impl Iterator<Item = Entry> + use<'a> {
-        let (name, thread) = (self.name, encoding::thread(lane, thread));
-        let keys = [
-            Key::Equal(0, entries::node_key(node, lane).into()),
-            Key::Equal(1, entries::holder_key(name, &thread, lane).into()),
-        ];
+        let name = self.name;
+        let thread = encoding::thread(lane, thread);
+        let (index, keys): (_, &[Key]) = if backend::is_standby() {
+            (&entries::BY_NAME, &[Key::Equal(0, name.into())])
+        } else {
+            let by_node = Key::Equal(0, entries::node_key(node, lane).into());
+            let by_holder = Key::Equal(1, entries::holder_key(name, &thread, lane).into());
+            (&entries::BY_NODE, &[by_node, by_holder])
+        };
         (self.store.table)
-            .search(&entries::BY_NODE, &keys, self.view.get(), entries::named)
+            .search(index, keys, self.view.get(), entries::named)
             .filter_map(move |(found, row)| (*found == *name).then_some(row))
     }
 

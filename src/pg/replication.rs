@@ -67,10 +67,12 @@ fn means_required(status: u8) -> bool {
         || (status == 1 && has_synchronous_standby() && is_boolean())
 }
 
-/// A position in the WAL that is past all that was committed before the server last started.
+/// A position in the WAL that is past all that was committed before the server last started or was
+/// promoted.
 pub fn end_of_earlier_eras() -> u64 {
-    // SAFETY: it reads shared state. A start follows a checkpoint, also after crash recovery.
-    unsafe { pg_sys::GetRedoRecPtr() }
+    // A start follows a checkpoint, also after crash recovery. A promotion does not wait for one.
+    // SAFETY: both read shared state, and the timeline need not be asked for.
+    unsafe { pg_sys::GetRedoRecPtr().max(pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut())) }
 }
 
 /// The end of the WAL of the transaction that has just committed.

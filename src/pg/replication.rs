@@ -93,11 +93,14 @@ pub fn confirmation_awaited() -> Option<Confirmation> {
 
 /// Waits for the synchronous standby as a commit does, for WAL that belongs to no transaction id.
 /// Like a commit's, the wait ends early on a cancel.
+///
+/// Even under `remote_apply` it waits only for the standby's flush. A standby reports at once that
+/// it has applied a commit record, but any other record only with its next periodic report.
 pub fn wait_for_standby(end: u64) {
     // SAFETY: the server wants interrupts held off during the wait, which raises no error.
     unsafe {
         pg_sys::InterruptHoldoffCount += 1;
-        pg_sys::SyncRepWaitForLSN(end, true);
+        pg_sys::SyncRepWaitForLSN(end, false);
         pg_sys::InterruptHoldoffCount -= 1;
     }
 }

@@ -96,7 +96,7 @@ impl<'a> PinnedRow<'a> {
             let is_visible = self.locked(pg_sys::BUFFER_LOCK_SHARE, |tuple| {
                 pg_sys::HeapTupleSatisfiesVisibility(tuple, &raw mut dirty, buffer)
             });
-            is_visible.then(|| uncommitted_of(&self.tuple, &dirty))?
+            is_visible.then(|| uncommitted_of(&self.tuple, buffer, &dirty))?
         };
         Some(self.read(uncommitted, decode))
     }

@@ -1,7 +1,11 @@
 //! One tuple of a row, taken apart.
 
+use std::ffi::c_int;
+
 use beehive_rules::{RowId, Uncommitted};
-use pgrx::pg_sys::{self, HeapTupleData, ItemPointerData, SnapshotData, SnapshotType};
+use pgrx::pg_sys::{
+    self, Buffer, HeapTupleData, ItemPointerData, SnapshotData, SnapshotType, TransactionId,
+};
 
 use super::columns::Datums;
 use super::relation::Relation;
@@ -74,25 +78,49 @@ pub(super) fn pointer_to(id: RowId) -> ItemPointerData {
 /// fields, and any other kind tells of none.
 ///
 /// # Safety
-/// `tuple` is pinned, and is the last that `snapshot` was asked about.
+/// As for [`deleter_of`], and `tuple` is the last that `snapshot` was asked about.
 pub(super) unsafe fn uncommitted_of(
     tuple: &HeapTupleData,
+    buffer: Buffer,
     snapshot: &SnapshotData,
 ) -> Option<Uncommitted> {
     if snapshot.snapshot_type != SnapshotType::SNAPSHOT_DIRTY {
         return None;
     }
-    let open = |xid: pg_sys::TransactionId| Some(xid.into_inner().into()).filter(|xid| *xid != 0);
-    // The snapshot does not say whether the transaction that inserted a tuple has deleted it since.
-    // SAFETY: the tuple is pinned. Nobody else can lock a new one, so its xmax is a plain XID.
-    let own_deletion = || unsafe {
-        let xmax = (*tuple.t_data).t_choice.t_heap.t_xmax;
-        open(xmax).filter(|_| !pg_sys::TransactionIdDidAbort(xmax))
+    let open = |xid: TransactionId| Some(xid.into_inner().into()).filter(|xid| *xid != 0);
+    let Some(inserter) = open(snapshot.xmin) else {
+        return Uncommitted::of(None, open(snapshot.xmax));
     };
-    match open(snapshot.xmin) {
-        Some(inserter) => Uncommitted::of(Some(inserter), own_deletion()),
-        None => Uncommitted::of(None, open(snapshot.xmax)),
+    // The snapshot does not say whether the transaction that inserted a tuple has deleted it since.
+    // SAFETY: as the caller promises, and the XID is a recent one.
+    let deleter =
+        unsafe { deleter_of(tuple, buffer).filter(|xid| !pg_sys::TransactionIdDidAbort(*xid)) };
+    Uncommitted::of(Some(inserter), deleter.and_then(open))
+}
+
+/// The transaction that has deleted or replaced the tuple, whatever has become of that transaction.
+/// The tuple's `xmax` may instead stand for those that have locked it, as `FOR SHARE` does.
+///
+/// # Safety
+/// `tuple` is in `buffer`, which this backend has pinned and not locked.
+pub(super) unsafe fn deleter_of(tuple: &HeapTupleData, buffer: Buffer) -> Option<TransactionId> {
+    // SAFETY: as the caller promises. Under the lock, the flags and `xmax` belong together.
+    unsafe {
+        pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
+        let header = &*tuple.t_data;
+        let deleter = may_be_deleted(header).then(|| {
+            match u32::from(header.t_infomask) & pg_sys::HEAP_XMAX_IS_MULTI {
+                0 => header.t_choice.t_heap.t_xmax,
+                _ => pg_sys::HeapTupleGetUpdateXid(tuple.t_data),
+            }
+        });
+        pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as c_int);
+        deleter
     }
+}
+
+pub(super) fn may_be_deleted(header: &pg_sys::HeapTupleHeaderData) -> bool {
+    u32::from(header.t_infomask) & (pg_sys::HEAP_XMAX_INVALID | pg_sys::HEAP_XMAX_LOCK_ONLY) == 0
 }
 
 pub(super) fn snapshot_of(snapshot_type: SnapshotType::Type) -> SnapshotData {

@@ -11,7 +11,7 @@ use super::memory::{self, Arena};
 use super::page::PinnedRow;
 use super::purge::Purge;
 use super::relation::Relation;
-use super::row::{Row, id_of, snapshot_of, uncommitted_of};
+use super::row::{Row, deleter_of, id_of, may_be_deleted, snapshot_of, uncommitted_of};
 use super::scope::Scope;
 use super::value::{Type, Value, palloc_copy};
 use super::{backend, transaction};
@@ -190,8 +190,7 @@ unsafe fn next_in_index(
 
 /// Whether the tuple has been deleted, or replaced by one that has index entries of its own.
 fn seems_to_end_its_chain(header: &pg_sys::HeapTupleHeaderData) -> bool {
-    u32::from(header.t_infomask) & pg_sys::HEAP_XMAX_INVALID == 0
-        && u32::from(header.t_infomask2) & pg_sys::HEAP_HOT_UPDATED == 0
+    may_be_deleted(header) && u32::from(header.t_infomask2) & pg_sys::HEAP_HOT_UPDATED == 0
 }
 
 fn scan_key(key: &Key, types: &[Type]) -> pg_sys::ScanKeyData {
@@ -238,15 +237,14 @@ fn scan_key(key: &Key, types: &[Type]) -> pg_sys::ScanKeyData {
 /// This transaction's own change to the tuple, as other backends see it.
 ///
 /// # Safety
-/// `tuple` is pinned.
-unsafe fn own_write(tuple: &pg_sys::HeapTupleData) -> Option<Uncommitted> {
-    // SAFETY: as the caller promises.
-    let fields = unsafe { (*tuple.t_data).t_choice.t_heap };
+/// As for [`deleter_of`].
+unsafe fn own_write(tuple: &pg_sys::HeapTupleData, buffer: pg_sys::Buffer) -> Option<Uncommitted> {
     let own = |xid: u32| transaction::is_own(xid).then_some(xid.into());
-    Uncommitted::of(
-        own(fields.t_xmin.into_inner()),
-        own(fields.t_xmax.into_inner()),
-    )
+    // SAFETY: as the caller promises.
+    unsafe {
+        let deleter = deleter_of(tuple, buffer).map(pg_sys::TransactionId::into_inner);
+        Uncommitted::of(own(id_of(tuple).creator), deleter.and_then(own))
+    }
 }
 
 impl<T> Iterator for Scan<'_, T> {
@@ -257,9 +255,10 @@ impl<T> Iterator for Scan<'_, T> {
             let tuple = self.next_tuple()?;
             // SAFETY: the tuple is pinned, and is the last that the snapshot was asked about.
             unsafe {
+                let buffer = (*self.slot.cast::<pg_sys::BufferHeapTupleTableSlot>()).buffer;
                 let uncommitted = match self.view {
-                    View::FromOutside => own_write(&*tuple),
-                    _ => uncommitted_of(&*tuple, &*self.snapshot),
+                    View::FromOutside => own_write(&*tuple, buffer),
+                    _ => uncommitted_of(&*tuple, buffer, &*self.snapshot),
                 };
                 if self.view != View::FromOutside || uncommitted.is_some() {
                     return Some((self.decode)(&Row::new(self.table, tuple, uncommitted)));

@@ -234,3 +234,18 @@ fn a_taker_is_not_evicted_by_the_lease_of_the_hold_that_it_took_over() {
     }
     a.run("COMMIT");
 }
+
+#[test]
+fn a_row_lock_on_the_lock_table_is_not_taken_for_a_deletion() {
+    const ROWS: &str = "SELECT FROM beehive_private.entries";
+    for locking in [
+        format!("{ROWS} FOR SHARE"),
+        // Two parts of a transaction lock a row together through a MultiXactId.
+        format!("{ROWS} FOR SHARE; SAVEPOINT s; {ROWS} FOR UPDATE"),
+    ] {
+        let db = Database::new();
+        let (mut a, mut b) = (db.node("a"), db.node("b"));
+        a.run(&format!("BEGIN; SELECT beehive_create('x'); {locking}"));
+        assert!(!b.is("SELECT beehive_create('x')"), "{locking}");
+    }
+}

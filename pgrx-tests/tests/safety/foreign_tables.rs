@@ -101,6 +101,8 @@ fn a_renewal_fires_a_deferred_trigger_on_the_lock_table_that_writes_to_a_foreign
 fn a_transaction_cannot_renew_in_place_and_then_add_a_trigger_to_the_lock_table() {
     let mut a = with_foreign_table().node("a");
     a.takes("x");
-    a.run(&format!("BEGIN; SELECT beehive_renew('x'); {FOLLOW_ENTRIES}"));
+    a.run(&format!(
+        "BEGIN; SELECT beehive_renew('x'); {FOLLOW_ENTRIES}"
+    ));
     a.fails("COMMIT", "0A000");
 }

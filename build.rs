@@ -1,5 +1,5 @@
 //! Gives the library the checksums by which it recognises its own SQL and its own shared memory,
-//! and the few declarations of the server's that pgrx has no bindings for.
+//! and the few declarations of the server's for which pgrx's bindings are missing or will not do.
 
 use std::env;
 use std::path::Path;
@@ -13,7 +13,13 @@ const BOUND: &[&str] = &[
     "xl_heap_inplace|XLOG_HEAP_INPLACE",
     "PQcommMethods|PqCommMethods|pq_check_connection|PORT_SOCKET_OFFSET",
     "ADDIN_SHMEM_INIT_LOCK_OFFSET|LAST_LOCKTAG_TYPE|BOOTSTRAP_SUPERUSERID",
-    "AfterTriggerEndQuery",
+    // Their errors have to pass unchanged, and pgrx's bindings would turn those into panics.
+    "AfterTriggerEndQuery|SPI_commit|ThrowErrorData|ReThrowError",
+    "standard_ExecutorEnd|standard_ProcessUtility",
+    // These raise no error. pgrx's guard against one would cost more than most of them do.
+    "hash_bytes_extended|GetDatabaseEncoding|RecoveryInProgress|IsInParallelMode|GetUserId",
+    "GetCurrentSubTransactionId|Get(Current|Top)TransactionIdIfAny",
+    "TransactionIdIsCurrentTransactionId|heap_deform_tuple|LockBuffer|ReleaseBuffer",
 ];
 
 fn main() {
@@ -39,6 +45,7 @@ fn generate_bindings() {
         ))
         .clang_args(output_of(&pg_config, "--cppflags").split_whitespace())
         .allowlist_item(BOUND.join("|"))
+        .constified_enum_module("ProcessUtilityContext")
         .opaque_type("BTArrayKeyInfo")
         .allowlist_recursively(false)
         .layout_tests(false)

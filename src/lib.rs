@@ -26,5 +26,6 @@ fn load() -> pg::hooks::Hooks {
     settings::define();
     pg::shared::anchor_at_start();
     pg::catalog::on_refusal(|| board::get().note_refusal());
+    store::on_eviction(store::events::Eviction::record_for_connection);
     engine::HOOKS
 }

@@ -7,7 +7,7 @@ use beehive_rules::Role;
 
 use crate::error::{Error, Result};
 use crate::pg::{backend, catalog, role, transaction};
-use crate::store::grants::{self, Grant};
+use crate::store::grants::{self, RoleLevel};
 
 /// Each level includes those before it. The numbers are stored.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,22 +31,23 @@ impl Level {
 
 thread_local! {
     /// The grants as of a generation of the catalog.
-    static GRANTS: RefCell<(u64, Rc<[Grant]>)> = RefCell::default();
+    static GRANTS: RefCell<(u64, Rc<[RoleLevel]>)> = RefCell::default();
 }
 
 pub fn has(role: Role, level: Level) -> bool {
     if is_owner(role) {
         return true;
     }
-    let allows =
-        |grant: &Grant| grant.level >= level as i16 && role::has_privileges_of(role, grant.role);
+    let allows = |grant: &RoleLevel| {
+        grant.level >= level as i16 && role::has_privileges_of(role, grant.role)
+    };
     let (known, cached) = GRANTS.with_borrow(Clone::clone);
     let generation = catalog::generation();
     if known == generation && cached.iter().any(allows) {
         return true;
     }
     // A restore adds grants and invalidates no cache, so the table is read before any denial.
-    let grants = Rc::<[Grant]>::from(grants::all());
+    let grants = Rc::<[RoleLevel]>::from(grants::all());
     GRANTS.set((generation, grants.clone()));
     grants.iter().any(allows)
 }

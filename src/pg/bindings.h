@@ -7,12 +7,22 @@
 #undef ENABLE_GSS
 
 #include "access/heapam_xlog.h"
+#include "access/htup_details.h"
 #include "access/nbtree.h"
+#include "access/xact.h"
+#include "access/xlog.h"
 #include "catalog/pg_authid.h"
 #include "commands/trigger.h"
+#include "common/hashfn.h"
+#include "executor/executor.h"
+#include "executor/spi.h"
 #include "libpq/libpq.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
 #include "storage/lock.h"
 #include "storage/lwlock.h"
+#include "tcop/utility.h"
 
 /* Makes the address of one of the server's named locks its offset in this array. */
 #define MainLWLockArray ((LWLockPadded *) 0)

@@ -2,15 +2,16 @@
 //! they are the ones that this library was built for.
 
 use std::ffi::{CStr, CString};
+use std::rc::Rc;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use beehive_rules::Entry;
 use pgrx::pg_sys::{self, Datum, Oid};
 
-use super::purge::Retirement;
 use super::report::Report;
-use super::shape;
+use super::row::Row;
 use super::value::Type;
 
 pub(super) const EXTENSION: &CStr = c"beehive";
@@ -100,6 +101,19 @@ pub fn require_own_declarations() -> Result<(), Report> {
     (has_own_declarations().then_some(())).ok_or_else(|| mismatch(problem.into()))
 }
 
+/// How rows leave a table's private indexes. See `purge.rs`.
+pub struct Retirement {
+    /// The generated column that the indexes' condition is about.
+    pub column: usize,
+    /// A value for that column that breaks the condition, unless the row has one already.
+    pub spoiled: fn(&Row) -> Option<i64>,
+    /// A tuple that this transaction has both written and replaced still keeps others out until
+    /// the commit. So it may go only if an earlier one with the same likeness stays.
+    pub likeness: fn(&Row) -> Option<Likeness>,
+}
+
+pub type Likeness = (Rc<str>, Entry);
+
 /// What the library expects of a table, an index or a sequence in the private schema.
 pub struct Definition {
     pub(super) name: &'static CStr,
@@ -187,25 +201,19 @@ impl Definition {
     }
 
     /// Raises an error unless the relation can be read and written as defined here.
-    ///
-    /// # Safety
-    /// `relation` is open.
-    pub(super) unsafe fn check(&self, relation: pg_sys::Relation) {
+    /// `problem` examines it, which is needed only after a change to the catalog.
+    pub(super) fn check(&self, oid: Oid, problem: impl Fn() -> Option<String>) {
         let began = generation();
-        // SAFETY: as the caller promises.
-        let oid = unsafe { (*relation).rd_id };
         if self.checked_in.load(Relaxed) == began && self.oid.load(Relaxed) == oid.to_u32() {
             return;
         }
         require_own_declarations().unwrap_or_else(|report| report.raise());
-        // SAFETY: as the caller promises.
-        let problem = || unsafe { shape::problem_with(self, relation) };
-        // While `REINDEX CONCURRENTLY` swaps two indexes, the caches may have half of that change.
-        if let Some(problem) = problem().and_then(|_| {
+        if problem().is_some() {
+            // While `REINDEX CONCURRENTLY` swaps two indexes, the caches may have half of that change.
             discard_caches();
-            problem()
-        }) {
-            self.refuse(&problem, UNDO);
+            if let Some(problem) = problem() {
+                self.refuse(&problem, UNDO);
+            }
         }
         self.oid.store(oid.to_u32(), Relaxed);
         self.checked_in.store(began, Relaxed);

@@ -2,6 +2,7 @@
 
 use pgrx::pg_sys::{self, Datum, HeapTuple, TupleDesc};
 
+use super::bindings;
 use super::memory::Arena;
 use super::value::{Type, Value};
 
@@ -28,9 +29,10 @@ impl<'a> Datums<'a> {
     /// `tuple` has this `shape`, which has these `types`, and stays where it is for `'a`.
     pub unsafe fn of_tuple(tuple: HeapTuple, shape: TupleDesc, types: &'a [Type]) -> Self {
         let mut row = Self::nulls(types);
-        let (datums, nulls) = (row.datums.as_mut_ptr(), row.nulls.as_mut_ptr());
+        let datums = row.datums.as_mut_ptr();
+        let nulls = row.nulls.as_mut_ptr();
         // SAFETY: as the caller promises.
-        unsafe { pg_sys::heap_deform_tuple(tuple, shape, datums, nulls) };
+        unsafe { bindings::heap_deform_tuple(tuple, shape, datums, nulls) };
         row
     }
 
@@ -52,6 +54,7 @@ pub struct Columns<'a> {
 
 impl Columns<'_> {
     /// Panics unless the value has the column's type.
+    #[inline(always)]
     pub fn set<'v>(&mut self, column: usize, value: impl Into<Value<'v>>) {
         self.put(column, &value.into());
     }
@@ -63,10 +66,16 @@ impl Columns<'_> {
         }
     }
 
+    /// It is inlined so that a number, whose type its caller knows, costs only the store.
+    #[inline(always)]
     fn put(&mut self, column: usize, value: &Value) {
-        let (kind, expected) = (value.kind(), self.row.types[column]);
-        assert!(kind.is_none_or(|kind| kind == expected));
-        let datum = kind.and_then(|_| self.arena.enter(|| value.to_datum()));
+        let datum = match value.kind() {
+            Some(kind) => {
+                assert!(kind == self.row.types[column]);
+                (value.to_word()).or_else(|| self.arena.enter(|| value.to_datum()))
+            }
+            None => None,
+        };
         self.row.nulls[column] = datum.is_none();
         self.row.datums[column] = datum.unwrap_or(Datum::from(0));
     }

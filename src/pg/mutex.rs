@@ -4,6 +4,7 @@
 use pgrx::pg_sys::{self, LOCKMODE, LOCKTAG};
 
 use super::scope::Scope;
+use super::variable::Override;
 
 /// What a mutex protects, in the order in which mutexes may be taken.
 #[derive(Clone, Copy)]
@@ -32,7 +33,9 @@ pub struct Mutex {
 
 impl Mutex {
     pub fn lock(subject: Subject) -> Self {
-        let _no_timeout = NoLockTimeout::begin();
+        // A try must not fail on contention for a mutex.
+        // SAFETY: a plain variable of this backend, in which zero turns the timeout off.
+        let _no_timeout = unsafe { Override::new(&raw mut pg_sys::LockTimeout, 0) };
         Self::acquire(subject, false).expect("a lock that is waited for is granted")
     }
 
@@ -82,22 +85,5 @@ impl Drop for Mutex {
         self.scope.release(|| unsafe {
             pg_sys::LockRelease(&raw const self.tag, self.mode, false);
         });
-    }
-}
-
-/// Turns `lock_timeout` off while it lives, since a try must not fail on contention for a mutex.
-struct NoLockTimeout(i32);
-
-impl NoLockTimeout {
-    fn begin() -> Self {
-        // SAFETY: a plain variable of this backend.
-        Self(unsafe { (&raw mut pg_sys::LockTimeout).replace(0) })
-    }
-}
-
-impl Drop for NoLockTimeout {
-    fn drop(&mut self) {
-        // SAFETY: as above.
-        unsafe { pg_sys::LockTimeout = self.0 };
     }
 }

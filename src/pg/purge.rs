@@ -18,33 +18,21 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::c_int;
 use std::ptr::null_mut;
-use std::rc::Rc;
 
-use beehive_rules::{Entry, RowId};
+use beehive_rules::RowId;
 use pgrx::itemptr::item_pointer_get_both;
 use pgrx::pg_sys::{self, BlockNumber, HTSV_Result, ItemPointerData, OffsetNumber, SnapshotType};
 
-use super::page::PinnedRow;
+use super::catalog::Likeness;
+use super::page::Page;
 use super::relation::Relation;
-use super::row::{Row, id_of, snapshot_of};
+use super::row::{id_of, snapshot_of, with_buffer_locked};
+use super::table_lock::TableLock;
 use super::value::Value;
 use super::{bindings, transaction};
 
 /// A scan that has passed over this many entries of dead rows removes them.
 const DEAD_ENTRIES: usize = 8;
-
-/// How rows leave a table's private indexes.
-pub struct Retirement {
-    /// The generated column that the indexes' condition is about.
-    pub column: usize,
-    /// A value for that column that breaks the condition, unless the row has one already.
-    pub spoiled: fn(&Row) -> Option<i64>,
-    /// A tuple that this transaction has both written and replaced still keeps others out until
-    /// the commit. So it may go only if an earlier one with the same likeness stays.
-    pub likeness: fn(&Row) -> Option<Likeness>,
-}
-
-pub type Likeness = (Rc<str>, Entry);
 
 /// Where in the table an index entry points: at the first tuple of a HOT chain.
 type Address = (BlockNumber, OffsetNumber);
@@ -109,24 +97,22 @@ impl Purge {
         if self.entries.len() < DEAD_ENTRIES && !self.has_returned_one {
             return;
         }
-        let mode = pg_sys::RowExclusiveLock as pg_sys::LOCKMODE;
-        // SAFETY: as the caller promises. Exactly the locks that were granted are released.
-        unsafe {
-            // Even a reader locks as a writer does. Whoever has shut writers out, as `CREATE INDEX`
-            // and amcheck's strictest check do, relies on neither relation changing.
-            let oids = [(*table.raw()).rd_id, (*self.index).rd_id];
-            let lock = |oid: &pg_sys::Oid| pg_sys::ConditionalLockRelationOid(*oid, mode);
-            let locked = Vec::from_iter(oids.into_iter().take_while(lock));
-            if locked == oids {
-                for entries in self.entries.chunk_by(|one, next| one.0 == next.0) {
-                    pgrx::check_for_interrupts!();
-                    let retired = retire(table, entries.iter().map(|entry| entry.1).collect());
-                    remove(table, self.index, entries[0].0, &retired);
-                }
+        // Even a reader locks as a writer does. Whoever has shut writers out, as `CREATE INDEX` and
+        // amcheck's strictest check do, relies on neither relation changing.
+        // SAFETY: the index is open.
+        let oids = [table.oid(), unsafe { (*self.index).rd_id }];
+        let locks = oids.map(|oid| TableLock::to_write(oid.to_u32()));
+        let acquired = Vec::from_iter(locks.iter().map_while(TableLock::try_acquire));
+        if acquired.len() == locks.len() {
+            for entries in self.entries.chunk_by(|one, next| one.0 == next.0) {
+                pgrx::check_for_interrupts!();
+                let retired = retire(table, entries.iter().map(|entry| entry.1).collect());
+                // SAFETY: as the caller promises, and the scan has been on that block.
+                unsafe { remove(table, self.index, entries[0].0, &retired) };
             }
-            for oid in locked {
-                pg_sys::UnlockRelationOid(oid, mode);
-            }
+        }
+        for (lock, acquired) in locks.iter().zip(acquired) {
+            lock.release(acquired);
         }
     }
 }
@@ -139,26 +125,29 @@ fn retire(table: &Relation, addresses: BTreeSet<Address>) -> BTreeMap<Address, V
     chains.sort_by_key(|(_, chain)| chain.iter().find_map(|tuple| tuple.own_command));
 
     let mut staying = HashSet::new();
-    chains.retain(|(_, chain)| {
+    let mut retired = BTreeMap::new();
+    for (address, chain) in chains {
+        let page = Page::read(table, address.0);
         let own = chain.iter().filter(|tuple| tuple.own_command.is_some());
-        let likeness =
-            |it: &DeadTuple| PinnedRow::at(table, it.id)?.read(None, retirement.likeness);
+        let likeness = |it: &DeadTuple| (retirement.likeness)(&page.row(it.id, None)?);
         let likenesses = Vec::from_iter(own.map(likeness));
         let is_covered = |it: &Option<Likeness>| it.as_ref().is_some_and(|it| staying.contains(it));
-        let may_go = likenesses.iter().all(is_covered);
-        staying.extend(likenesses.into_iter().flatten());
-        may_go
-    });
-
-    for tuple in chains.iter().flat_map(|(_, chain)| chain) {
-        let pinned = || PinnedRow::at(table, tuple.id);
-        if let Some(value) = pinned().and_then(|row| row.read(None, retirement.spoiled))
-            && let Some(row) = pinned()
-        {
-            row.overwrite(&[(retirement.column, Value::Int8(value))]);
+        if !likenesses.iter().all(is_covered) {
+            staying.extend(likenesses.into_iter().flatten());
+            continue;
         }
+        for tuple in &chain {
+            if let Some(value) = page
+                .row(tuple.id, None)
+                .as_ref()
+                .and_then(retirement.spoiled)
+            {
+                page.overwrite(tuple.id, &[(retirement.column, Value::Int8(value))]);
+            }
+        }
+        retired.insert(address, chain);
     }
-    chains.into_iter().collect()
+    retired
 }
 
 /// Removes the entries of the retired chains from one page, unless another backend is on it.
@@ -185,7 +174,8 @@ unsafe fn remove(
     // for, and the offsets rise. The B-tree too reads the table while it has such a page locked.
     unsafe {
         let buffer = pg_sys::ReadBuffer(index, block);
-        if !pg_sys::ConditionalLockBufferForCleanup(buffer) {
+        let is_locked = pg_sys::ConditionalLockBufferForCleanup(buffer);
+        if !is_locked {
             return pg_sys::ReleaseBuffer(buffer);
         }
         let page = pg_sys::BufferGetPage(buffer);
@@ -227,27 +217,28 @@ fn dead_chain(table: &Relation, (block, offset): Address) -> Option<Vec<DeadTupl
     pgrx::itemptr::item_pointer_set_all(&mut address, block, offset);
     let mut tuple = pg_sys::HeapTupleData::default();
     let mut any = snapshot_of(SnapshotType::SNAPSHOT_ANY);
-    let mut is_first = true;
+    let page = Page::read(table, block);
     // SAFETY: the table is open, and its page is locked while its tuples are looked at. The search
     // takes any offset.
     unsafe {
-        let buffer = pg_sys::ReadBuffer(table.raw(), block);
-        pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
-        let tuples = std::iter::from_fn(|| {
-            let is_found = pg_sys::heap_hot_search_buffer(
-                &raw mut address,
-                table.raw(),
-                buffer,
-                &raw mut any,
-                &raw mut tuple,
-                null_mut(),
-                std::mem::take(&mut is_first),
-            );
-            is_found.then(|| as_dead(&mut tuple, buffer))
-        });
-        let chain = tuples.collect();
-        pg_sys::UnlockReleaseBuffer(buffer);
-        chain
+        with_buffer_locked(page.buffer, pg_sys::BUFFER_LOCK_SHARE, || {
+            let mut chain = Vec::new();
+            loop {
+                let is_found = pg_sys::heap_hot_search_buffer(
+                    &raw mut address,
+                    table.raw(),
+                    page.buffer,
+                    &raw mut any,
+                    &raw mut tuple,
+                    null_mut(),
+                    chain.is_empty(),
+                );
+                if !is_found {
+                    return Some(chain);
+                }
+                chain.push(as_dead(&mut tuple, page.buffer)?);
+            }
+        })
     }
 }
 

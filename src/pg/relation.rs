@@ -2,11 +2,16 @@
 
 use std::cell::Cell;
 
-use pgrx::pg_sys::{self, LOCKMODE};
+use beehive_rules::Uncommitted;
+use pgrx::PgTupleDesc;
+use pgrx::pg_sys::{self, HeapTupleData, LOCKMODE};
 
 use super::catalog::{self, Definition};
+use super::columns::Datums;
+use super::row::{Row, id_of};
 use super::scope::Scope;
-use super::table_lock::{TableLock, Wait};
+use super::table_lock::{LockWait, TableLock};
+use super::{replication, shape};
 
 /// An open relation, which is locked and has been checked against its definition.
 pub(super) struct Relation {
@@ -19,17 +24,17 @@ pub(super) struct Relation {
 
 impl Relation {
     /// `kind` is the `relkind` that the caller is going to treat it as.
-    pub fn open(definition: &'static Definition, kind: u8, mode: u32, wait: Wait) -> Self {
+    pub fn open(definition: &'static Definition, kind: u8, mode: u32, wait: LockWait) -> Self {
         let mode = mode as LOCKMODE;
         loop {
             let began = catalog::generation();
             let oid = definition.oid();
-            TableLock { oid, mode }.take(wait);
+            let lock = TableLock { oid, mode };
+            let acquired = lock.take(wait);
             // SAFETY: any OID may be tried once it is locked.
             let raw = unsafe { pg_sys::try_relation_open(oid, pg_sys::NoLock as LOCKMODE) };
             if raw.is_null() {
-                // SAFETY: it has just been locked in this mode.
-                unsafe { pg_sys::UnlockRelationOid(oid, mode) };
+                lock.release(acquired);
                 catalog::next_generation();
                 continue;
             }
@@ -42,8 +47,7 @@ impl Relation {
             // If the catalog changed during the wait, the name may now be another relation's.
             if catalog::generation() == began {
                 relation.check();
-                // SAFETY: the relation is open.
-                assert_eq!(unsafe { (*(*raw).rd_rel).relkind } as u8, kind);
+                assert_eq!(relation.class().relkind as u8, kind);
                 return relation;
             }
         }
@@ -52,14 +56,16 @@ impl Relation {
     /// Raises an error unless the relation is still as defined. Its indexes can change while it is open.
     pub fn check(&self) {
         // SAFETY: the relation is open.
-        unsafe { self.definition.check(self.raw()) };
+        let problem = || unsafe { shape::problem_with(self.definition, self.raw()) };
+        self.definition.check(self.oid(), problem);
     }
 
     pub fn is_available(definition: &'static Definition, mode: u32) -> bool {
-        let (oid, mode) = (definition.oid(), mode as LOCKMODE);
-        let acquired = TableLock { oid, mode }.try_acquire();
-        // SAFETY: it has just been locked in this mode.
-        (acquired.map(|_| unsafe { pg_sys::UnlockRelationOid(oid, mode) })).is_some()
+        let lock = TableLock {
+            oid: definition.oid(),
+            mode: mode as LOCKMODE,
+        };
+        lock.try_acquire().map(|it| lock.release(it)).is_some()
     }
 
     /// The server's descriptor, which is valid for as long as this value is borrowed.
@@ -68,9 +74,54 @@ impl Relation {
         self.raw
     }
 
-    pub fn shape(&self) -> pg_sys::TupleDesc {
-        // SAFETY: the relation is open.
-        unsafe { (*self.raw()).rd_att }
+    /// A copy of one of the descriptor's fields. The server may rebuild the rest at any lock.
+    fn field<T>(&self, read: impl FnOnce(&pg_sys::RelationData) -> T) -> T {
+        // SAFETY: the relation is open, and no caller's `read` calls the server.
+        read(unsafe { &*self.raw() })
+    }
+
+    pub fn oid(&self) -> pg_sys::Oid {
+        self.field(|it| it.rd_id)
+    }
+
+    /// A copy of its row in `pg_class`.
+    fn class(&self) -> pg_sys::FormData_pg_class {
+        // SAFETY: an open relation has that row.
+        self.field(|it| unsafe { *it.rd_rel })
+    }
+
+    pub fn shape(&self) -> PgTupleDesc<'_> {
+        // SAFETY: the server replaces an open relation's descriptor only if its columns change.
+        unsafe { PgTupleDesc::from_pg_unchecked(self.field(|it| it.rd_att)) }
+    }
+
+    /// # Safety
+    /// `tuple` is of this table, and stays pinned for as long as the result is used.
+    #[inline]
+    pub unsafe fn row(
+        &self,
+        tuple: &mut HeapTupleData,
+        uncommitted: Option<Uncommitted>,
+    ) -> Row<'_> {
+        let shape = self.field(|it| it.rd_att);
+        // SAFETY: as the caller promises. The table has been checked to have these columns.
+        unsafe {
+            Row {
+                id: id_of(tuple),
+                uncommitted,
+                columns: Datums::of_tuple(tuple, shape, self.definition.types),
+            }
+        }
+    }
+
+    /// The server's `RelationNeedsWAL`, for a permanent table.
+    pub fn needs_wal(&self) -> bool {
+        #[cfg(feature = "pg15")]
+        let rewritten_in = self.field(|it| it.rd_firstRelfilenodeSubid);
+        #[cfg(not(feature = "pg15"))]
+        let rewritten_in = self.field(|it| it.rd_firstRelfilelocatorSubid);
+        replication::wal_level() > pg_sys::WalLevel::WAL_LEVEL_MINIMAL
+            || (self.field(|it| it.rd_createSubid) == 0 && rewritten_in == 0)
     }
 
     /// Keeps the lock until the transaction ends, as a write must.
@@ -80,8 +131,7 @@ impl Relation {
 
     /// The number of the file that has its rows. Rewriting the relation changes that.
     pub fn file_number(&self) -> u32 {
-        // SAFETY: the relation is open.
-        unsafe { (*(*self.raw()).rd_rel).relfilenode }.to_u32()
+        self.class().relfilenode.to_u32()
     }
 }
 

@@ -22,10 +22,14 @@ pub fn synchronous_standby_counts() -> Option<(usize, usize)> {
     Some((config.num_sync as usize, config.nmembers as usize))
 }
 
+pub(super) fn wal_level() -> pg_sys::WalLevel::Type {
+    // SAFETY: a plain variable.
+    unsafe { pg_sys::wal_level as _ }
+}
+
 /// Whether the WAL has what logical decoding needs.
 pub fn may_be_decoded() -> bool {
-    // SAFETY: a plain variable.
-    unsafe { pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as c_int }
+    wal_level() >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL
 }
 
 /// How far a standby must have got with the WAL.

@@ -11,13 +11,8 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, ErrorData};
 
 use super::scope::Scope;
-use super::{memory, text};
-
-unsafe extern "C-unwind" {
-    // These jump out of the calling frame, which pgrx's bindings of them would turn into a panic.
-    fn ThrowErrorData(data: *mut ErrorData);
-    fn ReThrowError(data: *mut ErrorData) -> !;
-}
+use super::variable::Override;
+use super::{bindings, heap, text};
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
@@ -64,10 +59,7 @@ impl Report {
     /// The report in the current memory context, as is all that it points at.
     fn to_data(&self, level: u32) -> *mut ErrorData {
         let copy = |text: Option<&String>| -> *mut c_char {
-            // SAFETY: it copies a C string.
-            text.map_or(null_mut(), |text| unsafe {
-                pg_sys::pstrdup(text::to_c(text).as_ptr())
-            })
+            text.map_or(null_mut(), |text| text::palloc_c(text))
         };
         let sextets = self.sqlstate.bytes().rev().map(|digit| digit - b'0');
         let data = ErrorData {
@@ -105,12 +97,9 @@ pub fn log(message: String) {
 
 /// [`log`], without the second line in which the server quotes the statement.
 pub fn log_without_statement(message: String) {
-    // SAFETY: a plain variable of this backend, which may be null. After an error the server resets it.
-    unsafe {
-        let statement = (&raw mut pg_sys::debug_query_string).replace(std::ptr::null());
-        log(message);
-        pg_sys::debug_query_string = statement;
-    }
+    // SAFETY: a plain variable of this backend, which may be null.
+    let _hidden = unsafe { Override::new(&raw mut pg_sys::debug_query_string, std::ptr::null()) };
+    log(message);
 }
 
 /// Calls a function of the server's that runs users' code, such as a trigger, and keeps the error
@@ -164,13 +153,11 @@ pub(super) unsafe fn boundary<T: Copy>(body: impl FnOnce() -> Result<T, Report>)
     };
     // SAFETY: only plain data is alive when any of these calls jumps.
     unsafe {
-        match pg_sys::panic::pgrx_extern_c_guard(|| memory::with_room_for_errors(run)) {
-            Ok(value) => value,
-            Err(Failure::Caught(data)) => ReThrowError(data),
-            Err(Failure::New(data)) => {
-                ThrowErrorData(data);
-                unreachable!("an error does not return")
-            }
+        match pg_sys::panic::pgrx_extern_c_guard(|| heap::with_room_for_errors(run)) {
+            Ok(value) => return value,
+            Err(Failure::Caught(data)) => bindings::ReThrowError(data),
+            Err(Failure::New(data)) => bindings::ThrowErrorData(data),
         }
     }
+    unreachable!("an error does not return")
 }

@@ -9,15 +9,15 @@ use beehive_rules::Role;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid, Pg_finfo_record};
 
 use super::report::boundary;
-use super::text;
 use super::value::palloc_copy;
+use super::{bindings, text};
 
 pub const DATABASE_OWNER: Role = pg_sys::ROLE_PG_DATABASE_OWNER;
 
 /// `current_user`
 pub fn current() -> Role {
     // SAFETY: it reads this backend's state.
-    unsafe { pg_sys::GetUserId() }.to_u32()
+    unsafe { bindings::GetUserId() }.to_u32()
 }
 
 /// Whether `member` is or inherits from `role`. A superuser has the privileges of every role.

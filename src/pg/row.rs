@@ -7,8 +7,8 @@ use pgrx::pg_sys::{
     self, Buffer, HeapTupleData, ItemPointerData, SnapshotData, SnapshotType, TransactionId,
 };
 
+use super::bindings;
 use super::columns::Datums;
-use super::relation::Relation;
 use super::value::{Read, Type};
 
 /// A tuple of a row, whose page is pinned.
@@ -16,28 +16,12 @@ pub struct Row<'a> {
     pub id: RowId,
     /// The open transaction that is changing it. Only a read with a dirty snapshot sets this.
     pub uncommitted: Option<Uncommitted>,
-    columns: Datums<'a>,
+    pub(super) columns: Datums<'a>,
 }
 
 impl Row<'_> {
-    /// # Safety
-    /// `tuple` is of this table, and stays pinned for as long as the result is used.
-    pub(super) unsafe fn new(
-        table: &Relation,
-        tuple: *mut HeapTupleData,
-        uncommitted: Option<Uncommitted>,
-    ) -> Self {
-        // SAFETY: as the caller promises. The table has been checked to have these columns.
-        unsafe {
-            Self {
-                id: id_of(&*tuple),
-                uncommitted,
-                columns: Datums::of_tuple(tuple, table.shape(), table.definition.types),
-            }
-        }
-    }
-
     /// None for NULL, and for a long value of a tuple that another transaction has yet to commit.
+    #[inline]
     pub fn get<T: Read>(&self, column: usize) -> Option<T> {
         let kind = self.columns.types[column];
         assert!(T::FROM.contains(&kind));
@@ -106,16 +90,31 @@ pub(super) unsafe fn uncommitted_of(
 pub(super) unsafe fn deleter_of(tuple: &HeapTupleData, buffer: Buffer) -> Option<TransactionId> {
     // SAFETY: as the caller promises. Under the lock, the flags and `xmax` belong together.
     unsafe {
-        pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
-        let header = &*tuple.t_data;
-        let deleter = may_be_deleted(header).then(|| {
-            match u32::from(header.t_infomask) & pg_sys::HEAP_XMAX_IS_MULTI {
-                0 => header.t_choice.t_heap.t_xmax,
-                _ => pg_sys::HeapTupleGetUpdateXid(tuple.t_data),
-            }
-        });
-        pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as c_int);
-        deleter
+        with_buffer_locked(buffer, pg_sys::BUFFER_LOCK_SHARE, || {
+            let header = &*tuple.t_data;
+            may_be_deleted(header).then(|| {
+                match u32::from(header.t_infomask) & pg_sys::HEAP_XMAX_IS_MULTI {
+                    0 => header.t_choice.t_heap.t_xmax,
+                    _ => pg_sys::HeapTupleGetUpdateXid(tuple.t_data),
+                }
+            })
+        })
+    }
+}
+
+/// # Safety
+/// This backend has pinned the buffer, and has not locked it.
+pub(super) unsafe fn with_buffer_locked<T>(
+    buffer: Buffer,
+    mode: u32,
+    work: impl FnOnce() -> T,
+) -> T {
+    // SAFETY: as the caller promises. After an error in `work`, the abort unlocks the buffer.
+    unsafe {
+        bindings::LockBuffer(buffer, mode as c_int);
+        let result = work();
+        bindings::LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as c_int);
+        result
     }
 }
 

@@ -8,10 +8,10 @@ use pgrx::pg_sys::{self, SnapshotData, SnapshotType};
 
 use super::catalog::Definition;
 use super::memory::{self, Arena};
-use super::page::PinnedRow;
+use super::page::Page;
 use super::purge::Purge;
 use super::relation::Relation;
-use super::row::{Row, deleter_of, id_of, may_be_deleted, snapshot_of, uncommitted_of};
+use super::row::{Row, block_of, deleter_of, id_of, may_be_deleted, snapshot_of, uncommitted_of};
 use super::scope::Scope;
 use super::value::{Type, Value, palloc_copy};
 use super::{backend, transaction};
@@ -226,7 +226,8 @@ fn scan_key(key: &Key, types: &[Type]) -> pg_sys::ScanKeyData {
         ],
         other => unreachable!("no index has a key of type {other:?}"),
     };
-    let (number, function) = (position as i16 + 1, functions[choice].into());
+    let number = position as i16 + 1;
+    let function = functions[choice].into();
     let datum = value.to_datum().unwrap_or(pg_sys::Datum::from(0));
     let mut key = pg_sys::ScanKeyData::default();
     // SAFETY: the function compares two values of the key's type.
@@ -261,10 +262,12 @@ impl<T> Iterator for Scan<'_, T> {
                     _ => uncommitted_of(&*tuple, buffer, &*self.snapshot),
                 };
                 if self.view != View::FromOutside || uncommitted.is_some() {
-                    return Some((self.decode)(&Row::new(self.table, tuple, uncommitted)));
+                    return Some((self.decode)(&self.table.row(&mut *tuple, uncommitted)));
                 }
-                let row = PinnedRow::at(self.table, id_of(&*tuple));
-                if let Some(current) = row.and_then(|row| row.read_if_current(self.decode)) {
+                let id = id_of(&*tuple);
+                if let Some(current) =
+                    Page::read(self.table, block_of(id)).current_row(id, self.decode)
+                {
                     return Some(current);
                 }
             }

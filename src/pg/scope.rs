@@ -5,39 +5,42 @@
 //! begins, is a scope with a number of its own, and a resource is usable only in the scope that
 //! acquired it.
 
-use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Scope(u64);
 
-thread_local! {
-    static CURRENT: Cell<Scope> = const { Cell::new(Scope(0)) };
-    static LAST: Cell<u64> = const { Cell::new(0) };
-}
+// In a shared library, each use of a thread-local variable is a function call.
+static CURRENT: AtomicU64 = AtomicU64::new(0);
+static LAST: AtomicU64 = AtomicU64::new(0);
 
 impl Scope {
     pub fn current() -> Self {
-        CURRENT.get()
+        Self(CURRENT.load(Relaxed))
     }
 
     /// Begins a new scope, and returns the one that it suspends.
     pub fn begin() -> Self {
-        LAST.set(LAST.get() + 1);
-        CURRENT.replace(Self(LAST.get()))
+        let suspended = Self::current();
+        let new = LAST.load(Relaxed) + 1;
+        LAST.store(new, Relaxed);
+        CURRENT.store(new, Relaxed);
+        suspended
     }
 
     /// Ends the current scope, and goes back to this suspended one.
     pub fn resume(self) {
-        CURRENT.set(self);
+        CURRENT.store(self.0, Relaxed);
     }
 
     pub fn assert_current(self) {
-        assert!(self == CURRENT.get(), "a resource outlived its scope");
+        assert!(self == Self::current(), "a resource outlived its scope");
     }
 
     /// Runs a destructor's calls into the server, unless an abort has done or will do their work.
     pub fn release(self, release: impl FnOnce()) {
-        if self == CURRENT.get() && !std::thread::panicking() {
+        if self == Self::current() && !std::thread::panicking() {
             release();
         }
     }

@@ -5,17 +5,17 @@ use pgrx::pg_sys::{self, Datum, Oid};
 use super::catalog::Definition;
 use super::memory::temporarily;
 use super::relation::Relation;
-use super::table_lock::Wait;
+use super::table_lock::LockWait;
 use super::value::Type;
 
 pub struct Sequence {
     definition: Definition,
-    wait: Wait,
+    wait: LockWait,
 }
 
 impl Sequence {
     /// `wait` is called if the sequence cannot be locked at once.
-    pub const fn new(name: &'static std::ffi::CStr, wait: Wait) -> Self {
+    pub const fn new(name: &'static std::ffi::CStr, wait: LockWait) -> Self {
         let definition = Definition::new(name, &[Type::Int8, Type::Int8, Type::Bool]);
         Self { definition, wait }
     }

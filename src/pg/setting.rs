@@ -15,7 +15,6 @@ use beehive_rules::limits::{Checked, Interval};
 use pgrx::pg_sys::{self, GucSource, config_generic, config_type};
 
 use super::report::boundary;
-use super::value::palloc_copy;
 use super::{server_setting, text};
 
 #[derive(Clone, Copy)]
@@ -326,8 +325,7 @@ unsafe extern "C-unwind" fn check<const MAY_BE_ZERO: bool, const MAY_BE_AUTO: bo
                 Some(Err(bad)) => format!("The {}.", bad.message),
                 None => "Write an interval, such as '30 s', '5 min' or '2 days'.".to_owned(),
             };
-            let problem = palloc_copy(text::to_c(&problem).as_bytes_with_nul());
-            pg_sys::GUC_check_errdetail_string = problem.cast();
+            pg_sys::GUC_check_errdetail_string = text::palloc_c(&problem);
             Ok(false)
         })
     }
@@ -342,7 +340,8 @@ fn parse_interval(text: &CStr) -> Option<Interval> {
     let (fields, kinds) = (fields.as_mut_ptr(), kinds.as_mut_ptr());
     // SAFETY: each buffer comes with its size. None of the three writes to `text`.
     let is_parsed = unsafe {
-        let (buffer, size, range) = (work.as_mut_ptr(), work.len(), 0x7FFF);
+        let (buffer, size) = (work.as_mut_ptr(), work.len());
+        let range = pg_sys::INTERVAL_FULL_RANGE as c_int;
         let most = FIELDS as c_int;
         (pg_sys::ParseDateTime(text, buffer, size, fields, kinds, most, &raw mut count) == 0
             && pg_sys::DecodeInterval(fields, kinds, count, range, &raw mut kind, &raw mut parts)

@@ -11,7 +11,6 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::catalog::{Definition, EXTENSION};
 use super::columns::MOST_COLUMNS;
-use super::index::indexes_of;
 use super::memory::temporarily;
 use super::text;
 use super::value::Type;
@@ -83,6 +82,22 @@ pub(super) unsafe fn problem_with(
             };
         Some(problem.into())
     })
+}
+
+/// The OIDs of the table's indexes.
+///
+/// # Safety
+/// `table` is open.
+pub(super) unsafe fn indexes_of(table: pg_sys::Relation) -> Vec<Oid> {
+    // SAFETY: as the caller promises. The list is a new one, of as many OIDs as its length says.
+    unsafe {
+        let list = pg_sys::RelationGetIndexList(table);
+        let cells =
+            (list.as_ref()).map(|it| std::slice::from_raw_parts(it.elements, it.length as usize));
+        let oids = Vec::from_iter(cells.unwrap_or_default().iter().map(|cell| cell.oid_value));
+        pg_sys::list_free(list);
+        oids
+    }
 }
 
 /// A column that was added and dropped again stays in the descriptor, and is written as NULL.

@@ -12,22 +12,9 @@ use pgrx::pg_sys::{
     QueryCompletion, QueryDesc, QueryEnvironment,
 };
 
+use super::bindings::{standard_ExecutorEnd, standard_ProcessUtility};
 use super::hooks::{HOOKS, Statement};
 use super::report::boundary;
-
-unsafe extern "C-unwind" {
-    fn standard_ExecutorEnd(query: *mut QueryDesc);
-    fn standard_ProcessUtility(
-        statement: *mut PlannedStmt,
-        text: *const c_char,
-        is_read_only: bool,
-        context: ProcessUtilityContext::Type,
-        parameters: ParamListInfo,
-        environment: *mut QueryEnvironment,
-        destination: *mut DestReceiver,
-        completion: *mut QueryCompletion,
-    );
-}
 
 static NEXT_UTILITY: OnceLock<pg_sys::ProcessUtility_hook_type> = OnceLock::new();
 

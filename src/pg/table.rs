@@ -3,23 +3,23 @@
 use std::cell::{OnceCell, RefCell};
 
 use beehive_rules::{RowId, Uncommitted};
-use pgrx::PgTupleDesc;
 use pgrx::pg_sys::{self, HeapTuple};
 
 use super::catalog::{self, Definition};
 use super::columns::{Columns, Datums};
 use super::index::MaintainedIndexes;
 use super::memory::{Arena, temporarily};
-use super::page::{Location, PinnedRow};
+use super::page::{Location, Page};
 use super::relation::Relation;
 use super::replication;
-use super::row::{Row, block_of, id_of};
+use super::row::{Row, block_of, id_of, pointer_to};
 use super::scan::{Key, Scan, View};
-use super::table_lock::Wait;
+use super::table_lock::LockWait;
 use super::trigger::{self, Write};
 use super::value::Value;
 
 pub const BLOCK_BYTES: u64 = pg_sys::BLCKSZ as u64;
+const STILL_THERE: &str = "a row that was just read is still there";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -37,12 +37,12 @@ pub struct Table {
     maintained: OnceCell<MaintainedIndexes>,
     relation: Relation,
     access: Access,
-    wait: Wait,
+    wait: LockWait,
 }
 
 impl Table {
     /// `wait` is called if the table, or later one of its indexes, cannot be locked at once.
-    pub fn open(definition: &'static Definition, access: Access, wait: Wait) -> Self {
+    pub fn open(definition: &'static Definition, access: Access, wait: LockWait) -> Self {
         let mode = match access {
             Access::Read => pg_sys::AccessShareLock,
             Access::Write => pg_sys::RowExclusiveLock,
@@ -88,12 +88,12 @@ impl Table {
 
     /// This tuple of a row, if a dirty view still sees it.
     pub fn fetch<T>(&self, id: RowId, decode: fn(&Row) -> T) -> Option<T> {
-        PinnedRow::at(&self.relation, id)?.read_if_current(decode)
+        self.page_of(id).current_row(id, decode)
     }
 
     /// As [`Self::fetch`], from a location that may be stale or garbage.
     pub fn fetch_at<T>(&self, location: Location, decode: fn(&Row) -> T) -> Option<T> {
-        PinnedRow::in_buffer(&self.relation, location)?.read_if_current(decode)
+        Page::at(&self.relation, location)?.current_row(location.id, decode)
     }
 
     /// A tuple that a scan has just returned with this `uncommitted`, whatever has become of it.
@@ -103,19 +103,20 @@ impl Table {
         uncommitted: Option<Uncommitted>,
         decode: fn(&Row) -> T,
     ) -> Option<T> {
-        Some(PinnedRow::at(&self.relation, id)?.read(uncommitted, decode))
+        self.page_of(id).row(id, uncommitted).as_ref().map(decode)
     }
 
     /// Where [`Self::fetch_at`] can find a row that has just been read or written.
     pub fn locate(&self, id: RowId) -> Location {
-        let buffer = PinnedRow::at(&self.relation, id).map_or(0, |row| row.buffer);
+        let buffer = self.page_of(id).buffer;
         Location { id, buffer }
     }
 
     /// Adds a row, whose columns are NULL unless `fill` sets them.
     pub fn insert(&self, fill: impl FnOnce(&mut Columns)) -> RowId {
         self.reserve_for_write();
-        let (arena, row) = (&Arena::new(), Datums::nulls(self.relation.definition.types));
+        let arena = &Arena::new();
+        let row = Datums::nulls(self.relation.definition.types);
         let mut columns = Columns { row, arena };
         fill(&mut columns);
         // SAFETY: the columns have the table's types.
@@ -123,33 +124,34 @@ impl Table {
             let tuple = self.form_tuple(&mut columns.row);
             pg_sys::simple_heap_insert(self.relation.raw(), tuple);
             self.enter_in_indexes(tuple, &columns.row, false);
-            self.fire_triggers(Write::Insert(tuple));
+            trigger::fire(&self.relation, Write::Insert(tuple));
             id_of(&*tuple)
         })
     }
 
     /// Replaces a row that nobody else is changing. Its columns stay unless `change` sets them.
     pub fn update(&self, id: RowId, change: impl FnOnce(&mut Columns)) -> Location {
-        let mut old = self.pin_for_write(id);
-        let (arena, types) = (&Arena::new(), self.relation.definition.types);
-        // SAFETY: the old tuple is this table's, and stays pinned while its columns are in use.
-        let row = unsafe { Datums::of_tuple(&raw mut old.tuple, self.relation.shape(), types) };
+        self.prepare_to_change(id);
+        let page = self.page_of(id);
+        let row = page.row(id, None).expect(STILL_THERE).columns;
+        let arena = &Arena::new();
         let mut columns = Columns { row, arena };
         change(&mut columns);
         // SAFETY: the columns have the table's types, and the address is that of a tuple.
         let new = arena.enter(|| unsafe {
-            let (table, mut address) = (self.relation.raw(), old.tuple.t_self);
+            let table = self.relation.raw();
+            let mut address = pointer_to(id);
             let tuple = self.form_tuple(&mut columns.row);
             #[cfg(feature = "pg15")]
             pg_sys::simple_heap_update(table, &raw mut address, tuple);
             #[cfg(not(feature = "pg15"))]
             pg_sys::simple_heap_update(table, &raw mut address, tuple, &mut Default::default());
             self.enter_in_indexes(tuple, &columns.row, true);
-            self.fire_triggers(Write::Update(address, tuple));
+            trigger::fire(&self.relation, Write::Update(address, tuple));
             id_of(&*tuple)
         });
         if block_of(new) == block_of(id) {
-            let buffer = old.buffer;
+            let buffer = page.buffer;
             Location { id: new, buffer }
         } else {
             self.locate(new)
@@ -158,26 +160,25 @@ impl Table {
 
     /// Deletes a row that nobody else is changing.
     pub fn delete(&self, id: RowId) {
-        let old = self.pin_for_write(id);
-        let mut address = old.tuple.t_self;
+        self.prepare_to_change(id);
+        let page = self.page_of(id);
+        let mut address = page.tuple(id).expect(STILL_THERE).t_self;
         // SAFETY: the address is that of a pinned tuple.
         temporarily(|| unsafe {
             pg_sys::simple_heap_delete(self.relation.raw(), &raw mut address);
-            self.fire_triggers(Write::Delete(address));
+            trigger::fire(&self.relation, Write::Delete(address));
         });
     }
 
     /// Sets some of the definition's overwritten columns in this very tuple of a row, outside
     /// any transaction. Returns the end of the WAL record. Triggers and logical decoding see nothing.
     pub fn overwrite(&self, id: RowId, values: &[(usize, Value)]) -> u64 {
-        PinnedRow::at(&self.relation, id).map_or(0, |row| row.overwrite(values))
+        self.page_of(id).overwrite(id, values)
     }
 
     /// As [`Self::overwrite`], but only once the transaction has committed. For its last moment.
     pub fn overwrite_after_commit(&self, id: RowId, values: &[(usize, Value)]) {
-        if let Some(row) = PinnedRow::at(&self.relation, id) {
-            row.overwrite_later(values);
-        }
+        self.page_of(id).overwrite_later(id, values);
     }
 
     /// Keeps the table's lock until the transaction ends, for a write that is made at its commit.
@@ -245,26 +246,27 @@ impl Table {
     /// # Safety
     /// The columns have the table's types.
     unsafe fn form_tuple(&self, row: &mut Datums) -> HeapTuple {
-        // SAFETY: as the caller promises, and the table is open.
-        unsafe {
-            let shape = PgTupleDesc::from_pg_unchecked(self.relation.shape());
-            let mut columns = shape.iter().zip(row.nulls);
-            if columns.any(|(column, is_null)| is_null && column.attnotnull) {
-                let problem = "has a NOT NULL constraint that beehive did not give it";
-                self.relation.definition.refuse(problem, catalog::UNDO);
-            }
-            row.form_tuple(self.relation.shape())
+        let shape = self.relation.shape();
+        let mut nulls = (0..shape.len()).filter(|column| row.nulls[*column]);
+        if nulls.any(|column| shape.get(column).is_some_and(|it| it.attnotnull)) {
+            let problem = "has a NOT NULL constraint that beehive did not give it";
+            self.relation.definition.refuse(problem, catalog::UNDO);
         }
+        // SAFETY: as the caller promises.
+        unsafe { row.form_tuple(shape.as_ptr()) }
     }
 
-    fn pin_for_write(&self, id: RowId) -> PinnedRow<'_> {
+    fn page_of(&self, id: RowId) -> Page<'_> {
+        Page::read(&self.relation, block_of(id))
+    }
+
+    fn prepare_to_change(&self, id: RowId) {
         self.reserve_for_write();
         if super::transaction::is_own(id.creator) {
             // A command cannot change a row that it wrote itself, so this starts the next command.
             // SAFETY: beehive's functions are volatile, so they may advance the command counter.
             unsafe { pg_sys::CommandCounterIncrement() };
         }
-        PinnedRow::at(&self.relation, id).expect("a row that was just read is still there")
     }
 
     /// A HOT update's tuple needs no entries: those of the tuple before it lead to it.
@@ -279,15 +281,6 @@ impl Table {
                 let indexes = self.maintained.get_or_init(open);
                 indexes.enter(&self.relation, row, (*tuple).t_self, is_update);
             }
-        }
-    }
-
-    /// # Safety
-    /// The write has just been made to this table, and its indexes.
-    unsafe fn fire_triggers(&self, write: Write) {
-        if trigger::has_any(&self.relation) {
-            // SAFETY: as the caller promises.
-            unsafe { trigger::fire(&self.relation, write) };
         }
     }
 
@@ -319,7 +312,7 @@ impl Table {
         // SAFETY: both relations are open, and one is an index.
         let is_valid = unsafe {
             let form = &*(*index.raw()).rd_index;
-            form.indrelid == (*self.relation.raw()).rd_id && form.indisvalid
+            form.indrelid == self.relation.oid() && form.indisvalid
         };
         is_valid.then_some(index)
     }

@@ -18,7 +18,7 @@ pub struct TableLock {
 pub struct Acquired(Oid);
 
 /// How to wait for a lock that could not be had at once.
-pub type Wait = fn(&TableLock) -> Acquired;
+pub type LockWait = fn(&TableLock) -> Acquired;
 
 /// The other backends that have, or are queued for, a lock on one relation.
 #[derive(Default)]
@@ -60,9 +60,16 @@ impl TableLock {
     }
 
     /// Takes the lock, and reads the pending invalidations. `wait` runs only if that has to wait.
-    pub(super) fn take(&self, wait: Wait) {
-        let Acquired(oid) = self.try_acquire().unwrap_or_else(|| wait(self));
-        assert!(oid == self.oid);
+    pub(super) fn take(&self, wait: LockWait) -> Acquired {
+        let acquired = self.try_acquire().unwrap_or_else(|| wait(self));
+        assert!(acquired.0 == self.oid);
+        acquired
+    }
+
+    pub(super) fn release(&self, acquired: Acquired) {
+        assert!(acquired.0 == self.oid);
+        // SAFETY: any OID may be unlocked. The server only warns if it is not locked in this mode.
+        unsafe { pg_sys::UnlockRelationOid(self.oid, self.mode) };
     }
 
     pub fn try_acquire(&self) -> Option<Acquired> {

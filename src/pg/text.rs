@@ -8,14 +8,11 @@ use std::ffi::{CStr, CString, c_char, c_int};
 
 use pgrx::pg_sys;
 
-unsafe extern "C" {
-    // pgrx has no binding of it. It only reads the bytes, and raises no error.
-    fn hash_bytes_extended(bytes: *const u8, length: c_int, seed: u64) -> u64;
-}
+use super::bindings;
 
 fn is_utf8() -> bool {
     // SAFETY: it reads this backend's state.
-    let encoding = unsafe { pg_sys::GetDatabaseEncoding() };
+    let encoding = unsafe { bindings::GetDatabaseEncoding() };
     encoding == pg_sys::pg_enc::PG_UTF8 as c_int
 }
 
@@ -43,6 +40,12 @@ pub fn encode(text: &str) -> Cow<'_, [u8]> {
 /// The text as a C string. No text from the server has a zero byte; any other becomes empty.
 pub(super) fn to_c(text: &str) -> CString {
     CString::new(encode(text)).unwrap_or_default()
+}
+
+/// [`to_c`], in the current memory context.
+pub(super) fn palloc_c(text: &str) -> *mut c_char {
+    // SAFETY: it copies a C string.
+    unsafe { pg_sys::pstrdup(to_c(text).as_ptr()) }
 }
 
 /// # Safety
@@ -79,7 +82,7 @@ pub fn first_characters(text: &str, count: usize) -> String {
     decode(&bytes[..end as usize]).into_owned()
 }
 
-fn length_of(bytes: &[u8]) -> c_int {
+pub(super) fn length_of(bytes: &[u8]) -> c_int {
     c_int::try_from(bytes.len()).expect("a text is under 2 GB")
 }
 
@@ -87,7 +90,7 @@ fn length_of(bytes: &[u8]) -> c_int {
 pub fn hash(text: &str, seed: i64) -> i64 {
     let bytes = encode(text);
     // SAFETY: the pointer and the length are those of one slice.
-    unsafe { hash_bytes_extended(bytes.as_ptr(), length_of(&bytes), seed as u64) as i64 }
+    unsafe { bindings::hash_bytes_extended(bytes.as_ptr(), length_of(&bytes), seed as u64) as i64 }
 }
 
 /// As SQL's `quote_literal`.

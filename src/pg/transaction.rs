@@ -5,12 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use pgrx::pg_sys::{self, SyncCommitLevel};
 
+use super::bindings;
 use super::report::keeping_errors;
 use super::scope::Scope;
-
-unsafe extern "C-unwind" {
-    fn SPI_commit();
-}
 
 /// A subtransaction's id. Ids rise in the order in which subtransactions begin, so a rollback to a
 /// savepoint undoes one id and every greater one.
@@ -18,19 +15,19 @@ pub type SubId = pg_sys::SubTransactionId;
 
 pub fn subtransaction() -> SubId {
     // SAFETY: it reads this backend's state.
-    unsafe { pg_sys::GetCurrentSubTransactionId() }
+    unsafe { bindings::GetCurrentSubTransactionId() }
 }
 
 /// Whether this is the XID of this transaction, or of a part of it that has not been rolled back.
 pub(super) fn is_own(xid: u32) -> bool {
     // SAFETY: any XID may be asked about.
-    unsafe { pg_sys::TransactionIdIsCurrentTransactionId(xid.into()) }
+    unsafe { bindings::TransactionIdIsCurrentTransactionId(xid.into()) }
 }
 
 /// Whether this is the XID of the innermost open subtransaction, or of the transaction if none is.
 pub fn is_current(xid: u32) -> bool {
     // SAFETY: it reads this backend's state.
-    unsafe { pg_sys::GetCurrentTransactionIdIfAny() }.into_inner() == xid
+    unsafe { bindings::GetCurrentTransactionIdIfAny() }.into_inner() == xid
 }
 
 /// Whether the client has sent other statements of this transaction in the same pipeline.
@@ -41,7 +38,7 @@ pub fn is_in_pipeline() -> bool {
 
 pub fn has_transaction_id() -> bool {
     // SAFETY: it reads this backend's state.
-    unsafe { pg_sys::GetTopTransactionIdIfAny() }.into_inner() != 0
+    unsafe { bindings::GetTopTransactionIdIfAny() }.into_inner() != 0
 }
 
 pub fn is_read_only() -> bool {
@@ -131,7 +128,7 @@ pub fn between_transactions(permission: &mut MayCommit, pause: impl FnOnce()) {
     // the abort after an error, which may be that of a deferred trigger.
     unsafe {
         pg_sys::SPI_connect_ext(pg_sys::SPI_OPT_NONATOMIC as c_int);
-        keeping_errors(|| SPI_commit());
+        keeping_errors(|| bindings::SPI_commit());
         pg_sys::SPI_finish();
         pause();
         pg_sys::EnsurePortalSnapshotExists();

@@ -28,9 +28,12 @@ pub(super) fn has_any(table: &Relation) -> bool {
 
 /// # Safety
 /// The write has just been made to this table, and its indexes.
-#[cold]
 pub(super) unsafe fn fire(table: &Relation, write: Write) {
-    let (table, none) = (table.raw(), null_mut::<u8>());
+    if !has_any(table) {
+        return;
+    }
+    let table = table.raw();
+    let none = null_mut::<u8>();
     // SAFETY: the steps by which the server's logical replication fires triggers. The executor's
     // state is freed here, or with the current memory context after an error.
     unsafe {

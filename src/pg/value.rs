@@ -31,17 +31,6 @@ pub enum Type {
 }
 
 impl Type {
-    /// The size of a value that is stored in the row itself, aligned to that size.
-    pub(super) fn fixed_size(self) -> Option<usize> {
-        match self {
-            Self::Bool => Some(1),
-            Self::Int2 => Some(2),
-            Self::Int4 | Self::Role => Some(4),
-            Self::Int8 | Self::Timestamp => Some(8),
-            _ => None,
-        }
-    }
-
     /// Whether a datum of this type is a valid datum of the SQL type `oid`, and the reverse.
     pub(super) fn is(self, oid: Oid) -> bool {
         oid == match self {
@@ -116,6 +105,7 @@ impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
 }
 
 impl Value<'_> {
+    #[inline]
     pub(super) fn kind(&self) -> Option<Type> {
         Some(match self {
             Self::Null | Self::Void => return None,
@@ -133,49 +123,49 @@ impl Value<'_> {
         })
     }
 
-    /// The value as the server takes it, in the current memory context. None is NULL.
-    pub(super) fn to_datum(&self) -> Option<Datum> {
+    /// The datum of a value that needs no memory.
+    #[inline]
+    pub(super) fn to_word(&self) -> Option<Datum> {
         Some(match self {
-            Self::Null => return None,
             Self::Void => Datum::from(0),
             Self::Bool(value) => Datum::from(*value),
             Self::Int2(value) => Datum::from(*value),
             Self::Int4(value) => Datum::from(*value),
             Self::Int8(value) | Self::Timestamp(value) => Datum::from(*value),
             Self::Role(role) => Datum::from(*role),
-            Self::Duration(length) => interval_datum(*length),
-            Self::Text(text) => text_datum(text),
-            Self::Texts(texts) => array_datum(texts),
-            Self::Json(json) => return jsonb_datum(json),
-            Self::Blob(blob) => Datum::from(palloc_copy(&blob.bytes)),
+            _ => return None,
         })
+    }
+
+    /// The value as the server takes it, in the current memory context. None is NULL.
+    pub(super) fn to_datum(&self) -> Option<Datum> {
+        match self {
+            Self::Duration(length) => Some(interval_datum(*length)),
+            Self::Text(text) => Some(text_datum(text)),
+            Self::Texts(texts) => Some(array_datum(texts)),
+            Self::Json(json) => jsonb_datum(json),
+            Self::Blob(blob) => Some(Datum::from(palloc_copy(&blob.bytes))),
+            _ => self.to_word(),
+        }
     }
 }
 
 const TEXT_ALIGN: c_char = pg_sys::TYPALIGN_INT as c_char;
 
-fn palloc(size: usize) -> *mut u8 {
-    // SAFETY: it returns that many bytes, aligned for any C type, or raises an error.
-    unsafe { pg_sys::palloc(size).cast() }
-}
-
 pub(super) fn palloc_copy<T: Copy>(items: &[T]) -> *mut T {
-    let copy = palloc(size_of_val(items)).cast::<T>();
-    // SAFETY: palloc has made room for the items.
-    unsafe { copy.copy_from_nonoverlapping(items.as_ptr(), items.len()) };
-    copy
+    // SAFETY: palloc returns room for the items, aligned for any C type, or raises an error.
+    unsafe {
+        let copy = pg_sys::palloc(size_of_val(items)).cast::<T>();
+        copy.copy_from_nonoverlapping(items.as_ptr(), items.len());
+        copy
+    }
 }
 
 fn text_datum(text: &str) -> Datum {
     let bytes = text::encode(text);
-    let size = pg_sys::VARHDRSZ + bytes.len();
-    let varlena = palloc(size);
-    // SAFETY: there is room for the header and the bytes. palloc refuses what a header cannot count.
-    unsafe {
-        pgrx::set_varsize_4b(varlena.cast(), size as i32);
-        (varlena.add(pg_sys::VARHDRSZ)).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-    }
-    Datum::from(varlena)
+    let length = text::length_of(&bytes);
+    // SAFETY: the pointer and the length are those of one slice.
+    Datum::from(unsafe { pg_sys::cstring_to_text_with_len(bytes.as_ptr().cast(), length) })
 }
 
 fn interval_datum(length: Micros) -> Datum {

@@ -18,6 +18,7 @@ macro_rules! columns {
             maybe(row, column).unwrap_or_default()
         }
 
+        #[inline(always)]
         fn set<'a>(columns: &mut Columns, column: Column, value: impl Into<Value<'a>>) {
             columns.set(column as usize, value);
         }

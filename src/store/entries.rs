@@ -5,9 +5,8 @@ use std::rc::Rc;
 use beehive_rules::{Annotations, Entry, Holder, Job, Kind, Lane, Micros, Path, Stamp, encoding};
 
 use super::columns::columns;
-use crate::pg::catalog::Definition;
+use crate::pg::catalog::{Definition, Likeness, Retirement};
 use crate::pg::columns::Columns;
-use crate::pg::purge::{Likeness, Retirement};
 use crate::pg::row::Row;
 use crate::pg::value::{Blob, Type, Value};
 use crate::pg::{backend, text};
@@ -144,6 +143,9 @@ fn likeness(row: &Row) -> Option<Likeness> {
     (may_repeat && row.job.is_none()).then_some((name, likeness))
 }
 
+/// A row and the name that it is filed under: a lock's, or for a heartbeat a node's.
+pub type Named = (Rc<str>, Entry);
+
 /// A description and metadata, for whoever looks at a lock.
 #[derive(Clone, Default)]
 pub struct Annotation {
@@ -217,12 +219,12 @@ pub fn entry(row: &Row) -> Entry {
     }
 }
 
-pub fn named(row: &Row) -> super::Named {
+pub fn named(row: &Row) -> Named {
     (get(row, Column::Name), entry(row))
 }
 
 /// A row with its name and its [`holder_key`].
-pub fn keyed(row: &Row) -> (i64, super::Named) {
+pub fn keyed(row: &Row) -> (i64, Named) {
     (get(row, Column::HolderKey), named(row))
 }
 

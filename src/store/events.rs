@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use beehive_rules::time::MILLISECOND;
-use beehive_rules::{Counter, Event, Holder, Micros, Pid, Quoted, Token};
+use beehive_rules::{Counter, Event, Holder, Micros, Quoted, Token};
 
+pub use super::table_wait::Eviction;
 use super::{table_wait, tokens};
-use crate::board;
 use crate::pg::catalog::Definition;
 use crate::pg::mutex::{Mutex, Subject};
 use crate::pg::row::Row;
@@ -14,7 +14,8 @@ use crate::pg::scan::View;
 use crate::pg::table::{Access, Table};
 use crate::pg::value::Type::{Int8, Text, Timestamp};
 use crate::pg::value::Value;
-use crate::pg::{report, role, time};
+use crate::pg::{report, role, time, transaction};
+use crate::{board, identity};
 
 /// `id`, then the columns of `beehive_events`.
 static TABLE: Definition = Definition::new(
@@ -102,18 +103,12 @@ pub fn log_release_of(node: &str, holds: i64, by: &Holder) {
     ));
 }
 
-/// The termination of a backend that froze in a transaction which had changed this lock.
-pub struct Eviction {
-    pub pid: Pid,
-    pub name: Rc<str>,
-    pub node: Rc<str>,
-    pub thread: Rc<str>,
-    pub token: Option<Token>,
-    pub stall: Micros,
-    pub allowance: Micros,
-}
-
 impl Eviction {
+    /// For an eviction by a call that has not got as far as knowing its caller.
+    pub fn record_for_connection(&self) {
+        self.record(&identity::this_connection(), !transaction::is_read_only());
+    }
+
     /// A caller that cannot write leaves only the log line.
     pub fn record(&self, by: &Holder, is_writable: bool) {
         let reason = format!(

@@ -10,11 +10,11 @@ use super::table_wait;
 use crate::board::{self, Promotion};
 use crate::pg::mutex::{Mutex, Subject};
 use crate::pg::sequence::Sequence;
-use crate::pg::table_lock::Wait;
+use crate::pg::table_lock::LockWait;
 use crate::pg::{standbys, transaction};
 use crate::settings::{self, FAILOVER_QUIET};
 
-const WAIT: Wait = table_wait::READING;
+const WAIT: LockWait = table_wait::READING;
 static CEILING: Sequence = Sequence::new(c"lease_ceiling", WAIT);
 /// The moment of the promotion, with the low bits of its timeline below it.
 static PROMOTED_AT: Sequence = Sequence::new(c"promoted_at", WAIT);

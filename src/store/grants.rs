@@ -15,14 +15,14 @@ use crate::pg::value::{Type, Value};
 
 static TABLE: Definition = Definition::new(c"grants", &[Type::Int8, Type::Role, Type::Int2]);
 
-pub struct Grant {
+pub struct RoleLevel {
     id: RowId,
     pub role: Role,
     pub level: i16,
 }
 
-fn read(table: &Table) -> Vec<Grant> {
-    let decode = |row: &Row| Grant {
+fn read(table: &Table) -> Vec<RoleLevel> {
+    let decode = |row: &Row| RoleLevel {
         id: row.id,
         role: row.get(1).unwrap_or(0),
         level: row.get(2).unwrap_or(0),
@@ -30,7 +30,7 @@ fn read(table: &Table) -> Vec<Grant> {
     table.scan(0, u32::MAX, View::Committed, decode).collect()
 }
 
-pub fn all() -> Vec<Grant> {
+pub fn all() -> Vec<RoleLevel> {
     read(&Table::open(&TABLE, Access::Read, table_wait::READING))
 }
 
@@ -51,7 +51,7 @@ pub fn set(role: Role, level: Option<i16>) {
     table.announce_change();
 }
 
-thread_local!(static SAVED: Cell<Vec<Grant>> = Cell::default());
+thread_local!(static SAVED: Cell<Vec<RoleLevel>> = Cell::default());
 
 /// Reads the grants for [`restore`], before a `TRUNCATE` of their table.
 pub fn save() {

@@ -17,11 +17,11 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use beehive_rules::{Entry, Lane, RowId};
-pub use entries::{Annotation, Details};
+pub use entries::{Annotation, Details, Named};
 pub use lock::StoredLock;
 pub use node::NodeCursor;
 pub use range::Glimpse;
-pub use table_wait::refuse_to_hold_up_maintenance;
+pub use table_wait::{on_eviction, refuse_to_hold_up_maintenance};
 pub use tokens::ticket;
 
 use crate::board;
@@ -35,9 +35,6 @@ pub struct Store {
     table: Table,
     access: Access,
 }
-
-/// A row and the name that it is filed under: a lock's, or for a heartbeat a node's.
-pub type Named = (Rc<str>, Entry);
 
 impl Store {
     pub fn open(access: Access) -> Self {

@@ -5,7 +5,7 @@
 //! old snapshot keeps the dead rows. So when only a row's stamp changes, the write is *deferred*:
 //!
 //! 1. The call publishes the new stamp on the board. From then on every reader sees the row as it
-//!    would see an uncommitted update: see [`tuples`]. The rules cannot tell the difference.
+//!    would see an uncommitted update: see `lock/pending.rs`. The rules cannot tell the difference.
 //! 2. A rollback only has to withdraw it.
 //! 3. Once the transaction has committed, so that nothing can fail it any more, the stamp is
 //!    overwritten in place, with WAL. A transaction that has an id anyway makes the ordinary update
@@ -19,7 +19,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use beehive_rules::liveness::durability;
-use beehive_rules::{Annotations, Change, Entry, Lock, Micros, Stamp, Uncommitted, Xid};
+use beehive_rules::{Annotations, Change, Entry, Lock, Stamp};
 
 use super::{Annotation, Named, Store, StoredLock, entries};
 use crate::board::{self, PendingRenewal};
@@ -85,35 +85,6 @@ impl StoredLock<'_> {
         }));
         true
     }
-}
-
-/// The tuples that a row stands for, given the renewals that are pending under its key.
-/// `sees_own` has this backend's own renewal look like its own update, and not like another's.
-pub(super) fn tuples(
-    row: Entry,
-    pending: &[(Xid, bool, PendingRenewal)],
-    sees_own: bool,
-) -> impl Iterator<Item = Entry> + use<> {
-    let is_its = |(.., renewal): &&(Xid, bool, PendingRenewal)| renewal.row == row.id;
-    let Some(&(xid, is_own, renewal)) = pending.iter().find(is_its).filter(|_| row.is_settled())
-    else {
-        return Some(row).into_iter().chain(None);
-    };
-    let tuple = |[steady, wall]: [Micros; 2], uncommitted| Entry {
-        stamp: Stamp {
-            steady,
-            wall,
-            ..row.stamp
-        },
-        uncommitted,
-        ..row.clone()
-    };
-    if is_own && sees_own {
-        return Some(tuple(renewal.new, None)).into_iter().chain(None);
-    }
-    let old = tuple(renewal.old, Uncommitted::of(None, Some(xid)));
-    let new = tuple(renewal.new, Uncommitted::of(Some(xid), None));
-    Some(old).into_iter().chain(Some(new))
 }
 
 /// Writes the deferred renewal just before the commit, or has it written in place just after.

@@ -8,27 +8,48 @@
 //! - The call has the lock table or a view already. A command that takes those in another order, as
 //!   `DROP EXTENSION` does, would meet it in a deadlock, and the server might end the command.
 
-use beehive_rules::time::MILLISECOND;
-use beehive_rules::{Micros, Pid};
+use std::rc::Rc;
+use std::sync::OnceLock;
 
-use super::events::Eviction;
+use beehive_rules::time::MILLISECOND;
+use beehive_rules::{Micros, Pid, Token};
+
 use crate::board::{self, OpenWrite};
 use crate::error::Error;
 use crate::pg::process::Process;
 use crate::pg::table::Access;
-use crate::pg::table_lock::{self, Acquired, Contention, TableLock, Wait};
-use crate::pg::{backend, server_setting, time, transaction};
-use crate::{identity, settings};
+use crate::pg::table_lock::{self, Acquired, Contention, LockWait, TableLock};
+use crate::pg::{backend, server_setting, time};
+use crate::settings;
 
 /// The longest sleep between two looks at the queue.
 const LONGEST_NAP: Micros = 50 * MILLISECOND;
 
+/// The termination of a backend that froze in a transaction which had changed this lock.
+pub struct Eviction {
+    pub pid: Pid,
+    pub name: Rc<str>,
+    pub node: Rc<str>,
+    pub thread: Rc<str>,
+    pub token: Option<Token>,
+    pub stall: Micros,
+    pub allowance: Micros,
+}
+
+static ON_EVICTION: OnceLock<fn(&Eviction)> = OnceLock::new();
+
+/// Has `record` called for each eviction, once the call that made it has its table. Recording opens
+/// another table, and so may wait here in turn.
+pub fn on_eviction(record: fn(&Eviction)) {
+    ON_EVICTION.get_or_init(|| record);
+}
+
 /// For a call that only reads, perhaps through a view. It never evicts, since it may lack the level
 /// `user`.
-pub(super) const READING: Wait = wait::<false, true>;
+pub(super) const READING: LockWait = wait::<false, true>;
 
 /// For the first table that a call opens.
-pub(super) fn first(access: Access) -> Wait {
+pub(super) fn first(access: Access) -> LockWait {
     match access {
         Access::Read => READING,
         _ => wait::<true, false>,
@@ -36,7 +57,7 @@ pub(super) fn first(access: Access) -> Wait {
 }
 
 /// For a table or a sequence that a call opens after the lock table.
-pub(super) const fn later(access: Access) -> Wait {
+pub(super) const fn later(access: Access) -> LockWait {
     match access {
         Access::Read => READING,
         _ => wait::<true, true>,
@@ -83,8 +104,8 @@ fn wait<const EVICTS: bool, const GIVES_WAY: bool>(lock: &TableLock) -> Acquired
         }
     };
     drop(outage);
-    for eviction in evictions {
-        eviction.record(&identity::this_connection(), !transaction::is_read_only());
+    if let Some(record) = ON_EVICTION.get() {
+        evictions.iter().for_each(record);
     }
     acquired
 }

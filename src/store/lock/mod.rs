@@ -1,5 +1,6 @@
 //! Reading one lock's rows, under its mutex.
 
+mod pending;
 mod write;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -14,7 +15,7 @@ use beehive_rules::{
     Token, Waiter, Xid, encoding,
 };
 
-use super::{Store, entries, renewal, tokens};
+use super::{Store, entries, tokens};
 use crate::board::{self, GuardedTokens, PendingRenewal, QueuePosition};
 use crate::pg::mutex::{Mutex, Subject};
 use crate::pg::scan::{Key, View};
@@ -153,7 +154,7 @@ impl<'a> StoredLock<'a> {
             Some(_) => self.drop_earlier_keeper(row),
             None => row,
         };
-        renewal::tuples(row, &self.pending, self.view.get() != View::FromOutside)
+        pending::tuples(row, &self.pending, self.view.get() != View::FromOutside)
     }
 
     /// Turns a `keep_alive` hold of an earlier era into an ordinary one, on disk. It is done in
@@ -260,7 +261,7 @@ impl Lock for StoredLock<'_> {
         let keys = [Key::Equal(0, node.into()), in_lane(Lane::Heartbeat)];
         let rows = consistently(|| self.search(&keys).collect()).into_iter();
         let sees_own = self.view.get() != View::FromOutside;
-        rows.flat_map(|row| renewal::tuples(row, &pending, sees_own))
+        rows.flat_map(|row| pending::tuples(row, &pending, sees_own))
             .collect()
     }
 

@@ -1,10 +1,14 @@
 //! One tuple of a row, taken apart.
 
-use beehive_rules::{RowId, Uncommitted};
-use pgrx::pg_sys::{self, HeapTupleData, ItemPointerData, SnapshotData, SnapshotType};
+use std::ffi::c_int;
 
+use beehive_rules::{RowId, Uncommitted};
+use pgrx::pg_sys::{
+    self, Buffer, HeapTupleData, ItemPointerData, SnapshotData, SnapshotType, TransactionId,
+};
+
+use super::bindings;
 use super::columns::Datums;
-use super::relation::Relation;
 use super::value::{Read, Type};
 
 /// A tuple of a row, whose page is pinned.
@@ -12,28 +16,12 @@ pub struct Row<'a> {
     pub id: RowId,
     /// The open transaction that is changing it. Only a read with a dirty snapshot sets this.
     pub uncommitted: Option<Uncommitted>,
-    columns: Datums<'a>,
+    pub(super) columns: Datums<'a>,
 }
 
 impl Row<'_> {
-    /// # Safety
-    /// `tuple` is of this table, and stays pinned for as long as the result is used.
-    pub(super) unsafe fn new(
-        table: &Relation,
-        tuple: *mut HeapTupleData,
-        uncommitted: Option<Uncommitted>,
-    ) -> Self {
-        // SAFETY: as the caller promises. The table has been checked to have these columns.
-        unsafe {
-            Self {
-                id: id_of(&*tuple),
-                uncommitted,
-                columns: Datums::of_tuple(tuple, table.shape(), table.definition.types),
-            }
-        }
-    }
-
     /// None for NULL, and for a long value of a tuple that another transaction has yet to commit.
+    #[inline]
     pub fn get<T: Read>(&self, column: usize) -> Option<T> {
         let kind = self.columns.types[column];
         assert!(T::FROM.contains(&kind));
@@ -74,25 +62,64 @@ pub(super) fn pointer_to(id: RowId) -> ItemPointerData {
 /// fields, and any other kind tells of none.
 ///
 /// # Safety
-/// `tuple` is pinned, and is the last that `snapshot` was asked about.
+/// As for [`deleter_of`], and `tuple` is the last that `snapshot` was asked about.
 pub(super) unsafe fn uncommitted_of(
     tuple: &HeapTupleData,
+    buffer: Buffer,
     snapshot: &SnapshotData,
 ) -> Option<Uncommitted> {
     if snapshot.snapshot_type != SnapshotType::SNAPSHOT_DIRTY {
         return None;
     }
-    let open = |xid: pg_sys::TransactionId| Some(xid.into_inner().into()).filter(|xid| *xid != 0);
-    // The snapshot does not say whether the transaction that inserted a tuple has deleted it since.
-    // SAFETY: the tuple is pinned. Nobody else can lock a new one, so its xmax is a plain XID.
-    let own_deletion = || unsafe {
-        let xmax = (*tuple.t_data).t_choice.t_heap.t_xmax;
-        open(xmax).filter(|_| !pg_sys::TransactionIdDidAbort(xmax))
+    let open = |xid: TransactionId| Some(xid.into_inner().into()).filter(|xid| *xid != 0);
+    let Some(inserter) = open(snapshot.xmin) else {
+        return Uncommitted::of(None, open(snapshot.xmax));
     };
-    match open(snapshot.xmin) {
-        Some(inserter) => Uncommitted::of(Some(inserter), own_deletion()),
-        None => Uncommitted::of(None, open(snapshot.xmax)),
+    // The snapshot does not say whether the transaction that inserted a tuple has deleted it since.
+    // SAFETY: as the caller promises, and the XID is a recent one.
+    let deleter =
+        unsafe { deleter_of(tuple, buffer).filter(|xid| !pg_sys::TransactionIdDidAbort(*xid)) };
+    Uncommitted::of(Some(inserter), deleter.and_then(open))
+}
+
+/// The transaction that has deleted or replaced the tuple, whatever has become of that transaction.
+/// The tuple's `xmax` may instead stand for those that have locked it, as `FOR SHARE` does.
+///
+/// # Safety
+/// `tuple` is in `buffer`, which this backend has pinned and not locked.
+pub(super) unsafe fn deleter_of(tuple: &HeapTupleData, buffer: Buffer) -> Option<TransactionId> {
+    // SAFETY: as the caller promises. Under the lock, the flags and `xmax` belong together.
+    unsafe {
+        with_buffer_locked(buffer, pg_sys::BUFFER_LOCK_SHARE, || {
+            let header = &*tuple.t_data;
+            may_be_deleted(header).then(|| {
+                match u32::from(header.t_infomask) & pg_sys::HEAP_XMAX_IS_MULTI {
+                    0 => header.t_choice.t_heap.t_xmax,
+                    _ => pg_sys::HeapTupleGetUpdateXid(tuple.t_data),
+                }
+            })
+        })
     }
+}
+
+/// # Safety
+/// This backend has pinned the buffer, and has not locked it.
+pub(super) unsafe fn with_buffer_locked<T>(
+    buffer: Buffer,
+    mode: u32,
+    work: impl FnOnce() -> T,
+) -> T {
+    // SAFETY: as the caller promises. After an error in `work`, the abort unlocks the buffer.
+    unsafe {
+        bindings::LockBuffer(buffer, mode as c_int);
+        let result = work();
+        bindings::LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as c_int);
+        result
+    }
+}
+
+pub(super) fn may_be_deleted(header: &pg_sys::HeapTupleHeaderData) -> bool {
+    u32::from(header.t_infomask) & (pg_sys::HEAP_XMAX_INVALID | pg_sys::HEAP_XMAX_LOCK_ONLY) == 0
 }
 
 pub(super) fn snapshot_of(snapshot_type: SnapshotType::Type) -> SnapshotData {

@@ -8,10 +8,10 @@ use pgrx::pg_sys::{self, SnapshotData, SnapshotType};
 
 use super::catalog::Definition;
 use super::memory::{self, Arena};
-use super::page::PinnedRow;
+use super::page::Page;
 use super::purge::Purge;
 use super::relation::Relation;
-use super::row::{Row, id_of, snapshot_of, uncommitted_of};
+use super::row::{Row, block_of, deleter_of, id_of, may_be_deleted, snapshot_of, uncommitted_of};
 use super::scope::Scope;
 use super::value::{Type, Value, palloc_copy};
 use super::{backend, transaction};
@@ -65,6 +65,7 @@ impl<'a, T> Scan<'a, T> {
         view: View,
         decode: fn(&Row) -> T,
     ) -> Self {
+        assert!(!(definition.is_private && backend::is_standby()));
         // SAFETY: as the caller promises. The keys are copied, and their values are in the arena.
         Self::begin(table, view, decode, |snapshot| unsafe {
             let mut keys = Vec::from_iter(keys.iter().map(|key| scan_key(key, definition.types)));
@@ -74,8 +75,7 @@ impl<'a, T> Scan<'a, T> {
             #[cfg(feature = "pg18")]
             let scan = pg_sys::index_beginscan(table.raw(), index, snapshot, null_mut(), count, 0);
             pg_sys::index_rescan(scan, keys.as_mut_ptr(), count, null_mut(), 0);
-            let purges = definition.is_private && !backend::is_standby();
-            Source::Index(scan, purges.then(|| Purge::of(index)))
+            Source::Index(scan, definition.is_private.then(|| Purge::of(index)))
         })
     }
 
@@ -133,6 +133,19 @@ impl<'a, T> Scan<'a, T> {
         }
     }
 
+    /// Makes a search of a private index end early, once it has passed over this many entries that
+    /// lead to no row.
+    pub fn give_up_after(&mut self, entries: usize) {
+        if let Source::Index(_, Some(purge)) = &mut self.source {
+            purge.most_entries = entries;
+        }
+    }
+
+    /// Whether there may be more rows, though the scan has ended.
+    pub fn has_given_up(&self) -> bool {
+        matches!(&self.source, Source::Index(_, Some(purge)) if purge.is_full())
+    }
+
     /// The next tuple, which stays pinned until the one after it is asked for.
     fn next_tuple(&mut self) -> Option<pg_sys::HeapTuple> {
         let forward = pg_sys::ScanDirection::ForwardScanDirection;
@@ -183,6 +196,9 @@ unsafe fn next_in_index(
             // If no snapshot needs the row, the server removes the entry by itself.
             if is_new_entry && !(*scan).kill_prior_tuple {
                 purge.note_passed();
+                if purge.is_full() {
+                    return false;
+                }
             }
         }
     }
@@ -190,8 +206,7 @@ unsafe fn next_in_index(
 
 /// Whether the tuple has been deleted, or replaced by one that has index entries of its own.
 fn seems_to_end_its_chain(header: &pg_sys::HeapTupleHeaderData) -> bool {
-    u32::from(header.t_infomask) & pg_sys::HEAP_XMAX_INVALID == 0
-        && u32::from(header.t_infomask2) & pg_sys::HEAP_HOT_UPDATED == 0
+    may_be_deleted(header) && u32::from(header.t_infomask2) & pg_sys::HEAP_HOT_UPDATED == 0
 }
 
 fn scan_key(key: &Key, types: &[Type]) -> pg_sys::ScanKeyData {
@@ -227,7 +242,8 @@ fn scan_key(key: &Key, types: &[Type]) -> pg_sys::ScanKeyData {
         ],
         other => unreachable!("no index has a key of type {other:?}"),
     };
-    let (number, function) = (position as i16 + 1, functions[choice].into());
+    let number = position as i16 + 1;
+    let function = functions[choice].into();
     let datum = value.to_datum().unwrap_or(pg_sys::Datum::from(0));
     let mut key = pg_sys::ScanKeyData::default();
     // SAFETY: the function compares two values of the key's type.
@@ -238,15 +254,14 @@ fn scan_key(key: &Key, types: &[Type]) -> pg_sys::ScanKeyData {
 /// This transaction's own change to the tuple, as other backends see it.
 ///
 /// # Safety
-/// `tuple` is pinned.
-unsafe fn own_write(tuple: &pg_sys::HeapTupleData) -> Option<Uncommitted> {
-    // SAFETY: as the caller promises.
-    let fields = unsafe { (*tuple.t_data).t_choice.t_heap };
+/// As for [`deleter_of`].
+unsafe fn own_write(tuple: &pg_sys::HeapTupleData, buffer: pg_sys::Buffer) -> Option<Uncommitted> {
     let own = |xid: u32| transaction::is_own(xid).then_some(xid.into());
-    Uncommitted::of(
-        own(fields.t_xmin.into_inner()),
-        own(fields.t_xmax.into_inner()),
-    )
+    // SAFETY: as the caller promises.
+    unsafe {
+        let deleter = deleter_of(tuple, buffer).map(pg_sys::TransactionId::into_inner);
+        Uncommitted::of(own(id_of(tuple).creator), deleter.and_then(own))
+    }
 }
 
 impl<T> Iterator for Scan<'_, T> {
@@ -257,15 +272,18 @@ impl<T> Iterator for Scan<'_, T> {
             let tuple = self.next_tuple()?;
             // SAFETY: the tuple is pinned, and is the last that the snapshot was asked about.
             unsafe {
+                let buffer = (*self.slot.cast::<pg_sys::BufferHeapTupleTableSlot>()).buffer;
                 let uncommitted = match self.view {
-                    View::FromOutside => own_write(&*tuple),
-                    _ => uncommitted_of(&*tuple, &*self.snapshot),
+                    View::FromOutside => own_write(&*tuple, buffer),
+                    _ => uncommitted_of(&*tuple, buffer, &*self.snapshot),
                 };
                 if self.view != View::FromOutside || uncommitted.is_some() {
-                    return Some((self.decode)(&Row::new(self.table, tuple, uncommitted)));
+                    return Some((self.decode)(&self.table.row(&mut *tuple, uncommitted)));
                 }
-                let row = PinnedRow::at(self.table, id_of(&*tuple));
-                if let Some(current) = row.and_then(|row| row.read_if_current(self.decode)) {
+                let id = id_of(&*tuple);
+                if let Some(current) =
+                    Page::read(self.table, block_of(id)).current_row(id, self.decode)
+                {
                     return Some(current);
                 }
             }

@@ -1,5 +1,6 @@
 //! Reading one lock's rows, under its mutex.
 
+mod pending;
 mod write;
 
 use std::cell::{Cell, OnceCell, RefCell};
@@ -14,16 +15,19 @@ use beehive_rules::{
     Token, Waiter, Xid, encoding,
 };
 
-use super::{Store, entries, renewal, tokens};
+use super::{Store, entries, tokens};
 use crate::board::{self, GuardedTokens, PendingRenewal, QueuePosition};
 use crate::pg::mutex::{Mutex, Subject};
-use crate::pg::scan::{Key, View};
+use crate::pg::scan::{Key, Scan, View};
 use crate::pg::table::Access;
 use crate::pg::value::Value;
 use crate::pg::{backend, time, transaction};
 
 /// Nearly every lock has no more rows than this, and is read in one search of the index.
 const FIRST_ROWS: usize = 16;
+/// That search passes over no more deleted rows than this. Those that an open transaction has
+/// deleted stay in the index, and may all be in a lane that no rule is going to read.
+const FIRST_DELETED_ROWS: usize = 32;
 
 pub struct StoredLock<'a> {
     pub store: &'a Store,
@@ -48,7 +52,7 @@ pub struct StoredLock<'a> {
 
 /// Reads until no open transaction that the rows show has ended meanwhile. Otherwise some rows
 /// could be from before its commit and some from after.
-fn consistently(read: impl Fn() -> Vec<Entry>) -> Vec<Entry> {
+fn consistently(mut read: impl FnMut() -> Vec<Entry>) -> Vec<Entry> {
     loop {
         let rows = read();
         let mut writes = rows.iter().filter_map(|row| row.uncommitted);
@@ -115,7 +119,7 @@ impl<'a> StoredLock<'a> {
         self.held_off.borrow_mut().extend(mutexes);
     }
 
-    fn search(&self, keys: &[Key]) -> impl Iterator<Item = Entry> + use<'a> {
+    fn search(&self, keys: &[Key]) -> Scan<'a, Entry> {
         (self.store.table).search(
             entries::current_by_name(),
             keys,
@@ -124,21 +128,32 @@ impl<'a> StoredLock<'a> {
         )
     }
 
-    /// The lock's rows that have the keys which this node and thread would have in `lane`. The keys
-    /// are hashes, so the caller checks each row's holder.
+    /// It is boxed since the rules chain and move many lanes' iterators, of which few search.
+    #[cold]
+    fn search_lane(&self, lane: Lane) -> Box<dyn Iterator<Item = Entry> + '_> {
+        let rows = self.search(&[Key::Equal(0, self.name.into()), in_lane(lane)]);
+        Box::new(rows.flat_map(|row| self.tuples(row)))
+    }
+
+    /// The lock's rows that may be this node's and thread's in `lane`. The caller checks each row's
+    /// holder: the keys are hashes, and a standby, which cannot search by node, reads all the rows.
     fn search_by_holder(
         &self,
         node: &str,
         thread: &str,
         lane: Lane,
     ) -> impl Iterator<Item = Entry> + use<'a> {
-        let (name, thread) = (self.name, encoding::thread(lane, thread));
-        let keys = [
-            Key::Equal(0, entries::node_key(node, lane).into()),
-            Key::Equal(1, entries::holder_key(name, &thread, lane).into()),
-        ];
+        let name = self.name;
+        let thread = encoding::thread(lane, thread);
+        let (index, keys): (_, &[Key]) = if backend::is_standby() {
+            (&entries::BY_NAME, &[Key::Equal(0, name.into())])
+        } else {
+            let by_node = Key::Equal(0, entries::node_key(node, lane).into());
+            let by_holder = Key::Equal(1, entries::holder_key(name, &thread, lane).into());
+            (&entries::BY_NODE, &[by_node, by_holder])
+        };
         (self.store.table)
-            .search(&entries::BY_NODE, &keys, self.view.get(), entries::named)
+            .search(index, keys, self.view.get(), entries::named)
             .filter_map(move |(found, row)| (*found == *name).then_some(row))
     }
 
@@ -149,7 +164,7 @@ impl<'a> StoredLock<'a> {
             Some(_) => self.drop_earlier_keeper(row),
             None => row,
         };
-        renewal::tuples(row, &self.pending, self.view.get() != View::FromOutside)
+        pending::tuples(row, &self.pending, self.view.get() != View::FromOutside)
     }
 
     /// Turns a `keep_alive` hold of an earlier era into an ordinary one, on disk. It is done in
@@ -170,8 +185,18 @@ impl<'a> StoredLock<'a> {
         self.first_rows.get_or_init(|| {
             let lanes = Key::Below(1, Value::Int2(Lane::Heartbeat as i16));
             let keys = [Key::Equal(0, self.name.into()), lanes];
-            let rows = consistently(|| self.search(&keys).take(FIRST_ROWS).collect());
-            let cut_at = (rows.get(FIRST_ROWS - 1)).map_or(Lane::Heartbeat, |row| row.lane);
+            let mut is_cut = false;
+            let rows = consistently(|| {
+                let mut search = self.search(&keys);
+                search.give_up_after(FIRST_DELETED_ROWS);
+                let rows = Vec::from_iter(search.by_ref().take(FIRST_ROWS));
+                is_cut = rows.len() == FIRST_ROWS || search.has_given_up();
+                rows
+            });
+            let cut_at = match is_cut {
+                true => rows.last().map_or(Lane::FIRST, |row| row.lane),
+                false => Lane::Heartbeat,
+            };
             let rows = Vec::from_iter(rows.into_iter().flat_map(|row| self.tuples(row)));
             if let Some(hold) = rows
                 .iter()
@@ -186,7 +211,8 @@ impl<'a> StoredLock<'a> {
 
     /// The node's rows in these lanes that are filed under this thread.
     fn rows_of(&self, node: &str, thread: &str, lanes: RangeInclusive<Lane>) -> Vec<Entry> {
-        let ((first, cut_at), last) = (self.first_rows(), *lanes.end());
+        let (first, cut_at) = self.first_rows();
+        let last = *lanes.end();
         let matches = |row: &Entry| {
             !row.is_free()
                 && lanes.contains(&row.lane)
@@ -217,14 +243,12 @@ impl Lock for StoredLock<'_> {
 
     fn lane(&self, lane: Lane) -> impl Iterator<Item = Entry> {
         let (first, cut_at) = self.first_rows();
-        let keys = || [Key::Equal(0, self.name.into()), in_lane(lane)];
-        let searched = (lane >= *cut_at).then(|| self.search(&keys()));
-        let searched = searched
-            .into_iter()
-            .flatten()
-            .flat_map(|row| self.tuples(row));
-        let is_at_hand = move |row: &&Entry| row.lane == lane && lane < *cut_at;
-        first.iter().filter(is_at_hand).cloned().chain(searched)
+        let mut searched = (lane >= *cut_at).then(|| self.search_lane(lane));
+        let mut at_hand = first.iter().filter(move |row| row.lane == lane);
+        std::iter::from_fn(move || match &mut searched {
+            Some(rows) => rows.next(),
+            None => at_hand.next().cloned(),
+        })
     }
 
     fn settled_exclusive_hold(&self) -> Option<Entry> {
@@ -256,7 +280,7 @@ impl Lock for StoredLock<'_> {
         let keys = [Key::Equal(0, node.into()), in_lane(Lane::Heartbeat)];
         let rows = consistently(|| self.search(&keys).collect()).into_iter();
         let sees_own = self.view.get() != View::FromOutside;
-        rows.flat_map(|row| renewal::tuples(row, &pending, sees_own))
+        rows.flat_map(|row| pending::tuples(row, &pending, sees_own))
             .collect()
     }
 
@@ -312,8 +336,15 @@ impl intent::Tree for StoredLock<'_> {
     }
 
     fn has_intent_of(&self, holder: &Holder) -> bool {
-        let mut rows = self.search_by_holder(&holder.node, &holder.thread, Lane::Intent);
-        rows.any(|row| (row.kind, row.lane, &row.holder) == (Kind::Intent, Lane::Intent, holder))
+        let is_its =
+            |row: Entry| (row.kind, row.lane, &row.holder) == (Kind::Intent, Lane::Intent, holder);
+        // The search by holder also meets the intents of all its requests. So that is left for a
+        // lock with several held paths, of which the holder's is not among the newest.
+        const NEWEST: usize = 4;
+        let newest = Vec::from_iter(self.lane(Lane::Intent).take(NEWEST));
+        let may_have_more = newest.len() == NEWEST;
+        let search = || self.search_by_holder(&holder.node, &holder.thread, Lane::Intent);
+        newest.into_iter().any(is_its) || (may_have_more && search().any(is_its))
     }
 }
 

@@ -8,7 +8,7 @@ COMMENT ON FUNCTION beehive_heartbeat IS
 
 CREATE PROCEDURE beehive_attend(
     node text DEFAULT @extschema@.beehive_node_id(),
-    held bigint[] DEFAULT '{}',
+    held bigint[] DEFAULT NULL,
     wait interval DEFAULT NULL,
     INOUT news jsonb DEFAULT NULL
 ) LANGUAGE c AS 'MODULE_PATHNAME';

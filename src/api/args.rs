@@ -1,11 +1,12 @@
 //! Arguments, read by name and checked into types. Each is measured before it is copied, however
 //! large it is.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use beehive_rules::leases::terms::Terms;
 use beehive_rules::limits::{self, BadArgument, Checked, Interval};
-use beehive_rules::{Holder, Micros, TokenCheck};
+use beehive_rules::{Holder, Micros, Token, TokenCheck};
 
 use crate::engine::{Call, Patience, guards};
 use crate::error::{Error, Result};
@@ -105,6 +106,13 @@ impl<'a, 'call> Args<'a, 'call> {
             Err(TooLong) => Err(limits::over(WHAT, limits::NAME_CHARACTERS, "characters")),
         };
         names.elements(limits::NAME_BYTES).map(check).collect()
+    }
+
+    pub fn tokens(&mut self, what: &str) -> Checked<BTreeSet<Token>> {
+        // An element takes eight bytes, and the array has a header.
+        let count = (self.call.size_of(what) / 8).saturating_sub(3);
+        limits::at_most(what, count, limits::NAMES_IN_ARRAY, "elements")?;
+        Ok(self.optional(what).unwrap_or_default())
     }
 
     /// The caller of a function that has no `thread`.

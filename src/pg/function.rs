@@ -272,9 +272,9 @@ impl<'call> FunctionCall<'call> {
         Some(Texts(array.cast(), PhantomData))
     }
 
-    /// How many bytes a `text`, a `text[]` or a `jsonb` argument has once it is unpacked.
+    /// How many bytes a `text`, an array or a `jsonb` argument has once it is unpacked.
     pub fn size_of(&mut self, name: &str) -> usize {
-        let argument = self.argument(name, &[Type::Text, Type::Texts, Type::Jsonb]);
+        let argument = self.argument(name, &[Type::Text, Type::Texts, Type::Int8s, Type::Jsonb]);
         // SAFETY: the argument has been checked to be a varlena.
         let size = |(datum, _)| unsafe { pg_sys::toast_raw_datum_size(datum) } - pg_sys::VARHDRSZ;
         argument.map_or(0, size)

@@ -1,6 +1,7 @@
 //! Values on their way into and out of the server.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ffi::{c_char, c_int};
 use std::rc::Rc;
 
@@ -9,7 +10,7 @@ use beehive_rules::time::DAY;
 use beehive_rules::{Micros, Role};
 use pgrx::pg_sys::{self, Datum, Oid};
 
-use super::memory::temporarily;
+use super::memory::{self, temporarily};
 use super::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +23,8 @@ pub enum Type {
     Timestamp,
     Interval,
     Text,
+    /// `bigint[]`
+    Int8s,
     /// `text[]`
     Texts,
     Jsonb,
@@ -41,6 +44,7 @@ impl Type {
             Self::Timestamp => pg_sys::TIMESTAMPTZOID,
             Self::Interval => pg_sys::INTERVALOID,
             Self::Text => pg_sys::TEXTOID,
+            Self::Int8s => pg_sys::INT8ARRAYOID,
             Self::Texts => pg_sys::TEXTARRAYOID,
             Self::Jsonb => pg_sys::JSONBOID,
             Self::Inet => pg_sys::INETOID,
@@ -258,6 +262,18 @@ impl Read for Rc<str> {
                 copy(varlena)
             }
         }
+    }
+}
+
+/// The elements of a `bigint[]` that are not NULL.
+impl Read for BTreeSet<i64> {
+    const FROM: &[Type] = &[Type::Int8s];
+
+    unsafe fn read(datum: Datum, _: Type) -> Self {
+        // SAFETY: it is an array of that type.
+        let array = unsafe { <pgrx::Array<i64> as pgrx::FromDatum>::from_datum(datum, false) };
+        let elements = array.iter().flat_map(pgrx::Array::iter).flatten();
+        elements.inspect(|_| memory::check()).collect()
     }
 }
 

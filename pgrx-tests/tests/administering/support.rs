@@ -62,6 +62,7 @@ pub const USES: &[(Level, &str)] = &[
     (Level::Admin, "SELECT beehive_set_permits('x', NULL)"),
     (Level::Admin, "SELECT beehive_force_unlock('x')"),
     (Level::User, "SELECT beehive_release_node()"),
+    (Level::User, "CALL beehive_attend(wait => '0')"),
     (Level::Admin, "SELECT beehive_cleanup()"),
     (Level::Admin, "SELECT beehive_end_quiet()"),
     (Level::Owner, "SELECT beehive_grant('pg_monitor')"),

@@ -1,6 +1,7 @@
 //! Keeping a hold and relying on it: heartbeats, holds that live with their connection, guarded
 //! writes, and holders that freeze or vanish.
 
+mod attend;
 mod bank;
 mod commit_hooks;
 mod eviction;

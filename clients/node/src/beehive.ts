@@ -1,17 +1,21 @@
 // The client: locks, elections and schedules.
 
-import { inspect } from "node:util";
+import { AsyncLocalStorage } from "node:async_hooks";
+import { inspect, types } from "node:util";
 import type { ClientConfig } from "pg";
 
 import { LockLostError } from "./errors.js";
 import { holdOf } from "./hold.js";
-import { jobSpec, lockSpec } from "./options.js";
-import { type Claim, type Claimant, Protocol } from "./protocol.js";
-import type { Grant } from "./renewer.js";
+import type { Grant } from "./keeper.js";
+import { jobSpec, lockSpec, settingsOf } from "./options.js";
+import { type Claim, Protocol } from "./protocol.js";
 import { pause } from "./time.js";
-import type { ElectionOptions, Hold, JobOptions, LockOptions, Run } from "./types.js";
+import type { AcquiredHold, ElectionOptions, Hold, JobOptions, LockOptions, Run } from "./types.js";
 
 type Work<Given, T> = (given: Given) => T | PromiseLike<T>;
+
+/** The holds of the blocks that the running code was started in. */
+const enclosing = new AsyncLocalStorage<Grant[]>();
 
 /** Make one for the process. It has connections of its own, which open when they are first used. */
 export class Beehive {
@@ -19,13 +23,7 @@ export class Beehive {
 
   /** Takes what `pg.Client` takes. With nothing, the `PG*` variables apply. */
   constructor(config: string | ClientConfig = {}) {
-    // pg would take no setting from a pool, and connect to the default server instead.
-    if (typeof config === "object" && "query" in config) {
-      throw new TypeError("Beehive takes settings, such as pool.options, not a pool or a client");
-    }
-    this.#protocol = new Protocol(
-      typeof config === "string" ? { connectionString: config } : config,
-    );
+    this.#protocol = new Protocol(settingsOf(config));
   }
 
   /**
@@ -39,8 +37,24 @@ export class Beehive {
   async withLock<T>(name: string, ...rest: [Work<Hold, T>] | [LockOptions, Work<Hold, T>]) {
     const [{ signal, ...options }, work] = rest.length === 1 ? [{} as LockOptions, rest[0]] : rest;
     requireFunction("the work", work);
-    const grant = await this.#protocol.acquire(lockSpec(name, options), signal);
+    const grant = await this.#protocol.acquire(
+      lockSpec(name, options),
+      signal,
+      enclosing.getStore(),
+    );
     return this.#hold(grant, work);
+  }
+
+  /** Takes the lock as `withLock` does, for a hold that outlives a block. */
+  async acquire(name: string, { signal, ...options }: LockOptions = {}): Promise<AcquiredHold> {
+    const grant = await this.#protocol.acquire(
+      lockSpec(name, options),
+      signal,
+      enclosing.getStore(),
+    );
+    let released: Promise<void> | undefined;
+    const release = () => (released ??= this.#hold(grant, () => {}));
+    return { ...holdOf(this.#protocol.keeper, grant), release };
   }
 
   /** Stands for leader until `signal` fires, and again after each loss. */
@@ -50,7 +64,7 @@ export class Beehive {
     const lock = lockSpec(name, options);
     while (!signal?.aborted) {
       try {
-        const grant = await this.#protocol.acquire(lock, signal);
+        const grant = await this.#protocol.acquire(lock, signal, enclosing.getStore());
         await this.#hold(grant, async (hold) => {
           const term = pause(Infinity, hold.signal, signal);
           void term.then(() => grant.controller.abort(signal?.reason));
@@ -89,11 +103,9 @@ export class Beehive {
     const { signal, onError = printFailure, ...options } = given;
     requireFunction("the work", work);
     const spec = jobSpec(job, schedule, options);
-    const claimant: Claimant = {};
-    while (!signal?.aborted) {
-      const claim = await this.#protocol.claim(spec, claimant);
-      if (typeof claim === "number") await pause(claim, signal);
-      else await this.#runJob(claim, work, onError);
+    requireFunction("onError", onError);
+    for (let claim; (claim = await this.#protocol.claim(spec, signal));) {
+      await this.#runJob(claim, work, onError);
     }
   }
 
@@ -103,31 +115,43 @@ export class Beehive {
   }
 
   async #hold<T>(grant: Grant, work: Work<Hold, T>): Promise<T> {
+    const { keeper } = this.#protocol;
+    const outer = enclosing.getStore()?.filter((held) => held.isLive) ?? [];
     let result: T;
     try {
-      result = await work(holdOf(this.#protocol.renewer, grant));
+      result = await enclosing.run([...outer, grant], work, holdOf(keeper, grant));
     } catch (cause) {
-      await this.#protocol.release(grant);
+      await keeper.release(grant);
       throw grant.loss && !(cause instanceof LockLostError) ? grant.error({ cause }) : cause;
     }
-    await this.#protocol.release(grant);
+    await keeper.release(grant);
     if (grant.loss) throw grant.error();
     return result;
   }
 
   async #runJob(claim: Claim, work: Work<Run, unknown>, onError: typeof printFailure) {
     const { grant, ...when } = claim;
-    const run = { ...holdOf(this.#protocol.renewer, grant), ...when };
+    const run = { ...holdOf(this.#protocol.keeper, grant), ...when };
+    const report = (error: unknown) =>
+      void new Promise((end) => end(onError(error, run))).catch((own) => printFailure(own, run));
     try {
       if (run.isHeld()) await work(run);
       // Work that returns because it was told to stop has not succeeded.
       if (!run.isHeld()) throw grant.error();
     } catch (error) {
-      await this.#protocol.finish(grant, error instanceof Error ? String(error) : inspect(error));
-      return onError(error, run);
+      await this.#protocol.finish(grant, describe(error));
+      return report(error);
     }
     await this.#protocol.finish(grant);
-    if (grant.loss) onError(grant.error(), run);
+    if (grant.loss) report(grant.error());
+  }
+}
+
+function describe(error: unknown): string {
+  try {
+    return error instanceof Error ? String(error) : inspect(error);
+  } catch {
+    return "an error that cannot be printed";
   }
 }
 
@@ -137,6 +161,8 @@ function printFailure(error: unknown, run: Run): void {
 
 function requireFunction(what: string, value: unknown): void {
   if (typeof value !== "function") throw new TypeError(`${what} must be a function`);
+  if (types.isGeneratorFunction(value))
+    throw new TypeError(`${what} is a generator, which would not run`);
 }
 
 /** Node's own functions reject with an AbortError whose cause is the signal's reason. */

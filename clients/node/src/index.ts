@@ -1,3 +1,3 @@
 export { Beehive } from "./beehive.js";
 export { LockLostError, NotAcquiredError } from "./errors.js";
-export type { ElectionOptions, Hold, JobOptions, LockOptions, Run } from "./types.js";
+export type { AcquiredHold, ElectionOptions, Hold, JobOptions, LockOptions, Run } from "./types.js";

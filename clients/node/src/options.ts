@@ -1,15 +1,33 @@
-// Checks the options of locks and jobs, and turns them into SQL parameters.
+// Checks the options of clients, locks and jobs, and turns them into parameters.
+
+import type { ClientConfig } from "pg";
 
 import type { JobOptions, LockOptions } from "./types.js";
 
 const DEFAULT_LEASE = 30_000;
 const SHORTEST_LEASE = 100;
 
+const ADDRESS = ["host", "port", "user", "password", "database"] as const;
+// pg passes over a setting that it does not know, and may then connect to another server.
+const SESSION = `ssl sslnegotiation options application_name fallback_application_name
+  client_encoding statement_timeout lock_timeout query_timeout idle_in_transaction_session_timeout`;
+const IN_URL =
+  `${SESSION} host port user password db encoding connect_timeout sslmode sslcert sslkey
+  sslrootcert uselibpqcompat`.split(/\s+/);
+// The last line is what a pool adds to its `options`.
+const IN_OBJECT = `${SESSION} ${ADDRESS.join(" ")} connectionString connectionTimeoutMillis stream
+  keepAlive keepAliveInitialDelayMillis enableChannelBinding scramMaxIterations types pipeline
+  max min maxUses maxLifetimeSeconds idleTimeoutMillis allowExitOnIdle`.split(/\s+/);
+// pg would send a part of any other string, with its password, as the name of a database.
+const URL_FORM = /^(\/[^=]*$|socket:|[\w+]+:\/\/[^/?#]*(\/[^?#@]*)?(\?[^#]*)?$)/;
+
 export interface LockSpec {
   name: string;
   lease: number;
   wait: number;
   path: boolean;
+  /** How many such holds fit side by side. */
+  room: number;
   /** What comes after the holder in the statements that acquire and request. */
   parameters: unknown[];
 }
@@ -26,6 +44,32 @@ export function interval(milliseconds: number): string {
   return `${milliseconds.toFixed(3)} ms`;
 }
 
+/** No message quotes a value, which could be a password. */
+export function settingsOf(given: string | ClientConfig): ClientConfig {
+  const config = typeof given === "string" ? { connectionString: given } : given;
+  if ("query" in config || "pool" in config || "href" in config) {
+    throw new TypeError("Beehive takes a string or settings, such as pool.options, not a pool");
+  }
+  refuseUnknown(config, IN_OBJECT);
+  const url = config.connectionString ?? "";
+  const query = new URLSearchParams(url.split("?")[1]);
+  if (url && (!URL_FORM.test(url) || [...query.keys()].some((key) => !IN_URL.includes(key)))) {
+    throw new TypeError(
+      "a connection string must be a URL such as postgresql://user@host/database, " +
+        "with special characters percent-encoded, and only parameters that pg knows",
+    );
+  }
+  const overridden = ADDRESS.find((key) => url && config[key]);
+  if (overridden) throw new TypeError(`"${overridden}" has no effect beside connectionString`);
+  if (/:\/\/|password=/.test(`${config.host} ${config.database}`)) {
+    throw new TypeError("a connection string goes in connectionString, not in host or database");
+  }
+  const seconds = Number(query.get("connect_timeout") ?? process.env.PGCONNECT_TIMEOUT);
+  const connectionTimeoutMillis = config.connectionTimeoutMillis || seconds * 1000 || undefined;
+  // A pool's `options` hides the password from a spread.
+  return { ...config, password: config.password, connectionTimeoutMillis };
+}
+
 export function lockSpec(name: string, options: Omit<LockOptions, "signal">): LockSpec {
   const { wait = Infinity, lease, shared, permits, path, description, metadata, ...rest } = options;
   refuseUnknown(rest);
@@ -37,7 +81,7 @@ export function lockSpec(name: string, options: Omit<LockOptions, "signal">): Lo
   else if (isShared || metadata !== undefined) {
     throw new TypeError("a path cannot have shared, permits or metadata");
   }
-  return { ...spec, parameters };
+  return { ...spec, parameters, room: permits ?? (isShared ? Infinity : 1) };
 }
 
 export function jobSpec(
@@ -76,7 +120,7 @@ function leaseOf(lease = DEFAULT_LEASE): number {
   return lease;
 }
 
-function refuseUnknown(options: object): void {
-  const [unknown] = Object.keys(options);
+function refuseUnknown(options: object, known: string[] = []): void {
+  const unknown = Object.keys(options).find((key) => !known.includes(key));
   if (unknown !== undefined) throw new TypeError(`there is no option "${unknown}"`);
 }

@@ -1,50 +1,44 @@
-// The calls that take and give up locks and jobs.
+// The calls that take locks and jobs.
 
 import { randomBytes } from "node:crypto";
+import { setMaxListeners } from "node:events";
 import { hostname } from "node:os";
 import type { ClientConfig } from "pg";
 
+import { Connections } from "./connections.js";
 import {
+  isOutage,
   isTransient,
   NoReplyError,
   NOT_THE_HOLDER,
   NotAcquiredError,
   sqlstateOf,
 } from "./errors.js";
-import { Link, type Reply, timeLimit } from "./link.js";
-import { interval, type JobSpec, type LockSpec } from "./options.js";
-import { Grant, type Holder, Renewer, TAKEN_AWAY } from "./renewer.js";
-import { clamp, now, pause } from "./time.js";
+import { Grant, Keeper, type Waiter } from "./keeper.js";
+import type { JobSpec, LockSpec } from "./options.js";
+import { clamp, now, pause, timeLimit } from "./time.js";
 
-const PATH_ARGUMENTS = "$1, $2, thread => $3, lease => $4, description => $5";
-const ARGUMENTS = `${PATH_ARGUMENTS}, shared => $6, permits => $7, metadata => $8`;
-// Only a call that gets one of these two advisory locks may block. So all the waiters of a database
-// together occupy two of a pooler's connections at most.
-const SLOT = "pg_try_advisory_xact_lock(1650812264, 1) OR pg_try_advisory_xact_lock(1650812264, 2)";
-const TRY = `SELECT beehive_acquire(${ARGUMENTS}, wait => '0')`;
-const BLOCK = `SELECT beehive_acquire(${ARGUMENTS},
-  wait => CASE WHEN ${SLOT} THEN $9::interval ELSE '0' END)`;
-const TRY_PATH = `SELECT beehive_acquire_path(${PATH_ARGUMENTS}, wait => '0')`;
-const BLOCK_PATH = `SELECT beehive_acquire_path(${PATH_ARGUMENTS},
-  wait => CASE WHEN ${SLOT} THEN $6::interval ELSE '0' END)`;
-const REQUEST = `SELECT beehive_request(${ARGUMENTS})`;
-const REQUEST_PATH = `SELECT beehive_request_path(${PATH_ARGUMENTS})`;
-// With no token, it also ends a request, and a grant whose reply was lost.
-const RELEASE = "SELECT beehive_release($1, $2, thread => $3)";
+const PATH_ARGUMENTS = "$2, $3, thread => $4, lease => $5, description => $6";
+const ARGUMENTS = `${PATH_ARGUMENTS}, shared => $7, permits => $8, metadata => $9`;
+// Tries, and if $1 says so, joins the queue when it is refused.
+const ASK = `SELECT t, CASE WHEN t IS NULL AND $1 THEN beehive_request(${ARGUMENTS})::text END
+  FROM beehive_acquire(${ARGUMENTS}, wait => '0') t`;
+const ASK_PATH = `SELECT t, CASE WHEN t IS NULL AND $1 THEN beehive_request_path(${PATH_ARGUMENTS})::text END
+  FROM beehive_acquire_path(${PATH_ARGUMENTS}, wait => '0') t`;
 const CLAIMED = `name, token, extract(epoch FROM scheduled_at), attempt,
   extract(epoch FROM next_at - clock_timestamp())`;
 // The attempt, renewed, that a claim whose reply was lost has granted. Otherwise a row of NULLs.
 const RECOVER = `
   SELECT granted.* FROM (SELECT) AS always LEFT JOIN (
     SELECT name, beehive_token(name, node), extract(epoch FROM scheduled_at), attempt,
-           beehive_renew(name, node)
-    FROM beehive_job_runs WHERE job = $1 AND node = $2 AND state = 'running'
+           0, beehive_renew(name, node)
+    FROM beehive_job_runs
+    WHERE job = $1 AND node = $2 AND state = 'running' AND beehive_token(name, node) <> ALL ($3)
   ) AS granted ON true`;
 const FINISH = "SELECT beehive_job_finish($1, $2, token => $3)";
 const FAIL = "SELECT beehive_job_fail($1, $2, token => $3, error => $4)";
 
-const LONGEST_RELEASE = 5000;
-// A success that is not recorded is run again, so it is worth more patience.
+// A success that is not recorded is run again, so it is worth more patience than a release.
 const LONGEST_FINISH = 60_000;
 const LONGEST_ERROR_TEXT = 3900;
 
@@ -54,203 +48,176 @@ export interface Claim {
   attempt: number;
 }
 
-/** One loop's identity. A job's lock has no thread, so each attempt gets a node of its own. */
-export interface Claimant {
-  node?: string;
-  mayHold?: boolean;
-}
-
 /** A client's identity and connections. */
 export class Protocol {
-  readonly renewer: Renewer;
+  readonly keeper: Keeper;
   readonly #node = `${hostname()}:${process.pid}:${randomBytes(8).toString("hex")}`;
-  readonly #calls: Link;
-  readonly #blockingCalls: Link;
-  /** For each name, this client's waiters in order of arrival, and what ends their pause. */
-  readonly #waiters = new Map<string, Map<Holder, AbortController>>();
-  #counter = 0;
-  #blocking = false;
-  #closed = false;
+  readonly #connections: Connections;
+  readonly #closing = new AbortController();
+  /** The attempts that have begun here, and that the server may still have. None begins twice. */
+  readonly #begun = new Set<number>();
+  #threads = 0;
 
   constructor(config: ClientConfig) {
-    this.renewer = new Renewer(config);
-    this.#calls = new Link(config);
-    this.#blockingCalls = new Link(config);
+    this.#connections = new Connections(config);
+    this.keeper = new Keeper(this.#node, this.#connections);
+    setMaxListeners(0, this.#closing.signal);
   }
 
   close(): void {
-    this.#closed = true;
-    this.#calls.close();
-    this.#blockingCalls.close();
-    this.renewer.close();
+    this.#closing.abort(new Error("the client is closed"));
+    this.keeper.close();
   }
 
-  /** Gives a grant that is being renewed, or rejects and leaves nothing on the server. */
-  async acquire(lock: LockSpec, signal?: AbortSignal): Promise<Grant> {
-    const holder: Holder = [lock.name, this.#node, String(++this.#counter)];
-    const started = now();
-    const giveUpAt = started + lock.wait;
-    let requestAt = Infinity;
-    let mustRelease = false;
+  /**
+   * Gives a grant that is being renewed, or rejects and leaves nothing on the server. `enclosing`
+   * are the holds of the caller's own blocks.
+   */
+  async acquire(lock: LockSpec, signal?: AbortSignal, enclosing: Grant[] = []): Promise<Grant> {
+    const thread = String(++this.#threads);
+    const giveUpAt = now() + lock.wait;
+    const waiter: Waiter = { holder: [lock.name, this.#node, thread], lock, giveUpAt };
+    let mustCancel = false;
+    this.keeper.waiters.set(thread, waiter);
     try {
-      for (let tries = 0; ; tries++) {
-        this.#checkOpen();
+      for (let tries = 0; !waiter.grant; tries++) {
+        this.#closing.signal.throwIfAborted();
         signal?.throwIfAborted();
-        const began = now();
-        const wake = tries > 0 ? this.#listen(holder) : undefined;
-        let grant: Grant | undefined;
-        let failure: unknown;
-        mustRelease = true;
+        const isCircular = lock.wait === Infinity && this.#isInItsOwnWay(lock, enclosing);
+        const mayWait = lock.wait > 0 && !isCircular;
+        mustCancel = true;
+        waiter.failure = undefined;
         try {
-          if (began >= requestAt) {
-            const request = lock.path ? REQUEST_PATH : REQUEST;
-            await this.#calls.call(request, [...holder, ...lock.parameters], timeLimit(lock.lease));
-            requestAt = began + lock.lease / 4;
-          }
-          grant = await this.#attempt(holder, lock, tries > 0 ? giveUpAt - began : 0);
-          mustRelease = tries > 0 || grant !== undefined;
+          const values = [mayWait, ...waiter.holder, ...lock.parameters];
+          const { row, sent } = await this.#connections.call(
+            lock.path ? ASK_PATH : ASK,
+            values,
+            timeLimit(lock.lease),
+          );
+          if (row[0]) this.keeper.offer(waiter, Number(row[0]), sent);
+          if (row[0] && !waiter.grant) throw new NoReplyError("the grant came too late to be used");
+          mustCancel = mayWait || tries > 0;
         } catch (error) {
-          this.#throwUnlessTransient(error);
-          failure = error;
+          // A wrong address must not look like a long wait.
+          if (!this.#connections.hasConnected && !(error instanceof NoReplyError)) throw error;
+          waiter.failure = error;
+        }
+        if (!waiter.grant && !waiter.failure) {
+          if (isCircular)
+            throw new Error(`this block holds the lock "${lock.name}", and would wait for itself`);
+          if (mayWait) await this.#wait(waiter, signal);
         }
         signal?.throwIfAborted();
-        if (grant) {
-          this.renewer.keep(grant);
-          mustRelease = false;
-          return grant;
-        }
+        if (waiter.grant) break;
+        const { failure } = waiter;
+        if (failure && !isTransient(failure)) throw failure as Error;
         // A connection that died while it was idle says nothing about the lock.
-        const stale = tries === 0 && failure && !(failure instanceof NoReplyError);
-        if (now() >= giveUpAt && !stale) {
-          const cause = failure ? { cause: failure } : {};
-          throw new NotAcquiredError(`did not get the lock "${lock.name}"`, cause);
+        const isStale =
+          tries === 0 && failure && !waiter.wake && !(failure instanceof NoReplyError);
+        if (now() >= giveUpAt && !isStale) {
+          throw new NotAcquiredError(
+            `did not get the lock "${lock.name}"`,
+            failure ? { cause: failure } : {},
+          );
         }
-        if (lock.wait > 0 && (tries === 0 || failure)) requestAt = now();
-        if (tries > 0) {
-          const gap = Math.min(clamp((now() - started) / 100, 25, 250), lock.lease / 4);
-          await pause(Math.min(began + gap, giveUpAt) - now(), wake, signal);
+        if (tries > 0) await pause(Math.min(100, lock.lease / 10, giveUpAt - now()), signal);
+      }
+      signal?.throwIfAborted();
+    } catch (error) {
+      this.keeper.waiters.delete(thread);
+      if (waiter.grant) await this.keeper.release(waiter.grant);
+      else if (mustCancel && this.#connections.hasConnected) await this.keeper.cancel(waiter);
+      throw error;
+    }
+    this.keeper.waiters.delete(thread);
+    if (this.keeper.isHeld(waiter.grant)) return waiter.grant;
+    await this.keeper.release(waiter.grant);
+    return this.acquire({ ...lock, wait: giveUpAt - now() }, signal, enclosing);
+  }
+
+  /** Gives the next run that this host wins, which is being renewed, unless `signal` fires first. */
+  async claim(spec: JobSpec, signal?: AbortSignal): Promise<Claim | undefined> {
+    const { job, schedule, lease, named } = spec;
+    const list = named.map(([name], at) => `${name} => $${at + 4}`).join(", ");
+    const sql = `SELECT ${CLAIMED} FROM beehive_job_claim($1, $2, $3, ${list})`;
+    const values = [job, schedule, this.#node, ...named.map(([, value]) => value)];
+    let isInDoubt = false;
+    try {
+      while (!signal?.aborted) {
+        this.#closing.signal.throwIfAborted();
+        this.keeper.claims.add(spec);
+        let sleep = Math.min(1000, lease / 10);
+        try {
+          const { row, sent } = await (isInDoubt
+            ? this.#connections.call(RECOVER, [job, this.#node, [...this.#begun]], timeLimit(lease))
+            : this.#connections.call(sql, values, timeLimit(lease)));
+          const [name, token, scheduledAt, attempt, nextIn] = row;
+          if (name && token && !this.#begun.has(Number(token))) {
+            this.#begun.add(Number(token));
+            const grant = this.keeper.keep(
+              new Grant([name, this.#node, null], Number(token), lease, sent),
+            );
+            return {
+              grant,
+              scheduledAt: new Date(Number(scheduledAt) * 1000),
+              attempt: Number(attempt),
+            };
+          }
+          sleep = clamp(Number(nextIn) * 1000, 50, 60_000);
+          isInDoubt = false;
+        } catch (error) {
+          const isGone = sqlstateOf(error) === NOT_THE_HOLDER;
+          const mayPass =
+            this.#connections.hasConnected || error instanceof NoReplyError
+              ? isTransient
+              : isOutage;
+          if (!isGone && !mayPass(error)) throw error;
+          if (!isGone && !isInDoubt) {
+            const { message, code } = error as NodeJS.ErrnoException;
+            console.error(
+              'beehive: cannot claim the job "%s", and will keep trying: %s',
+              job,
+              message || code,
+            );
+          }
+          isInDoubt = !isGone;
         }
+        if (!isInDoubt) this.keeper.claims.delete(spec);
+        await pause(sleep, signal, this.#closing.signal);
       }
     } finally {
-      this.#stopListening(holder);
-      if (mustRelease && this.#calls.hasConnected) {
-        await this.#farewell(RELEASE, holder, lock.lease, now() + lock.lease);
-      }
+      this.keeper.claims.delete(spec);
     }
-  }
-
-  /** Ends the hold. Afterwards `grant.loss` says whether it had been lost. */
-  async release(grant: Grant): Promise<void> {
-    await this.#leave(grant, RELEASE, grant.holder);
-    const [next] = this.#waiters.get(grant.holder[0])?.values() ?? [];
-    next?.abort();
-  }
-
-  /** Gives a run that is being renewed, or else the time until the next claim. */
-  async claim(job: JobSpec, claimant: Claimant): Promise<Claim | number> {
-    this.#checkOpen();
-    const node = (claimant.node ??= `${this.#node}/${++this.#counter}`);
-    const named = job.named.map(([name], at) => `${name} => $${at + 4}`).join(", ");
-    const sql = `SELECT ${CLAIMED} FROM beehive_job_claim($1, $2, $3, ${named})`;
-    const parameters = [job.job, job.schedule, node, ...job.named.map(([, value]) => value)];
-    const recovering = claimant.mayHold;
-    claimant.mayHold = false;
-    let reply: Reply;
-    try {
-      reply = await (recovering
-        ? this.#calls.call(RECOVER, [job.job, node], timeLimit(job.lease))
-        : this.#calls.call(sql, parameters, timeLimit(job.lease)));
-    } catch (error) {
-      if (sqlstateOf(error) === NOT_THE_HOLDER) return 0;
-      this.#throwUnlessTransient(error);
-      claimant.mayHold = true;
-      return Math.min(1000, job.lease / 10);
-    }
-    const [name, token, scheduledAt, attempt, nextIn] = reply.row;
-    if (!name || !token) return recovering ? 0 : clamp(Number(nextIn) * 1000, 50, 60_000);
-    claimant.node = undefined;
-    const grant = new Grant([name, node, null], Number(token), job.lease, reply.sent);
-    this.renewer.keep(grant);
-    return { grant, scheduledAt: new Date(Number(scheduledAt) * 1000), attempt: Number(attempt) };
   }
 
   /** Records how a run ended: with this error text, or else as a success. */
   async finish(grant: Grant, error?: string): Promise<void> {
-    const parameters = [grant.holder[0], grant.holder[1], grant.token];
-    if (error !== undefined)
-      parameters.push(error.replaceAll("\0", "").slice(0, LONGEST_ERROR_TEXT));
-    await this.#leave(grant, error === undefined ? FINISH : FAIL, parameters);
+    const values = [grant.holder[0], this.#node, grant.token];
+    if (error !== undefined) values.push(error.replaceAll("\0", "").slice(0, LONGEST_ERROR_TEXT));
+    const isOver = await this.keeper.release(
+      grant,
+      error === undefined ? FINISH : FAIL,
+      values,
+      LONGEST_FINISH,
+    );
+    if (isOver) this.#begun.delete(grant.token);
   }
 
-  /** Stops renewing the grant, and ends it with this statement. */
-  async #leave(grant: Grant, sql: string, parameters: unknown[]): Promise<void> {
-    this.renewer.drop(grant);
-    if (!(await this.#farewell(sql, parameters, grant.lease, grant.expiresAt))) {
-      grant.loss ??= TAKEN_AWAY;
+  /** Ends with a grant, at the end of the wait, or when the request has to be made again. */
+  async #wait(waiter: Waiter, signal?: AbortSignal): Promise<void> {
+    const signals = [this.keeper.watch(waiter), this.#closing.signal, signal];
+    while (now() < waiter.giveUpAt && !signals.some((it) => it?.aborted)) {
+      await pause(waiter.giveUpAt - now(), ...signals);
     }
+    waiter.wake?.abort();
   }
 
-  #checkOpen(): void {
-    if (this.#closed) throw new Error("the client is closed");
-  }
-
-  #throwUnlessTransient(error: unknown): void {
-    // A wrong password or address must not look like a long wait.
-    const neverConnected = !this.#calls.hasConnected && !(error instanceof NoReplyError);
-    if (neverConnected || !isTransient(error)) throw error;
-  }
-
-  /** Asks once. One waiter of the client at a time blocks briefly, and the others poll. */
-  async #attempt(holder: Holder, lock: LockSpec, timeLeft: number): Promise<Grant | undefined> {
-    const parameters = [...holder, ...lock.parameters];
-    const limit = timeLimit(lock.lease);
-    const block = Math.min(250, lock.lease / 10, timeLeft);
-    let reply: Reply;
-    if (block > 0 && !this.#blocking && this.#blockingCalls.isOpen(limit)) {
-      this.#blocking = true;
-      reply = await this.#blockingCalls
-        .call(lock.path ? BLOCK_PATH : BLOCK, [...parameters, interval(block)], limit, block)
-        .finally(() => (this.#blocking = false));
-    } else {
-      reply = await this.#calls.call(lock.path ? TRY_PATH : TRY, parameters, limit);
-    }
-    if (!reply.row[0]) return undefined;
-    if (now() - reply.sent > lock.lease / 2) {
-      // Asking again renews the hold, and gives a deadline that leaves time to work.
-      throw new NoReplyError("the grant came too late to be used");
-    }
-    return new Grant(holder, Number(reply.row[0]), lock.lease, reply.sent);
-  }
-
-  /**
-   * Ends a hold, a request or a run. False if it had certainly ended already. A failure is not
-   * reported, since the lease ends it anyway.
-   */
-  async #farewell(sql: string, parameters: unknown[], lease: number, expiresAt: number) {
-    const patience = sql === RELEASE ? LONGEST_RELEASE : LONGEST_FINISH;
-    const giveUpAt = Math.min(expiresAt, now() + patience);
-    const limit = Math.min(timeLimit(lease), patience);
-    for (let tries = 0; ; tries++) {
-      try {
-        const { row } = await this.#calls.call(sql, parameters, limit);
-        // An earlier try may have worked, and only its reply been lost.
-        return row[0] === "t" || tries > 0;
-      } catch (error) {
-        if (!isTransient(error) || now() >= giveUpAt) return true;
-        if (tries > 0) await pause(100);
-      }
-    }
-  }
-
-  #listen(holder: Holder): AbortSignal {
-    const wake = new AbortController();
-    const waiters = this.#waiters.get(holder[0]) ?? new Map<Holder, AbortController>();
-    this.#waiters.set(holder[0], waiters.set(holder, wake));
-    return wake.signal;
-  }
-
-  #stopListening(holder: Holder): void {
-    const waiters = this.#waiters.get(holder[0]);
-    if (waiters?.delete(holder) && waiters.size === 0) this.#waiters.delete(holder[0]);
+  /** Whether a refusal of this lock would last for as long as the caller's own blocks do. */
+  #isInItsOwnWay({ name, room }: LockSpec, enclosing: Grant[]): boolean {
+    const own = enclosing.filter(
+      ({ holder, isLive }) => isLive && holder[0] === name && holder[1] === this.#node,
+    );
+    // A shared request with no limit is refused for an exclusive one ahead, which waits for the block.
+    return own.some((grant) => !grant.isShared || own.length >= room || room === Infinity);
   }
 }

@@ -1,24 +1,29 @@
-// Waiting, on the monotonic clock and in milliseconds.
+// Waiting, in milliseconds.
 
-import { NoReplyError } from "./errors.js";
+let suspended = 0;
+let greatestLead = Infinity;
 
-export const now = (): number => performance.now();
+/**
+ * The monotonic clock stands still while the host is suspended, so this adds whatever the wall
+ * clock gains on it. Reading it on both sides of the wall clock keeps a delay from counting twice.
+ */
+export function now(): number {
+  const [before, wall, after] = [performance.now(), Date.now(), performance.now()];
+  suspended += Math.max(wall - after - greatestLead, 0);
+  greatestLead = wall + 1 - before;
+  return after + suspended;
+}
+
+/** How long to wait for a reply that takes no waiting on the server. */
+export function timeLimit(lease: number): number {
+  return clamp(lease / 4, 1000, 10_000);
+}
 
 export function clamp(value: number, least: number, most: number): number {
   return Math.min(Math.max(value, least), most);
 }
 
-/** Settles as `promise` does, or rejects at `deadline`. */
-export function within<T>(deadline: number, promise: Promise<T>): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const giveUp = () => reject(new NoReplyError("the server did not answer in time"));
-    // Timers run before sockets are read. After a busy spell, look for the reply first.
-    const timer = setTimeout(() => setImmediate(giveUp), Math.max(deadline - now(), 0));
-    void promise.then(resolve, reject).finally(() => clearTimeout(timer));
-  });
-}
-
-/** Resolves after `duration`, or as soon as one of the signals has fired. */
+/** Resolves after `duration`, if a timer can be that long, or as soon as one of the signals has fired. */
 export function pause(duration: number, ...signals: (AbortSignal | undefined)[]): Promise<void> {
   return new Promise((resolve) => {
     if (duration <= 0 || signals.some((signal) => signal?.aborted)) return resolve();
@@ -27,7 +32,7 @@ export function pause(duration: number, ...signals: (AbortSignal | undefined)[])
       for (const signal of signals) signal?.removeEventListener("abort", end);
       resolve();
     };
-    const timer = duration === Infinity ? undefined : setTimeout(end, duration);
+    const timer = duration < 2 ** 31 ? setTimeout(end, duration) : undefined;
     for (const signal of signals) signal?.addEventListener("abort", end);
   });
 }

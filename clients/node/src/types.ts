@@ -18,6 +18,12 @@ export interface Hold {
   readonly guard: (client: ClientBase) => Promise<void>;
 }
 
+/** A hold that lasts, and keeps the process alive, until it is released or lost. */
+export interface AcquiredHold extends Hold {
+  /** Rejects with `LockLostError` if the lock had been lost. A second call has the same result. */
+  readonly release: () => Promise<void>;
+}
+
 /** One attempt at one run of a scheduled job. */
 export interface Run extends Hold {
   readonly scheduledAt: Date;

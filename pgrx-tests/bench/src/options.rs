@@ -40,6 +40,10 @@ pub enum Section {
     Paths,
     /// The command and the libraries: their cost, hand-overs, and 1,000 holds
     Clients,
+    /// The clients in a crowd: processes and threads taking turns, and commands that wait
+    Contention,
+    /// 20,000 nodes with five holds each, through a pooler
+    Nodes,
     /// One connection following 10,000 locks
     Follow,
     /// A round of a group of 10 over 1,000 shards, and of 100 over 10,000

@@ -1,6 +1,10 @@
 //! Losing the lock, the server, the network or the processor.
 
-use beehive_tests::{Ask, Client, ClientKind, Conn, Database, Replication, Server, Signal};
+use std::collections::BTreeSet;
+
+use beehive_tests::{
+    Ask, Client, ClientKind, Conn, Database, Replication, Server, Signal, eventually,
+};
 
 use crate::relay::Relay;
 use crate::{LEASE, LONG_X, X};
@@ -25,6 +29,52 @@ fn a_forced_unlock_stops_the_work_at_the_next_renewal_and_spares_other_holds() {
 
         wait_for_renewal(&mut admin, spared);
         client.leave(2);
+    });
+}
+
+/// As after a restore, or the promotion of a standby that missed the grant: there is no notice.
+#[test]
+fn a_hold_that_the_server_lacks_is_reported_as_lost() {
+    for_each_client(|kind| {
+        let database = Database::new();
+        let (mut client, mut admin) = (Client::start(kind, &database), database.connect());
+        client.lock(1, X);
+        client.held(1);
+        admin.run("DELETE FROM beehive_private.entries WHERE name = 'x'");
+        client.told_to_stop(1);
+        client.reports_loss(1);
+    });
+}
+
+/// A backend that waits for the standby outlasts its socket.
+#[test]
+fn calls_that_wait_for_an_absent_synchronous_standby_leave_no_backends_behind() {
+    for_each_client(|kind| {
+        let server = Server::builder().set("fsync", "off").start();
+        let database = server.create_database("app");
+        let mut admin = database.connect();
+        server.configure("synchronous_standby_names", "absent");
+        server.reload();
+        let mut client = Client::start(kind, &database);
+        client.lock(
+            1,
+            Ask {
+                lease: LEASE / 5,
+                ..X
+            },
+        );
+        let mut seen = BTreeSet::new();
+        eventually("the client has given up on several calls", || {
+            let waiting =
+                admin.rows("SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
+            assert!(waiting.len() <= 2, "{waiting:?}");
+            seen.extend(waiting);
+            seen.len() > 3
+        });
+        assert!(!client.has_begun(1));
+        server.configure("synchronous_standby_names", "");
+        server.reload();
+        client.held(1);
     });
 }
 
@@ -108,7 +158,7 @@ fn a_grant_that_is_never_heard_of_is_released_and_starts_no_work() {
         let database = Database::new();
         let (relay, mut admin) = (Relay::to(&database), database.connect());
         let mut client = Client::start(kind, &relay.database);
-        relay.lose_replies("beehive_acquire", usize::MAX);
+        relay.lose_replies_of_any(&["beehive_acquire", "beehive_attend"], usize::MAX);
         let wait = Some(LEASE / 10);
         client.lock(1, Ask { wait, ..LONG_X });
         client.refused(1);
@@ -123,7 +173,7 @@ fn a_renewal_whose_reply_is_lost_is_not_a_success() {
         let database = Database::new();
         let relay = Relay::to(&database);
         let mut client = Client::start(kind, &relay.database);
-        relay.lose_replies("beehive_renew", usize::MAX);
+        relay.lose_replies("beehive_attend", usize::MAX);
         client.lock(
             1,
             Ask {

@@ -1,6 +1,6 @@
 //! Scheduled jobs.
 
-use beehive_tests::{Client, Conn, Database};
+use beehive_tests::{Client, Conn, Database, Server, eventually};
 
 use crate::relay::Relay;
 use crate::{assert_nothing_left, for_each_client};
@@ -27,6 +27,22 @@ fn a_failed_attempt_is_recorded_with_its_error_and_tried_again() {
         client.process(1).expect("ran 1 3");
         client.stop_serving(1);
         assert_nothing_left(&mut admin);
+    });
+}
+
+#[test]
+fn a_schedule_that_starts_while_the_server_is_down_runs_once_it_is_up() {
+    for_each_client(|kind| {
+        let mut server = Server::builder().set("fsync", "off").start();
+        let database = server.create_database("app");
+        let relay = Relay::to(&database);
+        server.stop();
+        let mut client = Client::start(kind, &relay.database);
+        client.serve_job(1, "report", 0);
+        eventually("it has tried again", || relay.refusals() > 2);
+        server.start();
+        assert_eq!(first_run(&mut database.connect()), ["1|succeeded|NULL"]);
+        client.stop_serving(1);
     });
 }
 

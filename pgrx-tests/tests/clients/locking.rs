@@ -76,12 +76,10 @@ fn a_wait_that_runs_out_or_is_cancelled_gives_up_its_place() {
 }
 
 #[test]
-fn a_waiting_path_keeps_its_place_ahead_of_later_descendants_even_while_it_polls() {
+fn a_waiting_path_keeps_its_place_ahead_of_later_descendants() {
     for_each_client(|kind| {
         let database = Database::new();
         let (mut client, mut admin) = (Client::start(kind, &database), database.connect());
-        // With both places for blocking taken, only a request can keep a waiter's place.
-        admin.run("SELECT pg_advisory_lock(1650812264, 1), pg_advisory_lock(1650812264, 2)");
         let path = |name, wait| Ask {
             name,
             mode: "path",

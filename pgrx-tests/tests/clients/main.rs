@@ -4,6 +4,7 @@
 //! `BEEHIVE_CLIENTS=command,node` limits the scenarios to those clients.
 
 mod command;
+mod crowds;
 mod faults;
 mod jobs;
 mod libraries;

@@ -46,7 +46,10 @@ fn serve_a_crowd(kind: ClientKind) {
     let mut unrelated = pooler.database().connect();
     let end = admin.text("SELECT clock_timestamp() + lease FROM beehive_held_locks");
     eventually("a lease has passed", || {
-        let blocked = admin.int("SELECT count(pid) FROM beehive_requests");
+        let blocked = admin.int(
+            "SELECT count(*) FROM pg_stat_activity
+             WHERE datname = current_database() AND wait_event_type = 'Extension'",
+        );
         assert!(blocked <= 2, "{blocked} calls are blocked");
         let holds = admin.rows("SELECT token FROM beehive_held_locks");
         assert_eq!(holds, [token.to_string()]);

@@ -28,8 +28,10 @@ struct State {
     connections: Vec<[TcpStream; 2]>,
     first_live: usize,
     /// The statements whose replies are to be lost, and how many more of them.
-    doomed: (&'static str, usize),
+    doomed: (Vec<&'static str>, usize),
     lost_replies: usize,
+    /// How many connections have found the server down.
+    refusals: usize,
 }
 
 impl Relay {
@@ -65,7 +67,15 @@ impl Relay {
     /// The next `count` statements that name `function` commit, but their connections break before
     /// the reply.
     pub fn lose_replies(&self, function: &'static str, count: usize) {
-        self.state.lock().doomed = (function, count);
+        self.lose_replies_of_any(&[function], count);
+    }
+
+    pub fn lose_replies_of_any(&self, functions: &[&'static str], count: usize) {
+        self.state.lock().doomed = (functions.to_vec(), count);
+    }
+
+    pub fn refusals(&self) -> usize {
+        self.state.lock().refusals
     }
 
     pub fn lost_replies(&self) -> usize {
@@ -81,14 +91,20 @@ impl Shared {
     fn connect(&self, client: TcpStream) {
         let mut state = self.lock();
         let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, state.server_port)) else {
+            state.refusals += 1;
             return;
         };
         let index = state.connections.len();
         let is_doomed = Arc::new(AtomicBool::new(false));
         let dooms = is_doomed.clone();
         self.pump(index, &client, &server, move |state, call| {
-            let (function, count) = &mut state.doomed;
-            if *count > 0 && (call.windows(function.len())).any(|it| it == function.as_bytes()) {
+            let (functions, count) = &mut state.doomed;
+            let call = String::from_utf8_lossy(call);
+            if *count > 0
+                && functions
+                    .iter()
+                    .any(|function| call.contains(&format!("{function}(")))
+            {
                 *count -= 1;
                 dooms.store(true, Ordering::SeqCst);
             }

@@ -3,13 +3,13 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use beehive_tests::{Ask, Client, ClientKind, Database};
+use beehive_tests::{Ask, Client, ClientKind, Conn, Database, PgBouncer};
 
 use super::postgres;
 use crate::options::Options;
 use crate::report::Bound::{AtMost, Under};
 use crate::report::{Report, Table};
-use crate::series::Series;
+use crate::series::{Series, figure};
 use crate::turn::timed;
 
 const BATCH: u32 = 200;
@@ -30,6 +30,9 @@ pub fn run(options: &Options, report: &mut Report) {
     let (server, database) = postgres();
     overhead(options, report, &database);
     handover(options, report, &database);
+    // Autovacuum would take transaction ids too.
+    server.configure("autovacuum", "off");
+    server.reload();
     footprint(report, |kind| server.create_database(&kind.name()));
 }
 
@@ -61,15 +64,12 @@ fn overhead(options: &Options, report: &mut Report, database: &Database) {
 }
 
 fn handover(options: &Options, report: &mut Report, database: &Database) {
-    let columns = ["to a waiter that blocks, ms", "to a waiter that polls, ms"];
+    let columns = ["directly, ms", "through PgBouncer, ms"];
     let mut table = Table::new("A hand-over between two clients", columns);
+    let pooler = PgBouncer::start(database, 5);
     for kind in ClientKind::all() {
         let blocking = handovers_ms(options, kind, database);
-        // The waiter polls while other clients have both of the places in which a call may block.
-        let mut others = database.connect();
-        others.run("SELECT pg_advisory_lock(1650812264, 1), pg_advisory_lock(1650812264, 2)");
-        let polling = handovers_ms(options, kind, database);
-        others.run("SELECT pg_advisory_unlock_all()");
+        let polling = handovers_ms(options, kind, pooler.database());
         table.row(&kind.name(), [&blocking, &polling]);
         let what = format!("{}: a hand-over between two processes, ms", kind.name());
         report.target(&what, blocking, Under(20.0));
@@ -104,7 +104,10 @@ fn handovers_ms(options: &Options, kind: ClientKind, database: &Database) -> Ser
 }
 
 fn footprint(report: &mut Report, database_for: impl Fn(ClientKind) -> Database) {
-    let mut table = Table::new("1,000 holds in one process", ["threads", "connections"]);
+    let mut table = Table::new(
+        "1,000 holds in one process",
+        ["threads", "connections", "calls a round", "transaction ids"],
+    );
     for kind in ClientKind::LIBRARIES {
         let database = database_for(kind);
         let (mut driver, mut admin) = (kind.driver(&database), database.connect());
@@ -113,6 +116,16 @@ fn footprint(report: &mut Report, database_for: impl Fn(ClientKind) -> Database)
 
         let (mut connections, outlived) = (0, "renewed_at > acquired_at + lease");
         let kept = format!("SELECT count(*) FROM beehive_held_locks WHERE {outlived}");
+        // A node's first heartbeat makes its row.
+        admin.wait_until("SELECT bool_and(renewed_at > acquired_at) FROM beehive_held_locks");
+        let so_far = |admin: &mut Conn| {
+            let calls = admin.int("SELECT heartbeats + renewals FROM beehive_stats");
+            (
+                calls,
+                admin.int("SELECT pg_snapshot_xmax(pg_current_snapshot())"),
+            )
+        };
+        let (before, began) = (so_far(&mut admin), Instant::now());
         while admin.int(&kept) < HOLDS as i64 {
             assert!(!driver.has_said("lost"), "{kind:?} lost a hold");
             connections = connections.max(admin.int(
@@ -121,13 +134,22 @@ fn footprint(report: &mut Report, database_for: impl Fn(ClientKind) -> Database)
             ));
             sleep(Duration::from_millis(100));
         }
+        let after = so_far(&mut admin);
+        let rounds = (began.elapsed().as_secs_f64() * 4000.0 / f64::from(HOLDS_LEASE_MS)).ceil();
+        let calls = (after.0 - before.0) as f64 / rounds;
+        let ids = (after.1 - before.1) as f64;
         driver.send("leave 1");
         driver.expect("left 1 ok");
 
-        table.row(&kind.name(), [threads.into(), connections]);
+        table.row(
+            &kind.name(),
+            [threads.into(), connections as f64, calls, ids].map(figure),
+        );
         let what = |cost| format!("{}: {cost} for 1,000 holds", kind.name());
         report.target(&what("threads"), f64::from(threads), AtMost(1.0));
         report.target(&what("connections"), connections as f64, AtMost(2.0));
+        report.target(&what("calls a round"), calls, AtMost(1.0));
+        report.target(&what("transaction ids"), ids, AtMost(1.0));
     }
     report.table(table);
 }

@@ -3,11 +3,13 @@
 mod bulk;
 mod churn;
 mod clients;
+mod contention;
 mod crowd;
 mod fleet;
 mod following;
 mod handover;
 mod isolation;
+mod nodes;
 mod paths;
 mod pgbench;
 mod renewal;
@@ -41,6 +43,8 @@ pub fn run(section: Section, options: &Options, report: &mut Report) {
         Section::Scale => scale::run,
         Section::Churn => churn::run,
         Section::Clients => clients::run,
+        Section::Contention => contention::run,
+        Section::Nodes => nodes::run,
         Section::Follow => following::follow,
         Section::Balance => shards::run,
         Section::Schedules => schedules::run,
@@ -59,7 +63,7 @@ fn question_of(section: Section) -> Question {
         Standby => Question::Standby,
         Churn => Question::Cost,
         Snapshot | Isolation => Question::Busy,
-        Scale | Crowd | Waiters => Question::Scale,
+        Scale | Crowd | Waiters | Contention | Nodes => Question::Scale,
         Pgbench => Question::Method,
         _ => Question::Features,
     }

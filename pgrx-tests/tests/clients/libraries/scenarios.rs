@@ -1,8 +1,8 @@
 //! What the libraries do and the command does not: guards, leader election and many holds.
 
-use beehive_tests::{Client, ClientKind, Database};
+use beehive_tests::{Ask, Client, ClientKind, Database};
 
-use crate::{LEASE, LONG_X, assert_nothing_left, for_each_client, wait_for_queue};
+use crate::{LEASE, LONG_X, X, assert_nothing_left, for_each_client, wait_for_queue};
 
 fn for_each_library(scenario: fn(ClientKind)) {
     for_each_client(|kind| {
@@ -29,7 +29,7 @@ fn a_guard_fails_once_the_lock_is_lost_although_no_renewal_has_noticed() {
 }
 
 #[test]
-fn a_deposed_leader_follows_and_leads_again_when_its_successor_resigns() {
+fn a_deposed_leader_waits_and_leads_again_when_its_successor_resigns() {
     for_each_library(|kind| {
         let database = Database::new();
         let mut admin = database.connect();
@@ -53,6 +53,24 @@ fn a_deposed_leader_follows_and_leads_again_when_its_successor_resigns() {
 }
 
 #[test]
+fn a_hold_whose_release_failed_is_not_renewed_for_ever_beside_the_others() {
+    for_each_library(|kind| {
+        let database = Database::new();
+        let (mut client, mut admin) = (Client::start(kind, &database), database.connect());
+        client.lock(1, X);
+        client.lock(2, Ask { name: "y", ..X });
+        let (_, kept) = (client.held(1), client.held(2));
+        admin.run("ALTER FUNCTION beehive_release RENAME TO out_of_order");
+        client.leave(1);
+        admin.run("ALTER FUNCTION out_of_order RENAME TO beehive_release");
+        admin.wait_until(&format!(
+            "SELECT array_agg(token) = '{{{kept}}}' FROM beehive_held_locks"
+        ));
+        client.leave(2);
+    });
+}
+
+#[test]
 fn a_thousand_holds_are_renewed_by_one_thread_and_at_most_two_connections() {
     for_each_library(|kind| {
         let database = Database::new();
@@ -63,6 +81,9 @@ fn a_thousand_holds_are_renewed_by_one_thread_and_at_most_two_connections() {
         admin.wait_until(
             "SELECT count(*) = 1000 FROM beehive_held_locks WHERE renewed_at > acquired_at",
         );
+        let rewritten = "SELECT count(*) FROM beehive_private.entries WHERE name LIKE 'lock-%'
+                         AND renewed_at > since";
+        assert_eq!(admin.int(rewritten), 0, "holds were renewed one by one");
         // A connection that was replaced may still be closing.
         admin.wait_until(
             "SELECT count(*) <= 2 FROM pg_stat_activity WHERE datname = current_database()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use beehive_tests::{Ask, Build, Client, ClientKind, Conn};
 
-use crate::Site;
+use crate::{Site, UPDATE};
 
 /// A client stops its work a quarter of the lease early, and that has to cover the delays of a
 /// loaded machine.
@@ -111,4 +111,22 @@ fn the_clients_of_0_2_work_through_the_update() {
     }
     let left = "SELECT name FROM beehive_held_locks UNION ALL SELECT name FROM beehive_requests";
     assert_eq!(admin.rows(left), [""; 0]);
+}
+
+#[test]
+#[ignore = "make test-upgrade"]
+fn a_client_that_is_newer_than_the_extension_says_what_to_run() {
+    let site = Site::start(Build::V0_2);
+    for kind in ClientKind::all() {
+        let mut client = Client::start(kind, &site.db);
+        let ask = Ask {
+            name: "x",
+            mode: "exclusive",
+            lease: LEASE,
+            wait: None,
+        };
+        client.lock(HOLDER, ask);
+        client.process(HOLDER).until(UPDATE);
+    }
+    site.db.connect().gives("TABLE beehive_locks", "");
 }

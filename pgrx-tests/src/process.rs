@@ -79,6 +79,12 @@ impl Process {
         self.unclaimed.drain(..=index).take(index).collect()
     }
 
+    /// Waits for a line that has this text in it.
+    #[track_caller]
+    pub fn mentions(&mut self, text: &str) {
+        self.find(text, |line| line.contains(text));
+    }
+
     /// Waits for a line that begins with these words, and returns the rest of it. Other lines are
     /// left for later calls.
     #[track_caller]

@@ -126,7 +126,7 @@ fn a_client_that_is_newer_than_the_extension_says_what_to_run() {
             wait: None,
         };
         client.lock(HOLDER, ask);
-        client.process(HOLDER).until(UPDATE);
+        client.process(HOLDER).mentions(UPDATE);
     }
     site.db.connect().gives("TABLE beehive_locks", "");
 }

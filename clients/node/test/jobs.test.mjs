@@ -1,9 +1,12 @@
 import assert from "node:assert/strict";
+import { mkdtempSync, rmdirSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
+import { Beehive } from "../dist/index.js";
 import { admin, hive } from "./fixture.mjs";
-import { LEASE, PATIENCE } from "./support.mjs";
+import { eventually, LEASE, PATIENCE } from "./support.mjs";
 
 // One run is due, and no other for as long as a test takes.
 const YEARLY = "@yearly";
@@ -43,5 +46,36 @@ test("a bad schedule is an error at once", async () => {
   await assert.rejects(
     hive.schedule("bad", "61 * * * *", () => {}),
     { code: "22023" },
+  );
+});
+
+test("a schedule outlives whatever its work and onError throw", async (t) => {
+  t.mock.method(console, "error", () => {});
+  const stop = new AbortController();
+  const options = { ...OPTIONS, signal: stop.signal, onError: () => assert.fail() };
+  await hive.schedule("throwing", YEARLY, options, ({ attempt }) => {
+    if (attempt === 1) throw Object.assign(new Error(), { toString: null });
+    if (attempt === 2) AbortSignal.abort().throwIfAborted();
+    stop.abort();
+  });
+  const states = (await admin.rows(RUNS, "throwing")).map(([, state]) => state);
+  assert.deepEqual(states, ["failed", "failed", "succeeded"]);
+});
+
+test("a server that is down is reported and waited for, and a wrong role is not", async (t) => {
+  const printed = t.mock.method(console, "error", () => {}).mock;
+  const host = mkdtempSync(`${tmpdir()}/no-server-`);
+  t.after(() => rmdirSync(host));
+  const stop = new AbortController();
+  const serving = new Beehive({ host }).schedule("down", YEARLY, { signal: stop.signal }, () => {});
+  await Promise.race([serving, eventually(() => printed.callCount())]);
+  assert.match(printed.calls[0].arguments[0], /keep trying/);
+  stop.abort();
+  await serving;
+
+  const stranger = new Beehive({ user: "stranger" });
+  await assert.rejects(
+    stranger.schedule("down", YEARLY, () => {}),
+    { code: /^28/ },
   );
 });

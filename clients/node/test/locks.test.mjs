@@ -2,15 +2,19 @@ import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { promisify } from "node:util";
+import { inspect, promisify } from "node:util";
 import pg from "pg";
 
-import { Beehive, LockLostError } from "../dist/index.js";
+import { Beehive, LockLostError, NotAcquiredError } from "../dist/index.js";
 import { admin, hive } from "./fixture.mjs";
 import { connect, eventually, LEASE, PATIENCE } from "./support.mjs";
 
-const CONNECTIONS =
-  "FROM pg_stat_activity WHERE application_name = $1 AND datname = current_database()";
+const HOUR = 3_600_000;
+const CONNECTIONS = `SELECT count(*)::int FROM pg_stat_activity
+  WHERE application_name = $1 AND datname = current_database()`;
+
+/** @param {string} application */
+const connections = (application) => admin.value(CONNECTIONS, application);
 
 test("callers take turns, and each gets its work's result", async () => {
   let inside = 0;
@@ -51,30 +55,90 @@ test("an event loop that was blocked past the deadline knows at once", async () 
   assert.deepEqual(known, [false, true]);
 });
 
-test("an open transaction on one hold does not cost the others", async (t) => {
+test("a hold is lost on waking, although the monotonic clock stood still", async (t) => {
+  const holding = hive.withLock("suspended", { lease: HOUR }, async ({ signal }) => {
+    const wall = Date.now;
+    t.mock.method(Date, "now", () => wall() + HOUR);
+    await sleep(PATIENCE, null, { signal });
+  });
+  await assert.rejects(holding, { name: "LockLostError", message: /no renewal/ });
+});
+
+test("a release that waits for an open transaction does not cost the other holds", async (t) => {
   const other = await connect();
   t.after(() => other.end());
   await hive.withLock("spared", { lease: LEASE }, async ({ token }) => {
-    const stuck = hive.withLock("stuck", { lease: LEASE }, async ({ signal }) => {
-      await other.query(`BEGIN;
-        SELECT beehive_renew(name, node, thread => thread) FROM beehive_status('stuck')`);
-      await eventually(() => signal.aborted);
-      await other.query("ROLLBACK");
-    });
-    await assert.rejects(stuck, /no renewal/);
+    const stuck = await hive.acquire("stuck", { lease: HOUR });
+    await other.query("BEGIN; SELECT beehive_force_unlock('stuck')");
+    const releasing = stuck.release().catch(() => {});
     await admin.waitForRenewal(token);
+    await admin.waitForRenewal(token);
+    await other.query("COMMIT");
+    await releasing;
   });
+});
+
+test("an acquired hold lasts until it is released, and its release reports a loss", async () => {
+  const { token, isHeld, release } = await hive.acquire("kept", { lease: LEASE });
+  await admin.waitForRenewal(token);
+  await assert.rejects(hive.acquire("kept", { wait: 0 }), NotAcquiredError);
+  await Promise.all([release(), release()]);
+  assert.equal(isHeld(), false);
+
+  const forced = await hive.acquire("kept");
+  await admin.force("kept");
+  await assert.rejects(forced.release(), LockLostError);
+});
+
+test("a block that would wait for its own lock for ever gets an error", async () => {
+  /** @param {import("../dist/index.js").LockOptions} options @param {() => unknown} work */
+  const take = (options, work = () => {}) => hive.withLock("own", options, work);
+  await take({}, async () => {
+    await assert.rejects(take({}), /wait for itself/);
+    await assert.rejects(hive.acquire("own", { shared: true }), /wait for itself/);
+    await assert.rejects(take({ wait: 50 }), NotAcquiredError);
+  });
+  await take({ shared: true }, () => take({ shared: true }));
+  const permit = { permits: 2 };
+  await take(permit, () => take(permit, () => assert.rejects(take(permit), /wait for itself/)));
+});
+
+test("waits for several locks share a call, and leave one connection", async () => {
+  const own = new Beehive({ application_name: "waits" });
+  const rivals = [await hive.acquire("first"), await hive.acquire("second")];
+  const first = own.acquire("first", { lease: HOUR });
+  await eventually(admin.queued);
+  const second = own.acquire("second", { lease: LEASE });
+  await eventually(async () => (await admin.queued()) === 2);
+  await eventually(async () => (await connections("waits")) === 1);
+  await rivals[1].release();
+  await (await second).release();
+  own.close();
+  await assert.rejects(first, /closed/);
+  await eventually(async () => (await connections("waits")) === 0);
+  await rivals[0].release();
+});
+
+test("a waiter asks again for a request that has gone, under a statement timeout too", async () => {
+  const own = new Beehive({ statement_timeout: 1000 });
+  const rival = await hive.acquire("asked");
+  const waiting = own.acquire("asked", { lease: HOUR });
+  await eventually(admin.queued);
+  await admin.rows("SELECT beehive_release(name, node, thread => thread) FROM beehive_requests");
+  await eventually(admin.queued);
+  await rival.release();
+  await (await waiting).release();
 });
 
 test("a signal ends a wait with its reason, and starts no work after it has fired", async () => {
   const stop = new AbortController();
   const wait = () => hive.withLock("awaited", { signal: stop.signal }, () => assert.fail());
-  await hive.withLock("awaited", async () => {
-    const waiting = wait();
-    await eventually(admin.queued);
-    stop.abort(new Error("enough"));
-    await assert.rejects(waiting, /enough/);
-  });
+  const rival = await hive.acquire("awaited");
+  const waiting = wait();
+  await eventually(admin.queued);
+  stop.abort(new Error("enough"));
+  await assert.rejects(waiting, /enough/);
+  await rival.release();
   await assert.rejects(wait(), /enough/);
 });
 
@@ -117,7 +181,41 @@ test("a bad argument is named", async () => {
       expected,
     );
   }
-  assert.throws(() => new Beehive(/** @type {any} */ (new pg.Pool())), /pool.options/);
+  await assert.rejects(
+    hive.withLock("x", async function* () {}),
+    /generator/,
+  );
+});
+
+test("settings that pg would pass over or misread are refused, with no password shown", () => {
+  const url = "postgresql://app:secret@localhost/db";
+  /** @type {any[]} */
+  const cases = [
+    new pg.Pool(),
+    { pool: new pg.Pool() },
+    new URL(url),
+    { url },
+    { database: url },
+    { connectionString: url, database: "other" },
+    `${url}?dbname=other`,
+    `jdbc:${url}`,
+    "host=localhost password=secret",
+    "postgresql://app:1/secret@localhost/db",
+  ];
+  for (const settings of cases) {
+    assert.throws(
+      () => new Beehive(settings),
+      (error) => error instanceof TypeError && !inspect(error).includes("secret"),
+    );
+  }
+});
+
+test("a pool's settings, and a URL that names a driver, lead to their database", async () => {
+  const { host, port, user, database } = new pg.Client();
+  const url = `postgresql+psycopg://${user}@${encodeURIComponent(host)}:${port}/${database}`;
+  for (const settings of [url, new pg.Pool({ connectionString: url }).options]) {
+    assert.deepEqual(await new Beehive(settings).withLock("found", admin.held), ["found"]);
+  }
 });
 
 test("a first connection that fails is an error and not a wait", async () => {
@@ -131,7 +229,7 @@ test("a guard commits only while the hold lasts, and only in a transaction", asy
   await client.query("CREATE TEMPORARY TABLE ledger ()");
   const begin = () => client.query("BEGIN; INSERT INTO ledger DEFAULT VALUES");
   let finished = false;
-  const holding = hive.withLock("guarded", { lease: 3_600_000 }, async ({ guard, signal }) => {
+  const holding = hive.withLock("guarded", { lease: HOUR }, async ({ guard, signal }) => {
     await assert.rejects(guard(client), /send BEGIN first/);
     await assert.rejects(guard(/** @type {any} */ (new pg.Pool())), /not its pool/);
     await begin();
@@ -153,17 +251,18 @@ test("a guard commits only while the hold lasts, and only in a transaction", asy
   assert.equal((await client.query("SELECT FROM ledger")).rowCount, 1);
 });
 
-test("a thousand holds share two connections, which closing ends", async () => {
+test("a thousand holds share a connection, which closing ends", async () => {
   const own = new Beehive({ application_name: "many" });
-  const connections = () => admin.value(`SELECT count(*)::int ${CONNECTIONS}`, "many");
-  /** @param {number} left @returns {Promise<number>} */
+  /** @param {number} count */
+  const settlesAt = (count) => eventually(async () => (await connections("many")) === count);
+  /** @param {number} left @returns {Promise<void>} */
   const take = (left) =>
     own.withLock(`many ${left}`, { lease: LEASE * 2 }, ({ token }) =>
-      left > 1 ? take(left - 1) : admin.waitForRenewal(token).then(connections),
+      left > 1 ? take(left - 1) : admin.waitForRenewal(token).then(() => settlesAt(1)),
     );
-  assert.equal(await take(1000), 2);
+  await take(1000);
   own.close();
-  await eventually(async () => (await connections()) === 0);
+  await settlesAt(0);
   await assert.rejects(take(1), /closed/);
 });
 

@@ -120,3 +120,17 @@ fn the_report_lists_ten_jobs_at_most() {
     assert_eq!(a.job_warnings().len(), 10);
     a.gives("SELECT count(*) FROM beehive_job_runs", "30");
 }
+
+#[test]
+fn a_history_that_was_edited_by_hand_does_not_get_a_run_repeated() {
+    let db = Database::new();
+    let mut a = db.node("a");
+    for label in ["03:00 #1", "03:00 #2"] {
+        let attempt = a.claims("03:00", "backoff => '0'", label);
+        assert!(a.reports_failure(&attempt));
+    }
+    (db.connect()).run("UPDATE beehive_private.job_runs SET state = 'succeeded' WHERE attempt = 1");
+    let retry = claim("03:00", "backoff => '0'");
+    a.fails(&format!("SELECT * FROM {retry}"), "XX000");
+    a.sees_runs(&["03:00 #1 a succeeded", "03:00 #2 a failed"]);
+}

@@ -10,7 +10,7 @@ use beehive_rules::{Holder, Micros, TokenCheck};
 use crate::engine::{Call, Patience, guards};
 use crate::error::{Error, Result};
 use crate::identity;
-use crate::pg::function::{FunctionCall, Rows, TooLong};
+use crate::pg::function::{Argument, FunctionCall, Rows, TooLong};
 use crate::pg::text;
 use crate::pg::transaction::{self, MayCommit};
 use crate::pg::value::Read;
@@ -55,7 +55,7 @@ impl<'a, 'call> Args<'a, 'call> {
     }
 
     pub fn optional<T: Read>(&mut self, what: &str) -> Option<T> {
-        self.call.get(what)
+        self.call.argument(what).map(Argument::copy)
     }
 
     pub fn required<T: Read>(&mut self, what: &str) -> Checked<T> {
@@ -64,11 +64,12 @@ impl<'a, 'call> Args<'a, 'call> {
 
     /// A text of at most `limit` characters.
     pub fn text(&mut self, what: &str, limit: usize) -> Checked<Option<Rc<str>>> {
+        let Some(given) = self.call.argument::<Rc<str>>(what) else {
+            return Ok(None);
+        };
         // No character has more than four bytes, so a huge text is refused unread.
-        let fewest_characters = self.call.size_of(what).div_ceil(4);
-        limits::at_most(what, fewest_characters, limit, "characters")?;
-        let given = self.optional::<Rc<str>>(what);
-        given.map(|given| within(what, given, limit)).transpose()
+        limits::at_most(what, given.size().div_ceil(4), limit, "characters")?;
+        within(what, given.copy(), limit).map(Some)
     }
 
     /// A text that must be given, and is as short as a name.
@@ -97,8 +98,11 @@ impl<'a, 'call> Args<'a, 'call> {
         const WHAT: &str = "an element of names";
         // An element takes its bytes, a header, and padding.
         const MOST_BYTES: usize = limits::NAMES_IN_ARRAY * (limits::NAME_BYTES + 8);
-        limits::at_most("names", self.call.size_of("names"), MOST_BYTES, "bytes")?;
-        let names = self.call.texts("names").ok_or_else(|| is_null("names"))?;
+        let names = self
+            .call
+            .texts("names", MOST_BYTES)
+            .ok_or_else(|| is_null("names"))?;
+        let names = names.map_err(|TooLong| limits::over("names", MOST_BYTES, "bytes"))?;
         limits::at_most("names", names.count(), limits::NAMES_IN_ARRAY, "elements")?;
         let check = |element| match element {
             Ok(name) => within(WHAT, not_empty(WHAT, name)?, limits::NAME_CHARACTERS),
@@ -176,10 +180,11 @@ impl<'a, 'call> Args<'a, 'call> {
     /// `description` and `metadata`.
     pub fn annotation(&mut self) -> Checked<Annotation> {
         let described = self.description()?;
-        let bytes = self.call.size_of("metadata");
+        let metadata = self.call.argument("metadata");
+        let bytes = metadata.as_ref().map_or(0, Argument::size);
         limits::at_most("metadata", bytes, limits::METADATA_BYTES, "bytes")?;
         Ok(Annotation {
-            metadata: self.optional("metadata"),
+            metadata: metadata.map(Argument::copy),
             ..described
         })
     }

@@ -237,8 +237,33 @@ unsafe fn refuse_declaration(info: FunctionCallInfo) -> ! {
 }
 
 impl<'call> FunctionCall<'call> {
-    /// The argument of this name, which must be declared with one of these types. None for NULL.
-    fn argument(&mut self, name: &str, expected: &[Type]) -> Option<(Datum, Type)> {
+    /// The argument of this name, which must be declared with a type that a `T` is read from. None
+    /// for NULL.
+    pub fn argument<T: Read>(&mut self, name: &str) -> Option<Argument<'call, T>> {
+        let (datum, kind) = self.find(name, T::FROM)?;
+        Some(Argument(datum, kind, PhantomData))
+    }
+
+    /// A `text[]` argument, unpacked but not copied, unless it would have more than `most_bytes`.
+    pub fn texts(
+        &mut self,
+        name: &str,
+        most_bytes: usize,
+    ) -> Option<Result<Texts<'call>, TooLong>> {
+        let (datum, _) = self.find(name, &[Type::Texts])?;
+        // SAFETY: an array is a varlena. An unpacked copy is in the call's memory.
+        Some(unsafe {
+            match unpacked_size(datum) <= most_bytes {
+                true => Ok(Texts(
+                    pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast(),
+                    PhantomData,
+                )),
+                false => Err(TooLong),
+            }
+        })
+    }
+
+    fn find(&mut self, name: &str, expected: &[Type]) -> Option<(Datum, Type)> {
         let declared = &self.declaration.arguments;
         let position = declared.iter().position(|(it, _)| **it == *name.as_bytes());
         let kind = position.and_then(|at| expected.iter().find(|kind| kind.is(declared[at].1)));
@@ -255,29 +280,6 @@ impl<'call> FunctionCall<'call> {
 
     pub fn name_of_first_argument(&self) -> Option<&'call str> {
         str::from_utf8(&self.declaration.arguments.first()?.0).ok()
-    }
-
-    /// Copies an argument.
-    pub fn get<T: Read>(&mut self, name: &str) -> Option<T> {
-        let (datum, kind) = self.argument(name, T::FROM)?;
-        // SAFETY: the argument has been checked to have this type.
-        Some(unsafe { T::read(datum, kind) })
-    }
-
-    /// A `text[]` argument, unpacked but not copied.
-    pub fn texts(&mut self, name: &str) -> Option<Texts<'call>> {
-        let (datum, _) = self.argument(name, &[Type::Texts])?;
-        // SAFETY: an array is a varlena. An unpacked copy is in the call's memory.
-        let array = unsafe { pg_sys::pg_detoast_datum(datum.cast_mut_ptr()) };
-        Some(Texts(array.cast(), PhantomData))
-    }
-
-    /// How many bytes a `text`, a `text[]` or a `jsonb` argument has once it is unpacked.
-    pub fn size_of(&mut self, name: &str) -> usize {
-        let argument = self.argument(name, &[Type::Text, Type::Texts, Type::Jsonb]);
-        // SAFETY: the argument has been checked to be a varlena.
-        let size = |(datum, _)| unsafe { pg_sys::toast_raw_datum_size(datum) } - pg_sys::VARHDRSZ;
-        argument.map_or(0, size)
     }
 
     /// None unless this is a `CALL` outside any transaction block.
@@ -308,6 +310,30 @@ impl<'call> FunctionCall<'call> {
     }
 }
 
+/// An argument that is not NULL, has a type that a `T` is read from, and has not been copied yet.
+pub struct Argument<'call, T>(Datum, Type, PhantomData<(&'call (), T)>);
+
+impl<T: Read> Argument<'_, T> {
+    /// How many bytes a `text` or a `jsonb` has once it is unpacked.
+    pub fn size(&self) -> usize {
+        assert!(matches!(self.1, Type::Text | Type::Jsonb));
+        // SAFETY: those types are varlenas.
+        unsafe { unpacked_size(self.0) }
+    }
+
+    pub fn copy(self) -> T {
+        // SAFETY: the argument has been checked to have this type.
+        unsafe { T::read(self.0, self.1) }
+    }
+}
+
+/// # Safety
+/// `datum` is a varlena.
+unsafe fn unpacked_size(datum: Datum) -> usize {
+    // SAFETY: as the caller promises.
+    unsafe { pg_sys::toast_raw_datum_size(datum) - pg_sys::VARHDRSZ }
+}
+
 /// A call's result rows, which go to disk past `work_mem`.
 pub struct Rows {
     info: FunctionCallInfo,
@@ -334,7 +360,7 @@ impl Rows {
 /// A `text[]` argument, whose elements are not copied until they are asked for.
 pub struct Texts<'call>(*mut pg_sys::ArrayType, PhantomData<&'call ()>);
 
-/// An element of [`Texts`] that has more bytes than were allowed.
+/// A [`Texts`], or an element of one, that has more bytes than were allowed.
 pub struct TooLong;
 
 impl Texts<'_> {

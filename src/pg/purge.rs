@@ -44,6 +44,8 @@ pub(super) struct Purge {
     current: (BlockNumber, Address),
     entries: Vec<(BlockNumber, Address)>,
     has_returned_one: bool,
+    /// The scan gives up once it has met this many.
+    pub most_entries: usize,
 }
 
 /// A tuple that is current for nobody, however the open transactions end.
@@ -60,7 +62,12 @@ impl Purge {
             current: Default::default(),
             entries: Vec::new(),
             has_returned_one: false,
+            most_entries: usize::MAX,
         }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.entries.len() >= self.most_entries
     }
 
     /// # Safety

@@ -133,6 +133,19 @@ impl<'a, T> Scan<'a, T> {
         }
     }
 
+    /// Makes a search of a private index end early, once it has passed over this many entries that
+    /// lead to no row.
+    pub fn give_up_after(&mut self, entries: usize) {
+        if let Source::Index(_, Some(purge)) = &mut self.source {
+            purge.most_entries = entries;
+        }
+    }
+
+    /// Whether there may be more rows, though the scan has ended.
+    pub fn has_given_up(&self) -> bool {
+        matches!(&self.source, Source::Index(_, Some(purge)) if purge.is_full())
+    }
+
     /// The next tuple, which stays pinned until the one after it is asked for.
     fn next_tuple(&mut self) -> Option<pg_sys::HeapTuple> {
         let forward = pg_sys::ScanDirection::ForwardScanDirection;
@@ -183,6 +196,9 @@ unsafe fn next_in_index(
             // If no snapshot needs the row, the server removes the entry by itself.
             if is_new_entry && !(*scan).kill_prior_tuple {
                 purge.note_passed();
+                if purge.is_full() {
+                    return false;
+                }
             }
         }
     }

@@ -122,14 +122,11 @@ fn spoiled_node_key(row: &Row) -> Option<i64> {
 }
 
 /// All that decides whom an uncommitted tuple blocks, and for how long its writer may stall. The
-/// rules tell notices and jobs apart by their tokens and attempts, so no two of those are alike.
+/// rules tell notices and jobs apart by their tokens and attempts, so no two of those are alike. An
+/// uncommitted intent blocks the same callers whatever path it points to.
 fn likeness(row: &Row) -> Option<Likeness> {
     let (name, row) = named(row);
     let may_repeat = row.is_stake() || row.is_free() || row.kind == Kind::Intent;
-    let unnumbered = |path: Rc<Path>| Path {
-        name: path.name.clone(),
-        number: 0,
-    };
     let likeness = Entry {
         kind: row.kind,
         lane: row.lane,
@@ -137,7 +134,7 @@ fn likeness(row: &Row) -> Option<Likeness> {
         permits: row.permits,
         weight: row.weight,
         lease: row.lease,
-        path: row.path.map(unnumbered).map(Rc::new),
+        path: row.path.map(|_| Rc::default()),
         ..Entry::default()
     };
     (may_repeat && row.job.is_none()).then_some((name, likeness))

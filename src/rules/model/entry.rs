@@ -206,7 +206,7 @@ impl TokenCheck {
 }
 
 /// What ties the stake on a path to its intents.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Path {
     pub name: Rc<str>,
     /// A request's ticket, or a hold's first token. No other stake ever has it.

@@ -73,8 +73,8 @@ pub fn acquire<L: Tree>(
     // Whoever is queued at or below a lock of the caller's is waiting for the caller.
     let first_owned = ancestors.iter().position(|it| owns(it, &terms.holder));
     let ticket_at = |depth: usize, lock: &L| {
-        let is_nested = first_owned.is_some_and(|owned| owned <= depth)
-            || (has_queue(lock) && lock.has_intent_of(&terms.holder));
+        let is_nested =
+            first_owned.is_some_and(|owned| owned <= depth) || lock.has_intent_of(&terms.holder);
         if is_nested {
             Some(nested(ticket))
         } else {
@@ -159,13 +159,6 @@ pub fn requested_lease(lock: &impl Lock, name: &str, caller: &Holder) -> Option<
 
 fn owns(lock: &impl Lock, holder: &Holder) -> bool {
     (lock.lane(Lane::Exclusive)).any(|row| row.is_hold() && row.holder == *holder)
-}
-
-fn has_queue(lock: &impl Lock) -> bool {
-    let mut stored = lock
-        .lanes([Lane::IntentQueue])
-        .chain(lock.lanes(Lane::QUEUE));
-    lock.waiters_ahead_of(None).next().is_some() || stored.next().is_some()
 }
 
 /// The terms on which to ask for a path, given the caller's hold of its name, and whether that is a

@@ -18,13 +18,16 @@ use beehive_rules::{
 use super::{Store, entries, tokens};
 use crate::board::{self, GuardedTokens, PendingRenewal, QueuePosition};
 use crate::pg::mutex::{Mutex, Subject};
-use crate::pg::scan::{Key, View};
+use crate::pg::scan::{Key, Scan, View};
 use crate::pg::table::Access;
 use crate::pg::value::Value;
 use crate::pg::{backend, time, transaction};
 
 /// Nearly every lock has no more rows than this, and is read in one search of the index.
 const FIRST_ROWS: usize = 16;
+/// That search passes over no more deleted rows than this. Those that an open transaction has
+/// deleted stay in the index, and may all be in a lane that no rule is going to read.
+const FIRST_DELETED_ROWS: usize = 32;
 
 pub struct StoredLock<'a> {
     pub store: &'a Store,
@@ -49,7 +52,7 @@ pub struct StoredLock<'a> {
 
 /// Reads until no open transaction that the rows show has ended meanwhile. Otherwise some rows
 /// could be from before its commit and some from after.
-fn consistently(read: impl Fn() -> Vec<Entry>) -> Vec<Entry> {
+fn consistently(mut read: impl FnMut() -> Vec<Entry>) -> Vec<Entry> {
     loop {
         let rows = read();
         let mut writes = rows.iter().filter_map(|row| row.uncommitted);
@@ -116,7 +119,7 @@ impl<'a> StoredLock<'a> {
         self.held_off.borrow_mut().extend(mutexes);
     }
 
-    fn search(&self, keys: &[Key]) -> impl Iterator<Item = Entry> + use<'a> {
+    fn search(&self, keys: &[Key]) -> Scan<'a, Entry> {
         (self.store.table).search(
             entries::current_by_name(),
             keys,
@@ -175,8 +178,18 @@ impl<'a> StoredLock<'a> {
         self.first_rows.get_or_init(|| {
             let lanes = Key::Below(1, Value::Int2(Lane::Heartbeat as i16));
             let keys = [Key::Equal(0, self.name.into()), lanes];
-            let rows = consistently(|| self.search(&keys).take(FIRST_ROWS).collect());
-            let cut_at = (rows.get(FIRST_ROWS - 1)).map_or(Lane::Heartbeat, |row| row.lane);
+            let mut is_cut = false;
+            let rows = consistently(|| {
+                let mut search = self.search(&keys);
+                search.give_up_after(FIRST_DELETED_ROWS);
+                let rows = Vec::from_iter(search.by_ref().take(FIRST_ROWS));
+                is_cut = rows.len() == FIRST_ROWS || search.has_given_up();
+                rows
+            });
+            let cut_at = match is_cut {
+                true => rows.last().map_or(Lane::FIRST, |row| row.lane),
+                false => Lane::Heartbeat,
+            };
             let rows = Vec::from_iter(rows.into_iter().flat_map(|row| self.tuples(row)));
             if let Some(hold) = rows
                 .iter()
@@ -191,7 +204,8 @@ impl<'a> StoredLock<'a> {
 
     /// The node's rows in these lanes that are filed under this thread.
     fn rows_of(&self, node: &str, thread: &str, lanes: RangeInclusive<Lane>) -> Vec<Entry> {
-        let ((first, cut_at), last) = (self.first_rows(), *lanes.end());
+        let (first, cut_at) = self.first_rows();
+        let last = *lanes.end();
         let matches = |row: &Entry| {
             !row.is_free()
                 && lanes.contains(&row.lane)
@@ -317,8 +331,15 @@ impl intent::Tree for StoredLock<'_> {
     }
 
     fn has_intent_of(&self, holder: &Holder) -> bool {
-        let mut rows = self.search_by_holder(&holder.node, &holder.thread, Lane::Intent);
-        rows.any(|row| (row.kind, row.lane, &row.holder) == (Kind::Intent, Lane::Intent, holder))
+        let is_its =
+            |row: Entry| (row.kind, row.lane, &row.holder) == (Kind::Intent, Lane::Intent, holder);
+        // The search by holder also meets the intents of all its requests. So that is left for a
+        // lock with several held paths, of which the holder's is not among the newest.
+        const NEWEST: usize = 4;
+        let newest = Vec::from_iter(self.lane(Lane::Intent).take(NEWEST));
+        let may_have_more = newest.len() == NEWEST;
+        let search = || self.search_by_holder(&holder.node, &holder.thread, Lane::Intent);
+        newest.into_iter().any(is_its) || (may_have_more && search().any(is_its))
     }
 }
 

@@ -128,6 +128,13 @@ impl<'a> StoredLock<'a> {
         )
     }
 
+    /// It is boxed since the rules chain and move many lanes' iterators, of which few search.
+    #[cold]
+    fn search_lane(&self, lane: Lane) -> Box<dyn Iterator<Item = Entry> + '_> {
+        let rows = self.search(&[Key::Equal(0, self.name.into()), in_lane(lane)]);
+        Box::new(rows.flat_map(|row| self.tuples(row)))
+    }
+
     /// The lock's rows that may be this node's and thread's in `lane`. The caller checks each row's
     /// holder: the keys are hashes, and a standby, which cannot search by node, reads all the rows.
     fn search_by_holder(
@@ -236,14 +243,12 @@ impl Lock for StoredLock<'_> {
 
     fn lane(&self, lane: Lane) -> impl Iterator<Item = Entry> {
         let (first, cut_at) = self.first_rows();
-        let keys = || [Key::Equal(0, self.name.into()), in_lane(lane)];
-        let searched = (lane >= *cut_at).then(|| self.search(&keys()));
-        let searched = searched
-            .into_iter()
-            .flatten()
-            .flat_map(|row| self.tuples(row));
-        let is_at_hand = move |row: &&Entry| row.lane == lane && lane < *cut_at;
-        first.iter().filter(is_at_hand).cloned().chain(searched)
+        let mut searched = (lane >= *cut_at).then(|| self.search_lane(lane));
+        let mut at_hand = first.iter().filter(move |row| row.lane == lane);
+        std::iter::from_fn(move || match &mut searched {
+            Some(rows) => rows.next(),
+            None => at_hand.next().cloned(),
+        })
     }
 
     fn settled_exclusive_hold(&self) -> Option<Entry> {

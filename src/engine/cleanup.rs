@@ -151,7 +151,8 @@ pub fn everything(call: &Call) -> usize {
 /// The rows of these blocks that may be due. They are read without their locks' mutexes.
 fn candidates(call: &Call, policy: Policy, first: u32, blocks: u32) -> Vec<Named> {
     let clock = board::get().clock();
-    let rows = call.store().rows_in(first, blocks, View::Dirty);
+    let is_old = |stamp| !cleanup::is_young(&clock, stamp, policy);
+    let rows = call.store().old_rows_in(first, blocks, is_old);
     (rows.filter(|(_, row)| cleanup::may_be_due(&clock, row, policy))).collect()
 }
 

@@ -2,7 +2,9 @@
 
 use std::rc::Rc;
 
-use beehive_rules::{Annotations, Entry, Holder, Job, Kind, Lane, Micros, Path, Stamp, encoding};
+use beehive_rules::{
+    Annotations, ConnectionId, Entry, Holder, Job, Kind, Lane, Micros, Path, RowId, Stamp, encoding,
+};
 
 use super::columns::columns;
 use crate::pg::catalog::{Definition, Likeness, Retirement};
@@ -162,12 +164,22 @@ fn lane(row: &Row) -> Lane {
     Lane::from_number(get(row, Column::Lane)).unwrap_or_default()
 }
 
+fn stamp_and_keeper(row: &Row) -> (Stamp, Option<ConnectionId>) {
+    let (era, keeper) = encoding::era_and_keeper(get(row, Column::Run), maybe(row, Column::Keeper));
+    let stamp = Stamp {
+        era,
+        steady: get(row, Column::Steady),
+        wall: get(row, Column::RenewedAt),
+    };
+    (stamp, keeper)
+}
+
 pub fn entry(row: &Row) -> Entry {
     let since = get(row, Column::Since);
     let lease = get(row, Column::Lease);
     let lane = lane(row);
     let place = get(row, Column::Place);
-    let (era, keeper) = encoding::era_and_keeper(get(row, Column::Run), maybe(row, Column::Keeper));
+    let (stamp, keeper) = stamp_and_keeper(row);
     let job = |name| Job {
         name,
         is_permanent: get(row, Column::JobPermanent),
@@ -204,11 +216,7 @@ pub fn entry(row: &Row) -> Entry {
         weight: maybe(row, Column::Weight),
         max_sharers: get(row, Column::Crowd),
         lease,
-        stamp: Stamp {
-            era,
-            steady: get(row, Column::Steady),
-            wall: get(row, Column::RenewedAt),
-        },
+        stamp,
         since,
         keeper,
         job: maybe(row, Column::Job).map(job).map(Rc::new),
@@ -223,6 +231,13 @@ pub fn named(row: &Row) -> Named {
 /// A row with its name and its [`holder_key`].
 pub fn keyed(row: &Row) -> (i64, Named) {
     (get(row, Column::HolderKey), named(row))
+}
+
+/// The row's stamp, unless the row is a job's or has been discarded. This copies no text.
+pub fn plain_stamp(row: &Row) -> (RowId, Option<Stamp>) {
+    let kind = encoding::kind(lane(row), get(row, Column::Free), get(row, Column::Place));
+    let is_plain = kind != Kind::Discarded && maybe::<i32>(row, Column::JobAttempt).is_none();
+    (row.id, is_plain.then(|| stamp_and_keeper(row).0))
 }
 
 pub fn name_and_is_job(row: &Row) -> (Rc<str>, bool) {

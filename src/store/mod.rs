@@ -16,7 +16,7 @@ mod tokens;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use beehive_rules::{Entry, Lane, RowId};
+use beehive_rules::{Entry, Lane, RowId, Stamp};
 pub use entries::{Annotation, Details, Named};
 pub use lock::StoredLock;
 pub use node::NodeCursor;
@@ -118,6 +118,21 @@ impl Store {
     /// The rows of `count` blocks from `first`. Both wrap around at the end of the table.
     pub fn rows_in(&self, first: u32, count: u32, view: View) -> impl Iterator<Item = Named> {
         self.table.scan(first, count, view, entries::named)
+    }
+
+    /// Of those rows, as a dirty view sees them, the jobs', the discarded ones, and the others whose
+    /// stamp `is_old`. The rest are not decoded.
+    pub fn old_rows_in(
+        &self,
+        first: u32,
+        count: u32,
+        is_old: impl Fn(Stamp) -> bool,
+    ) -> impl Iterator<Item = Named> {
+        (self
+            .table
+            .scan(first, count, View::Dirty, entries::plain_stamp))
+        .filter(move |(_, stamp)| stamp.is_none_or(&is_old))
+        .filter_map(|(id, _)| self.table.fetch(id, entries::named))
     }
 
     /// This tuple of a row, unless it has been replaced for good.

@@ -2,7 +2,7 @@
 
 use crate::liveness::expiry::{Lease, keeper, own_expiry};
 use crate::liveness::{self, Liveness, loss};
-use crate::time::{Clock, Micros};
+use crate::time::{Clock, Micros, Stamp};
 use crate::{Change, Entry, Kind, Lock, Outcome, Plan, queue};
 
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +13,11 @@ pub struct Policy {
     /// job's own retention. Automatic cleanup leaves it in the views for as long as any expired
     /// hold.
     pub is_asked_for: bool,
+}
+
+/// Whether a row with this stamp is too young to be due, unless it is a job's or has been discarded.
+pub fn is_young(clock: &Clock, stamp: Stamp, policy: Policy) -> bool {
+    clock.steady(stamp).saturating_add(policy.retention) > clock.now.steady
 }
 
 /// Whether the row may be due for removal, judged from the row alone. [`remove`] has the last word.

@@ -5,7 +5,7 @@
 //! version made that.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr};
@@ -68,8 +68,6 @@ pub struct Setting {
 thread_local! {
     /// The settings whose starting values the server dropped when they were defined.
     static DROPPED: RefCell<Vec<(&'static Setting, Source)>> = const { RefCell::new(Vec::new()) };
-    /// The durations that have been parsed, each with its setting and its text.
-    static PARSED: RefCell<Vec<(&'static CStr, CString, Micros)>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Setting {
@@ -92,16 +90,21 @@ impl Setting {
 
     /// Where the value comes from that the connection was to start with.
     fn given_by(&self) -> GucSource::Type {
+        self.found()
+            .map_or(GucSource::PGC_S_DEFAULT, |it| it.reset_source)
+    }
+
+    /// A copy of the server's record of the setting, or of its placeholder.
+    fn found(&self) -> Option<config_generic> {
         // SAFETY: the record is null or the server's.
-        unsafe { find(self.name).as_ref() }.map_or(GucSource::PGC_S_DEFAULT, |it| it.reset_source)
+        unsafe { find(self.name).as_ref() }.copied()
     }
 
     /// Defines the setting, unless another version of the library has done so.
     fn define(&self) {
         let is_placeholder =
-            |it: &config_generic| it.flags & pg_sys::GUC_CUSTOM_PLACEHOLDER as c_int != 0;
-        // SAFETY: the record is null or the server's.
-        if unsafe { find(self.name).as_ref() }.is_none_or(is_placeholder) {
+            |it: config_generic| it.flags & pg_sys::GUC_CUSTOM_PLACEHOLDER as c_int != 0;
+        if self.found().is_none_or(is_placeholder) {
             self.register();
         }
         self.record.store(find(self.name), Relaxed);
@@ -157,12 +160,17 @@ impl Setting {
         }
     }
 
+    /// A copy of the part of the server's record that all types of settings have.
+    #[inline]
+    fn generic(&self) -> config_generic {
+        // SAFETY: the server never frees the record of a setting that has been defined.
+        *unsafe { self.record.load(Relaxed).as_ref() }.expect("the setting has been defined")
+    }
+
     /// The server's record, which must be of this type.
     fn record<T>(&self, kind: config_type::Type) -> *const T {
-        let record = self.record.load(Relaxed);
-        // SAFETY: the server never frees the record of a setting that has been defined.
-        assert!(unsafe { record.as_ref() }.is_some_and(|record| record.vartype == kind));
-        record.cast()
+        assert!(self.generic().vartype == kind);
+        self.record.load(Relaxed).cast()
     }
 
     pub fn is_on(&self) -> bool {
@@ -188,7 +196,7 @@ impl Setting {
     /// The value of a setting that only the configuration sets. If an earlier version of the library
     /// has defined it, its default is that version's, and counts as `auto` all the same.
     pub fn duration_unless_auto(&self) -> Option<Micros> {
-        let is_set = self.starting_source() != GucSource::PGC_S_DEFAULT
+        let is_set = self.generic().reset_source != GucSource::PGC_S_DEFAULT
             && self.with_text(|text| text != HELD_AUTO);
         is_set.then(|| self.duration())
     }
@@ -201,7 +209,7 @@ impl Setting {
             let known = &self.of_server;
             if known[0].load(Relaxed) != pg_sys::PgReloadTime {
                 let record = &*self.record::<pg_sys::config_string>(config_type::PGC_STRING);
-                let configured = match self.starting_source() {
+                let configured = match self.generic().reset_source {
                     ..=GucSource::PGC_S_ARGV => Some(CStr::from_ptr(record.reset_val).to_owned()),
                     _ => server_setting::in_files(self.name),
                 };
@@ -215,27 +223,15 @@ impl Setting {
         }
     }
 
-    /// [`Self::given_by`], once the setting is defined.
-    fn starting_source(&self) -> GucSource::Type {
-        // SAFETY: the server never frees the record of a setting that has been defined.
-        unsafe { (*self.record.load(Relaxed)).reset_source }
-    }
-
+    /// [`check`] leaves the parsed value with the record, as the hook of an earlier version does not.
     pub fn duration(&self) -> Micros {
-        PARSED.with_borrow_mut(|parsed| {
-            let is_own = |name: &CStr| std::ptr::eq(name, self.name);
-            let known = self.with_text(|now| {
-                let mut parsed = parsed.iter();
-                parsed.find(|(name, text, _)| is_own(name) && **text == *now)
-            });
-            if let Some((.., duration)) = known {
-                return *duration;
-            }
-            let text = self.with_text(CStr::to_owned);
-            let interval = parse_interval(&text).expect("the setting's hook has checked it");
-            parsed.retain(|(name, ..)| !is_own(name));
-            parsed.push((self.name, text, interval.length()));
-            interval.length()
+        // SAFETY: what the server keeps with the current value is null or from that hook.
+        let parsed = unsafe { self.generic().extra.cast::<Micros>().as_ref() };
+        parsed.copied().unwrap_or_else(|| {
+            let interval = parse_interval(&self.with_text(CStr::to_owned));
+            interval
+                .expect("the setting's hook has checked it")
+                .length()
         })
     }
 }
@@ -264,7 +260,7 @@ pub fn define_all(settings: &[&'static Setting]) {
 /// and where that value came from. A reload of the configuration may give it a value again.
 pub fn dropped() -> Option<(&'static Setting, Source)> {
     let has_default =
-        |(setting, _): &(&Setting, _)| setting.starting_source() == GucSource::PGC_S_DEFAULT;
+        |(setting, _): &(&Setting, _)| setting.generic().reset_source == GucSource::PGC_S_DEFAULT;
     DROPPED.with_borrow(|dropped| dropped.iter().copied().find(has_default))
 }
 
@@ -306,9 +302,24 @@ fn checked(interval: Interval, may_be_zero: bool) -> Checked<Micros> {
     }
 }
 
+/// The duration, in memory that the server frees with the setting's value. Null if there is none.
+fn to_extra(duration: Micros) -> *mut Micros {
+    // SAFETY: each returns null or room for the value, from where this version's server expects it.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        let place = libc::malloc(size_of::<Micros>()).cast::<Micros>();
+        #[cfg(not(feature = "pg15"))]
+        let place = pg_sys::guc_malloc(pg_sys::LOG as c_int, size_of::<Micros>()).cast::<Micros>();
+        if !place.is_null() {
+            place.write(duration);
+        }
+        place
+    }
+}
+
 unsafe extern "C-unwind" fn check<const MAY_BE_ZERO: bool, const MAY_BE_AUTO: bool>(
     value: *mut *mut c_char,
-    _: *mut *mut c_void,
+    extra: *mut *mut c_void,
     _: GucSource::Type,
 ) -> bool {
     // SAFETY: this is the entry point, and the server passes null or a C string that a hook may change.
@@ -317,7 +328,10 @@ unsafe extern "C-unwind" fn check<const MAY_BE_ZERO: bool, const MAY_BE_AUTO: bo
             let text = (*value).as_ref().map_or(c"", |first| CStr::from_ptr(first));
             let interval = parse_interval(text);
             let problem = match interval.map(|interval| checked(interval, MAY_BE_ZERO)) {
-                Some(Ok(_)) => return Ok(true),
+                Some(Ok(duration)) => {
+                    *extra = to_extra(duration).cast();
+                    return Ok(true);
+                }
                 None if MAY_BE_AUTO && text.to_bytes().eq_ignore_ascii_case(AUTO.to_bytes()) => {
                     (*value).copy_from(HELD_AUTO.as_ptr(), AUTO.count_bytes());
                     return Ok(true);

@@ -78,11 +78,13 @@ pub fn sleep(duration: Micros) {
         if socket != pg_sys::PGINVALID_SOCKET && pg_sys::WaitEventSetCanReportClosed() {
             events |= pg_sys::WL_SOCKET_CLOSED;
         }
-        let (latch, event) = (pg_sys::MyLatch, wait_event());
+        let latch = pg_sys::MyLatch;
+        let event = wait_event();
         let found = pg_sys::WaitLatchOrSocket(latch, events as c_int, socket, timeout, event);
         pg_sys::ResetLatch(latch);
         if found & pg_sys::WL_SOCKET_CLOSED as c_int != 0 {
-            (pg_sys::ClientConnectionLost, pg_sys::InterruptPending) = (1, 1);
+            pg_sys::ClientConnectionLost = 1;
+            pg_sys::InterruptPending = 1;
         }
     }
     check_for_interrupts();
@@ -94,7 +96,8 @@ pub fn check_connection() {
     unsafe {
         let is_open = || pg_sys::ffi::pg_guard_ffi_boundary(|| bindings::pq_check_connection());
         if !pg_sys::MyProcPort.is_null() && pg_sys::WaitEventSetCanReportClosed() && !is_open() {
-            (pg_sys::ClientConnectionLost, pg_sys::InterruptPending) = (1, 1);
+            pg_sys::ClientConnectionLost = 1;
+            pg_sys::InterruptPending = 1;
         }
     }
     check_for_interrupts();

@@ -226,7 +226,8 @@ impl Definition {
 
 impl std::fmt::Display for Definition {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let (schema, name) = (SCHEMA.to_string_lossy(), self.name.to_string_lossy());
+        let schema = SCHEMA.to_string_lossy();
+        let name = self.name.to_string_lossy();
         write!(out, "relation \"{schema}.{name}\"")
     }
 }

@@ -66,7 +66,8 @@ pub unsafe fn install(load: fn() -> Hooks) {
     unsafe {
         boundary(|| {
             std::panic::set_hook(Box::new(log_if_a_bug));
-            if HOOKS.set(load()).is_ok() {
+            let is_first_load = HOOKS.set(load()).is_ok();
+            if is_first_load {
                 pg_sys::RegisterXactCallback(Some(on_transaction), null_mut());
                 pg_sys::RegisterSubXactCallback(Some(on_subtransaction), null_mut());
                 pg_sys::CacheRegisterRelcacheCallback(Some(catalog::on_invalidation), 0.into());
@@ -100,7 +101,8 @@ pub fn move_to_front() {
     // The argument tells the two registrations apart while there are two.
     static ARGUMENT: AtomicUsize = AtomicUsize::new(0);
     if !IS_ENDING.load(Relaxed) {
-        let (old, new) = (ARGUMENT.load(Relaxed), ARGUMENT.load(Relaxed) ^ 1);
+        let old = ARGUMENT.load(Relaxed);
+        let new = old ^ 1;
         // SAFETY: the server is not walking the list, and the callback ignores its argument.
         unsafe {
             pg_sys::RegisterXactCallback(Some(on_transaction), new as *mut c_void);
@@ -160,7 +162,8 @@ pub fn call_after_message() {
 
     // SAFETY: the callback is static, and in the context's list at most once.
     unsafe {
-        if !pg_sys::MessageContext.is_null() && !IS_ARMED.swap(true, Relaxed) {
+        if !pg_sys::MessageContext.is_null() && !IS_ARMED.load(Relaxed) {
+            IS_ARMED.store(true, Relaxed);
             pg_sys::MemoryContextRegisterResetCallback(pg_sys::MessageContext, &raw mut CALLBACK);
         }
     }
@@ -178,7 +181,8 @@ pub fn call_at_disconnect() {
         }
     }
 
-    if !IS_ARMED.swap(true, Relaxed) {
+    if !IS_ARMED.load(Relaxed) {
+        IS_ARMED.store(true, Relaxed);
         // SAFETY: the callback has the type that the server expects.
         unsafe { pg_sys::before_shmem_exit(Some(fire), 0.into()) };
     }

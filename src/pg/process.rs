@@ -40,7 +40,8 @@ impl Process {
     /// The backend that has this pid now.
     pub fn with_pid(pid: Pid) -> Option<Self> {
         // SAFETY: the lookup takes any pid, and returns null or an entry in shared memory.
-        let (proc, status) = (unsafe { pg_sys::BackendPidGetProc(pid) } as usize, 0);
+        let proc = unsafe { pg_sys::BackendPidGetProc(pid) } as usize;
+        let status = 0;
         (proc != 0).then_some(Self { pid, proc, status })
     }
 
@@ -116,7 +117,8 @@ impl Process {
         // SAFETY: system calls that write to these two variables.
         #[cfg(target_os = "linux")]
         unsafe {
-            let (mut clock, mut time) = (0, std::mem::zeroed::<libc::timespec>());
+            let mut clock = 0;
+            let mut time = std::mem::zeroed::<libc::timespec>();
             if libc::clock_getcpuclockid(self.pid, &raw mut clock) == 0
                 && libc::clock_gettime(clock, &raw mut time) == 0
             {

@@ -159,6 +159,7 @@ pub fn hang_up(report: &Report) {
             });
         }
         pg_sys::whereToSendOutput = pg_sys::CommandDest::DestNone;
-        (pg_sys::ProcDiePending, pg_sys::InterruptPending) = (1, 1);
+        pg_sys::ProcDiePending = 1;
+        pg_sys::InterruptPending = 1;
     }
 }

@@ -110,14 +110,16 @@ pub fn log_without_statement(message: String) {
 pub(super) unsafe fn keeping_errors(call: impl FnOnce()) {
     // SAFETY: this is PG_TRY. The error is copied to memory that lasts until the abort.
     unsafe {
-        let (handler, contexts) = (pg_sys::PG_exception_stack, pg_sys::error_context_stack);
+        let handler = pg_sys::PG_exception_stack;
+        let contexts = pg_sys::error_context_stack;
         let memory = pg_sys::CurrentMemoryContext;
         let has_jumped = cee_scape::call_with_sigsetjmp(false, |buffer| {
             pg_sys::PG_exception_stack = std::ptr::from_ref(buffer).cast_mut().cast();
             call();
             0
         }) != 0;
-        (pg_sys::PG_exception_stack, pg_sys::error_context_stack) = (handler, contexts);
+        pg_sys::PG_exception_stack = handler;
+        pg_sys::error_context_stack = contexts;
         if has_jumped {
             pg_sys::CurrentMemoryContext = pg_sys::TopTransactionContext;
             let data = pg_sys::CopyErrorData();

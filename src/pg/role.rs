@@ -83,13 +83,15 @@ type_function!("beehive_role_out", |role| {
 
 type_function!("beehive_role_recv", |message| {
     let message = message.cast_mut_ptr::<pg_sys::StringInfoData>();
-    let (unread, mut length) = ((*message).len - (*message).cursor, 0);
+    let unread = (*message).len - (*message).cursor;
+    let mut length = 0;
     let name = pg_sys::pq_getmsgtext(message, unread, &raw mut length);
     datum_of(CStr::from_ptr(name).to_bytes())
 });
 
 type_function!("beehive_role_send", |role| {
-    let (name, mut message) = (name_in(role), pg_sys::StringInfoData::default());
+    let name = name_in(role);
+    let mut message = pg_sys::StringInfoData::default();
     pg_sys::pq_begintypsend(&raw mut message);
     pg_sys::pq_sendtext(&raw mut message, name.as_ptr(), name.count_bytes() as c_int);
     Datum::from(pg_sys::pq_endtypsend(&raw mut message))

@@ -38,9 +38,11 @@ impl Sequence {
         function: unsafe fn(pg_sys::FunctionCallInfo) -> Datum,
         value: i64,
     ) -> Option<Datum> {
-        let (kind, mode) = (pg_sys::RELKIND_SEQUENCE, pg_sys::RowExclusiveLock);
+        let kind = pg_sys::RELKIND_SEQUENCE;
+        let mode = pg_sys::RowExclusiveLock;
         let sequence = Relation::open(&self.definition, kind, mode, self.wait);
-        let (mut user, mut context) = (Oid::INVALID, 0);
+        let mut user = Oid::INVALID;
+        let mut context = 0;
         // SAFETY: both functions take a sequence's OID, and one a bigint. They run no code of a
         // user's, and after an error the abort puts the caller's identity and mode back.
         temporarily(|| unsafe {

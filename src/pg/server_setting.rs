@@ -29,18 +29,17 @@ pub fn impose(name: &CStr, value: i64) {
 }
 
 fn set(name: &CStr, value: &CStr, source: GucSource::Type, action: GucAction::Type) {
-    let (name, value, context) = (
-        name.as_ptr(),
-        value.as_ptr(),
-        pg_sys::GucContext::PGC_USERSET,
-    );
+    let name = name.as_ptr();
+    let value = value.as_ptr();
+    let context = pg_sys::GucContext::PGC_USERSET;
     // SAFETY: it takes two C strings.
     unsafe { pg_sys::set_config_option(name, value, context, source, action, true, 0, false) };
 }
 
 /// The last value that the configuration files, with that of `ALTER SYSTEM`, give a setting.
 pub(super) fn in_files(name: &CStr) -> Option<CString> {
-    let (mut first, mut last) = (null_mut(), null_mut());
+    let mut first = null_mut();
+    let mut last = null_mut();
     // SAFETY: the parser appends to the list, whose items last as long as the arena. At this level
     // it raises no error, and an item that stands for one has no name.
     temporarily(|| unsafe {

@@ -111,7 +111,8 @@ impl Setting {
     }
 
     fn register(&self) {
-        let (name, about) = (self.name.as_ptr(), self.description.as_ptr());
+        let name = self.name.as_ptr();
+        let about = self.description.as_ptr();
         let context = match self.set_by {
             SetBy::Anyone => pg_sys::GucContext::PGC_USERSET,
             SetBy::Superuser => pg_sys::GucContext::PGC_SUSET,
@@ -349,12 +350,18 @@ unsafe extern "C-unwind" fn check<const MAY_BE_ZERO: bool, const MAY_BE_AUTO: bo
 fn parse_interval(text: &CStr) -> Option<Interval> {
     let text = text.as_ptr();
     const FIELDS: usize = pg_sys::MAXDATEFIELDS as usize;
-    let (mut work, mut fields, mut kinds) = ([0; 256], [null_mut(); FIELDS], [0; FIELDS]);
-    let (mut count, mut kind, mut parts) = (0, 0, pg_sys::pg_itm_in::default());
-    let (fields, kinds) = (fields.as_mut_ptr(), kinds.as_mut_ptr());
+    let mut work = [0; 256];
+    let mut fields = [null_mut(); FIELDS];
+    let mut kinds = [0; FIELDS];
+    let mut count = 0;
+    let mut kind = 0;
+    let mut parts = pg_sys::pg_itm_in::default();
+    let fields = fields.as_mut_ptr();
+    let kinds = kinds.as_mut_ptr();
     // SAFETY: each buffer comes with its size. None of the three writes to `text`.
     let is_parsed = unsafe {
-        let (buffer, size) = (work.as_mut_ptr(), work.len());
+        let buffer = work.as_mut_ptr();
+        let size = work.len();
         let range = pg_sys::INTERVAL_FULL_RANGE as c_int;
         let most = FIELDS as c_int;
         (pg_sys::ParseDateTime(text, buffer, size, fields, kinds, most, &raw mut count) == 0

@@ -214,7 +214,8 @@ unsafe fn find_anchor() -> *mut Anchor {
 /// # Safety
 /// The caller has the lock of [`lock_setup`], and `anchor` is initialised.
 unsafe fn map(anchor: *mut Anchor, size: usize) -> *mut pg_sys::dsm_segment {
-    let (mut build, own) = ([0; 48], std::hint::black_box(BUILD).as_bytes());
+    let mut build = [0; 48];
+    let own = std::hint::black_box(BUILD).as_bytes();
     build[..own.len()].copy_from_slice(own);
     // SAFETY: as the caller promises.
     unsafe {
@@ -284,8 +285,8 @@ pub fn anchor_at_start() {
     // SAFETY: plain variables, which only the postmaster sets, once.
     unsafe {
         static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
-        if pg_sys::process_shared_preload_libraries_in_progress && !IS_INSTALLED.swap(true, SeqCst)
-        {
+        if pg_sys::process_shared_preload_libraries_in_progress && !IS_INSTALLED.load(SeqCst) {
+            IS_INSTALLED.store(true, SeqCst);
             NEXT = (&raw mut pg_sys::shmem_startup_hook).replace(Some(at_start));
         }
     }

@@ -307,7 +307,8 @@ impl Table {
     }
 
     fn open_valid_index(&self, definition: &'static Definition) -> Option<Relation> {
-        let (kind, mode) = (pg_sys::RELKIND_INDEX, pg_sys::AccessShareLock);
+        let kind = pg_sys::RELKIND_INDEX;
+        let mode = pg_sys::AccessShareLock;
         let index = Relation::open(definition, kind, mode, self.wait);
         // SAFETY: both relations are open, and one is an index.
         let is_valid = unsafe {

@@ -76,7 +76,8 @@ pub fn characters(text: &str) -> usize {
 
 /// The text up to this many [`characters`].
 pub fn first_characters(text: &str, count: usize) -> String {
-    let (bytes, count) = (encode(text), c_int::try_from(count).unwrap_or(c_int::MAX));
+    let bytes = encode(text);
+    let count = c_int::try_from(count).unwrap_or(c_int::MAX);
     // SAFETY: the pointer and the length are those of one slice.
     let end = unsafe { pg_sys::pg_mbcharcliplen(bytes.as_ptr().cast(), length_of(&bytes), count) };
     decode(&bytes[..end as usize]).into_owned()

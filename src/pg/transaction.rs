@@ -98,7 +98,8 @@ pub fn all_or_nothing<E>(work: impl FnOnce() -> Result<bool, E>) -> Result<bool,
     // SAFETY: the subtransaction is ended on every path, also after a server error, and the
     // caller's memory context and resource owner are put back, as PL/pgSQL does it.
     unsafe {
-        let (memory, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
+        let memory = pg_sys::CurrentMemoryContext;
+        let owner = pg_sys::CurrentResourceOwner;
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
         pg_sys::CurrentMemoryContext = memory;
         let outer = Scope::begin();
@@ -110,7 +111,8 @@ pub fn all_or_nothing<E>(work: impl FnOnce() -> Result<bool, E>) -> Result<bool,
         } else {
             pg_sys::RollbackAndReleaseCurrentSubTransaction();
         }
-        (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (memory, owner);
+        pg_sys::CurrentMemoryContext = memory;
+        pg_sys::CurrentResourceOwner = owner;
         result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 }

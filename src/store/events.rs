@@ -81,7 +81,9 @@ impl Loss<'_> {
     fn log(&self) {
         // A takeover is ordinary contention, which leaves the server's log alone.
         if self.event != Event::Takeover {
-            let (name, loser, event) = (Quoted(self.name), Quoted(self.loser), self.event.word());
+            let name = Quoted(self.name);
+            let loser = Quoted(self.loser);
+            let event = self.event.word();
             let role = role::name_of(self.by.role).unwrap_or_default();
             let why = (self.reason).map_or(String::new(), |why| format!(": {}", Quoted(why)));
             report::log(format!(
@@ -95,7 +97,8 @@ impl Loss<'_> {
 
 /// The log's one line for an administrator's release of another role's node.
 pub fn log_release_of(node: &str, holds: i64, by: &Holder) {
-    let (node, role) = (Quoted(node), role::name_of(by.role).unwrap_or_default());
+    let node = Quoted(node);
+    let role = role::name_of(by.role).unwrap_or_default();
     let plural = if holds == 1 { "" } else { "s" };
     report::log_without_statement(format!(
         "beehive force_unlock of node {node} on {holds} hold{plural} by {by} as role {}",

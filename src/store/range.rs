@@ -34,7 +34,8 @@ impl Glimpse {
 impl Store {
     /// The names in the range that have, or lately had, any row, in order.
     pub fn glimpses(&self, range: &NameRange) -> impl Iterator<Item = Glimpse> + use<'_> {
-        let (mut rest, mut count) = (range.clone(), FIRST_BATCH);
+        let mut rest = range.clone();
+        let mut count = FIRST_BATCH;
         let batches = std::iter::from_fn(move || {
             backend::check_for_interrupts();
             let batch = self.first_glimpses(&rest, count);

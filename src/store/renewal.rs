@@ -72,7 +72,8 @@ impl StoredLock<'_> {
             old: [row.stamp.steady, row.stamp.wall],
             new: [stamp.steady, stamp.wall],
         };
-        if !board::get().publish_renewal(self.key, pending) {
+        let is_on_board = board::get().publish_renewal(self.key, pending);
+        if !is_on_board {
             return false;
         }
         // No rewrite of the table may move the row before the commit.

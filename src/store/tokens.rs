@@ -64,14 +64,17 @@ pub fn row_id() -> i64 {
 }
 
 fn seen_ceiling(now: Stamp) -> SeenCeiling {
-    let (known, generation) = (SEEN_CEILING.get(), catalog::generation());
+    let known = SEEN_CEILING.get();
+    let generation = catalog::generation();
     if known.generation == generation && now.steady - known.steady < HEADROOM_IN_TIME {
         return known;
     }
     let _alone = Mutex::lock(Subject::TokenCeiling);
-    let (ceiling, marks) = (CEILING.get(), board::get().marks());
+    let ceiling = CEILING.get();
+    let marks = board::get().marks();
     // A ceiling that this era did not set may have tokens under it that this era has never seen.
-    if marks.ceiling.swap(ceiling, SeqCst) != ceiling {
+    let set_in_this_era = marks.ceiling.swap(ceiling, SeqCst);
+    if set_in_this_era != ceiling {
         marks.token.fetch_max(ceiling, SeqCst);
     }
     SEEN_CEILING.set(SeenCeiling {

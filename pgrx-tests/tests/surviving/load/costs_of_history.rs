@@ -253,6 +253,70 @@ fn taking_and_releasing_a_lock_many_times_in_one_transaction_costs_the_same_each
     }
 }
 
+/// Checks that the calls touch about as many pages for each number `n` when one transaction makes
+/// them for ten times as many numbers. `setup` has been committed for each.
+#[track_caller]
+fn assert_linear_within_a_transaction(setup: &str, calls: &str) {
+    let [few, many] = [200, 2000].map(|count| {
+        let mut a = Database::new().node("a");
+        a.run(&format!(
+            "SELECT {setup} FROM generate_series(1, {count}) n"
+        ));
+        a.pages_touched(&format!(
+            "SELECT {calls} FROM generate_series(1, {count}) n"
+        )) / count
+    });
+    assert!(many <= few * 3 / 2 + 2, "{many} pages against {few}");
+}
+
+#[test]
+fn taking_and_releasing_many_paths_in_one_transaction_costs_the_same_for_each() {
+    let calls = "beehive_acquire_path('z/' || n), beehive_unlock('z/' || n)";
+    assert_linear_within_a_transaction("beehive_create('z/' || n)", calls);
+}
+
+#[test]
+fn awaiting_many_queued_paths_in_one_transaction_costs_the_same_for_each() {
+    for calls in [
+        "beehive_await('z/' || n)",
+        "beehive_await('z/' || n), beehive_unlock('z/' || n)",
+    ] {
+        assert_linear_within_a_transaction("beehive_request_path('z/' || n)", calls);
+    }
+}
+
+#[test]
+fn many_guards_in_one_transaction_cost_the_same_each() {
+    assert_linear_within_a_transaction("beehive_acquire(n::text)", "beehive_guard(n::text)");
+}
+
+#[test]
+fn an_ancestor_stays_taken_until_the_commit_of_a_transaction_that_released_many_paths_below_it() {
+    const RIVAL: &str = "SELECT beehive_try_acquire('z')";
+    const MANY: &str = "SELECT beehive_acquire_path('z/' || n), beehive_unlock('z/' || n)
+                        FROM generate_series(1, 100) n";
+    let db = Database::new();
+    let (mut a, mut b) = (db.node("a"), db.node("b"));
+    a.run(&format!(
+        "BEGIN; SAVEPOINT s; {MANY}; ROLLBACK TO s; {MANY}"
+    ));
+    a.run(&format!("SAVEPOINT s; {MANY}; ROLLBACK TO s"));
+    assert!(!b.is(RIVAL));
+    a.run("COMMIT");
+    assert!(b.is(RIVAL));
+}
+
+#[test]
+fn a_hold_behind_many_rows_that_the_transaction_has_deleted_still_blocks_it() {
+    let db = Database::new();
+    let mut a = db.node("a");
+    a.run("SELECT beehive_acquire('z', 'b')");
+    a.run("SELECT beehive_request_path('z/' || n) FROM generate_series(1, 100) n");
+    a.run("BEGIN; SELECT beehive_release('z/' || n) FROM generate_series(1, 100) n");
+    assert!(!a.is("SELECT beehive_try_acquire('z')"));
+    assert!(!a.is("SELECT beehive_acquire_path('z/0', wait => '0') IS NOT NULL"));
+}
+
 /// The transaction may have written under the lock, and the next holder has to see that.
 #[test]
 fn a_lock_that_a_transaction_has_released_many_times_is_still_its_own_until_the_commit() {

@@ -35,7 +35,8 @@ export interface Reply {
 
 interface Call {
   text: string;
-  values: unknown[];
+  /** A function is asked when the statement is sent. */
+  values: unknown[] | (() => unknown[]);
   limit: number;
   /** Only the keeper's calls have this: how long the server may wait. */
   wait?: number;
@@ -76,7 +77,7 @@ export class Connections {
   }
 
   /** Runs a statement that gives one row. */
-  call(text: string, values: unknown[], limit: number, wait?: number): Promise<Reply> {
+  call(text: string, values: Call["values"], limit: number, wait?: number): Promise<Reply> {
     return new Promise((resolve, reject) => {
       const call = { text, values, limit, wait, resolve, reject, deadline: 0 };
       if (wait !== undefined) this.#upkeep = call;
@@ -128,7 +129,7 @@ export class Connections {
         ...this.#config,
         connectionTimeoutMillis,
       });
-      const opened: Connection = (connection = { client, state: "opening", stuckAt: Infinity });
+      const opened: Connection = (connection = { client, state: "opening", stuckAt: 0 });
       this.#all.add(opened);
       client.on("error", () => this.#disconnect(opened));
       await client.connect();
@@ -162,7 +163,8 @@ export class Connections {
   }
 
   #send(connection: Connection, call: Call): void {
-    const { text, values, limit, wait = 0 } = call;
+    const { text, limit, wait = 0 } = call;
+    const values = Array.isArray(call.values) ? call.values : call.values();
     const query: pg.QueryArrayConfig = { text, values, rowMode: "array", types: AS_TEXT };
     const sent = now();
     clearTimeout(connection.idleTimer);
@@ -182,7 +184,8 @@ export class Connections {
       }
       connection.call = undefined;
       this.#closeWhenIdle(connection);
-      this.#dispatch();
+      // The caller takes in its token first, so that the keeper's call knows of it.
+      queueMicrotask(() => this.#dispatch());
     };
     connection.answered = exchange();
   }

@@ -236,7 +236,7 @@ export class Keeper {
     this.#askAt = Infinity;
     const began = now();
     for (const [token, until] of this.#leaving) if (until <= began) this.#leaving.delete(token);
-    const held = [...grants.map((grant) => grant.token), ...this.#leaving.keys()];
+    const held = () => [...this.#grants.keys(), ...this.#leaving.keys()];
     const holdLease = least(grants, (grant) => grant.lease);
     const lease = Math.min(
       holdLease,
@@ -258,7 +258,7 @@ export class Keeper {
           );
     const wakes = queued.map((waiter) => waiter.wake);
     try {
-      const values = [this.#node, held, interval(wait)];
+      const values = () => [this.#node, held(), interval(wait)];
       const { row, sent } = await this.#connections.call(ATTEND, values, timeLimit(lease), wait);
       const news = JSON.parse(row[0] ?? "") as News;
       this.#takeIn(news, sent, lease);

@@ -113,10 +113,13 @@ impl<'a, 'call> Args<'a, 'call> {
     }
 
     pub fn tokens(&mut self, what: &str) -> Checked<BTreeSet<Token>> {
+        let Some(given) = self.call.argument::<BTreeSet<Token>>(what) else {
+            return Ok(BTreeSet::new());
+        };
         // An element takes eight bytes, and the array has a header.
-        let count = (self.call.size_of(what) / 8).saturating_sub(3);
+        let count = (given.size() / 8).saturating_sub(3);
         limits::at_most(what, count, limits::NAMES_IN_ARRAY, "elements")?;
-        Ok(self.optional(what).unwrap_or_default())
+        Ok(given.copy())
     }
 
     /// The caller of a function that has no `thread`.

@@ -196,13 +196,13 @@ shareable! {
     }
 
     /// Where a call that attends to a node is woken for one of the node's requests.
-    #[derive(Clone, Copy, Default, PartialEq)]
+    #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
     pub struct Place {
         pub(super) key: u64,
         /// Zero if the place is unused.
         pub(super) ticket: Ticket,
         pub(super) wakes_on_any_change: bool,
-        pub(super) lets_others_pass: bool,
+        pub lets_others_pass: bool,
     }
 
     /// The names of a `Wait`, used under the board's lock.

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use beehive_rules::inspection::follow::Changed;
 use beehive_rules::limits::NAME_BYTES;
-use beehive_rules::{Holder, Obstacle, Ticket, WaitFor};
+use beehive_rules::{Holder, Obstacle, Ticket};
 
 use super::layout::{MOST_PLACES, Place, Slot, Wait};
 use super::waiters::hash_of;
@@ -42,11 +42,10 @@ impl Wait {
 impl Place {
     /// For a request with this ticket, which meets this obstacle at the lock with this key.
     pub fn of(key: u64, ticket: Ticket, obstacle: &Obstacle) -> Self {
-        let is_for_grant = matches!(obstacle.wait_for, WaitFor::Grant { .. });
         Self {
             key,
-            ticket,
-            wakes_on_any_change: !is_for_grant || obstacle.writer().is_some(),
+            ticket: obstacle.ticket().unwrap_or(ticket),
+            wakes_on_any_change: obstacle.may_go_with_any_change(),
             lets_others_pass: obstacle.lets_others_pass,
         }
     }
@@ -119,17 +118,14 @@ impl Board {
         self.wake_each(chosen);
     }
 
-    /// Has this backend, which attends to a node, woken for these requests. Answers whether they are
-    /// others than before.
-    pub fn set_places(&self, places: &[Place]) -> bool {
+    /// Has this backend, which attends to a node, woken for these requests.
+    pub fn set_places(&self, places: &[Place]) {
         let mut new = [Place::default(); MOST_PLACES];
         new[..places.len()].copy_from_slice(places);
-        new.sort_by_key(|place| (place.key, place.ticket));
         let old = std::mem::replace(&mut self.segment.write()[self.slot].places, new);
         // It may have been woken as the first in a queue, which another now is.
         let left = old.iter().filter(|it| it.ticket != 0 && !new.contains(it));
         self.wake(&KeySet::EMPTY, &left.map(|place| place.key).collect(), &[]);
-        old != new
     }
 
     /// For a request that has been granted. The grant's commit wakes whom it has to.

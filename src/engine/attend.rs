@@ -4,7 +4,7 @@
 //! The answer is that difference, read from the rows. So nothing is stored for it, and a reply that
 //! is lost is given again by the next call.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
 
 use beehive_rules::leases::{guard, heartbeat, renew, request};
@@ -18,16 +18,19 @@ use super::decide::Stopped;
 use super::evict::{self, Evicted};
 use super::nodes::{self, Losses};
 use super::wait::{Look, Wait};
-use super::{Call, Patience};
+use super::{Call, Patience, Rules};
 use crate::board::{self, MOST_PLACES, Place, Scope};
 use crate::error::Result;
 use crate::pg::scan::View;
+use crate::pg::server_setting;
 use crate::store::{Named, StoredLock};
 
 /// The time until the next call of a node that has no hold and no request.
 const IDLE_PAUSE: Micros = 10 * SECOND;
 /// How soon to look again at a hold that another of the node's connections is changing.
 const UNSETTLED_PAUSE: Micros = 10 * MILLISECOND;
+/// How long a renewal by name waits for such a connection, before its hold counts as lost.
+const OWN_WRITE_PATIENCE: Micros = 250 * MILLISECOND;
 
 #[derive(Default)]
 pub struct News {
@@ -48,6 +51,8 @@ struct Attendance<'a> {
     /// The server is in the pause after a promotion, so each hold is renewed by its name.
     is_paused: bool,
     may_sleep: bool,
+    /// What the call has last published.
+    places: Vec<Place>,
     news: News,
 }
 
@@ -66,6 +71,8 @@ pub fn attend(
     known: &BTreeSet<Token>,
     patience: Patience,
 ) -> Result<News> {
+    // A call that the server cancels would confirm nothing.
+    let patience = patience.at_most(server_setting::shortest_timeout() / 2);
     call.store();
     let clock = board::get().clock();
     let mut attendance = Attendance {
@@ -74,6 +81,7 @@ pub fn attend(
         renewed: clock.now.steady,
         is_paused: clock.quiet_until().is_some(),
         may_sleep: patience != Patience::Try,
+        places: Vec::new(),
         news: News::default(),
     };
     let lost_in_pause = if attendance.is_paused {
@@ -90,7 +98,7 @@ pub fn attend(
         wait.publish(&node.node, &until(NEVER));
     }
     wait.until(call, |call| {
-        let next_look = attendance.look(call)?;
+        let next_look = attendance.update(call)?;
         Ok(next_look.map_or(Look::Done(()), |moment| {
             Look::Blocked(&node.node, until(moment))
         }))
@@ -122,9 +130,10 @@ impl Attendance<'_> {
         let mut lost = self.known.clone();
         for (token, (name, hold)) in self.holds_among(call, self.known) {
             let rule =
-                |lock: &StoredLock| unless_refused(renew::carry_on(lock, &hold.holder, token));
-            let expiry = call.decide(&name, &hold.holder, rule)?;
-            if expiry.is_some() {
+                |lock: &StoredLock, _| unless_refused(renew::carry_on(lock, &hold.holder, token));
+            let patience = Patience::of(Some(OWN_WRITE_PATIENCE));
+            let waited = call.decide_by(&name, &hold.holder, patience, Rules::new(&rule))?;
+            if matches!(waited.answer, Ok(Some(_))) {
                 lost.remove(&token);
             }
         }
@@ -132,7 +141,7 @@ impl Attendance<'_> {
     }
 
     /// Brings the news up to date. Answers when to look again, or none if the call is to return.
-    fn look(&mut self, call: &mut Call) -> Result<Option<Micros>> {
+    fn update(&mut self, call: &mut Call) -> Result<Option<Micros>> {
         let mut stakes = self.stakes(call, View::Dirty);
         let now = board::get().now().steady;
         let lease = stakes.iter().map(|(_, row)| row.lease).min();
@@ -142,9 +151,10 @@ impl Attendance<'_> {
         self.news.requests = BTreeSet::from_iter(tickets.map(|(_, row)| row.place)).len();
 
         stakes.retain(|(_, row)| row.is_settled());
-        let (holds, requests) = stakes.into_iter().partition(|(_, row)| row.is_hold());
-        self.compare(call, holds)?;
-        let mut queued = self.take_turns(call, requests)?;
+        let (holds, requests): (Vec<_>, _) = stakes.into_iter().partition(|(_, row)| row.is_hold());
+        let holders = HashSet::from_iter(holds.iter().map(|(_, hold)| hold.holder.clone()));
+        self.compare(call, holds);
+        let mut queued = self.take_turns(call, requests, &holders)?;
 
         queued.sort_by_key(|it| it.pace);
         let unsettled_pause = if is_changing { UNSETTLED_PAUSE } else { NEVER };
@@ -158,9 +168,16 @@ impl Attendance<'_> {
             return Ok(None);
         }
         // The requests that the board has no room for are looked at by their pace.
-        let places = Vec::from_iter(queued.iter().take(MOST_PLACES).map(|it| it.place));
-        let is_news = board::get().set_places(&places);
-        let unwoken = if is_news { 0 } else { pace_of(MOST_PLACES) };
+        let mut places = Vec::from_iter(queued.iter().take(MOST_PLACES).map(|it| it.place));
+        places.sort();
+        board::get().set_places(&places);
+        // A transaction that ended before a place was on the board has woken nobody.
+        let unwoken = if places == self.places {
+            pace_of(MOST_PLACES)
+        } else {
+            0
+        };
+        self.places = places;
         let expiries = queued.iter().map(|it| it.until);
         Ok(Some(
             expiries.fold(due.min(now.saturating_add(unwoken)), Micros::min),
@@ -168,19 +185,20 @@ impl Attendance<'_> {
     }
 
     /// Finds what differs between the node's settled `holds` and those that the caller knows of.
-    fn compare(&mut self, call: &mut Call, holds: Vec<Named>) -> Result<()> {
+    fn compare(&mut self, call: &Call, holds: Vec<Named>) {
         let mut doubtful = self.known.clone();
+        // Heartbeats do not renew a hold that has been waived.
+        let losses = call.store().losses_of(&self.node.node);
+        let waived = HashSet::<_>::from_iter(losses.map(|(_, row)| row.token));
         for (name, hold) in holds {
-            if !self.known.contains(&hold.token) {
-                // The renewal waits for whatever the grant has to reach, as a repeated try would.
-                let token = TokenCheck::Is(Some(hold.token));
-                let rule = |lock: &StoredLock| {
-                    unless_refused(renew::renew(lock, &hold.holder, None, token))
-                };
-                let expiry = call.decide(&name, &hold.holder, rule)?;
-                self.news.gained.extend(expiry.map(|_| (name, hold)));
-            } else if hold.keeper.is_none() {
-                doubtful.remove(&hold.token);
+            if self.known.contains(&hold.token) {
+                if hold.keeper.is_none() && !waived.contains(&hold.token) {
+                    doubtful.remove(&hold.token);
+                }
+            // In the pause, it may be a hold whose release this server has missed.
+            } else if !self.is_paused {
+                let renewed = renew_now(call, &name, &hold);
+                self.news.gained.extend(renewed.map(|_| (name, hold)));
             }
         }
         if !doubtful.is_empty() {
@@ -191,20 +209,35 @@ impl Attendance<'_> {
             }
         }
         self.news.lost = Vec::from_iter(doubtful);
-        Ok(())
     }
 
-    /// Takes each lock whose turn has come, and answers with the first other request for each lock.
-    fn take_turns(&mut self, call: &mut Call, mut requests: Vec<Named>) -> Result<Vec<Queued>> {
+    /// Takes each lock whose turn has come, and answers with the requests that are next. `holders`
+    /// are those of the node's that have a hold.
+    fn take_turns(
+        &mut self,
+        call: &mut Call,
+        mut requests: Vec<Named>,
+        holders: &HashSet<Holder>,
+    ) -> Result<Vec<Queued>> {
         requests.sort_by_key(|(_, row)| row.place);
-        let mut blocked = BTreeMap::new();
+        let mut blocked = HashSet::new();
+        let mut next = Vec::new();
         for (name, request) in requests {
-            if !blocked.contains_key(&name) {
-                let queued = self.take_turn(call, &name, &request)?;
-                blocked.extend(queued.map(|queued| (name, queued)));
+            // The holder of a related path goes ahead of the queue.
+            let may_pass = request.path.is_some() && holders.contains(&request.holder);
+            if blocked.contains(&name) && !may_pass {
+                continue;
             }
+            let Some(queued) = self.take_turn(call, &name, &request)? else {
+                continue;
+            };
+            // At an ancestor, only other paths pass. At its own lock, lighter requests do.
+            if request.path.is_some() || !queued.place.lets_others_pass {
+                blocked.insert(name);
+            }
+            next.push(queued);
         }
-        Ok(blocked.into_values().collect())
+        Ok(next)
     }
 
     fn take_turn(
@@ -216,7 +249,7 @@ impl Attendance<'_> {
         let holder = &request.holder;
         let wait = Wait::new(Scope::Lock, name, holder, Patience::Try);
         let attempt = |call: &Call| match request.path {
-            Some(_) => call.attempt_requested_path(&wait, name, request),
+            Some(_) => call.attempt_requested_path(&wait, name, request.lease),
             None => call.with_lock(name, |lock| {
                 match unless_refused(request::take_up(lock, holder, board::get().connection())) {
                     Ok(plan) => Ok(call.apply(lock, holder, plan.map(Option::flatten))),
@@ -257,6 +290,15 @@ impl Attendance<'_> {
             }
         }
     }
+}
+
+/// Renews a hold that the caller is about to learn of, unless that would have to wait. The commit
+/// then waits for whatever the grant has to reach, as that of a repeated try would.
+fn renew_now(call: &Call, name: &str, hold: &Entry) -> Option<Micros> {
+    call.with_lock(name, |lock| {
+        let plan = renew::renew(lock, &hold.holder, None, TokenCheck::Is(Some(hold.token)));
+        call.apply(lock, &hold.holder, plan.ok()?)
+    })
 }
 
 /// A refusal means here that the hold or the request has just gone, which is no error.

@@ -8,11 +8,11 @@ use std::rc::Rc;
 use beehive_rules::leases::terms::Terms;
 use beehive_rules::leases::{acquire, request};
 use beehive_rules::paths::{self, Grant, intent};
-use beehive_rules::{Entry, Holder, Token, invariants};
+use beehive_rules::{Holder, Micros, Token, invariants};
 
 use super::call::are_still_expired;
 use super::decide::{Attempt, Stopped};
-use super::wait::Wait;
+use super::wait::{Wait, Waited};
 use super::{Call, Patience};
 use crate::board::{self, Scope};
 use crate::error::{Error, Result};
@@ -53,16 +53,30 @@ impl Call {
         Ok(())
     }
 
-    /// Takes the path for this request of the caller's, unless that request has gone.
+    /// [`Self::take_path`] for the caller's request, which has this `lease`. The answer is none if that
+    /// request has gone.
+    pub(super) fn await_path(
+        &mut self,
+        name: &Rc<str>,
+        caller: &Holder,
+        lease: Micros,
+        patience: Patience,
+    ) -> Result<Waited<Option<Token>>> {
+        let wait = Wait::new(Scope::Path, name, caller, patience);
+        let attempt = |call: &Self| call.attempt_requested_path(&wait, name, lease);
+        let terms = Terms::exclusive(caller.clone(), None, lease);
+        let clear = |lock: &StoredLock, rows| acquire::clear(lock, &terms, rows);
+        wait.until(self, |call| call.look(&wait, &attempt, Some(&clear)))
+    }
+
     pub(super) fn attempt_requested_path<'a>(
         &self,
         wait: &Wait,
         name: &'a Rc<str>,
-        request: &Entry,
+        lease: Micros,
     ) -> Attempt<'a, Option<Token>> {
-        let terms = Terms::exclusive(request.holder.clone(), None, request.lease);
-        let is_wanted =
-            |own: &StoredLock| paths::requested_lease(own, name, &request.holder).is_some();
+        let terms = Terms::exclusive(wait.caller.clone(), None, lease);
+        let is_wanted = |own: &StoredLock| paths::requested_lease(own, name, wait.caller).is_some();
         self.attempt_path(wait, name, &terms, is_wanted)
     }
 

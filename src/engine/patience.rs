@@ -30,6 +30,14 @@ impl Patience {
         }
     }
 
+    /// This, but for no longer than `duration` from now.
+    pub(super) fn at_most(self, duration: Micros) -> Self {
+        match self {
+            Self::Until(deadline) => Self::Until(deadline.min(time::monotonic() + duration)),
+            Self::Try => self,
+        }
+    }
+
     /// When the call stops waiting for this kind of obstacle, on the monotonic clock.
     pub(super) fn deadline(self, wait_for: WaitFor) -> Micros {
         match self {

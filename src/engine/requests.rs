@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use beehive_rules::leases::request;
-use beehive_rules::leases::terms::Terms;
 use beehive_rules::{Holder, Plan, Token, paths};
 
 use super::{Call, Patience, Rules};
@@ -39,8 +38,11 @@ impl Call {
         let Some(lease) = path_lease.get() else {
             return Ok(token);
         };
-        let terms = Terms::exclusive(caller.clone(), None, lease);
-        let token = self.take_path(name, &terms, patience)?;
+        let token = match self.await_path(name, caller, lease, patience)?.answer {
+            // The request has gone, or has become a hold through another connection.
+            Ok(None) => return self.take_up(name, caller, patience),
+            answer => answer.ok().flatten(),
+        };
         if token.is_none() {
             self.decide(name, caller, |lock| Ok(keep_place(lock)))?;
         }

@@ -33,7 +33,8 @@ impl Waited<Option<Token>> {
     }
 }
 
-/// One call's wait for a lock, a path or a prefix. It is on the board until this is dropped.
+/// One call's wait. Once it has been published, the backend's slot on the board is its own until it is
+/// dropped, and the call must begin no other wait.
 pub(super) struct Wait<'a> {
     scope: Scope,
     name: &'a str,
@@ -131,7 +132,7 @@ impl<'a> Wait<'a> {
             at: at.len(),
             queued,
             path_ticket: self.ticket.get().filter(|_| self.scope == Scope::Path),
-            wakes_on_any_change: !is_for_grant || obstacle.writer().is_some(),
+            wakes_on_any_change: obstacle.may_go_with_any_change(),
             lets_others_pass: obstacle.lets_others_pass,
             transaction: obstacle.writer().filter(|_| !is_for_grant),
         };

@@ -314,9 +314,9 @@ impl<'call> FunctionCall<'call> {
 pub struct Argument<'call, T>(Datum, Type, PhantomData<(&'call (), T)>);
 
 impl<T: Read> Argument<'_, T> {
-    /// How many bytes a `text` or a `jsonb` has once it is unpacked.
+    /// How many bytes a `text`, a `bigint[]` or a `jsonb` has once it is unpacked.
     pub fn size(&self) -> usize {
-        assert!(matches!(self.1, Type::Text | Type::Jsonb));
+        assert!(matches!(self.1, Type::Text | Type::Int8s | Type::Jsonb));
         // SAFETY: those types are varlenas.
         unsafe { unpacked_size(self.0) }
     }

@@ -92,6 +92,14 @@ pub fn lock_timeout_from(began: Micros) -> Micros {
     }
 }
 
+/// The shorter of `lock_timeout` and `statement_timeout`, of those that are on.
+pub fn shortest_timeout() -> Micros {
+    // SAFETY: plain variables of this backend.
+    let timeouts = unsafe { [pg_sys::LockTimeout, pg_sys::StatementTimeout] };
+    let shortest = timeouts.into_iter().filter(|timeout| *timeout > 0).min();
+    shortest.map_or(NEVER, |timeout| Micros::from(timeout) * MILLISECOND)
+}
+
 pub fn deadlock_timeout() -> Micros {
     // SAFETY: a plain variable of this backend.
     Micros::from(unsafe { pg_sys::DeadlockTimeout }) * MILLISECOND

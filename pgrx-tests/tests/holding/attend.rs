@@ -202,11 +202,13 @@ fn in_the_pause_after_a_failover_known_holds_carry_on_and_lost_ones_are_reported
     let mut a = primary.create_database("app").node("a");
     let known = a.int("SELECT beehive_acquire('known', lease => '30 s')");
     a.run("UPDATE beehive_private.entries SET renewed_at = renewed_at - interval '1 min'");
-    attend(&mut a, &[known]);
+    let released = a.int("SELECT beehive_acquire('released')");
+    attend(&mut a, &[known, released]);
     let mut standby = primary.standby(Replication::Asynchronous);
     standby.catch_up_with(&primary);
     standby.stop();
     let missed = a.int("SELECT beehive_acquire('missed', lease => '20 s')");
+    a.run("SELECT beehive_unlock('released')");
     primary.kill();
     standby.start();
     standby.promote();
@@ -222,5 +224,44 @@ fn in_the_pause_after_a_failover_known_holds_carry_on_and_lost_ones_are_reported
     );
     a.run("SELECT beehive_end_quiet()");
     let news = attend(&mut a, &[known]);
-    assert_eq!((&news["lost"], gained(&news)), (&json!([]), vec!["new"]));
+    assert_eq!(
+        (&news["lost"], gained(&news)),
+        (&json!([]), vec!["released", "new"])
+    );
+}
+
+#[test]
+fn a_hold_that_heartbeats_no_longer_renew_is_lost() {
+    let db = Database::new();
+    let (mut a, mut admin) = (db.node("a"), db.connect());
+    let token = a.int("SELECT beehive_acquire('x', thread => '1')");
+    admin.run("BEGIN; SELECT beehive_force_unlock('x')");
+    a.run("SELECT beehive_release('x')");
+    admin.run("ROLLBACK");
+    assert_eq!(attend(&mut a, &[token])["lost"], json!([token]));
+}
+
+#[test]
+fn a_request_that_may_pass_an_earlier_one_of_its_node_is_granted() {
+    for calls in [
+        "beehive_acquire_path('x/y/z', thread => '2'), beehive_request_path('x/y', thread => '1'),
+         beehive_request_path('x/y', thread => '2')",
+        "beehive_set_permits('x/y', 1), beehive_request('x/y', thread => '1', shared => true, weight => 2),
+         beehive_request('x/y', thread => '2', shared => true)",
+    ] {
+        let mut a = Database::new().node("a");
+        a.run(&format!("SELECT {calls}"));
+        attend(&mut a, &[]);
+        a.gives("SELECT thread FROM beehive_status('x/y')", "2");
+    }
+}
+
+#[test]
+fn it_returns_before_the_servers_timeouts_would_cancel_it() {
+    for setting in ["statement_timeout", "lock_timeout"] {
+        let mut a = Database::new().node("a");
+        let token = a.int("SELECT beehive_acquire('x')");
+        a.run(&format!("SET {setting} = '3 s'"));
+        assert_eq!(news(a.spawn(&call(&[token], "NULL")))["lost"], json!([]));
+    }
 }

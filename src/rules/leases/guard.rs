@@ -2,7 +2,7 @@
 
 use crate::failover::pause;
 use crate::leases::stakes::Stakes;
-use crate::liveness::{self, Liveness};
+use crate::liveness::{self, Liveness, loss};
 use crate::{Decision, Entry, Holder, Lock, Plan, Token, TokenCheck};
 
 /// The token of the caller's hold, for its transaction to be tied to. An expired hold will do: as
@@ -28,7 +28,8 @@ pub fn still_stands(lock: &impl Lock, caller: &Holder, token: Token) -> bool {
 /// connections may be.
 pub fn is_not_lost(lock: &impl Lock, caller: &Holder, token: Token) -> bool {
     let stakes = Stakes::of(lock, caller);
-    committed_hold(lock, &stakes).is_some_and(|hold| hold.token == token)
+    committed_hold(lock, &stakes)
+        .is_some_and(|hold| hold.token == token && !loss::is_waived(lock, hold))
 }
 
 /// The token of the caller's hold, if that hold is committed and live.

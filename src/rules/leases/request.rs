@@ -71,7 +71,7 @@ pub fn take_up(
 ) -> Decision<Option<Token>> {
     let (stake, mut terms) = requested(lock, caller)?;
     if stake.is_request() && stake.path.is_some() {
-        // Only `path::acquire` looks at the ancestors.
+        // Only `paths::acquire` looks at the ancestors.
         return Err(Refusal::OtherMode.into());
     }
     terms.keeper = (stake.is_request() && stake.keeper.is_some()).then_some(connection);

@@ -56,6 +56,19 @@ impl Obstacle {
         }
     }
 
+    /// The ticket with which the call has asked for a grant, if it has one.
+    pub fn ticket(&self) -> Option<Ticket> {
+        match self.wait_for {
+            WaitFor::Grant { ticket, .. } => ticket,
+            WaitFor::Transaction | WaitFor::AnyChange => None,
+        }
+    }
+
+    /// Otherwise the call need not look before it is first in the queue.
+    pub fn may_go_with_any_change(&self) -> bool {
+        !matches!(self.wait_for, WaitFor::Grant { .. }) || !self.transactions.is_empty()
+    }
+
     /// The first of the open transactions that are part of the obstacle.
     pub fn writer(&self) -> Option<Xid> {
         self.transactions.first().map(|blocking| blocking.xid)

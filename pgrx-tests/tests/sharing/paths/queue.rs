@@ -219,3 +219,14 @@ fn a_request_that_is_cancelled_or_has_expired_holds_back_nobody() {
     assert_eq!(a.intents(), 0);
     a.fails("SELECT beehive_await('t/1/x')", "55000");
 }
+
+#[test]
+fn a_request_that_is_withdrawn_while_it_is_awaited_is_not_granted() {
+    let db = Database::new();
+    let (mut a, mut b) = (db.node("a"), db.node("b"));
+    a.takes_path("t/1");
+    b.run("SELECT beehive_request_path('t/1')");
+    let call = b.block("SELECT beehive_await('t/1')");
+    a.run("SELECT beehive_release_node('b'), beehive_unlock('t/1')");
+    call.fails("55000");
+}

@@ -97,6 +97,23 @@ pub struct Ask<'a> {
     pub wait: Option<Duration>,
 }
 
+/// What has become of an acquisition. All but the first two end it.
+#[derive(Debug)]
+pub enum News {
+    /// The work has begun, with this token.
+    Held(i64),
+    /// The work has been told to stop.
+    ToldToStop,
+    /// The client gave up without the lock.
+    Refused,
+    /// The work has ended, and the client reports no loss.
+    Left,
+    /// The work has ended, and the client reports a loss or cannot rule one out.
+    Lost,
+    /// The client gave this error.
+    Failed(String),
+}
+
 /// One application that uses a client. Its acquisitions are told apart by ids of the caller's.
 pub struct Client(Inner);
 
@@ -205,6 +222,40 @@ impl Client {
         self.process(id).has_said(&format!("held {id}"))
     }
 
+    /// The next thing that the client has said of an acquisition, without waiting for any.
+    pub fn news(&mut self, id: usize) -> Option<News> {
+        let process = self.process(id);
+        let has_ended = process.is_silent_for_good();
+        let id_word = id.to_string();
+        let news = process.claim(|line| {
+            let mut words = line.splitn(3, ' ');
+            let verb = words.next().filter(|_| words.next() == Some(&id_word))?;
+            Some(match (verb, words.next().unwrap_or_default()) {
+                ("held", token) => News::Held(token.parse().expect("a token")),
+                ("lost", _) => News::ToldToStop,
+                ("refused", _) => News::Refused,
+                ("left", "ok") => News::Left,
+                ("left", _) => News::Lost,
+                ("error", text) => News::Failed(text.to_owned()),
+                _ => return None,
+            })
+        });
+        if news.is_some() || !has_ended {
+            return news;
+        }
+        let Inner::Command(.., runs) = &mut self.0 else {
+            return Some(News::Failed("the driver has ended".to_owned()));
+        };
+        let (status, transcript) = runs.remove(&id).expect("an acquisition").end();
+        Some(match status.code() {
+            // The command passes on its program's 0, and only says if the release found no hold or failed.
+            Some(0) if transcript.len() == 1 => News::Left,
+            Some(0 | 69) => News::Lost,
+            Some(75) => News::Refused,
+            _ => News::Failed(format!("{status}: {}", transcript.join(" "))),
+        })
+    }
+
     /// Waits until the client has given up without the lock.
     #[track_caller]
     pub fn refused(&mut self, id: usize) {
@@ -225,7 +276,7 @@ impl Client {
 
     /// Lets the work end, without waiting for the release.
     pub fn finish_work(&mut self, id: usize) {
-        self.process(id).send(&format!("leave {id}"));
+        self.process(id).offer(&format!("leave {id}"));
     }
 
     /// Waits until the acquisition has ended with no loss.

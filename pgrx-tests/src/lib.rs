@@ -50,7 +50,7 @@ mod standby;
 pub use app::{APP, start};
 pub use calls::{HEARTBEAT, RENEW, TRY, UNLOCK, acquire};
 pub use cases::for_each;
-pub use client::{Ask, Client, ClientKind, beehive_program};
+pub use client::{Ask, Client, ClientKind, News, beehive_program};
 pub use clock::FakeClock;
 pub use conn::{Conn, literal};
 pub use database::Database;

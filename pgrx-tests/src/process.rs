@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
 use std::thread;
 use std::time::Instant;
 
@@ -66,6 +66,11 @@ impl Process {
         self.type_in(&format!("{line}\n"));
     }
 
+    /// Types a line for a program that may have ended.
+    pub fn offer(&mut self, line: &str) {
+        let _ = self.input.write_all(format!("{line}\n").as_bytes());
+    }
+
     /// Types these characters and no more.
     pub fn type_in(&mut self, text: &str) {
         let written = self.input.write_all(text.as_bytes());
@@ -90,10 +95,26 @@ impl Process {
 
     /// Whether [`Self::expect`] would return at once.
     pub fn has_said(&mut self, words: &str) -> bool {
-        while let Ok(line) = self.lines.try_recv() {
-            self.record(line);
-        }
+        self.is_silent_for_good();
         (self.unclaimed.iter()).any(|line| after(words, line).is_some())
+    }
+
+    /// Takes the first line that has been read and that `parse` accepts, without waiting for any.
+    pub fn claim<T>(&mut self, parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+        let mut lines = self.unclaimed.iter().enumerate();
+        let (index, parsed) = lines.find_map(|(index, line)| Some((index, parse(line)?)))?;
+        self.unclaimed.remove(index);
+        Some(parsed)
+    }
+
+    /// Reads what has been printed so far. True once no process is left that could print more.
+    pub fn is_silent_for_good(&mut self) -> bool {
+        loop {
+            match self.lines.try_recv() {
+                Ok(line) => self.record(line),
+                Err(error) => return error == TryRecvError::Disconnected,
+            }
+        }
     }
 
     /// Waits until it and all that it started have ended, and returns all that they printed.

@@ -39,7 +39,7 @@ test-image: ## Build and run the images with buildah, on a stand-in for the offi
 model: ## Explore every order of a few calls and faults on the rules alone. About a minute
 	@scripts/model
 
-soak: ## Check a history of clients under random faults. SEED=n SECONDS=n SETUP=async|patroni|patroni_asynchronous ARGS=--help
+soak: ## Check a history of clients under random faults. SEED=n SECONDS=n SETUP=async|patroni|patroni_asynchronous ARGS=--clients|--help
 	@scripts/with-postgres $(if $(filter patroni%,$(SETUP)),patroni,faults) \
 		cargo run --release -p beehive-soak -- --seed $(SEED) --seconds $(SECONDS) --setup $(SETUP) $(ARGS)
 

@@ -1,6 +1,7 @@
 //! Runs clients against real servers under random faults, records what each was told and when, and
 //! checks that history against beehive's promises. `README.md` explains the method.
 
+mod application;
 pub mod check;
 mod client;
 mod faults;

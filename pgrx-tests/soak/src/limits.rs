@@ -5,9 +5,11 @@ use std::time::Duration;
 /// The shortest lease that a client asks for.
 pub const SHORTEST_LEASE: Duration = Duration::from_millis(200);
 
-/// The longest lease that a client asks for, other than for an office. In the plain set-up it is also
-/// `beehive.failover_quiet` on a lagging standby.
+/// The longest lease that a client asks for, other than for an office or by an application.
 pub const LONGEST_LEASE: Duration = Duration::from_millis(500);
+
+/// The lease of an application, which on a loaded machine needs time to start its work.
+pub const APPLICATION_LEASE: Duration = Duration::from_secs(2);
 
 /// For how long a promoted standby that was in touch grants nothing, by default. It is also the
 /// longest lease of an office.
@@ -31,6 +33,10 @@ pub const HANG: Duration = Duration::from_secs(45);
 
 /// How long after a fault PgBouncer may go on failing its clients, or an eviction take to arrive.
 pub const AFTERMATH: Duration = Duration::from_secs(2);
+
+/// How long a starved machine may keep the order to stop from an application's work, or the news of
+/// that order from the soak.
+pub const NOTICE: Duration = Duration::from_secs(10);
 
 /// A duration as the text of an `interval`, or of a setting.
 pub(crate) fn interval(duration: Duration) -> String {

@@ -4,11 +4,15 @@ use std::env;
 use std::process::ExitCode;
 
 use beehive_soak::{Options, check, report};
-use beehive_tests::{Namespaces, Sandbox};
+use beehive_tests::{Namespaces, Sandbox, beehive_program};
 use clap::Parser;
 
 fn main() -> ExitCode {
     let options = Options::parse();
+    if options.clients {
+        // The build may take minutes and need the network, which a run does not have.
+        beehive_program();
+    }
     if options.setup.has_patroni() && Namespaces::enter().is_none() {
         return run_in_namespaces();
     }

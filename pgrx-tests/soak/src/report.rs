@@ -34,13 +34,29 @@ impl Ticker {
 /// Prints how each kind of operation fared, and how long each kind of fault held things up.
 pub fn summary(history: &History) {
     println!("\noperation            succeeded   refused      lost    failed");
-    for op in Op::iter() {
+    for op in Op::iter().filter(|op| !op.is_order()) {
         let mut counts = [0; 4];
         for event in history.events.iter().filter(|event| event.op == op) {
             counts[column(event)] += 1;
         }
         let [succeeded, refused, lost, failed] = counts;
         println!("{op:20}{succeeded:10}{refused:10}{lost:10}{failed:10}");
+    }
+
+    if !history.applications.is_empty() {
+        println!("\napplication               kept   refused      lost    failed");
+    }
+    for (&client, name) in &history.applications {
+        let own = history.events.iter().filter(|event| event.client == client);
+        let mut counts = [0; 4];
+        for end in own.clone().filter(|event| event.reply.holds().is_empty()) {
+            counts[column(end)] += 1;
+        }
+        let [kept, refused, lost, failed] = counts;
+        let error = own.rev().find(|event| event.reply.is_failure());
+        let error = error.map(|it| format!("  {:.100}", it.reply.to_string()));
+        let error = error.unwrap_or_default();
+        println!("{name:20}{kept:10}{refused:10}{lost:10}{failed:10}{error}");
     }
 
     println!("\nscheduled job            count");

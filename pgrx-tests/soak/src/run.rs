@@ -4,11 +4,12 @@ use std::iter::repeat_n;
 use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
-use beehive_tests::{Conn, Namespaces, Replication};
+use beehive_tests::{ClientKind, Conn, Namespaces, Replication};
 use clap::{Parser, ValueEnum};
 use fastrand::Rng;
 use strum::{Display, IntoEnumIterator};
 
+use crate::application::Application;
 use crate::client::{Client, Records, Route, conclude_schedule, prepare_schedule};
 use crate::faults::{Cluster, Injector, Pair, Patroni, Servers};
 use crate::history::{Event, Fault, FaultKind, History, Pool, Row};
@@ -37,6 +38,9 @@ const FIRST_HOST: u8 = 100;
 
 /// The same for the clients that hold offices.
 const FIRST_LEADER: u8 = 110;
+
+/// The same for the applications. There are two for each kind of client.
+const FIRST_APPLICATION: u8 = 120;
 
 /// The servers that a run starts.
 #[derive(Clone, Copy, Display, PartialEq, Eq, ValueEnum)]
@@ -78,6 +82,9 @@ pub struct Options {
     /// The servers to run against
     #[arg(long, default_value_t = Setup::Plain)]
     pub setup: Setup,
+    /// Let the command and the Python, Node and Java libraries compete too
+    #[arg(long)]
+    pub clients: bool,
     /// Give up, and say what the server is doing, if one fault takes this many seconds
     #[arg(long, default_value_t = 180)]
     pub hang_seconds: u64,
@@ -149,6 +156,14 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
         let (mut cluster, ending) = (cluster, world.ending());
         let _account = stall::AccountOnPanic(world);
 
+        // These start first, while the processor is free.
+        let kinds = ClientKind::all().filter(|_| options.clients);
+        let applications: Vec<_> = (FIRST_APPLICATION..)
+            .zip(kinds.flat_map(|kind| [(kind, Route::Stays), (kind, Route::Pooled)]))
+            .map(|(id, (kind, route))| Application::start(world, id, kind, route, rng.fork()))
+            .collect();
+        let names = applications.iter().map(Application::label).collect();
+
         let pools = CLIENTS.iter().flat_map(|&(pool, n)| repeat_n(pool, n));
         let routes = Route::iter().cycle().skip(rng.usize(..3));
         let mut clients: Vec<_> = (1..)
@@ -163,6 +178,8 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
             let leader = Client::new(world, id, route, rng.fork());
             scope.spawn(move || leader.hold_offices())
         }));
+
+        clients.extend((applications.into_iter()).map(|it| scope.spawn(move || it.work())));
 
         let is_asynchronous = options.setup.is_asynchronous();
         let records = if is_asynchronous {
@@ -196,6 +213,7 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
         History {
             schedule: conclude_schedule(&mut connect(), world.now(), stories),
             events,
+            applications: names,
             faults,
             ledger: ledger(&mut connect()),
             crashes: cluster.crashes(),
@@ -238,7 +256,9 @@ fn inject(
         faults.push(fault);
         ticker.tick(world.now(), world.operations(), &faults);
         if !recovered {
-            println!("\nsome lock has not changed hands since the last fault");
+            println!(
+                "\nsome lock has not changed hands since the last fault, or some application has had none"
+            );
             stall::give_account(world);
             break;
         }

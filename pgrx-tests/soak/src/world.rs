@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use beehive_tests::Database;
 
-use crate::history::{Event, Lock, Pool, Time};
-use crate::limits::RECOVERY;
+use crate::history::{Event, Lock, Op, Pool, Time};
+use crate::limits::{APPLICATION_LEASE, LONGEST_LEASE, RECOVERY};
 
 /// How many offices are open at most. Leaders resign from older ones.
 const OPEN_OFFICES: u32 = 6;
@@ -29,6 +29,8 @@ pub struct World {
     primary: Mutex<Primary>,
     /// For each lock, when the latest call that took it over was sent.
     handovers: Mutex<HashMap<Lock, Time>>,
+    /// For each application, when it last asked for a lock that it got.
+    entries: Mutex<HashMap<u8, Option<Time>>>,
     /// How many offices have been opened.
     offices: AtomicU32,
     ids: AtomicU32,
@@ -47,6 +49,7 @@ impl World {
             began: Instant::now(),
             primary: Mutex::new(primary),
             handovers: Mutex::default(),
+            entries: Mutex::default(),
             offices: AtomicU32::default(),
             ids: AtomicU32::default(),
             operations: AtomicU64::default(),
@@ -122,10 +125,30 @@ impl World {
         (self.slowed_from.lock().unwrap()).is_some_and(|moment| moment <= self.now())
     }
 
+    /// From now on, a recovery includes this application.
+    pub fn enrol(&self, application: u8) {
+        self.entries.lock().unwrap().insert(application, None);
+    }
+
+    /// The longest lease of this run, other than an office's. In the plain set-up it is also
+    /// `beehive.failover_quiet` on a lagging standby.
+    pub fn longest_lease(&self) -> Duration {
+        if self.entries.lock().unwrap().is_empty() {
+            LONGEST_LEASE
+        } else {
+            APPLICATION_LEASE
+        }
+    }
+
     /// Counts an event, and notes the locks that changed hands in it.
     pub fn observe(&self, event: &Event) {
         self.operations.fetch_add(1, Relaxed);
         (self.cancellations).fetch_add(event.reply.is_cancelled().into(), Relaxed);
+        if event.op == Op::Enter && event.reply.is_success() {
+            let mut entries = self.entries.lock().unwrap();
+            let latest = entries.entry(event.client).or_default();
+            *latest = Some(event.sent).max(*latest);
+        }
         for lock in event.handovers() {
             let mut handovers = self.handovers.lock().unwrap();
             let latest = handovers.entry(lock).or_default();
@@ -133,26 +156,34 @@ impl World {
         }
     }
 
-    /// Waits until every contended lock has gone to someone who asked after `since`. False if that
-    /// takes longer than the checker allows.
+    /// Waits until every contended lock has gone to someone who asked after `since`, and every
+    /// application has got a lock in that way. False if that takes longer than the checker allows.
     pub fn recovers(&self, since: Time) -> bool {
-        self.hands_over(&Vec::from_iter(Lock::contended()), since, since + RECOVERY)
+        let deadline = since + RECOVERY;
+        self.hands_over(&Vec::from_iter(Lock::contended()), since, deadline)
+            && self.comes_true(deadline, || {
+                let entries = self.entries.lock().unwrap();
+                entries.values().all(|&asked| asked >= Some(since))
+            })
     }
 
     /// Waits until each of `locks` has gone to someone who asked after `since`. False if that has
     /// not happened by `deadline`.
     pub fn hands_over(&self, locks: &[Lock], since: Time, deadline: Time) -> bool {
-        loop {
+        self.comes_true(deadline, || {
             let handovers = self.handovers.lock().unwrap();
-            if locks.iter().all(|lock| handovers.get(lock) >= Some(&since)) {
-                return true;
-            }
-            drop(handovers);
+            locks.iter().all(|lock| handovers.get(lock) >= Some(&since))
+        })
+    }
+
+    fn comes_true(&self, deadline: Time, condition: impl Fn() -> bool) -> bool {
+        while !condition() {
             if self.now() > deadline {
                 return false;
             }
             sleep(Duration::from_millis(10));
         }
+        true
     }
 
     pub fn is_over(&self) -> bool {

@@ -20,6 +20,16 @@ fn every_promise_holds_through_every_kind_of_fault() {
 }
 
 #[test]
+fn the_command_and_the_libraries_keep_every_promise_through_a_crash_and_a_failover() {
+    let (code, printed) =
+        soak("--seed 1 --seconds 0 --clients --fault kill_server,lagging_failover");
+    assert_eq!(code, Some(0), "{printed}");
+    for proof in [" command ", " java, pooled ", " faults=2 violations=0 "] {
+        assert!(printed.contains(proof), "no {proof:?} in:\n{printed}");
+    }
+}
+
+#[test]
 fn a_server_that_gives_no_grace_after_an_outage_is_caught() {
     // On a busy machine a run may have one outage, after which no holder happens to be overtaken.
     let args = "--seed 7 --seconds 5 --fault long_outage --set beehive.restart_grace=0";

@@ -30,8 +30,30 @@ pub fn recovery_times(history: &History) -> Vec<(&Fault, Lock, Option<Duration>)
     times
 }
 
-/// Every contended lock changes hands soon after every fault.
 pub fn check(history: &History) -> Vec<Violation> {
+    [stalled_locks(history), stalled_applications(history)].concat()
+}
+
+/// Every application gets a lock soon after every fault.
+fn stalled_applications(history: &History) -> Vec<Violation> {
+    let mut violations = Vec::new();
+    for (&client, name) in &history.applications {
+        let own = Vec::from_iter(history.events.iter().filter(|it| it.client == client));
+        for Fault { kind, end, .. } in &history.faults {
+            let in_time = own.iter().copied().filter(|it| it.told <= *end + RECOVERY);
+            let mut later = in_time.clone().filter(|it| it.sent >= *end);
+            if !later.any(|it| it.op == Op::Enter && it.reply.is_success()) {
+                let summary = format!("{name} got no lock within {RECOVERY:?} of {kind}");
+                let last = in_time.rev().take(2);
+                violations.push(Violation::new(Kind::NoProgress, summary, last));
+            }
+        }
+    }
+    violations
+}
+
+/// Every contended lock changes hands soon after every fault.
+fn stalled_locks(history: &History) -> Vec<Violation> {
     let mut times = recovery_times(history);
     times.retain(|(_, _, time)| time.is_none_or(|time| time > RECOVERY));
     let stalled = |(fault, lock, _): (&Fault, Lock, _)| {
@@ -50,14 +72,20 @@ pub fn check(history: &History) -> Vec<Violation> {
     times.into_iter().map(stalled).collect()
 }
 
-/// Every kind of operation succeeded at least once.
+/// Every kind of operation succeeded at least once, and every application kept a lock to the end.
 pub fn coverage(history: &History) -> Vec<Violation> {
     let succeeded = |op| {
         let mut events = history.events.iter();
         events.any(|event| event.op == op && event.reply.is_success())
     };
-    let missing = Op::iter().filter(|&op| !succeeded(op));
-    missing
-        .map(|op| Violation::new(Kind::NotExercised, format!("{op} never succeeded"), []))
+    let kept_a_lock = |client| {
+        let mut own = history.events.iter().filter(|event| event.client == client);
+        own.any(|event| event.op == Op::Leave && event.reply.is_success())
+    };
+    let missing = Op::iter().filter(|&op| !op.is_order() && !succeeded(op));
+    let idle = (history.applications.iter()).filter(|&(&client, _)| !kept_a_lock(client));
+    (missing.map(|op| format!("{op} never succeeded")))
+        .chain(idle.map(|(_, name)| format!("{name} never kept a lock")))
+        .map(|summary| Violation::new(Kind::NotExercised, summary, []))
         .collect()
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Kind, Violation};
 use crate::history::{Effect, Event, History, Hold, Lock, Node, Op, Reply, Time};
-use crate::limits::RETENTION;
+use crate::limits::{NOTICE, RETENTION};
 
 /// The spans of each lock, in the order of their beginnings.
 pub type Spans<'h> = BTreeMap<Lock, Vec<Span<'h>>>;
@@ -106,6 +106,10 @@ impl<'h> Tracker<'h> {
 
     /// The span after its node's next event, unless that closes it.
     fn advance(&mut self, mut span: Span<'h>, event: &'h Event) -> Option<Span<'h>> {
+        if event.op == Op::Leave {
+            (span.release, span.until) = (Some(event), worked_until(event));
+            return self.close(span);
+        }
         let named = event.lock.is_none_or(|lock| lock == span.hold.lock);
         if named && event.op.gives_up() {
             span.release = Some(event);
@@ -198,6 +202,10 @@ impl<'h> Tracker<'h> {
     /// Up to when a holder can count on a hold that `renewal` confirmed.
     fn lease_end(&self, hold: Hold, renewal: &Event) -> Time {
         let lease = hold.terms.lease;
+        if renewal.op == Op::Enter {
+            // Its renewals are not seen, so only its end tells how long the work went on.
+            return Time::ZERO;
+        }
         if hold.terms.keep_alive {
             // It ends with its connection, which may be at once, or one lease after a promotion.
             return self
@@ -227,6 +235,17 @@ impl<'h> Tracker<'h> {
             && self.effects.iter().any(|effect| {
                 matches!(effect, Effect::LostCommits { server, .. } if left.contains(server))
             })
+    }
+}
+
+/// Up to when an application's work certainly counted on its lock.
+///
+/// A client that reports no loss vouches for the whole of the work, which lasted until the order to
+/// leave at least. A loss came at an unknown time before the soak heard of it.
+fn worked_until(leave: &Event) -> Time {
+    match leave.reply {
+        Reply::Done => leave.sent,
+        _ => leave.sent.saturating_sub(NOTICE),
     }
 }
 

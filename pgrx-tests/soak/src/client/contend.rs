@@ -7,7 +7,8 @@ use super::{Client, Route, begin};
 use crate::history::{Mode, Op, Pool, Reply, Terms};
 use crate::limits::{LONGEST_LEASE, SHORTEST_LEASE};
 
-const PERMITS: u8 = 2;
+/// The limit of the semaphore.
+pub const PERMITS: u8 = 2;
 
 /// How often the permanent job is due.
 const PERIOD: Duration = Duration::from_millis(50);

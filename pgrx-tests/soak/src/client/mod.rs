@@ -18,6 +18,7 @@ use beehive_tests::{Conn, POSTGRES, postgres};
 use fastrand::Rng;
 use strum::EnumIter;
 
+pub use contend::PERMITS;
 pub use schedule::{Records, conclude_schedule, prepare_schedule};
 
 use crate::history::{Event, Lock, Node, Op, Pool, Reply};

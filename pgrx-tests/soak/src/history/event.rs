@@ -107,7 +107,7 @@ impl Reply {
 pub struct Event {
     pub client: u8,
     pub node: Node,
-    /// Which primary it went to, counting promotions from 0.
+    /// Which primary it went to, counting promotions from 0. An order may reach a later one.
     pub server: u16,
     /// For a guarded write, when its COMMIT was sent. For an await, when its request was.
     pub sent: Time,

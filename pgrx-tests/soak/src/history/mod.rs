@@ -6,6 +6,7 @@ mod lock;
 mod op;
 mod schedule;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -23,8 +24,10 @@ pub type Time = Duration;
 /// The record of one run.
 #[derive(Debug, Default)]
 pub struct History {
-    /// The calls. Those of one client are in the order in which it made them.
+    /// The calls. Those of one client are in the order in which they were answered.
     pub events: Vec<Event>,
+    /// The names of the clients that are the command or a library, by [`Event::client`].
+    pub applications: BTreeMap<u8, String>,
     /// The faults, in order.
     pub faults: Vec<Fault>,
     /// The table that guarded writes and permanent jobs append to, as the run left it.
@@ -85,17 +88,16 @@ impl History {
         })
     }
 
-    /// If `server` was replaced by a lagging standby, the time from which its commits may be lost.
-    pub fn lost_since(&self, server: u16) -> Option<Time> {
-        self.effects().find_map(|effect| match effect {
-            Effect::LostCommits { server: old, since } if old == server => Some(since),
-            _ => None,
-        })
-    }
-
     /// Whether a lagging standby may never have heard of this call.
     pub fn may_have_lost(&self, event: &Event) -> bool {
-        self.lost_since(event.server)
-            .is_some_and(|since| event.told >= since)
+        let latest = if event.op.is_order() {
+            u16::MAX
+        } else {
+            event.server
+        };
+        self.effects().any(|effect| {
+            matches!(effect, Effect::LostCommits { server, since }
+                if (event.server..=latest).contains(&server) && event.told >= since)
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use strum::{Display, EnumIter};
 
-/// One transaction of a client.
+/// One transaction of a client, or one order to an application.
 #[derive(Clone, Copy, Debug, Display, EnumIter, PartialEq, Eq)]
 #[strum(serialize_all = "snake_case")]
 pub enum Op {
@@ -46,9 +46,18 @@ pub enum Op {
     /// Closing the connection that keeps a hold alive.
     Disconnect,
     Cleanup,
+    /// An application asks the command or a library for a lock. The reply is the start of its work.
+    Enter,
+    /// That work is told to end, or says that it was told to stop. The reply says if the lock was lost.
+    Leave,
 }
 
 impl Op {
+    /// Whether it goes to the command or a library, which makes calls that the soak does not see.
+    pub fn is_order(self) -> bool {
+        matches!(self, Self::Enter | Self::Leave)
+    }
+
     /// Whether it asks for a lock that the caller does not believe it has.
     pub fn contends(self) -> bool {
         matches!(
@@ -66,6 +75,7 @@ impl Op {
                 | Self::CallLock
                 | Self::Await
                 | Self::JobStart
+                | Self::Enter
         )
     }
 
@@ -85,6 +95,7 @@ impl Op {
                 | Self::Disconnect
                 | Self::Replace
                 | Self::Convert
+                | Self::Leave
         )
     }
 

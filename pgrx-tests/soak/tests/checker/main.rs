@@ -1,5 +1,6 @@
 //! Feeds the checker histories with each kind of violation, and clean ones that come close.
 
+mod applications;
 mod capacity;
 mod errors;
 mod exclusion;

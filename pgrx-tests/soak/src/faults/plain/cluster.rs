@@ -1,9 +1,11 @@
 //! The primary of the moment, with its pooler and its wall clock.
 
+use std::time::Duration;
+
 use beehive_tests::{Build, FakeClock, Installation, Replication, Server, ServerBuilder};
 
 use crate::faults::site::{self, FIRST_LIMIT, SCHEMA, Settings, Site, overridden};
-use crate::limits::{LONGEST_LEASE, interval};
+use crate::limits::interval;
 
 pub struct Cluster {
     pub site: Site,
@@ -52,10 +54,10 @@ impl Cluster {
     }
 
     /// Starts a standby, set up so that its promotion is promised to be safe.
-    pub fn standby(&self, replication: Replication) -> Site {
+    pub fn standby(&self, replication: Replication, longest_lease: Duration) -> Site {
         let quiet = match replication {
             Replication::Synchronous => "0".to_owned(),
-            Replication::Asynchronous => interval(LONGEST_LEASE),
+            Replication::Asynchronous => interval(longest_lease),
         };
         let standby = self.site.server.standby_with(replication, |builder| {
             overridden(

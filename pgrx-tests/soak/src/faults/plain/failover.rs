@@ -14,7 +14,9 @@ use crate::limits::{AFTERMATH, LONGEST_LEASE, SHORTEST_LEASE};
 impl Injector<'_, Cluster> {
     /// Promotes a synchronous standby, and leaves the old primary answering for over a lease.
     pub(super) fn fail_over_synchronously(&mut self) {
-        let standby = (self.world).make_room_for(|| self.cluster.standby(Replication::Synchronous));
+        let lease = self.world.longest_lease();
+        let standby =
+            (self.world).make_room_for(|| self.cluster.standby(Replication::Synchronous, lease));
         let old = &self.cluster.site.server;
         // It is the checkpointer that makes commits wait, and this shows that it has been told to.
         old.connect().run("CHECKPOINT");
@@ -29,15 +31,16 @@ impl Injector<'_, Cluster> {
             at: self.world.now(),
         });
         standby.server.promote();
-        sleep(LONGEST_LEASE + SHORTEST_LEASE);
+        sleep(lease + SHORTEST_LEASE);
         self.cluster.site.server.stop_immediately();
         self.cluster.replace(standby);
     }
 
     /// Cuts a standby off, lets the primary run on and crash, and promotes the standby.
     pub(super) fn fail_over_lagging(&mut self) {
+        let lease = self.world.longest_lease();
         let standby =
-            (self.world).make_room_for(|| self.cluster.standby(Replication::Asynchronous));
+            (self.world).make_room_for(|| self.cluster.standby(Replication::Asynchronous, lease));
         self.effects.push(Effect::LostCommits {
             server: self.cluster.site.number,
             since: self.replicate(),
@@ -56,8 +59,8 @@ impl Injector<'_, Cluster> {
         self.effects.push(Effect::Pause(Pause {
             server: standby.number,
             from,
-            until: from + LONGEST_LEASE,
-            over: self.world.now() + LONGEST_LEASE + AFTERMATH,
+            until: from + lease,
+            over: self.world.now() + lease + AFTERMATH,
         }));
         self.world.announce(standby.address());
         self.cluster.replace(standby);

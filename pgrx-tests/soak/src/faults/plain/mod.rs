@@ -19,9 +19,6 @@ use crate::world::Primary;
 
 const HOUR_SECONDS: i64 = 3600;
 
-/// How long it takes for an abandoned hold to become cleanup's to remove.
-const FORGOTTEN: Duration = LONGEST_LEASE.saturating_add(RETENTION);
-
 impl Servers for Cluster {
     const SCOPE: Scope = Scope::Plain;
 
@@ -33,7 +30,7 @@ impl Servers for Cluster {
         match kind {
             FaultKind::KillServer => injector.outage(Server::kill, Duration::ZERO),
             FaultKind::FastRestart => injector.outage(Server::stop, Duration::ZERO),
-            FaultKind::LongOutage => injector.outage(Server::kill, FORGOTTEN),
+            FaultKind::LongOutage => injector.outage(Server::kill, injector.time_to_forget()),
             FaultKind::RestartLoop => injector.restart_loop(),
             FaultKind::SynchronousFailover => injector.fail_over_synchronously(),
             FaultKind::LaggingFailover => injector.fail_over_lagging(),
@@ -56,6 +53,11 @@ impl Servers for Cluster {
 }
 
 impl Injector<'_, Cluster> {
+    /// How long it takes for an abandoned hold to become cleanup's to remove.
+    fn time_to_forget(&self) -> Duration {
+        self.world.longest_lease() + RETENTION
+    }
+
     fn outage(&mut self, stop: fn(&mut Server), length: Duration) {
         let server = self.cluster.site.number;
         stop(&mut self.cluster.site.server);
@@ -90,7 +92,7 @@ impl Injector<'_, Cluster> {
     /// A restart trusts the wall clock, so the fault lasts until no earlier reading matters.
     fn step_clock_forward(&mut self) {
         self.cluster.clock.step(HOUR_SECONDS);
-        sleep(FORGOTTEN);
+        sleep(self.time_to_forget());
     }
 
     /// The clock is put right afterwards, since a lagging standby's tokens need it not to be behind.

@@ -6,7 +6,6 @@ use beehive_tests::output_of;
 
 use super::{Cluster, Injector};
 use crate::history::Effect;
-use crate::limits::LONGEST_LEASE;
 
 impl Injector<'_, Cluster> {
     /// The old server runs on during the restore, so the dump is out of date. As the manual asks,
@@ -26,7 +25,7 @@ impl Injector<'_, Cluster> {
         self.world.make_room_for(|| output_of(&mut pg_restore));
 
         self.cluster.site.server.stop_immediately();
-        sleep(LONGEST_LEASE);
+        sleep(self.world.longest_lease());
         self.world.announce(new.address());
         self.cluster.replace(new);
     }

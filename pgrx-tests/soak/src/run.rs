@@ -147,7 +147,7 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
     }
     let mut rng = Rng::with_seed(options.seed);
     let slow_after = Duration::from_secs(options.slow_after_seconds);
-    let world = &World::new(cluster.primary(), slow_after);
+    let world = &World::new(cluster.primary(), slow_after, options.upgrade().is_none());
     let connect = || world.primary().direct.connect();
 
     let limit = Duration::from_secs(options.hang_seconds);

@@ -25,6 +25,8 @@ pub struct Primary {
 }
 
 pub struct World {
+    /// False in a run that begins on 0.2.0, which lacks `beehive_attend`.
+    pub has_attend: bool,
     began: Instant,
     primary: Mutex<Primary>,
     /// For each lock, when the latest call that took it over was sent.
@@ -44,8 +46,9 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(primary: Primary, slow_after: Duration) -> Self {
+    pub fn new(primary: Primary, slow_after: Duration, has_attend: bool) -> Self {
         Self {
+            has_attend,
             began: Instant::now(),
             primary: Mutex::new(primary),
             handovers: Mutex::default(),

@@ -82,7 +82,9 @@ pub fn coverage(history: &History) -> Vec<Violation> {
         let mut own = history.events.iter().filter(|event| event.client == client);
         own.any(|event| event.op == Op::Leave && event.reply.is_success())
     };
-    let missing = Op::iter().filter(|&op| !op.is_order() && !succeeded(op));
+    let is_upgrade = history.faults.iter().any(|fault| fault.kind.is_upgrade());
+    let is_optional = |op: Op| op.is_order() || (op.attends() && is_upgrade);
+    let missing = Op::iter().filter(|&op| !is_optional(op) && !succeeded(op));
     let idle = (history.applications.iter()).filter(|&(&client, _)| !kept_a_lock(client));
     (missing.map(|op| format!("{op} never succeeded")))
         .chain(idle.map(|(_, name)| format!("{name} never kept a lock")))

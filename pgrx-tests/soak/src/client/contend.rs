@@ -144,6 +144,9 @@ impl Client<'_> {
             self.become_new_node();
             return Reply::Refused;
         }
+        if self.world.has_attend && self.rng.bool() {
+            return self.attend(want);
+        }
         let sql = want.statement(self.node);
         self.insist(|client| {
             client.call(Op::Await, want.lock(), |conn, event| {

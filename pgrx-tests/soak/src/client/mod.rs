@@ -1,5 +1,6 @@
 //! A client: one connection at a time, and a record of every call made on it.
 
+mod attend;
 mod balance;
 mod capacity;
 mod contend;

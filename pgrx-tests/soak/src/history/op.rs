@@ -23,6 +23,10 @@ pub enum Op {
     CallLock,
     Request,
     Await,
+    /// `beehive_attend` by a node that waits.
+    AttendRequest,
+    /// `beehive_attend` by a node that holds.
+    AttendHold,
     JobStart,
     /// Acquiring a lock that the caller holds, with the default `if_held`.
     Reacquire,
@@ -58,6 +62,11 @@ impl Op {
         matches!(self, Self::Enter | Self::Leave)
     }
 
+    /// Whether it calls `beehive_attend`, which 0.2.0 lacks.
+    pub fn attends(self) -> bool {
+        matches!(self, Self::AttendRequest | Self::AttendHold)
+    }
+
     /// Whether it asks for a lock that the caller does not believe it has.
     pub fn contends(self) -> bool {
         matches!(
@@ -74,6 +83,7 @@ impl Op {
                 | Self::Balance
                 | Self::CallLock
                 | Self::Await
+                | Self::AttendRequest
                 | Self::JobStart
                 | Self::Enter
         )

@@ -1,5 +1,6 @@
 //! A client: one connection at a time, and a record of every call made on it.
 
+mod attend;
 mod balance;
 mod capacity;
 mod contend;
@@ -18,6 +19,7 @@ use beehive_tests::{Conn, POSTGRES, postgres};
 use fastrand::Rng;
 use strum::EnumIter;
 
+pub use contend::PERMITS;
 pub use schedule::{Records, conclude_schedule, prepare_schedule};
 
 use crate::history::{Event, Lock, Node, Op, Pool, Reply};

@@ -6,7 +6,7 @@ import type { ClientConfig } from "pg";
 
 import { LockLostError } from "./errors.js";
 import { holdOf } from "./hold.js";
-import type { Grant } from "./keeper.js";
+import type { Grant } from "./attendant.js";
 import { jobSpec, lockSpec, settingsOf } from "./options.js";
 import { type Claim, Protocol } from "./protocol.js";
 import { pause } from "./time.js";
@@ -54,7 +54,7 @@ export class Beehive {
     );
     let released: Promise<void> | undefined;
     const release = () => (released ??= this.#hold(grant, () => {}));
-    return { ...holdOf(this.#protocol.keeper, grant), release };
+    return { ...holdOf(this.#protocol.attendant, grant), release };
   }
 
   /** Stands for leader until `signal` fires, and again after each loss. */
@@ -115,23 +115,23 @@ export class Beehive {
   }
 
   async #hold<T>(grant: Grant, work: Work<Hold, T>): Promise<T> {
-    const { keeper } = this.#protocol;
+    const { attendant } = this.#protocol;
     const outer = enclosing.getStore()?.filter((held) => held.isLive) ?? [];
     let result: T;
     try {
-      result = await enclosing.run([...outer, grant], work, holdOf(keeper, grant));
+      result = await enclosing.run([...outer, grant], work, holdOf(attendant, grant));
     } catch (cause) {
-      await keeper.release(grant);
+      await attendant.release(grant);
       throw grant.loss && !(cause instanceof LockLostError) ? grant.error({ cause }) : cause;
     }
-    await keeper.release(grant);
+    await attendant.release(grant);
     if (grant.loss) throw grant.error();
     return result;
   }
 
   async #runJob(claim: Claim, work: Work<Run, unknown>, onError: typeof printFailure) {
     const { grant, ...when } = claim;
-    const run = { ...holdOf(this.#protocol.keeper, grant), ...when };
+    const run = { ...holdOf(this.#protocol.attendant, grant), ...when };
     const report = (error: unknown) =>
       void new Promise((end) => end(onError(error, run))).catch((own) => printFailure(own, run));
     try {

@@ -38,7 +38,7 @@ interface Call {
   /** A function is asked when the statement is sent. */
   values: unknown[] | (() => unknown[]);
   limit: number;
-  /** Only the keeper's calls have this: how long the server may wait. */
+  /** Only the attendant's calls have this: how long the server may wait. */
   wait?: number;
   resolve: (reply: Reply) => void;
   reject: (error: unknown) => void;
@@ -57,7 +57,7 @@ interface Connection {
 }
 
 /**
- * The keeper's call goes first, and the others run one at a time, so they cannot starve it. A
+ * The attendant's call goes first, and the others run one at a time, so they cannot starve it. A
  * connection counts until its backend has gone. Idle connections let the process exit.
  */
 export class Connections {
@@ -90,7 +90,7 @@ export class Connections {
     });
   }
 
-  /** Gives the keeper's call that is under way at most this much longer. */
+  /** Gives the attendant's call that is under way at most this much longer. */
   hurry(time: number): void {
     if (this.#upkeep && now() + time < this.#upkeep.deadline) this.#allow(this.#upkeep, time);
   }
@@ -157,7 +157,7 @@ export class Connections {
       const other = [...this.#all].find(({ state }) => state === "open");
       if (other) this.#noSecondUntil = now() + limit / 4;
       else for (const call of this.#line) this.#end(call).reject(error);
-      // The only connection is then the keeper's.
+      // The only connection is then the attendant's.
       if (other?.call && this.#upkeep && this.#line.has(this.#upkeep)) this.#abandon(other.call);
     }
   }
@@ -184,7 +184,7 @@ export class Connections {
       }
       connection.call = undefined;
       this.#closeWhenIdle(connection);
-      // The caller takes in its token first, so that the keeper's call knows of it.
+      // The caller takes in its token first, so that the attendant's call knows of it.
       queueMicrotask(() => this.#dispatch());
     };
     connection.answered = exchange();

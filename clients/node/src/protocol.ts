@@ -14,7 +14,7 @@ import {
   NotAcquiredError,
   sqlstateOf,
 } from "./errors.js";
-import { Grant, Keeper, type Waiter } from "./keeper.js";
+import { Grant, Attendant, type Waiter } from "./attendant.js";
 import type { JobSpec, LockSpec } from "./options.js";
 import { clamp, now, pause, timeLimit } from "./time.js";
 
@@ -50,7 +50,7 @@ export interface Claim {
 
 /** A client's identity and connections. */
 export class Protocol {
-  readonly keeper: Keeper;
+  readonly attendant: Attendant;
   readonly #node = `${hostname()}:${process.pid}:${randomBytes(8).toString("hex")}`;
   readonly #connections: Connections;
   readonly #closing = new AbortController();
@@ -60,13 +60,13 @@ export class Protocol {
 
   constructor(config: ClientConfig) {
     this.#connections = new Connections(config);
-    this.keeper = new Keeper(this.#node, this.#connections);
+    this.attendant = new Attendant(this.#node, this.#connections);
     setMaxListeners(0, this.#closing.signal);
   }
 
   close(): void {
     this.#closing.abort(new Error("the client is closed"));
-    this.keeper.close();
+    this.attendant.close();
   }
 
   /**
@@ -78,7 +78,7 @@ export class Protocol {
     const giveUpAt = now() + lock.wait;
     const waiter: Waiter = { holder: [lock.name, this.#node, thread], lock, giveUpAt };
     let mustCancel = false;
-    this.keeper.waiters.set(thread, waiter);
+    this.attendant.waiters.set(thread, waiter);
     try {
       for (let tries = 0; !waiter.grant; tries++) {
         this.#closing.signal.throwIfAborted();
@@ -94,7 +94,7 @@ export class Protocol {
             values,
             timeLimit(lock.lease),
           );
-          if (row[0]) this.keeper.offer(waiter, Number(row[0]), sent);
+          if (row[0]) this.attendant.offer(waiter, Number(row[0]), sent);
           if (row[0] && !waiter.grant) throw new NoReplyError("the grant came too late to be used");
           mustCancel = mayWait || tries > 0;
         } catch (error) {
@@ -124,14 +124,14 @@ export class Protocol {
       }
       signal?.throwIfAborted();
     } catch (error) {
-      this.keeper.waiters.delete(thread);
-      if (waiter.grant) await this.keeper.release(waiter.grant);
-      else if (mustCancel && this.#connections.hasConnected) await this.keeper.cancel(waiter);
+      this.attendant.waiters.delete(thread);
+      if (waiter.grant) await this.attendant.release(waiter.grant);
+      else if (mustCancel && this.#connections.hasConnected) await this.attendant.cancel(waiter);
       throw error;
     }
-    this.keeper.waiters.delete(thread);
-    if (this.keeper.isHeld(waiter.grant)) return waiter.grant;
-    await this.keeper.release(waiter.grant);
+    this.attendant.waiters.delete(thread);
+    if (this.attendant.isHeld(waiter.grant)) return waiter.grant;
+    await this.attendant.release(waiter.grant);
     return this.acquire({ ...lock, wait: giveUpAt - now() }, signal, enclosing);
   }
 
@@ -145,7 +145,7 @@ export class Protocol {
     try {
       while (!signal?.aborted) {
         this.#closing.signal.throwIfAborted();
-        this.keeper.claims.add(spec);
+        this.attendant.claims.add(spec);
         let sleep = Math.min(1000, lease / 10);
         try {
           const { row, sent } = await (isInDoubt
@@ -154,7 +154,7 @@ export class Protocol {
           const [name, token, scheduledAt, attempt, nextIn] = row;
           if (name && token && !this.#begun.has(Number(token))) {
             this.#begun.add(Number(token));
-            const grant = this.keeper.keep(
+            const grant = this.attendant.keep(
               new Grant([name, this.#node, null], Number(token), lease, sent),
             );
             return {
@@ -182,11 +182,11 @@ export class Protocol {
           }
           isInDoubt = !isGone;
         }
-        if (!isInDoubt) this.keeper.claims.delete(spec);
+        if (!isInDoubt) this.attendant.claims.delete(spec);
         await pause(sleep, signal, this.#closing.signal);
       }
     } finally {
-      this.keeper.claims.delete(spec);
+      this.attendant.claims.delete(spec);
     }
   }
 
@@ -194,7 +194,7 @@ export class Protocol {
   async finish(grant: Grant, error?: string): Promise<void> {
     const values = [grant.holder[0], this.#node, grant.token];
     if (error !== undefined) values.push(error.replaceAll("\0", "").slice(0, LONGEST_ERROR_TEXT));
-    const isOver = await this.keeper.release(
+    const isOver = await this.attendant.release(
       grant,
       error === undefined ? FINISH : FAIL,
       values,
@@ -205,7 +205,7 @@ export class Protocol {
 
   /** Ends with a grant, at the end of the wait, or when the request has to be made again. */
   async #wait(waiter: Waiter, signal?: AbortSignal): Promise<void> {
-    const signals = [this.keeper.watch(waiter), this.#closing.signal, signal];
+    const signals = [this.attendant.watch(waiter), this.#closing.signal, signal];
     while (now() < waiter.giveUpAt && !signals.some((it) => it?.aborted)) {
       await pause(waiter.giveUpAt - now(), ...signals);
     }

@@ -154,7 +154,7 @@ fn the_pause_of_a_request_grows_with_its_position() {
     let [last, first] =
         ["n200", "n1"].map(|node| attend(&mut db.node(node), &[])["pause"].as_f64().unwrap());
     assert!(
-        first <= 0.25 && last >= 0.2 && last <= 1.0,
+        first <= 0.25 && (0.2..=1.0).contains(&last),
         "{first} and {last}"
     );
 }

@@ -65,7 +65,7 @@ export class Grant {
 }
 
 /** One timer serves all holds and waiters, and goes on firing while a call hangs. */
-export class Keeper {
+export class Attendant {
   /** By thread. */
   readonly waiters = new Map<string | null, Waiter>();
   /** The claims that are under way, or whose reply was lost. */

@@ -10,8 +10,17 @@ use crate::options::Cron;
 use crate::process::signals::Signals;
 use crate::process::work::Stderr;
 
+/// For `--once`: the moment that decides which runs are due, the seconds until then, and the next
+/// run if none is due within the `catch_up` of `$3`. That moment is now, unless a run is just ahead
+/// and none just behind: then this host's clock is taken to be ahead of the server's.
+///
 /// Moments travel as ISO 8601, by way of JSON, which no `DateStyle` changes.
-const NOW: &str = "SELECT to_json(clock_timestamp()) #>> '{}'";
+const PLAN: &str = "
+    SELECT to_json(due) #>> '{}', extract(epoch FROM due - now()),
+           CASE WHEN oldest > due THEN to_json(oldest) #>> '{}' END
+    FROM beehive_job_times($1, $2, now() - interval '10 s', 1) nearest,
+         greatest(now(), CASE WHEN nearest < now() + interval '10 s' THEN nearest END) due,
+         beehive_job_times($1, $2, due - $3::interval - interval '1 s', 1) oldest";
 const CLAIM: &str = "
     SELECT name, token, to_json(scheduled_at) #>> '{}', attempt,
            extract(epoch FROM next_at - clock_timestamp())
@@ -37,17 +46,14 @@ const LONGEST_SLEEP_FOR_RETRY: Duration = Duration::from_secs(1);
 const SLEEP_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 pub fn cron(options: &Cron) -> Outcome {
-    let mut database = Database::connect(options.common.dbname.clone(), options.common.lease)?;
-    // Runs that fall due later are not for `--once`, or a slow command would keep it going for ever.
-    let due_at = match options.once {
-        true => database.call(NOW, &[])?.get(0),
-        false => None,
-    };
     let mut scheduler = Scheduler {
         options,
-        database,
+        database: Database::new(options.common.dbname.as_deref(), options.common.lease)?,
+        node: hold::new_node()?,
         signals: Signals::listen()?,
-        due_at,
+        due_at: None,
+        next_run: None,
+        unsettled: None,
         failures: Vec::new(),
     };
     scheduler.serve()?;
@@ -64,9 +70,15 @@ struct Attempt {
 struct Scheduler<'a> {
     options: &'a Cron,
     database: Database,
+    node: String,
     signals: Signals,
-    /// The moment that decides which runs are due, if that is not the present.
+    /// With `--once`, the moment that decides which runs are due. Later runs are not for it, or a
+    /// slow command would keep it going for ever.
     due_at: Option<String>,
+    /// With `--once`, the next run if none was due, and no attempt has been made.
+    next_run: Option<String>,
+    /// The name, node and token of an attempt that was lost or could not be recorded.
+    unsettled: Option<Vec<Option<String>>>,
     /// With `--once`, the last attempt and the exit code of each run that has not succeeded.
     failures: Vec<(Attempt, u8)>,
 }
@@ -74,18 +86,16 @@ struct Scheduler<'a> {
 impl Scheduler<'_> {
     /// Claims and runs until a signal comes or, with `--once`, nothing is left to do.
     fn serve(&mut self) -> Result<(), Failure> {
-        let mut node = hold::new_node()?;
         let mut errors = 0_u64;
         let mut failing_since = Moment::now();
         loop {
-            let sleep = match self.step(&node, errors > 0) {
+            let sleep = match self.step(errors > 0) {
                 Ok(None) => return Ok(()),
                 Ok(Some(sleep)) => {
                     errors = 0;
-                    node = hold::new_node()?;
                     sleep
                 }
-                Err(error) if !error.is_transient() => return Err(error.into()),
+                Err(error) if !error.is_transient => return Err(error.into()),
                 // A connection that was closed while it was idle is worth no message.
                 Err(_) if errors == 0 => {
                     errors = 1;
@@ -111,22 +121,42 @@ impl Scheduler<'_> {
 
     /// Asks the server once, and makes the attempt if there is one. Returns how long to sleep
     /// before asking again, or None if `--once` is done.
-    fn step(&mut self, node: &str, is_after_error: bool) -> Result<Option<Duration>, Error> {
+    fn step(&mut self, is_after_error: bool) -> Result<Option<Duration>, Error> {
         let options = self.options;
-        let sent = Moment::now();
+        if options.once && self.due_at.is_none() {
+            let arguments = [
+                text(&options.schedule),
+                text(&options.time_zone),
+                interval(options.catch_up),
+            ];
+            let plan = self.database.call(PLAN, &arguments)?;
+            (self.due_at, self.next_run) = (plan.get(0), plan.get(2));
+            if self.due_at.is_none() {
+                return Err(Error::mistake("the schedule has no more runs"));
+            }
+            return Ok(Some(Duration::from_secs_f64(
+                plan.get(1).unwrap_or_default(),
+            )));
+        }
+        // Otherwise it could be recovered, or renewed along with the next attempt.
+        if let Some(arguments) = &self.unsettled {
+            self.database.call(hold::RELEASE, arguments)?;
+            self.unsettled = None;
+        }
         let recovered = match is_after_error {
-            true => self.recover(node)?,
+            true => self.recover()?,
             false => None,
         };
-        let row = recovered.map_or_else(|| self.claim(node), Ok)?;
+        let row = recovered.map_or_else(|| self.claim(), Ok)?;
         if let (Some(name), Some(token)) = (row.get(0), row.get(1)) {
+            self.next_run = None;
             self.make(Attempt {
                 hold: Hold {
                     name,
-                    node: node.to_owned(),
+                    node: self.node.clone(),
                     token,
                     lease: options.common.lease,
-                    confirmed_at: sent,
+                    confirmed_at: row.sent,
                 },
                 scheduled_at: row.get(2).unwrap_or_default(),
                 number: row.get(3).unwrap_or_default(),
@@ -136,6 +166,12 @@ impl Scheduler<'_> {
         if options.once {
             self.forget_retried_elsewhere()?;
             if !self.awaits_retry() {
+                if let Some(next) = &self.next_run {
+                    say(format_args!(
+                        "no run of \"{}\" is due. The next is at {next}",
+                        options.job
+                    ));
+                }
                 return Ok(None);
             }
         }
@@ -148,12 +184,12 @@ impl Scheduler<'_> {
         Ok(Some(sleep.clamp(SHORTEST_SLEEP, longest)))
     }
 
-    fn claim(&mut self, node: &str) -> Result<Row, Error> {
+    fn claim(&mut self) -> Result<Row, Error> {
         let options = self.options;
         let arguments = [
             text(&options.job),
             text(&options.schedule),
-            text(node),
+            text(&self.node),
             text(&options.time_zone),
             interval(options.common.lease.0),
             text(options.max_attempts),
@@ -168,8 +204,8 @@ impl Scheduler<'_> {
 
     /// Finds the attempt of a claim whose reply was lost. Another claim would be refused, so the
     /// attempt would be used up without running, and `--once` would exit as if nothing were due.
-    fn recover(&mut self, node: &str) -> Result<Option<Row>, Error> {
-        let arguments = [text(&self.options.job), text(node)];
+    fn recover(&mut self) -> Result<Option<Row>, Error> {
+        let arguments = [text(&self.options.job), text(&self.node)];
         match self.database.call(RECOVER, &arguments) {
             Ok(row) => Ok(row.get::<i64>(1).map(|_| row)),
             Err(error) if error.is_loss() => Ok(None),
@@ -199,6 +235,7 @@ impl Scheduler<'_> {
 
         let error = (failure.as_ref()).map(|failure| format!("{}\n{stderr}", failure.message));
         let recorded = self.record(hold, error.as_deref().map(str::trim_end));
+        self.unsettled = (!matches!(recorded, Ok(true))).then(|| hold.arguments());
         let subject = format!(
             "attempt {} at the {} run of \"{}\"",
             attempt.number, attempt.scheduled_at, self.options.job

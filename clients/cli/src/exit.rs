@@ -1,9 +1,11 @@
 //! Exit codes, and messages to the user.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
 
 use nix::sys::signal::Signal;
+
+use crate::stderr;
 
 /// The command had to be stopped. `EX_UNAVAILABLE` in sysexits.h.
 pub const STOPPED: u8 = 69;
@@ -40,10 +42,10 @@ impl From<io::Error> for Failure {
     }
 }
 
-/// Writes a message to standard error, which may be closed. Other clients' descriptions end up
+/// Writes a message to standard error. Other clients' descriptions end up
 /// here, so control characters are left out: a terminal would obey them.
 pub fn say(message: impl Display) {
     let mut line = format!("beehive: {message}\n");
     line.retain(|character| !character.is_control() || matches!(character, '\n' | '\t'));
-    let _ = io::stderr().write_all(line.as_bytes());
+    stderr::write(line.as_bytes());
 }

@@ -1,23 +1,27 @@
 //! Running a command while a hold is renewed.
 
 use std::ffi::OsString;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
-use std::{mem, process, thread};
+use std::{env, process, thread};
 
 use nix::unistd::gethostname;
 
 use crate::clock::Moment;
 use crate::database::{Database, Error, Row, text};
-use crate::exit::{self, Failure};
+use crate::exit::{self, Failure, say};
 use crate::lease::Lease;
 use crate::process::orders::{Order, Orders, Report};
 use crate::process::signals::Signals;
 use crate::process::work::{Stderr, Work};
+use crate::wait::{Task, first_of};
 
-const RENEW: &str = "SELECT beehive_renew($1, $2, token => $3)";
+/// The variable with the tokens of all the holds that a command runs under, outermost first.
+pub const ENCLOSING: &str = "BEEHIVE_ENCLOSING_TOKENS";
+pub const DESCRIBE: &str = "SELECT beehive_describe($1)";
+pub const RELEASE: &str = "SELECT beehive_release($1, $2, token => $3)";
 
-/// A node id that no other acquisition has, and that tells a person where the holder runs.
+/// A node id that no other process has, and that tells a person where the holder runs.
 pub fn new_node() -> Result<String, Failure> {
     let random = getrandom::u64().map_err(|error| Failure::new(exit::FAILED, error))?;
     let host = gethostname().unwrap_or_default();
@@ -28,7 +32,12 @@ pub fn new_node() -> Result<String, Failure> {
     ))
 }
 
-#[derive(Clone)]
+/// Why a hold was not renewed.
+enum Trouble {
+    Lost,
+    Failed(Error),
+}
+
 pub struct Hold {
     pub name: String,
     pub node: String,
@@ -64,85 +73,88 @@ impl Hold {
         database: &mut Database,
         signals: &Signals,
     ) -> (exit::Outcome, String) {
-        let token = [("BEEHIVE_TOKEN", self.token.to_string())];
-        let variables = [&token, variables].concat();
+        let token = self.token.to_string();
+        let tokens = env::var(ENCLOSING).map_or(token.clone(), |outer| format!("{outer},{token}"));
+        let variables = [&[("BEEHIVE_TOKEN", token), (ENCLOSING, tokens)], variables].concat();
         let grace = self.lease.grace();
-        let mut work = match Work::start(command, self.stop_at(), grace, &variables, stderr) {
-            Ok(work) => work,
+        let started =
+            Work::start(command, self.stop_at(), grace, &variables, stderr).and_then(|mut work| {
+                Ok((
+                    work.orders(),
+                    Task::start(move || (work.wait(), work.stderr_tail()))?,
+                ))
+            });
+        let (orders, work) = match started {
+            Ok(started) => started,
             Err(error) => return (Err(error.into()), String::new()),
         };
-        let (working, work_ended) = mpsc::channel::<()>();
-        let (hand_back, handed_back) = mpsc::channel();
-        let (tell, news) = mpsc::channel();
-        let mut hold = self.clone();
-        let orders = work.orders();
-        let mut connection = mem::replace(database, database.another());
-        thread::spawn(move || {
-            hold.renew_until(&work_ended, &mut connection, &orders, |it| {
-                drop(tell.send(it))
-            });
-            let _ = hand_back.send(connection);
+        let (trouble, (report, tail)) = signals.forward_during(&orders, || {
+            (
+                self.renew_until(work.ended(), database, &orders),
+                work.join(),
+            )
         });
-        let report = signals.forward_during(&work.orders(), || work.wait());
-
-        // If a renewal hangs, its connection is left behind and the next call opens another.
-        drop(working);
-        if let Ok(connection) = handed_back.recv_timeout(Duration::from_millis(250)) {
-            *database = connection;
-        }
-        let mut last_error = None;
-        for renewal in news.try_iter() {
-            self.confirmed_at = *renewal.as_ref().unwrap_or(&self.confirmed_at);
-            last_error = renewal.err();
-        }
-        (self.outcome(report, last_error), work.stderr_tail())
+        (self.outcome(report, trouble, database), tail)
     }
 
-    /// Renews until the work has ended or the hold is lost, and tells of each call's result.
+    /// Renews until the work has ended or the hold is lost. Returns what the last call ran into.
     fn renew_until(
         &mut self,
-        work_ended: &Receiver<()>,
+        work_ended: BorrowedFd,
         database: &mut Database,
         orders: &Orders,
-        mut tell: impl FnMut(Result<Moment, Error>),
-    ) {
+    ) -> Option<Trouble> {
+        let stops = [work_ended];
+        let mut trouble = None;
         let mut next = self.confirmed_at + self.lease.renew_after();
-        while work_ended.recv_timeout(next.remaining()) == Err(RecvTimeoutError::Timeout) {
-            let sent = Moment::now();
-            if self.stop_at().has_passed() {
-                return;
-            }
-            match database.call(RENEW, &self.arguments()) {
-                Ok(_) => {
-                    self.confirmed_at = sent;
-                    orders.send(Order::StopAt(self.stop_at()));
-                    tell(Ok(sent));
-                    next = sent + self.lease.renew_after();
+        while first_of(&stops, next).is_none() && !self.stop_at().has_passed() {
+            match database.attend(&stops, &self.node, Some(self.token), Duration::ZERO) {
+                Ok(news) if news.has_lost => {
+                    orders.send(Order::StopNow);
+                    return Some(Trouble::Lost);
                 }
-                Err(error) if error.is_loss() => {
-                    tell(Err(error));
-                    return orders.send(Order::StopNow);
+                Ok(news) => {
+                    self.confirmed_at = news.sent;
+                    orders.send(Order::StopAt(self.stop_at()));
+                    (trouble, next) = (None, news.sent + self.lease.renew_after());
+                    // A claim that was given up has got through after all.
+                    if let Some((name, token)) = news.gained.first() {
+                        let arguments = [text(name), text(&self.node), text(token)];
+                        let _ = database.call_unless(&stops, RELEASE, &arguments);
+                    }
                 }
                 Err(error) => {
-                    tell(Err(error));
+                    trouble = Some(Trouble::Failed(error));
                     next = Moment::now() + self.lease.retry_pause();
                 }
             }
         }
+        trouble
     }
 
-    fn outcome(&self, report: Report, last_error: Option<Error>) -> exit::Outcome {
+    fn outcome(
+        &self,
+        report: Report,
+        trouble: Option<Trouble>,
+        database: &mut Database,
+    ) -> exit::Outcome {
         let name = &self.name;
-        let cause = match (report, last_error) {
+        let cause = match (report, trouble) {
             (Report::Ended(code), _) => return Ok(code),
+            (Report::Outlived(code), _) => {
+                say("stopped the processes that the command left running");
+                return Ok(code);
+            }
             (Report::NotStarted(code, message), _) => return Err(Failure::new(code, message)),
             (Report::WardenDied, _) => "the process that watched over it was killed".into(),
             (Report::Stopped, None) => format!("could not renew \"{name}\" in time"),
-            (Report::Stopped, Some(error)) if error.is_loss() => {
-                format!("lost the lock: {}", error.message)
-            }
-            (Report::Stopped, Some(error)) => {
+            (Report::Stopped, Some(Trouble::Failed(error))) => {
                 format!("could not renew \"{name}\" in time: {}", error.message)
+            }
+            (Report::Stopped, Some(Trouble::Lost)) => {
+                let state = database.call(DESCRIBE, &[text(name)]).ok();
+                let state = state.and_then(|row| row.get::<String>(0));
+                format!("lost the lock: {}", state.as_ref().unwrap_or(name))
             }
         };
         let message = format!("stopped the command: {cause}");
@@ -162,7 +174,7 @@ pub fn give_up(
     loop {
         match call() {
             Ok(row) => return Ok(row.is_true(0) || is_retry),
-            Err(error) if error.is_transient() && !deadline.has_passed() => is_retry = true,
+            Err(error) if error.is_transient && !deadline.has_passed() => is_retry = true,
             Err(error) => return Err(error),
         }
         thread::sleep(lease.retry_pause());

@@ -49,17 +49,6 @@ impl Lease {
     pub fn retry_pause(self) -> Duration {
         (self.0 / 20).min(millis(100))
     }
-
-    /// The longest that one attempt at a lock may block in the server.
-    pub fn longest_block(self) -> Duration {
-        (self.0 / 10).min(millis(250))
-    }
-
-    /// The time from one attempt at a lock to the next, which grows as the wait goes on.
-    pub fn poll_interval(self, waited: Duration) -> Duration {
-        let interval = (waited / 100).clamp(millis(25), millis(250));
-        interval.min(self.renew_after())
-    }
 }
 
 #[cfg(test)]
@@ -72,7 +61,7 @@ mod tests {
             let lease = Lease(lease);
             assert!(lease.renew_after() + lease.retry_pause() * 5 < lease.stop_after());
             assert!(lease.stale_after() < lease.stop_after());
-            assert!(lease.longest_block() < lease.stale_after());
+            assert!(lease.renew_after() < lease.stale_after());
             assert!(lease.stop_after() + lease.grace() <= lease.0 * 9 / 10);
         }
     }

@@ -1,6 +1,6 @@
 //! The `beehive` command: runs a program while a lock is held, and stops it when the lock is not.
 //!
-//! There are three processes. This one talks to the server. Its child, the
+//! This process talks to the server. Another, the
 //! [warden](process::warden), starts the user's command and stops it at a deadline that each
 //! renewal moves on. So the command is stopped in time even if this process hangs or is killed.
 
@@ -14,6 +14,8 @@ mod manual;
 mod options;
 mod process;
 mod run;
+mod stderr;
+mod wait;
 
 use std::process::ExitCode;
 

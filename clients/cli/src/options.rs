@@ -16,7 +16,7 @@ const RUN_EXIT_CODES: &str = "\
 Exits with the command's code, or 128 plus the signal that ended it. Otherwise:
   69   the command had to be stopped, since the lock was lost or could not be renewed
   75   the command did not run, since the lock was taken or the server could not be reached
-  125  the server refused the call
+  125  a mistake in the settings, or the server refused the call
   126  the command could not be executed
   127  the command was not found";
 
@@ -94,7 +94,7 @@ pub struct Cron {
     /// The schedule's time zone, such as Europe/Berlin
     #[arg(short = 'z', long, value_name = "ZONE", default_value = "UTC")]
     pub time_zone: String,
-    /// Run what is due, retries included, and exit
+    /// Run what is due now or within ten seconds, retries included, and exit
     #[arg(long)]
     pub once: bool,
     /// How often a run is attempted
@@ -149,6 +149,12 @@ fn duration(text: &str) -> Result<Duration, String> {
     if text.trim().parse::<f64>().is_ok_and(f64::is_normal) {
         return Err(format!("give a unit, as in {0}s or {0}m", text.trim()));
     }
+    if text
+        .split(|it: char| !it.is_alphabetic())
+        .any(|unit| unit == "M")
+    {
+        return Err("write m for minutes, or months".into());
+    }
     match humantime::parse_duration(text) {
         Ok(duration) if duration > CENTURY => Err("it must be at most 100 years".into()),
         Ok(duration) => Ok(duration),
@@ -198,6 +204,8 @@ mod tests {
             ("", "write it like"),
             ("-1s", "write it like"),
             ("5 fortnights", "unknown time unit"),
+            ("5M", "m for minutes"),
+            ("1h 30M", "m for minutes"),
             ("101years", "at most 100 years"),
             ("99ms", "at least 100ms"),
         ];

@@ -1,51 +1,31 @@
 //! `beehive run`: waits for a lock, and holds it while a command runs.
 
+use std::env;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use crate::clock::Moment;
 use crate::database::{Database, Error, interval, text};
 use crate::exit::{self, Failure, Outcome, say};
-use crate::hold::{self, Hold};
+use crate::hold::{self, DESCRIBE, Hold};
 use crate::lease::Lease;
 use crate::options::Run;
 use crate::process::signals::Signals;
 use crate::process::work::Stderr;
 
-/// Adds `wait` to a call, as long as the argument `$block` or else zero.
-///
-/// A blocked call occupies one of a pooler's server connections, which holders need for their
-/// renewals. So a call blocks only if it gets one of two advisory locks, which all the clients of
-/// a database share. The other waiters poll.
-#[rustfmt::skip]
-macro_rules! blocking {
-    ($call:literal, $block:literal) => {
-        concat!($call, ", wait => CASE WHEN ", $block, "::interval > '0'
-            AND (pg_try_advisory_xact_lock(1650812264, 1) OR pg_try_advisory_xact_lock(1650812264, 2))
-            THEN ", $block, "::interval ELSE '0' END)")
-    };
-}
-
-/// The statements for one kind of lock.
-struct Calls {
-    /// Joins the queue, or renews the caller's place in it.
-    request: &'static str,
-    /// Tries for the lock, from that place if the caller has one. It has one more argument.
-    attempt: &'static str,
-}
-
-const PLAIN: Calls = Calls {
-    request: "SELECT beehive_request($1, $2, lease => $3, shared => $4, permits => $5)",
-    attempt: blocking!(
-        "SELECT beehive_acquire($1, $2, lease => $3, shared => $4, permits => $5",
-        "$6"
-    ),
-};
-const PATH: Calls = Calls {
-    request: "SELECT beehive_request_path($1, $2, lease => $3)",
-    attempt: blocking!("SELECT beehive_acquire_path($1, $2, lease => $3", "$4"),
-};
-const DESCRIBE: &str = "SELECT beehive_describe($1)";
+/// Tries for the lock, and joins the queue if it is refused and `$4` is true.
+const ASK: &str = "
+    SELECT token, CASE WHEN token IS NULL AND $4
+        THEN beehive_request($1, $2, lease => $3, shared => $5, permits => $6)::text END
+    FROM beehive_acquire($1, $2, lease => $3, shared => $5, permits => $6, wait => '0') token";
+const ASK_FOR_PATH: &str = "
+    SELECT token, CASE WHEN token IS NULL AND $4
+        THEN beehive_request_path($1, $2, lease => $3)::text END
+    FROM beehive_acquire_path($1, $2, lease => $3, wait => '0') token";
+/// Whether the holds with the tokens `$2` are enough to keep the caller out.
+const IS_OWN_OBSTACLE: &str = "
+    SELECT bool_or(mode = 'exclusive' OR NOT $3) OR count(*) >= $4
+    FROM beehive_status($1) WHERE token::text = ANY (string_to_array($2, ','))";
 /// With no token it also ends a request, and a grant whose reply was lost.
 const RELEASE: &str = "SELECT beehive_release($1, $2)";
 
@@ -56,14 +36,16 @@ pub fn run(options: &Run) -> Outcome {
     let began = Moment::now();
     let lease = options.common.lease;
     let wait = options.no_wait.then_some(Duration::ZERO).or(options.wait);
+    let mut database = Database::new(options.common.dbname.as_deref(), lease)?;
+    database.connect()?;
     let mut claim = Claim {
         options,
         lease,
         node: hold::new_node()?,
-        database: Database::connect(options.common.dbname.clone(), lease)?,
+        database,
         began,
         give_up_at: wait.map(|wait| began + wait),
-        request_due: None,
+        is_queued: false,
         needs_release: false,
     };
     let signals = Signals::listen()?;
@@ -91,6 +73,11 @@ pub fn run(options: &Run) -> Outcome {
     outcome
 }
 
+enum Turn {
+    Granted(Hold),
+    NotBefore(Moment),
+}
+
 /// One acquisition, from the first attempt to the release.
 struct Claim<'a> {
     options: &'a Run,
@@ -99,8 +86,7 @@ struct Claim<'a> {
     database: Database,
     began: Moment,
     give_up_at: Option<Moment>,
-    /// When to make or renew the request. None until the first attempt has failed.
-    request_due: Option<Moment>,
+    is_queued: bool,
     /// Whether the server may have a request or a hold of this node.
     needs_release: bool,
 }
@@ -109,67 +95,94 @@ impl Claim<'_> {
     fn acquire(&mut self, signals: &Signals) -> Result<Hold, Failure> {
         let mut commentary = Commentary::new(self.began);
         loop {
-            let mut next = Moment::now();
-            let last_error = match self.attempt() {
-                Ok(Some(hold)) => return self.pause(signals, next).map(|()| hold),
-                Ok(None) if self.request_due.is_none() => None,
-                Ok(None) => {
-                    next = next + self.lease.poll_interval(self.began.elapsed());
-                    None
-                }
-                Err(error) if error.is_transient() => {
-                    next = Moment::now() + self.lease.retry_pause();
-                    self.request_due = Some(next);
+            let (next, last_error) = match self.attempt(signals) {
+                Ok(Turn::Granted(hold)) => return self.pause(signals, self.began).map(|()| hold),
+                Ok(Turn::NotBefore(next)) => (next, None),
+                Err(error) if error.is_transient => {
                     self.needs_release = true;
-                    Some(error)
+                    (Moment::now() + self.lease.retry_pause(), Some(error))
                 }
                 Err(error) => return Err(error.into()),
             };
+            self.pause(signals, self.began)?;
             if self.give_up_at.is_some_and(Moment::has_passed) {
                 let message = format!("did not get the lock: {}", self.obstacle(last_error));
                 return Err(Failure::new(exit::NOT_ACQUIRED, message));
             }
             commentary.update(|| self.obstacle(last_error));
-            self.request_due.get_or_insert(next);
             self.pause(signals, next)?;
         }
     }
 
-    fn attempt(&mut self) -> Result<Option<Hold>, Error> {
-        let Run { lock, permits, .. } = self.options;
-        let mut arguments = vec![text(lock), text(&self.node), interval(self.lease.0)];
-        let calls = if self.options.path {
-            PATH
-        } else {
-            let is_shared = self.options.shared || permits.is_some();
-            arguments.extend([text(is_shared), permits.and_then(text)]);
-            PLAIN
-        };
-        if self.request_due.is_some_and(Moment::has_passed) {
-            self.needs_release = true;
-            self.request_due = Some(Moment::now() + self.lease.renew_after());
-            self.database.call(calls.request, &arguments)?;
-        }
-
+    fn attempt(&mut self, signals: &Signals) -> Result<Turn, Error> {
+        let stops = [signals.ending()];
         let time_left = self.give_up_at.map_or(Duration::MAX, Moment::remaining);
-        let block = (self.request_due).map(|_| self.lease.longest_block().min(time_left));
-        arguments.push(interval(block.unwrap_or_default()));
-        let sent = Moment::now();
-        let Some(token) = self.database.call(calls.attempt, &arguments)?.get(0) else {
-            return Ok(None);
+        let (token, sent, next) = if self.is_queued {
+            let news = self.database.attend(&stops, &self.node, None, time_left)?;
+            self.is_queued = news.has_request;
+            let again = news.sent + self.lease.retry_pause();
+            let next = if self.is_queued { news.next } else { again };
+            (news.gained.first().map(|hold| hold.1), news.sent, next)
+        } else {
+            let (lock, will_wait) = (text(&self.options.lock), !time_left.is_zero());
+            let mut arguments = vec![
+                lock,
+                text(&self.node),
+                interval(self.lease.0),
+                text(will_wait),
+            ];
+            let sql = if self.options.path {
+                ASK_FOR_PATH
+            } else {
+                arguments.extend(self.sharing());
+                ASK
+            };
+            let row = self.database.call_unless(&stops, sql, &arguments)?;
+            self.is_queued = will_wait && row.get::<i64>(0).is_none();
+            self.needs_release |= will_wait;
+            if self.is_queued && self.give_up_at.is_none() {
+                self.refuse_to_wait_for_itself()?;
+            }
+            (row.get(0), row.sent, row.sent)
+        };
+        let Some(token) = token else {
+            return Ok(Turn::NotBefore(next));
         };
         self.needs_release = true;
         if sent.elapsed() > self.lease.stale_after() {
-            let cause = "the server took over half of the lease to answer";
-            return Err(Error::without_sqlstate(cause));
+            return Err(Error::transient(
+                "the server took over half of the lease to answer",
+            ));
         }
-        Ok(Some(Hold {
-            name: lock.clone(),
+        Ok(Turn::Granted(Hold {
+            name: self.options.lock.clone(),
             node: self.node.clone(),
             token,
             lease: self.lease,
             confirmed_at: sent,
         }))
+    }
+
+    /// The arguments `shared` and `permits`.
+    fn sharing(&self) -> [Option<String>; 2] {
+        let permits = self.options.permits;
+        [
+            text(self.options.shared || permits.is_some()),
+            permits.and_then(text),
+        ]
+    }
+
+    fn refuse_to_wait_for_itself(&mut self) -> Result<(), Error> {
+        let (lock, Ok(tokens)) = (&self.options.lock, env::var(hold::ENCLOSING)) else {
+            return Ok(());
+        };
+        let arguments = [[text(lock), text(tokens)], self.sharing()].concat();
+        match self.database.call(IS_OWN_OBSTACLE, &arguments)?.is_true(0) {
+            false => Ok(()),
+            true => Err(Error::mistake(format_args!(
+                "this command runs under the lock \"{lock}\" already, and would wait for it for ever"
+            ))),
+        }
     }
 
     /// Sleeps until `end` or the end of the wait, and fails if a signal has come.

@@ -6,16 +6,79 @@ use crate::exit::{self, Failure};
 
 #[derive(Debug)]
 pub struct Error {
-    /// None if the server did not answer.
+    /// None unless the server refused a call.
     pub sqlstate: Option<String>,
     pub message: String,
+    /// Whether the same call may succeed later, or on another of the hosts.
+    pub is_transient: bool,
+}
+
+const TRANSIENT_CODES: [&str; 8] = [
+    "08",    // The connection failed, or the standby did not confirm the commit.
+    "53",    // Out of connections, memory or disk.
+    "57",    // Cancelled, shutting down, starting up, or quiet after a promotion.
+    "25006", // The server has become a standby.
+    "40001", // A serialization failure.
+    "40P01", // A deadlock.
+    "42P16", // The extension was updated during the call.
+    "55P03", // lock_timeout.
+];
+
+/// How libpq and PgBouncer, which give no telling SQLSTATE, word a mistake in the settings.
+const MISTAKES: [&str; 13] = [
+    "authentication failed",
+    "no password supplied",
+    "does not exist",
+    "no such database",
+    "no such user",
+    "unsupported startup parameter",
+    "invalid ",
+    "could not match",
+    "could not parse",
+    "certificate",
+    "does not support",
+    "channel binding",
+    "SSL required",
+];
+
+fn is_transient(sqlstate: &str) -> bool {
+    TRANSIENT_CODES.iter().any(|it| sqlstate.starts_with(it))
 }
 
 impl Error {
-    pub fn without_sqlstate(message: impl Display) -> Self {
+    pub fn transient(message: impl Display) -> Self {
         Self {
             sqlstate: None,
             message: message.to_string(),
+            is_transient: true,
+        }
+    }
+
+    pub fn mistake(message: impl Display) -> Self {
+        Self {
+            is_transient: false,
+            ..Self::transient(message)
+        }
+    }
+
+    pub fn of_call(sqlstate: String, message: String) -> Self {
+        Self {
+            is_transient: is_transient(&sqlstate),
+            sqlstate: Some(sqlstate),
+            message,
+        }
+    }
+
+    /// A failure to connect. In libpq's verbose form, a server's part is `FATAL:  28000: …`.
+    pub fn of_connecting(message: String) -> Self {
+        let unquoted = String::from_iter(message.split('"').step_by(2));
+        let mut codes = (unquoted.split(":  ").skip(1))
+            .filter_map(|it| Some(it.split_once(": ")?.0))
+            .filter(|it| it.len() == 5 && it.starts_with(|first: char| first.is_ascii_digit()));
+        Self {
+            is_transient: codes.all(is_transient)
+                && !MISTAKES.iter().any(|it| unquoted.contains(it)),
+            ..Self::transient(message)
         }
     }
 
@@ -23,32 +86,16 @@ impl Error {
     pub fn is_loss(&self) -> bool {
         self.sqlstate.as_deref() == Some("55000")
     }
-
-    /// Whether the same call may succeed later, or on another of the hosts.
-    pub fn is_transient(&self) -> bool {
-        const CODES: [&str; 8] = [
-            "08",    // The connection failed, or the standby did not confirm the commit.
-            "53",    // Out of connections, memory or disk.
-            "57",    // Cancelled, shutting down, starting up, or quiet after a promotion.
-            "25006", // The server has become a standby.
-            "40001", // A serialization failure.
-            "40P01", // A deadlock.
-            "42P16", // The extension was updated during the call.
-            "55P03", // lock_timeout.
-        ];
-        (self.sqlstate.as_ref()).is_none_or(|code| CODES.iter().any(|it| code.starts_with(it)))
-    }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         const UNDEFINED_FUNCTION: &str = "42883";
-        if error.is_transient() {
+        if error.is_transient {
             Self::new(exit::NOT_ACQUIRED, error.message)
         } else if error.sqlstate.as_deref() == Some(UNDEFINED_FUNCTION) {
             let cause = error.message.lines().next().unwrap_or_default();
-            let cure = "Run CREATE EXTENSION beehive or ALTER EXTENSION beehive UPDATE in this \
-                        database, and have the extension's schema on the search_path.";
+            let cure = "Have the extension's schema on the search_path.";
             Self::new(exit::FAILED, format!("{cause}\n{cure}"))
         } else {
             Self::new(exit::FAILED, error.message)

@@ -1,41 +1,96 @@
-//! A blocking connection through libpq, which reads the `PG*` variables, the password file and the
+//! A connection through libpq, which reads the `PG*` variables, the password file and the
 //! service file, and does TLS, exactly as it does for psql.
 
-use std::ffi::{CStr, CString, c_char, c_int};
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::ptr;
+use std::collections::HashMap;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::AtomicPtr;
+use std::{ptr, thread};
 
-use pq_sys::{self as pq, ConnStatusType, ExecStatusType, PGconn, PGresult};
+use pq_sys::{self as pq, ConnStatusType, ExecStatusType, PGVerbosity, PGconn, PGresult};
 
 use super::error::Error;
 use super::row::Row;
+use crate::clock::Moment;
+use crate::exit::say;
+use crate::wait::first_of;
 
-pub struct Connection(*mut PGconn);
+/// Of two settings of one keyword the later counts, and `dbname` may be a URL.
+type Settings = [(&'static str, String)];
+
+/// The settings that libpq would use, with those of the variables and the service file.
+pub fn resolve(settings: &Settings) -> Result<HashMap<String, String>, String> {
+    // libpq gathers all its settings, and then refuses this `sslmode` before it connects.
+    let dead_end = ["password", "sslmode"].map(|keyword| (keyword, "-".to_owned()));
+    let connection = Connection::new(&[settings, &dead_end].concat());
+    let mut found = HashMap::new();
+    // SAFETY: libpq returns null, or an array whose last entry has no keyword. It is freed once.
+    unsafe {
+        let options = pq::PQconninfo(connection.raw);
+        let mut next = options;
+        while let Some(keyword) = next.as_ref().and_then(|it| copy(it.keyword)) {
+            found.extend(copy((*next).val).map(|value| (keyword, value)));
+            next = next.add(1);
+        }
+        pq::PQconninfoFree(options);
+    }
+    match found.contains_key("sslmode") {
+        true => Ok(found),
+        false => Err(connection.last_error()),
+    }
+}
+
+pub struct Connection {
+    raw: *mut PGconn,
+    sent: Moment,
+    /// What has come of the reply so far.
+    reply: Option<Result<Row, Error>>,
+}
+
+// SAFETY: libpq lets any thread use a connection, one at a time.
+unsafe impl Send for Connection {}
 
 impl Connection {
-    /// Connects. Of two settings of one keyword the later counts, and `dbname` may be a URL.
-    pub fn open(settings: &[(&str, String)]) -> Result<Self, Error> {
+    fn new(settings: &Settings) -> Self {
         let keywords = Strings::new(settings.iter().map(|(keyword, _)| Some(*keyword)));
         let values = Strings::new(settings.iter().map(|(_, value)| Some(value.as_str())));
-        // SAFETY: both arrays end with a null pointer, and outlive the call.
-        let connection =
-            Self(unsafe { pq::PQconnectdbParams(keywords.array(), values.array(), 1) });
-        // SAFETY: the pointer is libpq's, and libpq reports a null one as a bad connection.
-        match unsafe { pq::PQstatus(connection.0) } {
-            ConnStatusType::CONNECTION_OK => Ok(connection),
-            _ => Err(connection.last_error()),
+        Self {
+            // SAFETY: both arrays end with a null pointer, and outlive the call.
+            raw: unsafe { pq::PQconnectdbParams(keywords.array(), values.array(), 1) },
+            sent: Moment::now(),
+            reply: None,
         }
     }
 
-    /// A second handle on the socket, with which another thread can end a call that hangs.
-    pub fn socket(&self) -> Result<OwnedFd, Error> {
-        // SAFETY: the connection is open, and so is its socket for as long as it is borrowed here.
-        let socket = unsafe { BorrowedFd::borrow_raw(pq::PQsocket(self.0)) };
-        socket.try_clone_to_owned().map_err(Error::without_sqlstate)
+    pub fn open(settings: &Settings) -> Result<Self, Error> {
+        let connection = Self::new(settings);
+        let failure = || {
+            // SAFETY: the pointer is libpq's, and libpq reports a null one as a bad connection.
+            let is_bad = unsafe { pq::PQstatus(connection.raw) } != ConnStatusType::CONNECTION_OK;
+            is_bad.then(|| Error::of_connecting(connection.last_error()))
+        };
+        // A server has refused, in any language. Only a verbose second try shows its SQLSTATE.
+        if failure().is_some_and(|it| it.is_transient && it.message.contains(":  ")) {
+            // SAFETY: the pointer is libpq's.
+            unsafe {
+                pq::PQsetErrorVerbosity(connection.raw, PGVerbosity::PQERRORS_VERBOSE);
+                pq::PQreset(connection.raw);
+            }
+        }
+        // SAFETY: the pointer is libpq's or null, and `notice` needs no argument.
+        unsafe { pq::PQsetNoticeProcessor(connection.raw, Some(notice), ptr::null_mut()) };
+        failure().map_or(Ok(connection), Err)
     }
 
-    /// Runs one statement as its own transaction, and returns its first row, which may be empty.
-    pub fn query(&mut self, sql: &str, arguments: &[Option<String>]) -> Result<Row, Error> {
+    /// The process id that the server, or a pooler, gave at the start.
+    pub fn backend_pid(&self) -> c_int {
+        // SAFETY: the pointer is libpq's.
+        unsafe { pq::PQbackendPID(self.raw) }
+    }
+
+    /// Sends one statement as its own transaction. It is too short to fill the socket and block.
+    pub fn send(&mut self, sql: &str, arguments: &[Option<String>]) -> Result<(), Error> {
+        self.sent = Moment::now();
         let sql = c_string(sql);
         let count = arguments.len() as c_int;
         let values = Strings::new(arguments.iter().map(Option::as_deref));
@@ -44,37 +99,80 @@ impl Connection {
         let formats = ptr::null();
         // SAFETY: `values` has `count` strings or nulls. Null for the other arrays means that the
         // values are text, and that the server infers their types.
-        let reply = Reply(unsafe {
+        let is_sent = unsafe {
             let sql = sql.as_ptr();
             let values = values.array();
-            pq::PQexecParams(self.0, sql, count, types, values, lengths, formats, 0)
-        });
-        // If the commit fails after the rows have come, libpq returns the error and not the rows.
-        // SAFETY: the pointer is libpq's, and libpq reports a null one as an error.
-        match unsafe { pq::PQresultStatus(reply.0) } {
-            ExecStatusType::PGRES_TUPLES_OK => Ok(reply.first_row()),
-            _ => Err(reply.server_error().unwrap_or_else(|| self.last_error())),
+            pq::PQsendQueryParams(self.raw, sql, count, types, values, lengths, formats, 0) == 1
+        };
+        (is_sent.then_some(())).ok_or_else(|| Error::transient(self.last_error()))
+    }
+
+    /// The reply's first row, which may be empty. None if `end` or one of `stops` comes first.
+    pub fn receive(&mut self, stops: &[BorrowedFd], end: Moment) -> Option<Result<Row, Error>> {
+        // SAFETY: the pointer is libpq's. Its socket stays open until libpq reports an error.
+        unsafe {
+            loop {
+                while pq::PQisBusy(self.raw) == 0 {
+                    let part = Reply(pq::PQgetResult(self.raw));
+                    if part.0.is_null() {
+                        return self.reply.take();
+                    } else if pq::PQresultStatus(part.0) != ExecStatusType::PGRES_TUPLES_OK {
+                        // This replaces the rows, if the commit fails after they have come.
+                        let broken = || Error::transient(self.last_error());
+                        self.reply = Some(Err(part.server_error().unwrap_or_else(broken)));
+                    } else {
+                        let (values, sent) = (part.first_row(), self.sent);
+                        self.reply = Some(Ok(Row { values, sent }));
+                    }
+                }
+                let socket = BorrowedFd::borrow_raw(pq::PQsocket(self.raw));
+                if first_of(&[&[socket], stops].concat(), end) != Some(0) {
+                    return None;
+                } else if pq::PQconsumeInput(self.raw) == 0 {
+                    let last_words = self.reply.take().and_then(Result::err);
+                    let message = last_words.map_or_else(|| self.last_error(), |it| it.message);
+                    return Some(Err(Error::transient(message)));
+                }
+            }
         }
     }
 
-    fn last_error(&self) -> Error {
-        // SAFETY: libpq returns a string that lasts until the next call, even for a null pointer.
-        let message = unsafe { copy(pq::PQerrorMessage(self.0)) };
-        Error::without_sqlstate(message.unwrap_or_default().trim_end())
+    /// Asks the server to cancel the call, from another thread, since libpq may hang in that.
+    pub fn cancel(&self) {
+        // SAFETY: the pointer is libpq's.
+        let request = AtomicPtr::new(unsafe { pq::PQgetCancel(self.raw) });
+        // SAFETY: the request is null or independent of the connection, and is freed once.
+        let _ = thread::Builder::new().spawn(move || unsafe {
+            let (request, mut error) = (request.into_inner(), [0; 256]);
+            pq::PQcancel(request, error.as_mut_ptr(), error.len() as c_int);
+            pq::PQfreeCancel(request);
+        });
     }
+
+    fn last_error(&self) -> String {
+        // SAFETY: libpq returns a string that lasts until the next call, even for a null pointer.
+        let message = unsafe { copy(pq::PQerrorMessage(self.raw)) };
+        message.unwrap_or_default().trim_end().into()
+    }
+}
+
+/// libpq's own way to show a warning blocks if nobody reads standard error.
+unsafe extern "C" fn notice(_: *mut c_void, message: *const c_char) {
+    // SAFETY: libpq passes a string.
+    say(unsafe { copy(message) }.unwrap_or_default().trim_end());
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         // SAFETY: the pointer is libpq's or null, and is not used again.
-        unsafe { pq::PQfinish(self.0) }
+        unsafe { pq::PQfinish(self.raw) }
     }
 }
 
 struct Reply(*mut PGresult);
 
 impl Reply {
-    fn first_row(&self) -> Row {
+    fn first_row(&self) -> Vec<Option<String>> {
         // SAFETY: the result has rows, and only fields that it has are read.
         unsafe {
             let columns = (0..pq::PQnfields(self.0)).filter(|_| pq::PQntuples(self.0) > 0);
@@ -82,7 +180,7 @@ impl Reply {
                 0 => copy(pq::PQgetvalue(self.0, 0, column)),
                 _ => None,
             };
-            Row(columns.map(value).collect())
+            columns.map(value).collect()
         }
     }
 
@@ -91,10 +189,7 @@ impl Reply {
         let field = |code: u8| unsafe { copy(pq::PQresultErrorField(self.0, code.into())) };
         let [sqlstate, message, detail, hint] = b"CMDH".map(field);
         let lines = Vec::from_iter([message, detail, hint].into_iter().flatten());
-        Some(Error {
-            sqlstate: Some(sqlstate?),
-            message: lines.join("\n"),
-        })
+        Some(Error::of_call(sqlstate?, lines.join("\n")))
     }
 }
 

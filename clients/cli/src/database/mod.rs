@@ -1,29 +1,38 @@
-//! Calls to the server that take a bounded time, and reconnect when they have to.
-//!
-//! libpq can hang in a name look-up, a handshake or a call. So each connection lives in a thread
-//! of its own, which the caller abandons when its time is up. No cancel request is ever sent: that
-//! would need a server that answers, and behind a pooler it can hit another client's call.
+//! Calls to the server that take a bounded time, on one connection that is replaced when it fails.
 
 mod error;
 mod libpq;
 mod row;
+mod settings;
 
-use std::env;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
-
-use nix::sys::socket::{Shutdown, shutdown};
 
 pub use error::Error;
 use libpq::Connection;
 pub use row::Row;
+use settings::Settings;
 
+use crate::clock::Moment;
 use crate::lease::Lease;
+use crate::wait::{Task, first_of};
 
-/// How long the first connection tries each host.
+/// How long each host is tried, until one has answered for the first time.
 const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a call that is no longer needed may take to end, which saves its connection.
+const COURTESY: Duration = Duration::from_millis(250);
+/// How long an abandoned call gets to take its cancel request.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Whether the extension is recent enough, its version, and for how many seconds a call may block.
+/// That is none behind a pooler, which makes up the process id that it gives a client.
+const GREETING: &str = "
+    SELECT EXISTS (SELECT FROM pg_proc WHERE proname = 'beehive_attend'),
+           (SELECT extversion FROM pg_extension WHERE extname = 'beehive'),
+           CASE WHEN pg_backend_pid() = $1 THEN extract(epoch FROM least('10 s',
+               nullif(current_setting('statement_timeout')::interval, '0') / 2,
+               nullif(current_setting('lock_timeout')::interval, '0') / 2)) END";
+const ATTEND: &str = "CALL beehive_attend($1, $2, $3)";
 
 /// An argument that is not NULL.
 pub fn text(value: impl ToString) -> Option<String> {
@@ -35,125 +44,177 @@ pub fn interval(duration: Duration) -> Option<String> {
     text(format_args!("{:.6} s", duration.as_secs_f64()))
 }
 
+/// What `beehive_attend` answers.
+pub struct News {
+    /// The name and token of each hold that the caller did not know of.
+    pub gained: Vec<(String, i64)>,
+    pub has_lost: bool,
+    pub has_request: bool,
+    pub sent: Moment,
+    /// When a waiter's next call is due.
+    pub next: Moment,
+}
+
 pub struct Database {
-    dbname: Option<String>,
+    settings: Settings,
     lease: Lease,
-    link: Option<Link>,
+    connect_timeout: Duration,
+    connection: Option<Connection>,
+    /// How long a call may block on `connection`.
+    longest_block: Duration,
+    /// libpq can hang in a name look-up or a handshake, so it connects in another thread.
+    opening: Option<Task<Result<Connection, Error>>>,
+    /// The connection whose call was last abandoned.
+    closing: Option<Task<()>>,
 }
 
 impl Database {
-    /// Connects, or fails: a wrong address or password must not be retried for ever.
-    pub fn connect(dbname: Option<String>, lease: Lease) -> Result<Self, Error> {
-        let mut link = Link::open(settings(dbname.as_deref(), FIRST_CONNECT_TIMEOUT));
-        link.socket = Some(link.opened.recv().map_err(|_| no_answer())??);
-        let link = Some(link);
+    /// The first call connects.
+    pub fn new(dbname: Option<&str>, lease: Lease) -> Result<Self, Error> {
         Ok(Self {
-            dbname,
+            settings: Settings::new(dbname)?,
             lease,
-            link,
+            connect_timeout: FIRST_CONNECT_TIMEOUT,
+            connection: None,
+            longest_block: Duration::ZERO,
+            opening: None,
+            closing: None,
         })
     }
 
-    /// The same database, on a connection that its first call opens.
-    pub fn another(&self) -> Self {
-        Self {
-            dbname: self.dbname.clone(),
-            lease: self.lease,
-            link: None,
+    /// Connects now, however long libpq takes to try all the hosts.
+    pub fn connect(&mut self) -> Result<(), Error> {
+        loop {
+            let outcome = self.open(&[]);
+            if self.opening.is_none() {
+                return outcome;
+            }
         }
     }
 
     /// Runs one statement as its own transaction. After an error it may or may not have committed.
-    pub fn call(&mut self, sql: &'static str, arguments: &[Option<String>]) -> Result<Row, Error> {
-        let timeout = self.lease.call_timeout();
-        let mut link = self.link.take().unwrap_or_else(|| {
-            Link::open(settings(
-                self.dbname.as_deref(),
-                self.lease.connect_timeout(),
-            ))
+    pub fn call(&mut self, sql: &str, arguments: &[Option<String>]) -> Result<Row, Error> {
+        self.call_unless(&[], sql, arguments)
+    }
+
+    /// [`Self::call`], given up as soon as one of `stops` can be read.
+    pub fn call_unless(
+        &mut self,
+        stops: &[BorrowedFd],
+        sql: &str,
+        arguments: &[Option<String>],
+    ) -> Result<Row, Error> {
+        self.open(stops)?;
+        self.exchange(stops, sql, arguments, Duration::ZERO)
+    }
+
+    /// Renews all that the node has. Waits up to `wait` for news, where that takes none of a pool.
+    pub fn attend(
+        &mut self,
+        stops: &[BorrowedFd],
+        node: &str,
+        held: Option<i64>,
+        wait: Duration,
+    ) -> Result<News, Error> {
+        self.open(stops)?;
+        let block = wait.min(self.longest_block).min(self.lease.renew_after());
+        let held = held.map(|token| format!("{{{token}}}"));
+        let row = self.exchange(stops, ATTEND, &[text(node), held, interval(block)], block)?;
+        let news: serde_json::Value = row.get(0).unwrap_or_default();
+        let (Some(gained), Some(lost)) = (news["gained"].as_array(), news["lost"].as_array())
+        else {
+            return Err(Error::mistake("cannot read the answer of beehive_attend"));
+        };
+        let hold =
+            |it: &serde_json::Value| Some((it["name"].as_str()?.into(), it["token"].as_i64()?));
+        let pause = Duration::try_from_secs_f64(news["pause"].as_f64().unwrap_or_default());
+        Ok(News {
+            gained: gained.iter().filter_map(hold).collect(),
+            has_lost: !lost.is_empty(),
+            has_request: news["requests"] != 0,
+            sent: row.sent,
+            next: match block.is_zero() {
+                true => Moment::now() + pause.unwrap_or_default().max(Duration::from_millis(1)),
+                false => row.sent + block.min(self.lease.retry_pause()),
+            },
+        })
+    }
+
+    fn open(&mut self, stops: &[BorrowedFd]) -> Result<(), Error> {
+        if self.connection.is_some() {
+            return Ok(());
+        }
+        let settings = self.settings.with_timeout(self.connect_timeout);
+        let start = || Task::start(move || Connection::open(&settings)).map_err(Error::transient);
+        let opening = self.opening.take().map_or_else(start, Ok)?;
+        let end = Moment::now() + self.lease.call_timeout();
+        if first_of(&[&[opening.ended()], stops].concat(), end) != Some(0) {
+            // libpq is working through the hosts. Starting again would never reach the last.
+            self.opening = Some(opening);
+            return Err(no_answer());
+        }
+        let pid = self.connection.insert(opening.join()?).backend_pid();
+        self.connect_timeout = self.lease.connect_timeout();
+        let greeting = self.exchange(stops, GREETING, &[text(pid)], Duration::ZERO);
+        let row = greeting.and_then(|row| match row.get::<String>(1) {
+            _ if row.is_true(0) => Ok(row),
+            Some(version) => Err(Error::mistake(format_args!(
+                "this command needs a newer extension than {version}. \
+                 Run ALTER EXTENSION beehive UPDATE in this database."
+            ))),
+            None => Err(Error::mistake(
+                "the extension is missing. Run CREATE EXTENSION beehive in this database.",
+            )),
         });
-        if link.socket.is_none() {
-            let Ok(opened) = link.opened.recv_timeout(timeout) else {
-                // libpq is working through the hosts. Starting again would never reach the last.
-                self.link = Some(link);
-                return Err(no_answer());
-            };
-            link.socket = Some(opened?);
+        let row = row.inspect_err(|_| self.connection = None)?;
+        self.longest_block = Duration::from_secs_f64(row.get(2).unwrap_or_default());
+        Ok(())
+    }
+
+    fn exchange(
+        &mut self,
+        stops: &[BorrowedFd],
+        sql: &str,
+        arguments: &[Option<String>],
+        block: Duration,
+    ) -> Result<Row, Error> {
+        let mut connection = self.connection.take().ok_or_else(no_answer)?;
+        connection.send(sql, arguments)?;
+        let end = Moment::now() + block + self.lease.call_timeout();
+        let mut reply = connection.receive(stops, end);
+        if reply.is_none() && block.is_zero() {
+            reply = connection.receive(&[], end.min(Moment::now() + COURTESY));
         }
-        let _ = link.calls.send((sql, arguments.to_vec()));
-        let reply = link
-            .replies
-            .recv_timeout(timeout + self.lease.longest_block());
-        let reply = reply.unwrap_or_else(|_| Err(no_answer()));
-        // After a transient error, a new connection finds whichever host is the primary now.
-        if !reply.as_ref().is_err_and(Error::is_transient) {
-            self.link = Some(link);
-        } else if let Some(socket) = link.socket {
-            let _ = shutdown(socket.as_raw_fd(), Shutdown::Both);
+        match &reply {
+            None => self.abandon(connection),
+            // A new connection finds whichever host is the primary now.
+            Some(Err(error)) if error.is_transient => {}
+            Some(_) => self.connection = Some(connection),
         }
-        reply
+        reply.unwrap_or_else(|| Err(no_answer()))
+    }
+
+    /// A backend that waits for a standby outlives its socket, so its call is cancelled first.
+    fn abandon(&mut self, mut connection: Connection) {
+        self.finish_closing();
+        let closing = Task::start(move || {
+            connection.cancel();
+            connection.receive(&[], Moment::now() + CANCEL_TIMEOUT);
+        });
+        self.closing = closing.ok();
+    }
+
+    fn finish_closing(&mut self) {
+        self.closing.take().map(Task::join);
     }
 }
 
 impl Drop for Database {
-    /// Gives the connection a moment to say goodbye, so that the server logs no lost client.
     fn drop(&mut self) {
-        if let Some(Link { calls, replies, .. }) = self.link.take() {
-            drop(calls);
-            let _ = replies.recv_timeout(Duration::from_millis(100));
-        }
+        self.finish_closing();
     }
 }
 
 fn no_answer() -> Error {
-    Error::without_sqlstate("the server did not answer in time")
-}
-
-/// libpq's settings. What `dbname` or a variable says overrides the defaults given here.
-fn settings(dbname: Option<&str>, connect_timeout: Duration) -> Vec<(&'static str, String)> {
-    let seconds = connect_timeout.as_secs().to_string();
-    let defaults = [
-        ("PGCONNECT_TIMEOUT", "connect_timeout", &*seconds),
-        ("PGTARGETSESSIONATTRS", "target_session_attrs", "read-write"),
-        ("PGAPPNAME", "fallback_application_name", "beehive"),
-    ];
-    (defaults.into_iter())
-        .filter(|(variable, ..)| env::var_os(variable).is_none())
-        .map(|(_, keyword, value)| (keyword, value))
-        .chain(dbname.map(|dbname| ("dbname", dbname)))
-        .chain([("client_encoding", "UTF8")])
-        .map(|(keyword, value)| (keyword, value.to_owned()))
-        .collect()
-}
-
-/// The caller's end of a connection's thread, which ends when this is dropped.
-struct Link {
-    opened: Receiver<Result<OwnedFd, Error>>,
-    /// None until the connection is open.
-    socket: Option<OwnedFd>,
-    calls: Sender<(&'static str, Vec<Option<String>>)>,
-    replies: Receiver<Result<Row, Error>>,
-}
-
-impl Link {
-    fn open(settings: Vec<(&'static str, String)>) -> Self {
-        let (report_opened, opened) = mpsc::channel();
-        let (calls, next_calls) = mpsc::channel::<(&str, Vec<_>)>();
-        let (reply, replies) = mpsc::channel();
-        thread::spawn(move || match Connection::open(&settings) {
-            Err(error) => drop(report_opened.send(Err(error))),
-            Ok(mut connection) => {
-                let _ = report_opened.send(connection.socket());
-                for (sql, arguments) in next_calls {
-                    let _ = reply.send(connection.query(sql, &arguments));
-                }
-            }
-        });
-        Self {
-            opened,
-            socket: None,
-            calls,
-            replies,
-        }
-    }
+    Error::transient("the server did not answer in time")
 }

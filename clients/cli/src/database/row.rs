@@ -2,13 +2,18 @@
 
 use std::str::FromStr;
 
-/// The values of a row, as text.
-pub struct Row(pub(super) Vec<Option<String>>);
+use crate::clock::Moment;
+
+pub struct Row {
+    pub(super) values: Vec<Option<String>>,
+    /// When the call was sent. A lease that it granted or renewed began later.
+    pub sent: Moment,
+}
 
 impl Row {
     /// None for NULL.
     pub fn get<T: FromStr>(&self, column: usize) -> Option<T> {
-        self.0.get(column)?.as_ref()?.parse().ok()
+        self.values.get(column)?.as_ref()?.parse().ok()
     }
 
     pub fn is_true(&self, column: usize) -> bool {

@@ -5,4 +5,5 @@ pub mod orders;
 pub mod signals;
 mod tail;
 pub mod warden;
+mod witness;
 pub mod work;

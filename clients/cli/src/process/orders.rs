@@ -16,13 +16,15 @@ pub struct Caught {
     pub is_typed: bool,
 }
 
-/// A line from `beehive` to the warden.
+/// A line from `beehive`, or from the witness, to the warden.
 #[derive(Clone, Copy)]
 pub enum Order {
     /// Replaces the deadline, unless the warden has begun to stop the command.
     StopAt(Moment),
     StopNow,
     Forward(Caught),
+    /// From the witness: this signal was sent to the whole process group.
+    Witnessed(Signal),
 }
 
 impl Order {
@@ -31,6 +33,7 @@ impl Order {
             Self::StopAt(moment) => format!("stop-at {}\n", moment.as_micros()),
             Self::StopNow => "stop-now\n".into(),
             Self::Forward(Caught { signal, is_typed }) => format!("forward {signal} {is_typed}\n"),
+            Self::Witnessed(signal) => format!("witnessed {signal}\n"),
         }
     }
 
@@ -42,6 +45,7 @@ impl Order {
                 signal: signal.parse::<Signal>().ok()?,
                 is_typed: is_typed.parse().ok()?,
             })),
+            ["witnessed", signal] => signal.parse().ok().map(Self::Witnessed),
             _ => None,
         }
     }
@@ -68,6 +72,8 @@ impl Orders {
 pub enum Report {
     /// The command ended by itself, with this exit code.
     Ended(u8),
+    /// The same, but processes that it left behind had to be stopped.
+    Outlived(u8),
     /// The deadline came while the command was running.
     Stopped,
     /// The exit code, and the reason.
@@ -80,6 +86,7 @@ impl Report {
     pub fn text(&self) -> String {
         match self {
             Self::Ended(code) => format!("ended {code}"),
+            Self::Outlived(code) => format!("outlived {code}"),
             Self::Stopped => "stopped".into(),
             Self::NotStarted(code, reason) => format!("not-started {code} {reason}"),
             Self::WardenDied => String::new(),
@@ -89,6 +96,7 @@ impl Report {
     pub fn parse(text: &str) -> Self {
         let report = match Vec::from_iter(text.splitn(3, ' '))[..] {
             ["ended", code] => code.parse().map(Self::Ended),
+            ["outlived", code] => code.parse().map(Self::Outlived),
             ["stopped"] => Ok(Self::Stopped),
             ["not-started", code, why] => code.parse().map(|it| Self::NotStarted(it, why.into())),
             _ => Ok(Self::WardenDied),

@@ -1,9 +1,11 @@
 //! Catching signals: they go on to the command while it runs, and end a wait otherwise.
 
+use std::io::{self, PipeReader};
 use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::{io, ptr, thread};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{ptr, thread};
 
 use nix::libc;
 use nix::sys::signal::Signal::{self, *};
@@ -13,6 +15,7 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use super::orders::{Caught, Order, Orders};
 use crate::clock::Moment;
 use crate::exit;
+use crate::wait::first_of;
 
 /// The signals that ask a program to end. `beehive cron` ends once its command has.
 const ENDING: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
@@ -69,12 +72,9 @@ pub fn repeat_typed_interrupt(code: u8) {
 }
 
 /// The signals of the `beehive` process.
-pub struct Signals(Arc<Shared>);
-
-#[derive(Default)]
-struct Shared {
-    state: Mutex<State>,
-    changed: Condvar,
+pub struct Signals {
+    state: Arc<Mutex<State>>,
+    ending: PipeReader,
 }
 
 #[derive(Default)]
@@ -85,20 +85,18 @@ struct State {
     ending: Option<Signal>,
 }
 
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Signals {
     pub fn listen() -> io::Result<Self> {
-        let shared = Arc::new(Shared::default());
-        let signals = Self(shared.clone());
+        let (state, (ending, quiet)) = (Arc::default(), io::pipe()?);
+        let (shared, mut quiet) = (Arc::clone(&state), Some(quiet));
         catch(&[], move |caught| {
             let is_ctrl_c = caught.signal == SIGINT && caught.is_typed;
             let had_ctrl_c = INTERRUPT_WAS_TYPED.fetch_or(is_ctrl_c, Ordering::Relaxed);
-            let mut state = shared.lock();
+            let mut state = lock(&shared);
             if let Some(orders) = &state.recipient {
                 orders.send(Order::Forward(caught));
             } else if is_ctrl_c && had_ctrl_c {
@@ -107,22 +105,26 @@ impl Signals {
             }
             if ENDING.contains(&caught.signal) {
                 state.ending = Some(caught.signal);
-                shared.changed.notify_all();
+                drop(quiet.take());
             }
         })?;
-        Ok(signals)
+        Ok(Self { state, ending })
+    }
+
+    /// Can be read once a signal has asked this process to end.
+    pub fn ending(&self) -> BorrowedFd<'_> {
+        self.ending.as_fd()
     }
 
     /// Sleeps until `end`, or until a signal asks this process to end, as one may have already.
     pub fn sleep_until(&self, end: Moment) -> Option<Signal> {
-        let is_quiet = |state: &mut State| state.ending.is_none();
-        let woken = (self.0.changed).wait_timeout_while(self.0.lock(), end.remaining(), is_quiet);
-        woken.unwrap_or_else(PoisonError::into_inner).0.ending
+        first_of(&[self.ending()], end);
+        lock(&self.state).ending
     }
 
     /// Forwards signals to a warden while `wait` runs.
     pub fn forward_during<T>(&self, orders: &Orders, wait: impl FnOnce() -> T) -> T {
-        let mut state = self.0.lock();
+        let mut state = lock(&self.state);
         state.recipient = Some(orders.clone());
         // A signal may have come after the grant, but too early for the command to get it.
         if let Some(signal) = state.ending {
@@ -131,7 +133,7 @@ impl Signals {
         }
         drop(state);
         let result = wait();
-        self.0.lock().recipient = None;
+        lock(&self.state).recipient = None;
         result
     }
 }

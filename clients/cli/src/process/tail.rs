@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use crate::stderr;
+
 const KEPT_BYTES: usize = 2000;
 
 /// How long to wait for the end of the stream. The command may have handed the pipe to a process
@@ -50,8 +52,7 @@ impl Write for Tee {
         let excess = kept.len().saturating_sub(KEPT_BYTES);
         kept.drain(..excess);
         drop(kept);
-        // The end is worth recording even if nobody reads this process's standard error.
-        let _ = io::stderr().write_all(bytes);
+        stderr::write(bytes);
         Ok(bytes.len())
     }
 

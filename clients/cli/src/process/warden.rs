@@ -18,9 +18,10 @@ use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, getpgid, getpgrp, setpgid};
+use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp, setpgid};
 
 use super::orders::{Order, Report};
+use super::witness::{self, Sieve};
 use super::{family, signals};
 use crate::clock::Moment;
 use crate::exit::{self, Outcome};
@@ -40,8 +41,16 @@ pub fn serve(options: &options::Warden) -> Outcome {
     fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map_err(io::Error::from)?;
     #[cfg(target_os = "linux")]
     let _ = nix::sys::prctl::set_name(NAME);
+    let (mut to_witness, to_warden) = UnixStream::pair()?;
+    // SAFETY: this process has only one thread so far.
+    if let ForkResult::Parent { child } = unsafe { fork() }.map_err(io::Error::from)? {
+        drop((socket, to_witness));
+        witness::serve(child, to_warden)?;
+        return Ok(0);
+    }
+    drop(to_warden);
     family::adopt_orphans()?;
-    let events = listen(socket.try_clone()?)?;
+    let events = listen(socket.try_clone()?, to_witness.try_clone()?)?;
 
     let stop_at = Moment::from_micros(options.stop_at_micros);
     let report = match start(&options.command, stop_at) {
@@ -49,7 +58,9 @@ pub fn serve(options: &options::Warden) -> Outcome {
         Ok(command) => {
             let group = getpgrp();
             let _ = setpgid(Pid::this(), Pid::this());
+            let _ = to_witness.write_all(&[0]);
             let warden = Warden {
+                sieve: Sieve::default(),
                 command: Some(command),
                 group,
                 report: None,
@@ -69,18 +80,21 @@ pub fn serve(options: &options::Warden) -> Outcome {
 ///
 /// Signals are otherwise ignored. One that reaches the warden was sent to every process of a
 /// service or a group, and so has reached the command too.
-fn listen(socket: UnixStream) -> io::Result<Receiver<Option<Order>>> {
+fn listen(beehive: UnixStream, witness: UnixStream) -> io::Result<Receiver<Option<Order>>> {
     let (send, events) = mpsc::channel();
     let wake = send.clone();
     signals::catch(&[Signal::SIGCHLD], move |_| {
         let _ = wake.send(None);
     })?;
-    thread::spawn(move || {
-        for line in BufReader::new(socket).lines().map_while(Result::ok) {
-            let _ = send.send(Order::parse(&line));
-        }
-        let _ = send.send(Some(Order::StopNow));
-    });
+    for (socket, at_end) in [(beehive, Some(Order::StopNow)), (witness, None)] {
+        let send = send.clone();
+        thread::spawn(move || {
+            for line in BufReader::new(socket).lines().map_while(Result::ok) {
+                let _ = send.send(Order::parse(&line));
+            }
+            let _ = send.send(at_end);
+        });
+    }
     Ok(events)
 }
 
@@ -113,6 +127,7 @@ struct Warden {
     command: Option<Pid>,
     /// `beehive`'s process group.
     group: Pid,
+    sieve: Sieve,
     /// Whichever came first: the command's end or the deadline.
     report: Option<Report>,
     stop_at: Moment,
@@ -131,7 +146,10 @@ impl Warden {
             if !has_children {
                 return self.report.unwrap_or(Report::Stopped);
             }
-            let sleep = self.enforce_deadline().min(LONGEST_SLEEP);
+            let next_signal = (self.sieve).pass_on(|signal| {
+                let _ = self.command.map(|command| kill(command, signal));
+            });
+            let sleep = self.enforce_deadline().min(next_signal).min(LONGEST_SLEEP);
             let first = events.recv_timeout(sleep).ok();
             for order in first.into_iter().chain(events.try_iter()).flatten() {
                 self.obey(order);
@@ -155,10 +173,13 @@ impl Warden {
             (Order::StopAt(moment), _) => self.stop_at = moment,
             (Order::StopNow, _) => self.stop_at = self.stop_at.min(Moment::now()),
             (Order::Forward(caught), Some(command)) => {
-                if !(caught.is_typed && getpgid(Some(command)) == Ok(self.group)) {
+                if getpgid(Some(command)) != Ok(self.group) {
                     let _ = kill(command, caught.signal);
+                } else if !caught.is_typed {
+                    self.sieve.add(caught.signal);
                 }
             }
+            (Order::Witnessed(signal), _) => self.sieve.add_witnessed(signal),
             (Order::Forward(_), None) => {}
         }
     }
@@ -171,7 +192,10 @@ impl Warden {
         match self.kill_at {
             None if !stop_at.has_passed() => stop_at.remaining(),
             None => {
-                self.report.get_or_insert(Report::Stopped);
+                self.report = Some(match self.report {
+                    Some(Report::Ended(code)) => Report::Outlived(code),
+                    _ => Report::Stopped,
+                });
                 // Counted from the deadline, so that a warden that wakes late kills no later.
                 self.kill_at = Some(stop_at + self.grace);
                 // A process that Ctrl-Z has stopped sees SIGTERM only once it is continued.

@@ -1,6 +1,7 @@
 //! The command connects as psql does.
 
 use std::fs::{self, Permissions};
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
 use beehive_tests::{Database, Port, Process, Replication, Server, output_of};
@@ -45,7 +46,11 @@ fn it_reads_the_service_and_password_files_and_verifies_the_servers_certificate(
         command.env("PGPASSFILE", &passwords);
         command
     };
-    assert_exit(with_password("wrong"), 75, "password authentication failed");
+    assert_exit(
+        with_password("wrong"),
+        125,
+        "password authentication failed",
+    );
     let mut run = Process::start(with_password(r"se\:cret"));
     run.expect("ready");
     let holder = "SELECT role, application_name FROM beehive_held_locks";
@@ -81,9 +86,86 @@ fn a_mistake_ends_the_wait_at_once_with_its_cause() {
     let unreachable = beehive(&database.through(closed.number()), "run x", "true");
     assert_exit(unreachable, 75, "Connection refused");
     let misspelt = beehive(&database, "run --dbname nonesuch x", "true");
-    assert_exit(misspelt, 75, "\"nonesuch\" does not exist");
+    assert_exit(misspelt, 125, "\"nonesuch\" does not exist");
+    for (settings, cause) in [
+        ("user=nobody", "\"nobody\" does not exist"),
+        ("service=nonesuch", "nonesuch"),
+        ("sslmode=sometimes", "sometimes"),
+        ("port=http", "http"),
+        ("sslmode=require", "does not support SSL"),
+    ] {
+        let arguments = format!("run --no-wait --dbname {settings} x");
+        assert_exit(beehive(&database, &arguments, "true"), 125, cause);
+    }
     let bare = beehive(&Database::without_extension(""), "run x", "true");
     assert_exit(bare, 125, "CREATE EXTENSION beehive");
     let long = beehive(&database, &format!("run {}", "x".repeat(256)), "true");
     assert_exit(long, 125, "255");
+}
+
+#[test]
+fn a_servers_refusal_exits_with_75_only_if_it_may_pass() {
+    let mut server = Server::builder().set("fsync", "off").start();
+    let database = server.create_database("app");
+    server.connect().run(
+        "CREATE ROLE barred NOLOGIN; CREATE ROLE crowded LOGIN CONNECTION LIMIT 0;
+         CREATE ROLE stranger LOGIN; REVOKE CONNECT ON DATABASE postgres FROM PUBLIC",
+    );
+    for (role, dbname, code, cause) in [
+        ("barred", "app", 125, "not permitted to log in"),
+        ("stranger", "postgres", 125, "permission denied"),
+        ("crowded", "app", 75, "too many connections"),
+    ] {
+        let mut command = beehive(&database, &format!("run --dbname {dbname} x"), "true");
+        command.env("PGUSER", role);
+        assert_exit(command, code, cause);
+    }
+}
+
+#[test]
+fn a_url_works_or_is_refused_and_its_password_is_never_repeated() {
+    let database = Database::new();
+    let name = database.connect().text("SELECT current_database()");
+    let place = format!("127.0.0.1:{}/{name}", database.port());
+    for (start, code) in [
+        ("postgresql+psycopg://postgres:hunter2@", 0),
+        ("postgresql://postgres:hunter2%40@", 0),
+        ("jdbc:postgresql://postgres:hunter2@", 125),
+        ("postgres:hunter2@", 125),
+        ("postgresql://postgres:hunter2%zz@", 125),
+        ("postgresql://127.0.0.1:hunter2/a@", 125),
+        ("dbname=postgresql://postgres:hunter2@", 125),
+        ("dbname=a;Password=hunter2;", 125),
+    ] {
+        let arguments = format!("run --dbname {start}{place} x");
+        let said = super::start(&database, &arguments, "true").exits_with(code);
+        assert!(!said.concat().contains("hunter2"), "{said:?}");
+    }
+    let mut command = beehive(&database, "run x", "true");
+    command.env("PGDATABASE", format!("postgresql://a:hunter2@{place}"));
+    let said = Process::start(command).exits_with(125);
+    assert!(!said.concat().contains("hunter2"), "{said:?}");
+}
+
+#[test]
+fn a_service_files_connect_timeout_counts() {
+    let database = Database::new();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let services = tempfile::NamedTempFile::new().unwrap();
+    let with_timeout = |seconds: &str| {
+        let ports = format!(
+            "{},{}",
+            silent.local_addr().unwrap().port(),
+            database.port()
+        );
+        let service =
+            format!("[locks]\nhost=127.0.0.1,127.0.0.1\nport={ports}\nconnect_timeout={seconds}\n");
+        fs::write(&services, service).unwrap();
+        let mut command = beehive(&database, "run --dbname service=locks x", "echo ran");
+        command.env("PGSERVICEFILE", services.path());
+        command
+    };
+    assert_exit(with_timeout("2"), 0, "ran");
+    // libpq objects to the value only if it is the one that counts.
+    assert_exit(with_timeout("soon"), 125, "connect_timeout");
 }

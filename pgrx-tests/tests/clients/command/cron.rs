@@ -178,3 +178,65 @@ fn a_bad_schedule_or_zone_ends_it_with_the_cause() {
     let misspelt = cron(&database, "--time-zone Europe/Berlim", LEAP_DAY, "true");
     assert_exit(misspelt, 125, "Europe/Berlim");
 }
+
+/// A daily schedule whose run is this far ahead of the server's clock.
+fn daily_in(database: &Database, interval: &str) -> String {
+    database.connect().text(&format!(
+        "SELECT to_char(timezone('UTC', now() + '{interval}'), 'SS MI HH24 * * *')"
+    ))
+}
+
+fn once_within_an_hour(database: &Database, schedule: &str) -> Vec<String> {
+    let mut command = database.command(beehive_program());
+    command.args(["cron", "--once", "backup", schedule, "--", "echo", "ran"]);
+    Process::start(command).exits_with(0)
+}
+
+#[test]
+fn once_waits_for_a_run_that_is_seconds_away() {
+    let database = Database::new();
+    let said = once_within_an_hour(&database, &daily_in(&database, "3 s"));
+    assert_eq!(said, ["ran"]);
+    let is_on_time = "SELECT started_at >= scheduled_at FROM beehive_job_runs";
+    assert!(database.connect().is(is_on_time));
+}
+
+#[test]
+fn once_says_when_the_next_run_is_if_none_was_due() {
+    let database = Database::new();
+    let said = once_within_an_hour(&database, &daily_in(&database, "2 h"));
+    assert!(
+        said.len() == 1 && said[0].contains("The next is at 2"),
+        "{said:?}"
+    );
+}
+
+#[test]
+fn it_waits_for_a_server_that_is_down_at_its_start_but_not_for_a_wrong_role() {
+    let mut server = Server::builder().set("fsync", "off").start();
+    let database = server.create_database("app");
+    let mistaken = cron(&database, "--dbname user=nobody", LEAP_DAY, "true");
+    assert_exit(mistaken, 125, "nobody");
+
+    server.stop_immediately();
+    let mut host = Process::start(cron(&database, "", LEAP_DAY, "echo ran"));
+    host.expect("beehive: trying again:");
+    server.start();
+    host.expect("ran");
+    signal(host.pid(), Signal::SIGTERM);
+    host.exits_with(0);
+}
+
+#[test]
+fn it_goes_on_although_nobody_reads_its_standard_error() {
+    let database = Database::new();
+    let (_unread, writer) = std::io::pipe().unwrap();
+    let script = "seq 99999 >&2; exit 1";
+    let mut command = cron(&database, "--backoff=0s", LEAP_DAY, script);
+    let child = command.stderr(writer).spawn().unwrap();
+    let host = Process::adopt(child, std::io::sink(), std::io::empty());
+    (database.connect())
+        .wait_until("SELECT count(*) = 3 FROM beehive_job_runs WHERE error LIKE '%99999'");
+    signal(host.pid(), Signal::SIGTERM);
+    host.exits_with(0);
+}

@@ -2,10 +2,12 @@
 
 use std::fs;
 
-use beehive_tests::{Database, Process, Signal, beehive_program, signal};
+use beehive_tests::{Database, Process, Signal, beehive_program, eventually, signal};
+use nix::sys::signal::killpg;
+use nix::unistd::Pid;
 
 use super::{assert_exit, beehive, start};
-use crate::assert_nothing_left;
+use crate::{assert_nothing_left, wait_for_queue};
 
 #[test]
 fn the_standard_streams_and_the_exit_code_pass_through_and_nothing_is_added() {
@@ -118,4 +120,74 @@ fn a_loss_that_only_the_release_notices_is_reported() {
     run.send("");
     let said = run.exits_with(0).concat();
     assert!(said.contains("the lock was lost"), "{said}");
+}
+
+#[test]
+fn a_signal_to_the_whole_group_reaches_the_command_once() {
+    let database = Database::new();
+    let script = "trap 'echo terminated' TERM; trap 'exit 4' USR1; echo warden $PPID
+                  while :; do read -r _; done";
+    let mut run = start(&database, "run x", script);
+    let status = |pid: &str, field: &str| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let value = status.lines().find_map(|line| line.strip_prefix(field));
+        value.unwrap().trim().to_owned()
+    };
+    let witness = status(&run.expect("warden"), "PPid:");
+    eventually("the witness listens", || {
+        status(&witness, "Threads:") != "1"
+    });
+
+    // Frozen, beehive cannot pass on a second SIGTERM so early that it would merge with the first.
+    signal(run.pid(), Signal::SIGSTOP);
+    killpg(Pid::from_raw(run.pid()), Signal::SIGTERM).unwrap();
+    run.expect("terminated");
+    signal(run.pid(), Signal::SIGCONT);
+    eventually("beehive has caught it", || {
+        status(&run.pid().to_string(), "ShdPnd:")
+            .trim_matches('0')
+            .is_empty()
+    });
+    signal(run.pid(), Signal::SIGUSR1);
+    assert_eq!(run.exits_with(4)[1..], ["terminated"]);
+}
+
+#[test]
+fn a_command_that_would_wait_for_ever_for_its_own_lock_is_refused() {
+    let database = Database::new();
+    for (nesting, code) in [
+        (&["x", "x"][..], 125),
+        (&["x", "y", "--shared x"], 125),
+        (&["--shared x", "x"], 125),
+        (&["--path a/b", "--path a/b"], 125),
+        (&["--permits 2 x"; 3], 125),
+        (&["--permits 2 x"; 2], 0),
+        (&["x", "--wait 100ms x"], 75),
+    ] {
+        let mut command = database.command("env");
+        for arguments in nesting {
+            command.arg(beehive_program()).arg("run");
+            command.args(arguments.split(' ')).arg("--");
+        }
+        command.arg("true");
+        assert_exit(command, code, if code == 125 { "for ever" } else { "" });
+        assert_nothing_left(&mut database.connect());
+    }
+}
+
+#[test]
+fn a_waiter_keeps_its_one_connection_under_a_statement_timeout() {
+    let database = Database::new();
+    let mut rival = database.node("rival");
+    rival.run("SELECT beehive_acquire('x')");
+    let mut command = beehive(&database, "run x", "true");
+    command.env("PGOPTIONS", "-c statement_timeout=2s");
+    let run = Process::start(command);
+    wait_for_queue(&mut rival, 1);
+    rival.wait_until(
+        "SELECT bool_or(query_start > backend_start + '3 s') FROM pg_stat_activity
+         WHERE application_name = 'beehive' AND datname = current_database()",
+    );
+    rival.run("SELECT beehive_unlock('x')");
+    run.exits_with(0);
 }

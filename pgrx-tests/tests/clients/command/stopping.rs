@@ -124,6 +124,7 @@ fn what_outlives_the_command_is_ended_before_the_lock_is_released() {
     (family.admin).wait_until("SELECT state = 'free' FROM beehive_locks");
     assert!(!family.any_is_alive());
     family.run.expect("terminated");
+    (family.run).expect("beehive: stopped the processes that the command left running");
     family.run.exits_with(5);
 }
 

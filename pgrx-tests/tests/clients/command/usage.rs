@@ -16,6 +16,7 @@ fn a_wrong_command_line_is_refused_with_its_cause() {
     for (arguments, cause) in [
         ("run --lease 30 x", "give a unit"),
         ("run --wait 5 x", "give a unit"),
+        ("run --lease 5M x", "m for minutes"),
         ("run --lease 0s x", "at least 100ms"),
         ("run --wait 5m --no-wait x", "cannot be used with"),
         ("run --shared --permits 2 x", "cannot be used with"),

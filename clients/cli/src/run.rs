@@ -138,11 +138,12 @@ impl Claim<'_> {
                 ASK
             };
             let row = self.database.call_unless(&stops, sql, &arguments)?;
-            self.is_queued = will_wait && row.get::<i64>(0).is_none();
+            let is_queued = will_wait && row.get::<i64>(0).is_none();
             self.needs_release |= will_wait;
-            if self.is_queued && self.give_up_at.is_none() {
+            if is_queued && self.give_up_at.is_none() {
                 self.refuse_to_wait_for_itself()?;
             }
+            self.is_queued = is_queued;
             (row.get(0), row.sent, row.sent)
         };
         let Some(token) = token else {

@@ -105,7 +105,7 @@ fn a_mistake_ends_the_wait_at_once_with_its_cause() {
 
 #[test]
 fn a_servers_refusal_exits_with_75_only_if_it_may_pass() {
-    let mut server = Server::builder().set("fsync", "off").start();
+    let server = Server::builder().set("fsync", "off").start();
     let database = server.create_database("app");
     server.connect().run(
         "CREATE ROLE barred NOLOGIN; CREATE ROLE crowded LOGIN CONNECTION LIMIT 0;

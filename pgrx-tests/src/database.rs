@@ -31,7 +31,6 @@ pub struct Database {
     port: u16,
     name: String,
     server_dir: PathBuf,
-    variables: Vec<(&'static str, &'static str)>,
     check: Option<Arc<CheckOnDrop>>,
 }
 
@@ -65,7 +64,6 @@ impl Database {
             port,
             name: name.to_owned(),
             server_dir: server_dir.to_owned(),
-            variables: Vec::new(),
             check: None,
         }
     }
@@ -76,12 +74,6 @@ impl Database {
             port,
             ..self.clone()
         }
-    }
-
-    /// The same database, whose [`Self::command`]s get this environment variable too.
-    pub fn with_variable(mut self, name: &'static str, value: &'static str) -> Self {
-        self.variables.push((name, value));
-        self
     }
 
     /// Its name.
@@ -163,8 +155,7 @@ impl Database {
             .env("PGHOST", "127.0.0.1")
             .env("PGPORT", self.port.to_string())
             .env("PGUSER", POSTGRES)
-            .env("PGDATABASE", &self.name)
-            .envs(self.variables.iter().copied());
+            .env("PGDATABASE", &self.name);
         command
     }
 

@@ -59,6 +59,9 @@ pub struct Database {
     settings: Settings,
     lease: Lease,
     connect_timeout: Duration,
+    /// The next connection then tries its luck, since PgBouncer goes on describing a server as a
+    /// standby after its promotion.
+    has_met_only_standbys: bool,
     connection: Option<Connection>,
     /// How long a call may block on `connection`.
     longest_block: Duration,
@@ -73,6 +76,7 @@ impl Database {
     pub fn new(dbname: Option<&str>, lease: Lease) -> Result<Self, Error> {
         Ok(Self {
             settings: Settings::new(dbname)?,
+            has_met_only_standbys: false,
             lease,
             connect_timeout: FIRST_CONNECT_TIMEOUT,
             connection: None,
@@ -144,7 +148,9 @@ impl Database {
         if self.connection.is_some() {
             return Ok(());
         }
-        let settings = self.settings.with_timeout(self.connect_timeout);
+        let settings = self
+            .settings
+            .with(self.connect_timeout, !self.has_met_only_standbys);
         let start = || Task::start(move || Connection::open(&settings)).map_err(Error::transient);
         let opening = self.opening.take().map_or_else(start, Ok)?;
         let end = Moment::now() + self.lease.call_timeout();
@@ -153,7 +159,10 @@ impl Database {
             self.opening = Some(opening);
             return Err(no_answer());
         }
-        let pid = self.connection.insert(opening.join()?).backend_pid();
+        let opened = opening.join();
+        self.has_met_only_standbys =
+            (opened.as_ref()).is_err_and(|it| it.message.contains("session is read-only"));
+        let pid = self.connection.insert(opened?).backend_pid();
         self.connect_timeout = self.lease.connect_timeout();
         let greeting = self.exchange(stops, GREETING, &[text(pid)], Duration::ZERO);
         let row = greeting.and_then(|row| match row.get::<String>(1) {

@@ -42,11 +42,17 @@ impl Settings {
         })
     }
 
-    pub fn with_timeout(&self, for_each_host: Duration) -> Vec<(&'static str, String)> {
+    /// Unless the user has said which hosts will do, `wants_primary` skips those that take no writes.
+    pub fn with(
+        &self,
+        for_each_host: Duration,
+        wants_primary: bool,
+    ) -> Vec<(&'static str, String)> {
         let seconds = for_each_host.as_secs().to_string();
         let settings = [
             (!self.has_connect_timeout).then_some(("connect_timeout", seconds)),
-            (!self.has_session_attrs).then(|| ("target_session_attrs", "read-write".into())),
+            (wants_primary && !self.has_session_attrs)
+                .then(|| ("target_session_attrs", "read-write".into())),
             Some(("fallback_application_name", "beehive".into())),
             self.dbname.clone().map(|dbname| ("dbname", dbname)),
             Some(("client_encoding", "UTF8".into())),

@@ -76,11 +76,7 @@ pub struct Application<'w> {
 impl<'w> Application<'w> {
     pub fn start(world: &'w World, id: u8, kind: ClientKind, route: Route, rng: Rng) -> Self {
         let relay = Relay::to(&world.primary().direct);
-        let mut database = relay.database.clone();
-        if (kind, route) == (ClientKind::Command, Route::Pooled) {
-            // PgBouncer 1.18 goes on reporting `in_hot_standby` as its first connection found it.
-            database = database.with_variable("PGTARGETSESSIONATTRS", "any");
-        }
+        let database = relay.database.clone();
         world.enrol(id);
         Self {
             world,

@@ -81,6 +81,17 @@ fn of_several_hosts_it_finds_the_primary_before_and_after_a_failover() {
 }
 
 #[test]
+fn it_finds_the_primary_behind_a_pooler_that_knew_it_as_a_standby() {
+    let mut primary = Server::builder().set("beehive.failover_quiet", "0").start();
+    primary.create_database("app");
+    let standby = primary.standby(Replication::Synchronous);
+    let pooler = beehive_tests::PgBouncer::start(&standby.database("app"), 2);
+    primary.stop_immediately();
+    standby.promote();
+    start(pooler.database(), "run x", "true").exits_with(0);
+}
+
+#[test]
 fn a_mistake_ends_the_wait_at_once_with_its_cause() {
     let (database, closed) = (Database::new(), Port::reserve());
     let unreachable = beehive(&database.through(closed.number()), "run x", "true");

@@ -24,14 +24,16 @@ const COURTESY: Duration = Duration::from_millis(250);
 /// How long an abandoned call gets to take its cancel request.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Whether the extension is recent enough, its version, and for how many seconds a call may block.
-/// That is none behind a pooler, which makes up the process id that it gives a client.
+/// Whether the extension is recent enough, its version, for how many seconds a call may block, and
+/// whether the server is a standby. No call blocks behind a pooler, which makes up the process id
+/// that it gives a client.
 const GREETING: &str = "
     SELECT EXISTS (SELECT FROM pg_proc WHERE proname = 'beehive_attend'),
            (SELECT extversion FROM pg_extension WHERE extname = 'beehive'),
            CASE WHEN pg_backend_pid() = $1 THEN extract(epoch FROM least('10 s',
                nullif(current_setting('statement_timeout')::interval, '0') / 2,
-               nullif(current_setting('lock_timeout')::interval, '0') / 2)) END";
+               nullif(current_setting('lock_timeout')::interval, '0') / 2)) END,
+           pg_is_in_recovery()";
 const ATTEND: &str = "CALL beehive_attend($1, $2, $3)";
 
 /// An argument that is not NULL.
@@ -59,7 +61,7 @@ pub struct Database {
     settings: Settings,
     lease: Lease,
     connect_timeout: Duration,
-    /// The next connection then tries its luck, since PgBouncer goes on describing a server as a
+    /// The next connection then asks the server itself, since PgBouncer goes on describing a server as a
     /// standby after its promotion.
     has_met_only_standbys: bool,
     connection: Option<Connection>,
@@ -160,12 +162,18 @@ impl Database {
             return Err(no_answer());
         }
         let opened = opening.join();
-        self.has_met_only_standbys =
-            (opened.as_ref()).is_err_and(|it| it.message.contains("session is read-only"));
+        let is_read_only = |error: &Error| error.message.contains("session is read-only");
+        let is_first_refusal =
+            !self.has_met_only_standbys && opened.as_ref().is_err_and(is_read_only);
+        self.has_met_only_standbys = is_first_refusal;
+        if is_first_refusal {
+            return self.open(stops);
+        }
         let pid = self.connection.insert(opened?).backend_pid();
         self.connect_timeout = self.lease.connect_timeout();
         let greeting = self.exchange(stops, GREETING, &[text(pid)], Duration::ZERO);
         let row = greeting.and_then(|row| match row.get::<String>(1) {
+            _ if row.is_true(3) => Err(Error::transient("the server is a standby")),
             _ if row.is_true(0) => Ok(row),
             Some(version) => Err(Error::mistake(format_args!(
                 "this command needs a newer extension than {version}. \

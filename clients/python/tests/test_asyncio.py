@@ -137,3 +137,41 @@ def test_a_leaders_work_is_cancelled_by_a_loss_and_by_resigning(
 
     asyncio.run(main())
     assert calls == ["elected", "deposed, holding []", "elected", "deposed, holding ['leader']"]
+
+
+def test_a_hold_outlives_its_task_and_its_loss_cancels_nothing(
+    hive: beehive.AsyncClient, admin: Admin
+) -> None:
+    async def main() -> None:
+        hold = await asyncio.create_task(hive.acquire("kept", lease=LEASE))
+        admin.force("kept")
+        assert await hold.lost.wait()
+        with pytest.raises(beehive.LockLost):
+            await hold.release()
+        await (await hive.acquire("kept", wait=0)).release()
+
+    asyncio.run(main())
+
+
+def test_a_decorated_coroutine_holds_the_lock_and_cannot_wait_for_itself(
+    hive: beehive.AsyncClient, admin: Admin
+) -> None:
+    @hive.lock("decorated")
+    async def work() -> None:
+        await asyncio.sleep(0)
+        assert admin.held() == ["decorated"]
+        await work()
+
+    with pytest.raises(beehive.Error, match="wait for itself"):
+        asyncio.run(work())
+
+
+def test_five_hundred_tasks_take_turns(hive: beehive.AsyncClient) -> None:
+    async def work() -> int:
+        async with hive.lock("crowd", wait=PATIENCE) as hold:
+            return hold.token
+
+    async def main() -> list[int]:
+        return await asyncio.gather(*(work() for _ in range(500)))
+
+    assert len(set(asyncio.run(main()))) == 500

@@ -1,4 +1,6 @@
 import asyncio
+import signal
+import sys
 import threading
 from datetime import timedelta
 
@@ -76,3 +78,55 @@ def test_an_async_job_outlives_a_loss_and_records_its_cancellation(admin: Admin)
 
     asyncio.run(main())
     assert admin.rows(RUNS, "async")[1] == (2, "failed", "asyncio.exceptions.CancelledError")
+
+
+def test_a_coroutine_function_is_refused_before_any_claim(
+    hive: beehive.Client, admin: Admin
+) -> None:
+    async def work(_: beehive.Run) -> None: ...
+
+    stop = threading.Event()
+    stop.set()
+    with pytest.raises(TypeError, match="AsyncClient"):
+        hive.schedule("coroutine", YEARLY, work, stop=stop, **OPTIONS)
+    with pytest.raises(TypeError, match="AsyncClient"):
+        hive.elect("coroutine", asyncio.to_thread, stop=stop)  # type: ignore[arg-type]
+
+
+def test_sys_exit_ends_only_the_attempt(hive: beehive.Client, admin: Admin) -> None:
+    stop = threading.Event()
+
+    def work(run: beehive.Run) -> None:
+        if run.attempt == 2:
+            stop.set()
+        sys.exit(2 - run.attempt)
+
+    hive.schedule("exiting", YEARLY, work, stop=stop, **OPTIONS)
+    assert admin.rows(RUNS, "exiting") == [(1, "failed", "SystemExit: 1"), (2, "succeeded", None)]
+
+
+def test_sys_exit_in_a_signal_handler_ends_the_schedule(hive: beehive.Client, admin: Admin) -> None:
+    signal.signal(signal.SIGUSR1, lambda *_: sys.exit(0))
+    with pytest.raises(SystemExit):
+        hive.schedule("signalled", YEARLY, lambda _: signal.raise_signal(signal.SIGUSR1), **OPTIONS)
+    assert admin.rows(RUNS, "signalled") == [(1, "failed", "SystemExit: 0")]
+
+
+def test_an_async_schedule_outlives_a_cancelled_task_and_runs_a_plain_function_once(
+    admin: Admin,
+) -> None:
+    def work(run: beehive.AsyncRun) -> object:
+        if run.attempt > 1:
+            return None
+        task = asyncio.create_task(asyncio.sleep(PATIENCE))
+        task.cancel()
+        return task
+
+    async def main() -> None:
+        async with beehive.AsyncClient() as hive:
+            loop = asyncio.create_task(hive.schedule("plain", YEARLY, work, **OPTIONS))
+            await soon(lambda: loop.done() or (2, "succeeded", None) in admin.rows(RUNS, "plain"))
+            assert loop.cancel()
+
+    asyncio.run(main())
+    assert [state for _, state, _ in admin.rows(RUNS, "plain")] == ["failed", "succeeded"]

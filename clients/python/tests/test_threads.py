@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import threading
@@ -50,7 +51,7 @@ def test_a_loss_is_reported_on_leaving_with_the_works_own_error_as_its_cause(
 
 def test_ctrl_c_ends_a_wait_and_gives_up_its_place(hive: beehive.Client, admin: Admin) -> None:
     def press() -> None:
-        eventually(lambda: admin.value("SELECT count(pid) FROM beehive_requests"))
+        eventually(admin.queued)
         os.kill(os.getpid(), signal.SIGINT)
 
     # A background job inherits SIGINT as ignored.
@@ -120,14 +121,14 @@ def test_an_open_transaction_on_one_hold_does_not_cost_the_others(
         admin.wait_for_renewal(spared.token)
 
 
-def test_a_thousand_holds_share_one_thread_and_two_connections(admin: Admin) -> None:
+def test_a_thousand_holds_share_one_thread_and_one_connection(admin: Admin) -> None:
     eventually(lambda: admin.value(f"SELECT count(*) {CONNECTIONS}") == 0)
     before = set(threading.enumerate())
     with beehive.Client(application_name="hive") as hive, ExitStack() as stack:
         holds = [stack.enter_context(hive.lock(f"many {n}", lease=LEASE * 2)) for n in range(1000)]
         admin.wait_for_renewal(holds[-1].token)
         eventually(lambda: len(set(threading.enumerate()) - before) == 1)
-        assert admin.value(f"SELECT count(*) {CONNECTIONS}") == 2
+        eventually(lambda: admin.value(f"SELECT count(*) {CONNECTIONS}") == 1)
 
 
 def test_closing_ends_waits_and_lets_a_hold_finish(hive: beehive.Client, admin: Admin) -> None:
@@ -166,3 +167,91 @@ def test_a_leader_that_is_deposed_stands_again(hive: beehive.Client, admin: Admi
 
     hive.elect("leader", on_elected, lambda: calls.append("deposed"), stop=stop, lease=LEASE)
     assert calls == ["elected", "deposed"] * 2
+
+
+def test_a_hold_outlives_its_block_and_any_thread_may_release_it(
+    hive: beehive.Client, admin: Admin
+) -> None:
+    with ThreadPoolExecutor() as pool:
+        hold = pool.submit(hive.acquire, "kept", lease=LEASE).result()
+    admin.wait_for_renewal(hold.token)
+    hold.release()
+    assert admin.held() == []
+
+    hold = hive.acquire("kept", wait=0)
+    admin.force("kept")
+    with pytest.raises(beehive.LockLost):
+        hold.release()
+    hold.release()
+
+
+def test_a_block_that_is_entered_and_then_collected_stays_held(
+    hive: beehive.Client, admin: Admin
+) -> None:
+    hold = hive.lock("entered", lease=LEASE).__enter__()
+    gc.collect()
+    assert admin.held() == ["entered"]
+    admin.wait_for_renewal(hold.token)
+    hold.release()
+
+
+def test_a_decorator_locks_each_call_and_refuses_a_body_that_would_run_later(
+    hive: beehive.Client, admin: Admin
+) -> None:
+    async def coroutine() -> None: ...
+
+    def generator() -> Any:
+        yield
+
+    decorate = hive.lock("decorated")
+    assert [decorate(admin.held)() for _ in range(2)] == [["decorated"]] * 2
+    for function in (coroutine, generator):
+        with pytest.raises(TypeError):
+            decorate(function)
+    with pytest.raises(TypeError, match="has not run"):
+        decorate(lambda: coroutine())().close()
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner"), [({}, {}), ({"shared": True}, {}), ({"permits": 1}, {"permits": 1})]
+)
+def test_a_block_that_would_wait_for_itself_gets_an_error(
+    hive: beehive.Client, outer: Any, inner: Any
+) -> None:
+    error = pytest.raises(beehive.Error, match="wait for itself")
+    with hive.lock("own", **outer), error, hive.lock("own", **inner):
+        pass
+
+
+def test_a_block_may_share_a_lock_with_itself(hive: beehive.Client, admin: Admin) -> None:
+    with hive.lock("own", permits=2), hive.lock("own", permits=2):
+        assert admin.held() == ["own"] * 2
+
+
+def test_a_waiter_that_joins_a_call_under_way_is_renewed_and_served(
+    hive: beehive.Client, admin: Admin
+) -> None:
+    first, second = hive.acquire("first", lease=3600), hive.acquire("second", lease=3600)
+    with ThreadPoolExecutor() as pool:
+        patient = pool.submit(hive.acquire, "first", lease=3600)
+        eventually(admin.queued)
+        hasty = pool.submit(hive.acquire, "second", lease=LEASE / 2)
+        eventually(lambda: admin.queued() == 2)
+        place = "SELECT requested_at FROM beehive_requests WHERE name = 'second'"
+        requested_at = admin.value(place)
+        eventually(lambda: admin.value("SELECT now() > %s + interval '4 s'", requested_at))
+        kept = admin.rows(place)
+        second.release()
+        hasty.result().release()
+        first.release()
+        patient.result().release()
+    assert kept == [(requested_at,)]
+
+
+def test_renewing_several_holds_writes_no_rows(hive: beehive.Client, admin: Admin) -> None:
+    with hive.lock("one", lease=LEASE) as one, hive.lock("two", lease=LEASE):
+        table = "SELECT oid::regclass::text FROM pg_class WHERE relname = 'locks'"
+        versions = f"SELECT ctid::text FROM {admin.value(table)}"
+        before = admin.rows(versions)
+        admin.wait_for_renewal(one.token)
+        assert admin.rows(versions) == before

@@ -2,37 +2,39 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+import math
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from datetime import datetime
-from typing import Any, Self, TypeVar, Unpack
+from functools import partial, wraps
+from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
-from psycopg.conninfo import make_conninfo
-
-from ._errors import LockLost
+from ._errors import Error, LockLost, log
 from ._guard import guard, guard_async
-from ._node import Claim, Claimant, Node, NodePerProcess
+from ._link import parse
+from ._node import Node, NodePerProcess
 from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
-from ._renewer import Grant, Renewer
-from ._runtime import Suspending
+from ._ticket import Ticket
+from ._work import record, require_body
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 # How long a cancelled caller waits for its release. After that the release goes on without it.
 _PATIENCE_WHEN_CANCELLED = 2.0
 
-# The event loop keeps only weak references to its tasks.
-_tasks: set[asyncio.Task[Any]] = set()
-
 
 class _LossEvent(asyncio.Event):
-    def __init__(self, renewer: Renewer, grant: Grant) -> None:
+    def __init__(self, ticket: Ticket) -> None:
         super().__init__()
-        self._renewer = renewer
-        self._grant = grant
+        self._ticket = ticket
 
     def is_set(self) -> bool:
-        return self._renewer.is_lost(self._grant)
+        return self._ticket.is_lost()
+
+    async def wait(self) -> Any:
+        await _wait(self._ticket, self.is_set, math.inf)
+        return True
 
 
 class AsyncHold:
@@ -42,22 +44,27 @@ class AsyncHold:
     token: int
     """Greater than every earlier token of this lock. Pass it to what the work writes to."""
     lost: asyncio.Event
-    """Set when the work must stop. The task that took the lock is cancelled then too."""
+    """Set when the work must stop. A block that holds the lock is cancelled then too."""
 
-    def __init__(self, renewer: Renewer, grant: Grant) -> None:
-        self.name = grant.holder.name
-        self.token = grant.token
-        self.lost = _LossEvent(renewer, grant)
-        self._renewer = renewer
-        self._grant = grant
+    def __init__(self, node: Node, ticket: Ticket) -> None:
+        self.name, self.token, self.lost = ticket.name, ticket.token, _LossEvent(ticket)
+        self._node, self._ticket = node, ticket
 
     async def guard(self, connection: Any) -> None:
         """As `Hold.guard`, for psycopg's or SQLAlchemy's AsyncConnection, or an AsyncSession."""
-        await guard_async(self._renewer, self._grant, connection)
+        await guard_async(self._ticket, connection)
 
     def guard_blocking(self, connection: Any) -> None:
         """`Hold.guard` itself, for a transaction in another thread, as under `sync_to_async`."""
-        guard(self._renewer, self._grant, connection)
+        guard(self._ticket, connection)
+
+    async def release(self) -> None:
+        """Ends the hold, and raises `LockLost` if it had been lost. A second call does nothing."""
+        if self._ticket.thread is None:
+            raise Error("an attempt ends when its function returns")
+        if not self._ticket.has_left:
+            await _leave(self._node, self._ticket)
+            self._ticket.report()
 
 
 class AsyncRun(AsyncHold):
@@ -67,41 +74,101 @@ class AsyncRun(AsyncHold):
     attempt: int
     """Counts from 1."""
 
-    def __init__(self, renewer: Renewer, claim: Claim) -> None:
-        super().__init__(renewer, claim.grant)
-        self.scheduled_at = claim.scheduled_at
-        self.attempt = claim.attempt
+    def __init__(self, node: Node, ticket: Ticket) -> None:
+        super().__init__(node, ticket)
+        self.scheduled_at, self.attempt = ticket.scheduled_at, ticket.attempt
+
+
+class _CancelOnLoss:
+    """Cancels the current task when the hold is lost, until `stop` is called."""
+
+    def __init__(self, ticket: Ticket) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        self._ticket, self._task, self._earlier = ticket, task, task.cancelling()
+        self._is_watching, self._has_cancelled = True, False
+        self._listener = partial(_call_soon, task.get_loop(), self._look)
+        ticket.listeners.append(self._listener)
+
+    def _look(self) -> None:
+        is_inside = self._is_watching and not self._ticket.has_left
+        if is_inside and self._ticket.loss and not self._has_cancelled:
+            self._has_cancelled = self._task.cancel()
+
+    def stop(self, error: BaseException | None) -> bool:
+        """Whether `error` is a cancellation that nobody else has asked of this task."""
+        self._is_watching = False
+        self._ticket.listeners.remove(self._listener)
+        if self._has_cancelled:
+            self._task.uncancel()
+        is_cancelled = isinstance(error, asyncio.CancelledError)
+        return is_cancelled and self._task.cancelling() <= self._earlier
+
+
+class AsyncBlock:
+    """What `AsyncClient.lock` returns: a context manager, and a decorator for an `async def`."""
+
+    def __init__(self, new_ticket: Callable[[], tuple[Node, Ticket]]) -> None:
+        self._new_ticket = new_ticket
+        self._entered: tuple[Node, Ticket] | None = None
+
+    async def __aenter__(self) -> AsyncHold:
+        if self._entered:
+            raise Error("call lock() again for each block")
+        node, ticket = self._entered = self._new_ticket()
+        ticket.owner = asyncio.current_task()
+        await _take(node, ticket)
+        self._watch = _CancelOnLoss(ticket)
+        if ticket.is_lost():
+            await self.__aexit__(None, None, None)
+        return AsyncHold(node, ticket)
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        assert self._entered
+        node, ticket = self._entered
+        is_own_cancellation = self._watch.stop(error)
+        if not ticket.has_left:
+            await _leave(node, ticket, error)
+            ticket.report(error)
+        if is_own_cancellation and ticket.loss:
+            raise ticket.lock_lost() from error
+
+    def __call__(self, function: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+        if not inspect.iscoroutinefunction(function):
+            raise TypeError(f"{function!r} is not a coroutine function, so it needs Client")
+
+        @wraps(function)
+        async def locked(*arguments: P.args, **keywords: P.kwargs) -> T:
+            async with AsyncBlock(self._new_ticket):
+                result: T = await function(*arguments, **keywords)
+                return result
+
+        return locked
 
 
 class AsyncClient:
     """`Client` for asyncio. To end a wait, an election or a schedule, cancel its task."""
 
     def __init__(self, conninfo: str = "", **keywords: str | int | None) -> None:
-        self._nodes = NodePerProcess(make_conninfo(conninfo, **keywords), Suspending())
+        self._nodes = NodePerProcess(parse(conninfo, keywords))
 
-    @asynccontextmanager
-    async def lock(
+    def lock(
         self, name: str, *, wait: Duration | None = None, **options: Unpack[LockOptions]
-    ) -> AsyncIterator[AsyncHold]:
+    ) -> AsyncBlock:
         """Holds the lock for an `async with` block. It is not re-entrant.
 
         Raises `NotAcquired` once `wait` has passed (None is for ever, 0 only tries). A loss cancels
         the block, which then raises `LockLost`.
         """
-        node, lock = self._nodes.get(), LockSpec(name, options)
-        grant = await _take(node.acquire(lock, patience(wait), bool), node.release)
-        failure = None
-        try:
-            hold = AsyncHold(node.renewer, grant)
-            with _cancelling_on_loss(hold, grant):
-                yield hold
-        except LockLost:
-            raise
-        except Exception as error:  # noqa: BLE001 - raised below.
-            failure = error
-        finally:
-            await _give_up(node.release(grant))
-        grant.raise_if_failed(failure)
+        return AsyncBlock(partial(self._ticket, LockSpec(name, options), wait))
+
+    async def acquire(
+        self, name: str, *, wait: Duration | None = None, **options: Unpack[LockOptions]
+    ) -> AsyncHold:
+        """As `lock`, for a hold that lasts until its `release`. A loss cancels no task."""
+        node, ticket = self._ticket(LockSpec(name, options), wait)
+        await _take(node, ticket)
+        return AsyncHold(node, ticket)
 
     async def elect(
         self,
@@ -115,6 +182,8 @@ class AsyncClient:
         Either callback may be a coroutine function. `on_elected` may start the work and return, or
         be the work, which a loss cancels. The release waits for `on_deposed`.
         """
+        require_body(on_elected, can_await=True)
+        require_body(on_deposed, can_await=True)
         while True:
             with suppress(LockLost):
                 async with self.lock(name, **options) as hold:
@@ -128,7 +197,7 @@ class AsyncClient:
         self,
         job: str,
         schedule: str,
-        work: Callable[[AsyncRun], Awaitable[object]],
+        work: Callable[[AsyncRun], object],
         **options: Unpack[JobOptions],
     ) -> None:
         """Awaits `work` whenever this host wins a run, until it is cancelled.
@@ -136,19 +205,21 @@ class AsyncClient:
         `schedule` is a crontab line's fields. An exception from `work`, a loss or a cancellation is
         logged and recorded as the attempt's failure.
         """
-        node, spec = self._nodes.get(), JobSpec(job, schedule, options)
-        claimant = Claimant()
-
-        async def abandon(claim: Claim | float) -> None:
-            if isinstance(claim, Claim):
-                await node.finish(claim.grant, asyncio.CancelledError())
-
+        require_body(work, can_await=True)
+        spec = JobSpec(job, schedule, options)
         while True:
-            claim = await _take(node.claim(spec, claimant), abandon)
-            if isinstance(claim, Claim):
-                await _run_job(node, claim, work)
-            else:
-                await asyncio.sleep(claim)
+            node, ticket = self._ticket(spec, None)
+            await _take(node, ticket)
+            try:
+                await _attempt(AsyncRun(node, ticket), work)
+            except BaseException as error:
+                await _leave(node, ticket, error)
+                raise
+            await _leave(node, ticket)
+            try:
+                ticket.report()
+            except LockLost as error:
+                log.warning("%s", error)
 
     async def close(self) -> None:
         """Ends waits, and disconnects. Holds go on until their blocks end."""
@@ -160,91 +231,72 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    def _ticket(self, spec: LockSpec | JobSpec, wait: Duration | None) -> tuple[Node, Ticket]:
+        node = self._nodes.get()
+        return node, node.ticket(spec, patience(wait))
 
-async def _run_job(node: Node, claim: Claim, work: Callable[[AsyncRun], Awaitable[object]]) -> None:
+
+async def _attempt(run: AsyncRun, work: Callable[[AsyncRun], object]) -> None:
+    ticket = run._ticket
+    watch = _CancelOnLoss(ticket)
     try:
-        run = AsyncRun(node.renewer, claim)
-        with _cancelling_on_loss(run, claim.grant):
-            await work(run)
-        if run.lost.is_set():
-            raise claim.grant.error()
+        if not ticket.is_lost():
+            await _result_of(work(run))
     except BaseException as error:
-        await _give_up(node.finish(claim.grant, error))
-        if not isinstance(error, Exception):
+        if watch.stop(error):
+            record(ticket, ticket.lock_lost() if ticket.loss else error)
+        elif not record(ticket, error):
             raise
     else:
-        await _give_up(node.finish(claim.grant, None))
+        watch.stop(None)
+        record(ticket, None)
 
 
-@contextmanager
-def _cancelling_on_loss(hold: AsyncHold, grant: Grant) -> Iterator[None]:
-    """Cancels this task on a loss, and turns that cancellation, and no other, into `LockLost`."""
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    assert task is not None
-    other_cancellations = task.cancelling()
-    inside, cancelled = True, False
-
-    def cancel() -> None:
-        nonlocal cancelled
-        hold.lost.set()
-        if inside:
-            cancelled = task.cancel()
-
-    def on_loss() -> None:
-        with suppress(RuntimeError):  # The loop has been closed since.
-            loop.call_soon_threadsafe(cancel)
-
-    grant.on_loss = on_loss
+async def _take(node: Node, ticket: Ticket) -> None:
     try:
-        if hold.lost.is_set():
-            raise grant.error()
-        yield
-    except asyncio.CancelledError as error:
-        if cancelled and task.cancelling() <= other_cancellations + 1:
-            raise grant.error() from error
+        node.ask(ticket)
+        await _wait(ticket, ticket.is_answered, math.inf)
+        if ticket.refusal:
+            raise ticket.refusal
+    except BaseException as error:
+        await _leave(node, ticket, error)
         raise
+
+
+async def _leave(node: Node, ticket: Ticket, error: BaseException | None = None) -> None:
+    timeout = node.leave(ticket)
+    if isinstance(error, GeneratorExit):  # The event loop is gone.
+        return
+    try:
+        await _wait(ticket, ticket.is_done, timeout)
+    except asyncio.CancelledError:
+        await _wait(ticket, ticket.is_done, _PATIENCE_WHEN_CANCELLED)
+        raise
+
+
+async def _wait(ticket: Ticket, condition: Callable[[], bool], timeout: float) -> None:
+    loop, changed = asyncio.get_running_loop(), asyncio.Event()
+
+    def expire() -> None:
+        nonlocal timeout
+        timeout = 0
+        changed.set()
+
+    timer = loop.call_later(timeout, expire) if timeout < math.inf else None
+    ticket.listeners.append(listener := partial(_call_soon, loop, changed.set))
+    try:
+        while not condition() and timeout > 0:
+            await changed.wait()
+            changed.clear()
     finally:
-        inside = False
-        if cancelled:
-            task.uncancel()
+        ticket.listeners.remove(listener)
+        if timer:
+            timer.cancel()
 
 
-def _start(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    task = asyncio.create_task(coroutine)
-    _tasks.add(task)
-    task.add_done_callback(_tasks.discard)
-    return task
-
-
-async def _take(taking: Coroutine[Any, Any, T], undo: Callable[[T], Awaitable[None]]) -> T:
-    """Takes in a task of its own, which is cancelled only once and so can clean up.
-
-    anyio, and with it Starlette, cancels a caller again at every `await`.
-    """
-    task = _start(taking)
-
-    async def clean_up() -> None:
-        if not task.cancelling():  # The end of `asyncio.run` cancels every task.
-            task.cancel()
-        await asyncio.wait([task])
-        if not task.cancelled() and task.exception() is None:
-            await undo(task.result())
-
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await asyncio.wait([_start(clean_up())], timeout=_PATIENCE_WHEN_CANCELLED)
-        raise
-
-
-async def _give_up(releasing: Coroutine[Any, Any, None]) -> None:
-    """Releases in a task of its own, which the caller's cancellation does not reach."""
-    task = _start(releasing)
-    try:
-        await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await asyncio.wait([task], timeout=_PATIENCE_WHEN_CANCELLED)
-        raise
+def _call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[[], None], _: None) -> None:
+    with suppress(RuntimeError):  # The loop has been closed since.
+        loop.call_soon_threadsafe(callback)
 
 
 async def _result_of(value: object) -> None:

@@ -1,33 +1,40 @@
 """The client for threads."""
 
+import asyncio
+import math
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
-from typing import Any, Self, Unpack
+from functools import partial, wraps
+from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, Unpack
 
-from psycopg.conninfo import make_conninfo
-
-from ._errors import LockLost, NotAcquired
+from ._errors import Error, LockLost, NotAcquired, log
 from ._guard import guard
-from ._node import Claim, Claimant, Node, NodePerProcess
+from ._link import parse
+from ._node import Node, NodePerProcess
 from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
-from ._renewer import Grant, Renewer
-from ._runtime import Blocking, run_blocking
+from ._ticket import Ticket
+from ._work import record, require_body, require_finished
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class _LossEvent(threading.Event):
-    def __init__(self, renewer: Renewer, grant: Grant) -> None:
+    def __init__(self, ticket: Ticket) -> None:
         super().__init__()
-        self._renewer = renewer
-        self._grant = grant
-        grant.on_loss = self.set
+        self._ticket = ticket
 
     def is_set(self) -> bool:
-        return self._renewer.is_lost(self._grant)
+        return self._ticket.is_lost()
 
     def wait(self, timeout: float | None = None) -> bool:
-        return self.is_set() or super().wait(timeout) or self.is_set()
+        _wait(self._ticket, self.is_set, math.inf if timeout is None else timeout)
+        return self.is_set()
 
 
 class Hold:
@@ -39,12 +46,9 @@ class Hold:
     lost: threading.Event
     """Set when the work must stop. Unless the lock was forced, a quarter of the lease is left."""
 
-    def __init__(self, renewer: Renewer, grant: Grant) -> None:
-        self.name = grant.holder.name
-        self.token = grant.token
-        self.lost = _LossEvent(renewer, grant)
-        self._renewer = renewer
-        self._grant = grant
+    def __init__(self, node: Node, ticket: Ticket) -> None:
+        self.name, self.token, self.lost = ticket.name, ticket.token, _LossEvent(ticket)
+        self._node, self._ticket = node, ticket
 
     def guard(self, connection: Any) -> None:
         """Lets the connection's open transaction commit only if this hold has not ended.
@@ -52,7 +56,15 @@ class Hold:
         Takes a connection of psycopg, SQLAlchemy or Django, or a Session. Raises `LockLost` if the
         hold has ended already. If it ends later, the commit fails with SQLSTATE 55000.
         """
-        guard(self._renewer, self._grant, connection)
+        guard(self._ticket, connection)
+
+    def release(self) -> None:
+        """Ends the hold, and raises `LockLost` if it had been lost. A second call does nothing."""
+        if self._ticket.thread is None:
+            raise Error("an attempt ends when its function returns")
+        if not self._ticket.has_left:
+            _leave(self._node, self._ticket)
+            self._ticket.report()
 
 
 class Run(Hold):
@@ -62,10 +74,63 @@ class Run(Hold):
     attempt: int
     """Counts from 1."""
 
-    def __init__(self, renewer: Renewer, claim: Claim) -> None:
-        super().__init__(renewer, claim.grant)
-        self.scheduled_at = claim.scheduled_at
-        self.attempt = claim.attempt
+    def __init__(self, node: Node, ticket: Ticket) -> None:
+        super().__init__(node, ticket)
+        self.scheduled_at, self.attempt = ticket.scheduled_at, ticket.attempt
+
+
+class _WatchedExit:
+    """An `__exit__` that tells when its `with` statement is over, even if it never gets to run.
+
+    A KeyboardInterrupt can come before any function's first line. But the statement looks up
+    `__exit__` before it calls `__enter__`, and drops what it found however it ends.
+    """
+
+    def __get__(self, block: "Block | None", _: object) -> Callable[..., None]:
+        if block is None:
+            return Block._exit
+        bound = partial(block._exit)
+        block._statement = weakref.ref(bound)
+        return bound
+
+
+class Block:
+    """What `Client.lock` returns: a context manager, and a decorator for a plain function."""
+
+    def __init__(self, new_ticket: Callable[[], tuple[Node, Ticket]]) -> None:
+        self._new_ticket = new_ticket
+        self._statement: Callable[[], object] = lambda: None
+        self._entered: tuple[Node, Ticket] | None = None
+
+    def __enter__(self) -> Hold:
+        if self._entered:
+            raise Error("call lock() again for each block")
+        node, ticket = self._entered = self._new_ticket()
+        ticket.owner = threading.current_thread()
+        if self._statement():
+            ticket.block = self._statement
+        return _take(node, ticket)
+
+    def _exit(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._entered and not self._entered[1].has_left:
+            _leave(*self._entered)
+            self._entered[1].report(error)
+
+    if TYPE_CHECKING:
+        __exit__ = _exit
+    else:
+        __exit__ = _WatchedExit()
+
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        require_body(function, can_await=False)
+
+        @wraps(function)
+        def locked(*arguments: P.args, **keywords: P.kwargs) -> T:
+            with Block(self._new_ticket):
+                require_finished(result := function(*arguments, **keywords))
+                return result
+
+        return locked
 
 
 class Client:
@@ -75,9 +140,8 @@ class Client:
     """
 
     def __init__(self, conninfo: str = "", **keywords: str | int | None) -> None:
-        self._nodes = NodePerProcess(make_conninfo(conninfo, **keywords), Blocking())
+        self._nodes = NodePerProcess(parse(conninfo, keywords))
 
-    @contextmanager
     def lock(
         self,
         name: str,
@@ -85,24 +149,24 @@ class Client:
         wait: Duration | None = None,
         cancel: threading.Event | None = None,
         **options: Unpack[LockOptions],
-    ) -> Iterator[Hold]:
+    ) -> Block:
         """Holds the lock for a `with` block. It is not re-entrant.
 
         Raises `NotAcquired` once `wait` has passed (None is for ever, 0 only tries) or `cancel` is
         set. Leaving the block raises `LockLost` if the lock was lost meanwhile.
         """
-        node, lock = self._nodes.get(), LockSpec(name, options)
-        grant = run_blocking(node.acquire(lock, patience(wait), cancel.is_set if cancel else bool))
-        failure = None
-        try:
-            yield Hold(node.renewer, grant)
-        except LockLost:
-            raise
-        except Exception as error:  # noqa: BLE001 - raised below.
-            failure = error
-        finally:
-            run_blocking(node.release(grant))
-        grant.raise_if_failed(failure)
+        return Block(partial(self._ticket, LockSpec(name, options), wait, cancel))
+
+    def acquire(
+        self,
+        name: str,
+        *,
+        wait: Duration | None = None,
+        cancel: threading.Event | None = None,
+        **options: Unpack[LockOptions],
+    ) -> Hold:
+        """As `lock`, for a hold that lasts until any thread calls its `release`."""
+        return _take(*self._ticket(LockSpec(name, options), wait, cancel))
 
     def elect(
         self,
@@ -118,16 +182,18 @@ class Client:
         Both callbacks run in this thread. `on_elected` starts the work and returns, or itself
         watches `hold.lost` and `stop`. `on_deposed` stops the work; the release waits for it.
         """
+        require_body(on_elected, can_await=False)
+        require_body(on_deposed, can_await=False)
         stop = stop or threading.Event()
         while not stop.is_set():
             try:
                 with suppress(LockLost), self.lock(name, cancel=stop, **options) as hold:
                     try:
-                        on_elected(hold)
+                        require_finished(on_elected(hold))
                         while not stop.is_set() and not hold.lost.wait(0.05):
                             pass
                     finally:
-                        on_deposed()
+                        require_finished(on_deposed())
             except NotAcquired:
                 if not stop.is_set():
                     raise
@@ -146,14 +212,14 @@ class Client:
         `schedule` is a crontab line's fields. An exception from `work` is logged and recorded as
         the attempt's failure, and the server decides when the next attempt is due.
         """
-        node, spec = self._nodes.get(), JobSpec(job, schedule, options)
-        claimant, stop = Claimant(), stop or threading.Event()
+        require_body(work, can_await=False)
+        spec, stop = JobSpec(job, schedule, options), stop or threading.Event()
         while not stop.is_set():
-            claim = run_blocking(node.claim(spec, claimant))
-            if isinstance(claim, Claim):
-                _run_job(node, claim, work)
-            else:
-                stop.wait(claim)
+            try:
+                with suppress(NotAcquired), Block(partial(self._ticket, spec, None, stop)) as hold:
+                    _attempt(Run(hold._node, hold._ticket), work)
+            except LockLost as error:
+                log.warning("%s", error)
 
     def close(self) -> None:
         """Ends waits, and disconnects. Holds go on until their blocks end."""
@@ -165,18 +231,52 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _ticket(
+        self, spec: LockSpec | JobSpec, wait: Duration | None, cancel: threading.Event | None
+    ) -> tuple[Node, Ticket]:
+        node = self._nodes.get()
+        ticket = node.ticket(spec, patience(wait))
+        if cancel:
+            ticket.cancelled = cancel.is_set
+        return node, ticket
 
-def _run_job(node: Node, claim: Claim, work: Callable[[Run], object]) -> None:
+
+def _attempt(run: Run, work: Callable[[Run], object]) -> None:
     try:
-        run = Run(node.renewer, claim)
         if not run.lost.is_set():
-            work(run)
-        # Work that returns because it was told to stop has not succeeded.
-        if run.lost.is_set():
-            raise claim.grant.error()
+            require_finished(work(run))
     except BaseException as error:
-        run_blocking(node.finish(claim.grant, error))
-        if not isinstance(error, Exception):
+        is_own = record(run._ticket, error) or isinstance(error, asyncio.CancelledError)
+        if not is_own:
             raise
     else:
-        run_blocking(node.finish(claim.grant, None))
+        record(run._ticket, None)
+
+
+def _take(node: Node, ticket: Ticket) -> Hold:
+    try:
+        node.ask(ticket)
+        _wait(ticket, ticket.is_answered, math.inf)
+        if ticket.refusal:
+            raise ticket.refusal
+        return Hold(node, ticket)
+    except BaseException:
+        _leave(node, ticket)
+        raise
+
+
+def _leave(node: Node, ticket: Ticket) -> None:
+    _wait(ticket, ticket.is_done, node.leave(ticket))
+
+
+def _wait(ticket: Ticket, condition: Callable[[], bool], timeout: float) -> None:
+    changes: SimpleQueue[None] = SimpleQueue()
+    end = monotonic() + timeout
+    ticket.listeners.append(changes.put)
+    try:
+        while not condition() and (left := end - monotonic()) > 0:
+            changes.get(timeout=None if left > threading.TIMEOUT_MAX else left)
+    except Empty:
+        pass
+    finally:
+        ticket.listeners.remove(changes.put)

@@ -8,6 +8,7 @@ log = logging.getLogger("beehive")
 
 NOT_THE_HOLDER = "55000"
 ROW_IS_BUSY = "55P03"
+CANCELLED = "57014"
 
 # Connection failures, exhausted resources, shutdowns, a standby, an upgrade under way, and
 # conflicts with another transaction.
@@ -30,6 +31,12 @@ class NoReply(psycopg.OperationalError):
     """The server did not answer in time. The statement may still take effect."""
 
 
-def is_transient(error: psycopg.Error) -> bool:
+class Refused(psycopg.OperationalError):
+    """Connecting failed for a reason that waiting does not cure, such as a wrong password."""
+
+
+def is_transient(error: Exception) -> bool:
     """Whether the same call may succeed later, perhaps on a new connection."""
-    return error.sqlstate is None or error.sqlstate.startswith(_TRANSIENT)
+    if isinstance(error, psycopg.Error) and error.sqlstate:
+        return error.sqlstate.startswith(_TRANSIENT)
+    return isinstance(error, psycopg.DatabaseError)

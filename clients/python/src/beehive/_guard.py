@@ -9,26 +9,26 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from ._errors import NOT_THE_HOLDER, Error
-from ._renewer import TAKEN_AWAY, Grant, Renewer
+from ._ticket import TAKEN_AWAY, Ticket
 
 _GUARD = "SELECT beehive_guard(%(name)s, %(node)s, thread => %(thread)s, token => %(token)s)"
 _GUARD_SQLALCHEMY = _GUARD % {name: f":{name}" for name in ("name", "node", "thread", "token")}
 
 
-def guard(renewer: Renewer, grant: Grant, connection: Any) -> None:
+def guard(ticket: Ticket, connection: Any) -> None:
     if isinstance(connection, psycopg.AsyncConnection) or _is_async_sqlalchemy(connection):
         raise TypeError("an asyncio connection needs a hold from AsyncClient")
-    with _reporting_loss(renewer, grant):
+    with _reporting_loss(ticket):
         if _is_instance(connection, "sqlalchemy.orm", "Session", "scoped_session"):
             connection = connection.connection()
         if _is_instance(connection, "sqlalchemy", "Connection"):
             _require_transaction(not connection.connection.dbapi_connection.autocommit)
             text = sys.modules["sqlalchemy"].text(_GUARD_SQLALCHEMY)
-            connection.execute(text, grant.identity()).close()
+            connection.execute(text, ticket.identity()).close()
         elif hasattr(connection, "cursor"):
             # Django's cursor passes `connection` on to the driver's.
             with connection.cursor() as cursor:
-                cursor.execute(_GUARD, grant.identity())
+                cursor.execute(_GUARD, ticket.identity())
                 status = cursor.connection.info.transaction_status
                 _require_transaction(status != TransactionStatus.IDLE)
         else:
@@ -38,14 +38,14 @@ def guard(renewer: Renewer, grant: Grant, connection: Any) -> None:
             )
 
 
-async def guard_async(renewer: Renewer, grant: Grant, connection: Any) -> None:
+async def guard_async(ticket: Ticket, connection: Any) -> None:
     if _is_instance(connection, "sqlalchemy.ext.asyncio", "async_scoped_session"):
         connection = connection()
     if _is_async_sqlalchemy(connection):
-        await connection.run_sync(lambda inner: guard(renewer, grant, inner))
+        await connection.run_sync(lambda inner: guard(ticket, inner))
     elif isinstance(connection, psycopg.AsyncConnection):
-        with _reporting_loss(renewer, grant):
-            await connection.execute(_GUARD, grant.identity())
+        with _reporting_loss(ticket):
+            await connection.execute(_GUARD, ticket.identity())
         _require_transaction(connection.info.transaction_status != TransactionStatus.IDLE)
     else:
         raise TypeError(
@@ -70,13 +70,13 @@ def _require_transaction(in_transaction: bool) -> None:
 
 
 @contextmanager
-def _reporting_loss(renewer: Renewer, grant: Grant) -> Iterator[None]:
+def _reporting_loss(ticket: Ticket) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         # SQLAlchemy and Django wrap the driver's error, and psycopg2 calls its code `pgcode`.
         for cause in (error, error.__cause__):
             if NOT_THE_HOLDER in (getattr(cause, "sqlstate", None), getattr(cause, "pgcode", None)):
-                renewer.lose(grant, TAKEN_AWAY)
-                raise grant.error() from error
+                ticket.lose(TAKEN_AWAY)
+                raise ticket.lock_lost() from error
         raise

@@ -1,199 +1,174 @@
-"""One connection, on which calls take turns and have a time limit.
+"""Opening a connection, reading its replies, and getting it back from a call that hangs.
 
-Statements go through psycopg's libpq wrapper, because `Connection.execute` has no time limit and
-sends a cancel request when it is interrupted.
+Statements go through psycopg's libpq wrapper, since `Connection.execute` blocks with no time limit.
 """
 
-import math
-import os
-import threading
-from collections import deque
-from collections.abc import Sequence
-from concurrent.futures import Future
+import re
+import selectors
 from contextlib import suppress
-from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import ExecStatus
-from psycopg.pq.abc import PGconn, PGresult
+from psycopg import pq
+from psycopg.conninfo import conninfo_attempts, conninfo_to_dict, make_conninfo
+from psycopg.pq.abc import PGresult
 
-from ._errors import ROW_IS_BUSY, NoReply, is_transient
-from ._runtime import Runtime
+from ._errors import Error, NoReply, Refused
+from ._process import clock
 
-_LEAST_TIME_TO_CONNECT = 5.0
+Row = list[Any]
+
+# select() cannot watch a descriptor above 1023, and a forked child would share an epoll.
+Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+TIME_TO_CANCEL = 2.0
+_POLLING = (pq.PollingStatus.READING, pq.PollingStatus.WRITING)
+
+_GREETING = rb"""
+    SELECT pg_backend_pid(), (
+        SELECT extversion FROM pg_extension WHERE extname = 'beehive' AND (
+            extversion ~ '^0[.][0-2][.]'
+            OR NOT EXISTS (SELECT FROM pg_proc WHERE proname = 'beehive_attend')))"""
+# libpq gives no SQLSTATE for a connection that failed.
+_REFUSAL = re.compile(
+    "password|authentication|does not exist|pg_hba|no such (user|database)|not permitted"
+    "|permission denied|invalid|certificate|service|not support"
+)
+# With a bare @ or / in the password, a part of it would be taken for a host or a database.
+_AMBIGUOUS_URL = re.compile(r"\w+://([^/]*@[^/?]*@|[^/@]*:[^/@]*/[^?]*@)")
 
 
-class Reply(NamedTuple):
-    row: list[str | None]
-    sent: float
-    """The monotonic clock just before the statement was sent."""
-
-
-def time_limit(lease: float) -> float:
-    """How long to wait for a reply that takes no waiting on the server."""
-    return min(max(lease / 4, 1.0), 10.0)
+def parse(conninfo: str, keywords: dict[str, str | int | None]) -> dict[str, Any]:
+    """Takes SQLAlchemy's URLs too. Its errors quote no value, which may be a password."""
+    conninfo, settings = re.sub(r"^(postgres(ql)?)\+\w+://", r"\1://", conninfo), None
+    with suppress(psycopg.Error, UnicodeError):
+        settings = conninfo_to_dict(conninfo)
+    if settings is None or _AMBIGUOUS_URL.match(conninfo):
+        raise psycopg.ProgrammingError(
+            "the connection string is not valid: give key=value pairs that libpq knows,"
+            " or a postgresql:// URL whose special characters are percent-encoded"
+        )
+    return {**settings, **conninfo_to_dict(make_conninfo("", **keywords)), "client_encoding": "UTF8"}
 
 
 class Link:
-    """Connects when it is first used, and again after a failure."""
+    """One connection. Making it blocks, for a small part of `lease` for each host."""
 
-    def __init__(self, conninfo: str, runtime: Runtime) -> None:
-        self.has_connected = False
-        self._conninfo = conninfo
-        self._runtime = runtime
-        self._connection: Future[psycopg.Connection[Any]] | None = None
-        self._closed = False
-        self._turns: deque[Future[None]] = deque()
-        self._turns_mutex = threading.Lock()
-
-    async def call(
-        self, sql: bytes, parameters: Sequence[object], limit: float, block: float = 0
-    ) -> Reply:
-        """Runs a statement that gives one row, and that may wait `block` seconds on the server."""
-        values = [_encode(parameter) for parameter in parameters]
-        deadline = monotonic() + max(limit, _LEAST_TIME_TO_CONNECT)
-        turn = self._join_line()
-        try:
-            await self._wait_for(turn, deadline)
-            connection = self._connect(limit)
-            await self._wait_for(connection, deadline)
-            return await self._exchange(connection, sql, values, limit, block)
-        finally:
-            self._leave_line(turn)
-            if self._closed:
-                self.close()
-
-    def is_open(self, limit: float) -> bool:
-        """Starts connecting if need be, without waiting. Not for use during a call."""
-        if self._closed:
-            return False
-        connection = self._connect(limit)
-        if connection.done() and connection.exception():
-            self._disconnect()
-            return False
-        return connection.done()
-
-    def close(self) -> None:
-        """Disconnects now or after the calls under way, and after each later call."""
-        self._closed = True
-        with self._turns_mutex:
-            if not self._turns:
-                self._disconnect()
-
-    def _join_line(self) -> Future[None]:
-        turn: Future[None] = Future()
-        with self._turns_mutex:
-            if not self._turns:
-                turn.set_result(None)
-            self._turns.append(turn)
-        return turn
-
-    def _leave_line(self, turn: Future[None]) -> None:
-        with self._turns_mutex:
-            self._turns.remove(turn)
-            if self._turns and not self._turns[0].done():
-                self._turns[0].set_result(None)
-
-    async def _wait_for(self, future: Future[Any], deadline: float) -> None:
-        while not future.done():
-            await self._runtime.wait_for_future(future, _time_left(deadline))
-
-    def _connect(self, limit: float) -> Future[psycopg.Connection[Any]]:
-        # A look-up of the host's name cannot be given a time limit, so it gets its own thread.
-        if (connection := self._connection) is None:
-            connection = self._connection = Future()
-            threading.Thread(
-                target=self._open, args=(connection, limit), name="beehive-connect", daemon=True
-            ).start()
-        return connection
-
-    def _open(self, connection: Future[psycopg.Connection[Any]], limit: float) -> None:
-        try:
-            settings: dict[str, Any] = conninfo_to_dict(self._conninfo, client_encoding="UTF8")
-            if "PGCONNECT_TIMEOUT" not in os.environ:
-                settings.setdefault("connect_timeout", math.ceil(limit))
-            opened = psycopg.connect(autocommit=True, **settings)
-        except Exception as error:  # noqa: BLE001 - the caller raises it.
-            connection.set_exception(error)
-        else:
-            self.has_connected = True
-            connection.set_result(opened)
-
-    def _disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            connection.add_done_callback(_close_if_opened)
-
-    async def _exchange(
-        self,
-        connection: Future[psycopg.Connection[Any]],
-        sql: bytes,
-        values: list[bytes | None],
-        limit: float,
-        block: float,
-    ) -> Reply:
-        reusable = False
-        try:
-            pgconn = connection.result().pgconn
-            sent = monotonic()
-            pgconn.send_query_params(sql, values)
+    def __init__(self, settings: dict[str, Any], lease: float, suspect: object) -> None:
+        """The address `suspect`, which has failed lately, is tried last."""
+        self._last: PGresult | None = None
+        self.is_sending = False
+        found = _look_up(settings)
+        attempts = conninfo_attempts({**settings, **found})
+        attempts.sort(key=lambda attempt: _address(attempt) == suspect)
+        usual = min(max(lease / 8, 1 if attempts[1:] else 2), 5)
+        limit = float(found.get("connect_timeout", usual))
+        failures = []
+        for attempt in attempts:
+            self.address = _address(attempt)
+            self.pgconn = pq.PGconn.connect_start(make_conninfo("", **attempt).encode())
             try:
-                result = await self._receive(pgconn, sent + block + limit)
-            except (psycopg.Error, GeneratorExit):
+                self._connect(clock() + (limit if limit > 0 else 86400))
+                return
+            except psycopg.Error as error:
+                failures.append(error)
+            except Error:
+                self.pgconn.finish()
                 raise
-            except BaseException:
-                # The caller was interrupted, and will release. A grant must not come after that.
-                with suppress(psycopg.Error):
-                    await self._receive(pgconn, sent + block + 1)
-                    reusable = True
-                raise
-            if result.status != ExecStatus.TUPLES_OK:
-                error = psycopg.errors.error_from_result(result)
-                # Only a new connection can find the new primary.
-                reusable = error.sqlstate == ROW_IS_BUSY or not is_transient(error)
-                raise error
-            reusable = True
-            row = (result.get_value(0, column) for column in range(result.nfields))
-            return Reply([None if value is None else value.decode() for value in row], sent)
-        finally:
-            if not reusable:
-                self._disconnect()
+            self.pgconn.finish()
+        is_refused = any(isinstance(failure, Refused) for failure in failures)
+        text = "connection failed: " + "\n".join(map(str, failures))
+        raise Refused(text) if is_refused else psycopg.OperationalError(text)
 
-    async def _receive(self, pgconn: PGconn, deadline: float) -> PGresult:
-        """Returns the last result: a commit that fails adds its error after the row."""
-        while pgconn.flush():
-            await self._runtime.wait_for_socket(pgconn.socket, True, _time_left(deadline))
-        last = None
-        while True:
-            while pgconn.is_busy():
-                await self._runtime.wait_for_socket(pgconn.socket, False, _time_left(deadline))
-                pgconn.consume_input()
-            if (result := pgconn.get_result()) is None:
+    def _connect(self, deadline: float) -> None:
+        pgconn, status = self.pgconn, int(pq.PollingStatus.WRITING)
+        while status != pq.PollingStatus.OK:
+            if pgconn.status == pq.ConnStatus.BAD or status == pq.PollingStatus.FAILED:
+                text = pgconn.error_message.decode(errors="replace").strip()
+                is_refused = pgconn.needs_password or _REFUSAL.search(text)
+                raise Refused(text) if is_refused else psycopg.OperationalError(text)
+            _wait(pgconn.socket, status == pq.PollingStatus.WRITING, deadline)
+            status = pgconn.connect_poll()
+        pgconn.nonblocking = 1
+        self.socket = pgconn.socket
+        self.send(_GREETING, [])
+        pid, outdated = self._reply_by(deadline)
+        # A pooler makes up the pid that it gives at the start.
+        self.is_direct = int(pid) == pgconn.backend_pid
+        if outdated:
+            raise Error(
+                f"this client needs beehive_attend, which the database's beehive {outdated} lacks:"
+                " install 0.3.0 or later on the server, and run ALTER EXTENSION beehive UPDATE"
+            )
+
+    def send(self, sql: bytes, values: list[bytes | None]) -> None:
+        self.pgconn.send_query_params(sql, values)
+        self.is_sending = bool(self.pgconn.flush())
+
+    def receive(self) -> Row | None:
+        """The reply's one row, once it is complete. It never blocks."""
+        pgconn = self.pgconn
+        self.is_sending = self.is_sending and bool(pgconn.flush())
+        pgconn.consume_input()
+        while not pgconn.is_busy():
+            # The last result counts: a commit that fails adds its error after the row.
+            if (result := pgconn.get_result()) is not None:
+                self._last = result
+                continue
+            result, self._last = self._last, None
+            if result is None:
                 break
-            last = result
-        if last is None:
-            raise NoReply("the server sent no result")
-        return last
-
-
-def _close_if_opened(connection: Future[psycopg.Connection[Any]]) -> None:
-    if connection.exception() is None:
-        connection.result().close()
-
-
-def _time_left(deadline: float) -> float:
-    if (left := deadline - monotonic()) <= 0:
-        raise NoReply("the server did not answer in time")
-    return left
-
-
-def _encode(parameter: object) -> bytes | None:
-    if parameter is None:
+            if result.status != pq.ExecStatus.TUPLES_OK:
+                raise psycopg.errors.error_from_result(result)
+            row = (result.get_value(0, column) for column in range(result.nfields))
+            return [None if value is None else value.decode() for value in row]
         return None
-    text = str(parameter)
-    # libpq would silently cut the text there.
-    if "\0" in text:
-        raise ValueError(f"PostgreSQL's text cannot contain NUL: {text!r}")
-    return text.encode()
+
+    def _reply_by(self, deadline: float) -> Row:
+        while (row := self.receive()) is None:
+            _wait(self.socket, self.is_sending, deadline)
+        return row
+
+    def cancel(self) -> bool:
+        """Blocks, and says whether the connection can be used again.
+
+        Closing would not do: a backend that waits for a standby outlives its socket.
+        """
+        deadline = clock() + TIME_TO_CANCEL
+        with suppress(psycopg.Error):
+            if psycopg.capabilities.has_cancel_safe():
+                request = self.pgconn.cancel_conn()
+                request.start()
+                while (status := request.poll()) in _POLLING:
+                    _wait(request.socket, status == pq.PollingStatus.WRITING, deadline)
+            else:
+                self.pgconn.get_cancel().cancel()
+            with suppress(psycopg.errors.QueryCanceled):
+                self._reply_by(deadline)
+            return True
+        return False
+
+
+def _look_up(settings: dict[str, Any]) -> dict[str, str]:
+    """The hosts and the time limit, also from a service file, which psycopg does not read."""
+    # libpq gathers the settings, and then the bad sslmode keeps it from connecting.
+    probe = pq.PGconn.connect_start(make_conninfo(**{**settings, "sslmode": "?"}).encode())
+    found = {option.keyword.decode(): option.val.decode() for option in probe.info if option.val}
+    probe.finish()
+    if re.search("://|password *=", found.get("dbname", "")):
+        raise Error("dbname must be a database's name, and not a connection string")
+    if not re.fullmatch(r"[\d, ]*", found.get("port", "")):
+        raise Error("the port must be a number")
+    wanted = ("host", "hostaddr", "port", "connect_timeout", "load_balance_hosts")
+    return {keyword: found[keyword] for keyword in wanted if keyword in found}
+
+
+def _address(attempt: dict[str, Any]) -> object:
+    return attempt.get("host"), attempt.get("hostaddr"), attempt.get("port")
+
+
+def _wait(socket: int, writable: bool, deadline: float) -> None:
+    selector = Selector()
+    selector.register(socket, selectors.EVENT_WRITE if writable else selectors.EVENT_READ)
+    if not selector.select(max(deadline - clock(), 0)):
+        raise NoReply("the server did not answer in time")

@@ -1,301 +1,473 @@
-"""The calls that take and give up locks and jobs, for threads and for asyncio alike."""
+"""The one thread that talks to the server for a client, for threads and for asyncio alike.
 
-import asyncio
+Callers only hand it tickets and wait, so no interrupt or cancellation can stop a call half way.
+It has at most two calls under way: `beehive_attend`, and one for a ticket.
+"""
+
 import itertools
+import json
 import math
 import os
 import secrets
 import socket
 import threading
-import traceback
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass
+import time
+from collections import deque
+from collections.abc import Callable
 from datetime import UTC, datetime
-from time import monotonic
-from typing import NamedTuple
+from functools import partial
+from typing import Any
 
-import psycopg
+from ._errors import (
+    CANCELLED,
+    NOT_THE_HOLDER,
+    Error,
+    NoReply,
+    NotAcquired,
+    Refused,
+    is_transient,
+    log,
+)
+from ._link import Link, Row
+from ._options import JobSpec, LockSpec, encode, interval
+from ._process import clock, this_process
+from ._switchboard import Call, Switchboard
+from ._ticket import TAKEN_AWAY, State, Ticket, time_limit
 
-from ._errors import NOT_THE_HOLDER, Error, NoReply, NotAcquired, is_transient, log
-from ._link import Link, Reply, time_limit
-from ._options import JobSpec, LockSpec, interval
-from ._process import this_process
-from ._renewer import TAKEN_AWAY, Grant, Holder, Renewer
-from ._runtime import Runtime
-
-_PATH_ARGUMENTS = b"$1, $2, thread => $3, lease => $4, description => $5"
-_ARGUMENTS = _PATH_ARGUMENTS + b", shared => $6, permits => $7, metadata => $8"
-# Only a call that gets one of these two advisory locks may block. So all the waiters of a database
-# together occupy two of a pooler's connections at most.
-_WAIT = b"""CASE WHEN pg_try_advisory_xact_lock(1650812264, 1)
-                   OR pg_try_advisory_xact_lock(1650812264, 2) THEN $%d::interval ELSE '0' END"""
-_TRY = b"SELECT beehive_acquire(%b, wait => '0')" % _ARGUMENTS
-_BLOCK = b"SELECT beehive_acquire(%b, wait => %b)" % (_ARGUMENTS, _WAIT % 9)
-_TRY_PATH = b"SELECT beehive_acquire_path(%b, wait => '0')" % _PATH_ARGUMENTS
-_BLOCK_PATH = b"SELECT beehive_acquire_path(%b, wait => %b)" % (_PATH_ARGUMENTS, _WAIT % 6)
-_REQUEST = b"SELECT beehive_request(%b)" % _ARGUMENTS
-_REQUEST_PATH = b"SELECT beehive_request_path(%b)" % _PATH_ARGUMENTS
+_PATH = b"_path($1, $2, thread => $3, lease => $4, description => $5"
+_PLAIN = _PATH.removeprefix(b"_path") + b", shared => $6, permits => $7, metadata => $8"
+_TRY = b"SELECT beehive_acquire%b, wait => '0')"
+_TRY_OR_REQUEST = b"""SELECT token, CASE WHEN token IS NULL THEN beehive_request%b)::text END
+    FROM beehive_acquire%b, wait => '0') AS token"""
+_ATTEND = b"CALL beehive_attend($1, $2, $3)"
 # With no token, it also ends a request, and a grant whose reply was lost.
 _RELEASE = b"SELECT beehive_release($1, $2, thread => $3)"
-_CLAIM = """
-    SELECT name, token, extract(epoch FROM scheduled_at), attempt,
+_ABANDON = b"SELECT beehive_release($1, $2, token => $3)"
+_FINISH = b"SELECT beehive_job_finish($1, $2, token => $3)"
+_FAIL = b"SELECT beehive_job_fail($1, $2, token => $3, error => $4)"
+_BRIEFLY = b" FROM set_config('lock_timeout', '100ms', true)"
+_CLAIM = b"""
+    SELECT token, name, extract(epoch FROM scheduled_at), attempt,
            extract(epoch FROM next_at - clock_timestamp())
-    FROM beehive_job_claim($1, $2, $3, {})"""
+    FROM beehive_job_claim(node => $1, %b)"""
 # The attempt, renewed, that a claim whose reply was lost has granted. Otherwise a row of NULLs.
 _RECOVER = b"""
     SELECT granted.* FROM (SELECT) AS always LEFT JOIN (
-        SELECT name, beehive_token(name, node), extract(epoch FROM scheduled_at), attempt,
-               beehive_renew(name, node)
-        FROM beehive_job_runs WHERE job = $1 AND node = $2 AND state = 'running'
+        SELECT beehive_token(name, node), name, extract(epoch FROM scheduled_at), attempt,
+               0, beehive_renew(name, node)
+        FROM beehive_job_runs WHERE node = $1 AND job = $2 AND state = 'running'
+            AND beehive_token(name, node) <> ALL ($3::bigint[]) LIMIT 1
     ) AS granted ON true"""
-_FINISH = b"SELECT beehive_job_finish($1, $2, token => $3)"
-_FAIL = b"SELECT beehive_job_fail($1, $2, token => $3, error => $4)"
 
+# How often the clock and the callers' events are looked at. A timer stands still in a suspend.
+_TICK = 0.1
+_LONGEST_WAIT = 10.0
+# How long a first try may wait for its turn at a connection, however short the caller's wait.
+_LONGEST_TURN = 15.0
 _LONGEST_RELEASE = 5.0
 # A success that is not recorded is run again, so it is worth more patience.
 _LONGEST_FINISH = 60.0
-_LONGEST_ERROR_TEXT = 3900
-
-
-class Claim(NamedTuple):
-    grant: Grant
-    scheduled_at: datetime
-    attempt: int
-
-
-@dataclass
-class Claimant:
-    """One loop's identity. A job's lock has no thread, so each attempt gets a node of its own."""
-
-    node: str | None = None
-    may_hold: bool = False
 
 
 class Node:
-    """A client's identity and connections in one process."""
+    """A client's identity in one process. Only the public methods are for the callers' threads."""
 
-    def __init__(self, conninfo: str, runtime: Runtime) -> None:
-        self.id = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(8)}"
-        self.renewer = Renewer(conninfo)
-        self._runtime = runtime
-        self._counter = itertools.count(1)
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._id = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(8)}"
+        self._numbers = itertools.count(1)
+        self._running = threading.Lock()
         self._closed = False
-        self._calls = Link(conninfo, runtime)
-        self._blocking_calls = Link(conninfo, runtime)
-        self._blocking_turn = threading.Lock()
-        # For each name, this process's waiters in order of arrival, and what ends their pause.
-        self._waiters: dict[str, dict[Holder, Future[None]]] = {}
-        self._waiters_mutex = threading.Lock()
+        self._board = Switchboard(settings, self._unreachable)
+        self._tickets: dict[str, Ticket] = {}
+        self._holds: set[Ticket] = set()
+        self._waiters: set[Ticket] = set()
+        # The tokens that are held or being given up, and those that nobody took from the last news.
+        self._known: dict[int, Ticket] = {}
+        self._unwanted: set[int] = set()
+        self._queue: deque[Ticket] = deque()
+        self._calling: Ticket | None = None
+        self._attending: Call | None = None
+        self._attend_at = self._sweep_at = math.inf
+
+    def ticket(self, spec: LockSpec | JobSpec, wait: float = math.inf) -> Ticket:
+        return Ticket(spec, self._id, str(next(self._numbers)), wait)
+
+    def ask(self, ticket: Ticket) -> None:
+        self._post(partial(self._ask, ticket))
+
+    def leave(self, ticket: Ticket) -> float:
+        """Ends the wait, the hold or the attempt. Returns how long that is worth waiting for."""
+        ticket.is_lost()
+        ticket.has_left = True
+        if ticket.is_done() or ticket.process != this_process():
+            return 0
+        self._post(partial(self._end, ticket))
+        patience = _LONGEST_RELEASE if ticket.outcome is None else _LONGEST_FINISH
+        return min(patience, max(ticket.after(1) - clock(), time_limit(ticket.lease)))
 
     def close(self) -> None:
         self._closed = True
-        self._calls.close()
-        self._blocking_calls.close()
-        self.renewer.close()
+        self._board.post(lambda: self._sweep(clock()))
 
-    async def acquire(self, lock: LockSpec, wait: float, cancelled: Callable[[], bool]) -> Grant:
-        """Returns a grant that is being renewed, or raises and leaves nothing on the server."""
-        holder = Holder(lock.name, self.id, str(next(self._counter)))
-        started = monotonic()
-        give_up_at = started + wait
-        request_at = math.inf
-        failure: psycopg.Error | None = None
-        must_release = False
-        try:
-            for tries in itertools.count():
-                self._check_open()
-                if cancelled():
-                    break
-                began = monotonic()
-                wake = self._listen(holder) if tries else Future()
-                earlier_failure, failure = failure, None
-                must_release = True
+    def _post(self, task: Callable[[], None]) -> None:
+        self._board.post(task)
+        if not self._running.locked():
+            threading.Thread(target=self._run, name="beehive", daemon=True).start()
+
+    def _run(self) -> None:
+        # Several may start at once, and a post may come just as one ends.
+        while not self._board.inbox.empty() and self._running.acquire(blocking=False):
+            self._board.wait(0)
+            while self._tickets or not self._closed or not self._board.is_quiet():
                 try:
-                    if began >= request_at:
-                        request = _REQUEST_PATH if lock.path else _REQUEST
-                        await self._call(request, [*holder, *lock.parameters], lock.lease)
-                        request_at = began + lock.lease / 4
-                    grant = await self._attempt(holder, lock, give_up_at - began if tries else 0)
-                except psycopg.Error as error:
-                    self._raise_unless_transient(error, earlier_failure is None)
-                    failure = error
-                else:
-                    if grant is not None:
-                        self.renewer.keep(grant)
-                        must_release = False
-                        return grant
-                    must_release = tries > 0
-                # A connection that died while it was idle says nothing about the lock.
-                stale = tries == 0 and failure is not None and not isinstance(failure, NoReply)
-                if (now := monotonic()) >= give_up_at and not stale:
-                    break
-                if wait > 0 and (tries == 0 or failure):
-                    request_at = now
-                if tries:
-                    pause = min(max((now - started) / 100, 0.025), 0.25, lock.lease / 4)
-                    if (left := min(began + pause, give_up_at) - now) > 0:
-                        await self._runtime.wait_for_future(wake, left)
-            raise NotAcquired(f"did not get the lock {lock.name!r}") from failure
-        except (GeneratorExit, ValueError):  # The loop is gone, or nothing could be sent.
-            must_release = False
-            raise
-        finally:
-            self._stop_listening(holder)
-            if must_release and self._calls.has_connected:
-                await self._farewell(_RELEASE, holder, lock.lease, monotonic() + lock.lease)
+                    self._turn()
+                except Exception:  # noqa: BLE001 - this thread must live to declare losses.
+                    log.exception("the client's thread failed, and carries on")
+                    time.sleep(_TICK)
+            self._board.close()
+            self._running.release()
 
-    async def release(self, grant: Grant) -> None:
-        """Ends the hold. Afterwards `grant.loss` says whether it had been lost."""
-        self.renewer.drop(grant)
-        if grant.process == this_process():
-            if not await self._farewell(_RELEASE, grant.holder, grant.lease, grant.expires_at):
-                grant.loss = grant.loss or TAKEN_AWAY
-            self._wake_next(grant.holder.name)
+    def _turn(self) -> None:
+        if (now := clock()) >= self._sweep_at:
+            self._sweep(now)
+        self._dispatch(now)
+        wake_at = min(self._sweep_at, self._attend_at if self._attend_at > now else math.inf)
+        self._board.wait(min(wake_at - now, _TICK if self._closed else math.inf))
 
-    async def claim(self, job: JobSpec, claimant: Claimant) -> Claim | float:
-        """Returns a run that is being renewed, or else the seconds until the next claim."""
-        self._check_open()
-        node = claimant.node = claimant.node or f"{self.id}/{next(self._counter)}"
-        named = ", ".join(f"{name} => ${at}" for at, name in enumerate(job.arguments, start=4))
-        parameters = [job.job, job.schedule, node, *job.arguments.values()]
-        recovering, claimant.may_hold = claimant.may_hold, False
-        try:
-            if recovering:
-                reply = await self._call(_RECOVER, [job.job, node], job.lease)
-            else:
-                reply = await self._call(_CLAIM.format(named).encode(), parameters, job.lease)
-        except psycopg.Error as error:
-            if error.sqlstate == NOT_THE_HOLDER:
-                return 0.0
-            self._raise_unless_transient(error, not recovering)
-            claimant.may_hold = True
-            return min(1.0, job.lease / 10)
-        name, token, scheduled_at, attempt, next_in = reply.row
-        if not (name and token and scheduled_at and attempt):
-            return 0.0 if recovering else min(max(float(next_in or 0), 0.05), 60.0)
-        claimant.node = None
-        grant = Grant(Holder(name, node, None), int(token), job.lease, reply.sent)
-        self.renewer.keep(grant)
-        return Claim(grant, datetime.fromtimestamp(float(scheduled_at), UTC), int(attempt))
+    def _sweep(self, now: float) -> None:
+        """Does whatever the clock or a caller's event has made due."""
+        is_idle = not self._tickets and len(self._board.links) < 2 and self._board.is_quiet()
+        self._sweep_at = math.inf if is_idle else now + _TICK
+        for ticket in list(self._tickets.values()):
+            if ticket.has_left or (ticket.block and ticket.block() is None):
+                ticket.lose("its block has ended")
+                self._end(ticket)
+            if ticket.state is State.HELD:
+                self._watch_hold(ticket, now)
+            elif ticket.state is State.ASKING:
+                self._watch_wait(ticket, now)
+            if now >= ticket.call_at:
+                self._enqueue(ticket)
+            self._sweep_by(ticket.call_at)
+        self._board.sweep(now)
 
-    async def finish(self, grant: Grant, error: BaseException | None) -> None:
-        """Records how a run ended."""
-        self.renewer.drop(grant)
-        if grant.process != this_process():
+    def _sweep_by(self, moment: float) -> None:
+        self._sweep_at = min(self._sweep_at, moment)
+
+    def _watch_hold(self, hold: Ticket, now: float) -> None:
+        if now >= hold.after(3 / 4) or hold.loss:
+            hold.is_lost()
+            self._holds.discard(hold)
+            # A release before then would take away the work's time to stop in.
+            if now >= hold.after(1):
+                self._end(hold)
             return
-        sql, parameters = _FINISH, [grant.holder.name, grant.holder.node, grant.token]
-        if error is not None:
-            log.error("the job %r failed", grant.holder.name, exc_info=error)
-            text = "".join(traceback.format_exception_only(error)).strip().replace("\0", "")
-            text = text.encode(errors="backslashreplace").decode()
-            sql, parameters = _FAIL, [*parameters, text[:_LONGEST_ERROR_TEXT]]
-        if not await self._farewell(sql, parameters, grant.lease, grant.expires_at):
-            log.warning("the job %r had lost its lock when it ended", grant.holder.name)
+        self._sweep_by(hold.after(3 / 4))
+        if now >= hold.after(1 / 2):
+            # A call from before the renewal was due is still in its way.
+            for call in self._board.links.values():
+                is_in_way = call is self._attending or not self._attending
+                if call and is_in_way and call.sent < hold.after(1 / 4):
+                    call.deadline = min(call.deadline, call.sent + time_limit(hold.lease))
 
-    def _check_open(self) -> None:
+    def _watch_wait(self, ticket: Ticket, now: float) -> None:
+        give_up_at = ticket.give_up_at
+        if not ticket.has_tried:
+            give_up_at = max(give_up_at, ticket.asked_at + _LONGEST_TURN)
+        if ticket is self._calling:
+            return
         if self._closed:
-            raise Error("the client is closed")
+            self._refuse(ticket, Error("the client is closed"))
+        elif now >= give_up_at or ticket.cancelled():
+            self._refuse(ticket, NotAcquired(f"did not get the lock {ticket.name!r}"))
+        else:
+            self._sweep_by(give_up_at)
 
-    def _raise_unless_transient(self, error: psycopg.Error, is_news: bool) -> None:
-        # A wrong password or address must not look like a long wait.
-        never_connected = not self._calls.has_connected and not isinstance(error, NoReply)
-        if never_connected or not is_transient(error):
-            raise error
-        if is_news:
-            log.warning("a call to the server failed: %s", error)
-
-    async def _call(self, sql: bytes, parameters: Sequence[object], lease: float) -> Reply:
-        return await self._calls.call(sql, parameters, time_limit(lease))
-
-    async def _attempt(self, holder: Holder, lock: LockSpec, time_left: float) -> Grant | None:
-        """Asks once. One waiter of the process at a time blocks briefly, and the others poll."""
-        parameters = [*holder, *lock.parameters]
-        limit = time_limit(lock.lease)
-        block, reply = min(0.25, lock.lease / 10, time_left), None
-        if block > 0 and self._blocking_turn.acquire(blocking=False):
-            try:
-                if self._blocking_calls.is_open(limit):
-                    reply = await self._blocking_calls.call(
-                        _BLOCK_PATH if lock.path else _BLOCK,
-                        [*parameters, interval(block)],
-                        limit,
-                        block,
-                    )
-            finally:
-                self._blocking_turn.release()
-        reply = reply or await self._call(_TRY_PATH if lock.path else _TRY, parameters, lock.lease)
-        if reply.row[0] is None:
-            return None
-        if monotonic() - reply.sent > lock.lease / 2:
-            # Asking again renews the hold, and gives a deadline that leaves time to work.
-            raise NoReply("the grant came too late to be used")
-        return Grant(holder, int(reply.row[0]), lock.lease, reply.sent)
-
-    async def _farewell(
-        self, sql: bytes, parameters: Sequence[object], lease: float, expires_at: float
-    ) -> bool:
-        """Ends a hold, a request or a run. False if it had certainly ended already.
-
-        A failure is not raised, since the lease ends it anyway.
-        """
-        try:
-            return await self._retry_farewell(sql, parameters, lease, expires_at)
-        except asyncio.CancelledError:
-            await self._retry_farewell(sql, parameters, lease, expires_at)
-            raise
-
-    async def _retry_farewell(
-        self, sql: bytes, parameters: Sequence[object], lease: float, expires_at: float
-    ) -> bool:
-        patience = _LONGEST_RELEASE if sql == _RELEASE else _LONGEST_FINISH
-        give_up_at = min(expires_at, monotonic() + patience)
-        limit = min(time_limit(lease), patience)
-        first_try = True
+    def _dispatch(self, now: float) -> None:
+        if not (self._holds or self._waiters):
+            self._attend_at = math.inf
         while True:
-            try:
-                reply = await self._calls.call(sql, parameters, limit)
-            except psycopg.Error as error:
-                if not is_transient(error) or monotonic() >= give_up_at:
-                    log.warning("%r is left to expire: %s", parameters[0], error)
-                    return True
+            while self._queue and self._queue[0].state in (State.HELD, State.DONE):
+                self._queue.popleft().is_calling = False
+            must_attend = now >= self._attend_at and not self._attending
+            if not must_attend and (self._calling or not self._queue):
+                return
+            if (link := self._board.free_link()) is None:
+                leases = (ticket.lease for ticket in self._holds or self._tickets.values())
+                self._board.open_another(now, min(leases))
+                return
+            if must_attend:
+                self._attend(link)
             else:
-                # An earlier try may have worked, and only its reply been lost.
-                return reply.row[0] == "t" or not first_try
-            if not first_try:
-                await self._runtime.wait_for_future(Future(), 0.1)
-            first_try = False
+                self._call(link, self._queue.popleft())
 
-    def _listen(self, holder: Holder) -> Future[None]:
-        wake: Future[None] = Future()
-        with self._waiters_mutex:
-            self._waiters.setdefault(holder.name, {})[holder] = wake
-        return wake
+    # A ticket's own calls.
 
-    def _stop_listening(self, holder: Holder) -> None:
-        with self._waiters_mutex:
-            waiters = self._waiters.get(holder.name, {})
-            if waiters.pop(holder, None) and not waiters:
-                del self._waiters[holder.name]
+    def _ask(self, ticket: Ticket) -> None:
+        now = clock()
+        self._tickets[ticket.number] = ticket
+        self._sweep_by(now + _TICK)
+        self._enqueue(ticket)
+        self._watch_wait(ticket, now)
 
-    def _wake_next(self, name: str) -> None:
-        with self._waiters_mutex:
-            if waiters := self._waiters.get(name):
-                wake = next(iter(waiters.values()))
-                if not wake.done():
-                    wake.set_result(None)
+    def _enqueue(self, ticket: Ticket) -> None:
+        ticket.call_at = math.inf
+        if not ticket.is_calling:
+            ticket.is_calling = True
+            is_urgent = ticket.state is State.ENDING and not ticket.failures
+            (self._queue.appendleft if is_urgent else self._queue.append)(ticket)
+
+    def _call_again(self, ticket: Ticket, pause: float) -> None:
+        ticket.call_at = clock() + pause
+        self._sweep_by(ticket.call_at)
+
+    def _call(self, link: Link, ticket: Ticket) -> None:
+        spec, now = ticket.spec, clock()
+        values = [encode(ticket.name), self._id.encode(), encode(ticket.thread or ticket.token)]
+        on_reply = self._asked
+        if ticket.state is State.ENDING:
+            on_reply, sql = self._ended, _RELEASE if ticket.thread else _ABANDON
+            if ticket.outcome:
+                sql, values = _FAIL, [*values, encode(ticket.outcome)]
+            elif ticket.outcome is not None:
+                sql = _FINISH
+            # An open transaction on this lock must not keep the other tickets waiting each time.
+            sql += _BRIEFLY if ticket.failures else b""
+        elif isinstance(spec, LockSpec):
+            call, values = _PATH if spec.path else _PLAIN, values + spec.values
+            sql = _TRY_OR_REQUEST % (call, call) if now < ticket.give_up_at else _TRY % call
+            on_reply = self._asked if now < ticket.give_up_at else self._tried
+        elif ticket.is_uncertain:
+            sql, values = _RECOVER, [values[1], values[0], self._known_tokens()]
+        else:
+            sql, values = _CLAIM % spec.arguments, [values[1], *spec.values]
+        self._calling, ticket.is_uncertain = ticket, True
+        handlers = partial(on_reply, ticket), partial(self._failed, ticket)
+        self._board.send(link, sql, values, Call(*handlers, now, now + time_limit(ticket.lease)))
+
+    def _returned(self, ticket: Ticket, failure: Exception | None = None) -> None:
+        if ticket is self._calling:
+            self._calling = None
+        ticket.is_calling, ticket.failure = False, failure
+
+    def _tried(self, ticket: Ticket, row: Row, sent: float) -> None:
+        if not (row[0] or ticket.failures or ticket in self._waiters):
+            ticket.is_uncertain = False
+        self._asked(ticket, row, sent)
+
+    def _asked(self, ticket: Ticket, row: Row, sent: float) -> None:
+        self._returned(ticket)
+        ticket.has_tried, token, now = True, int(row[0] or 0), clock()
+        is_job = ticket.thread is None
+        if token and ticket.state is State.ASKING and now - sent > ticket.lease / 2:
+            # Asking again renews the hold, and gives a deadline that leaves time to work.
+            self._failed(ticket, NoReply("the grant came too late to be used"))
+            return
+        if is_job:
+            ticket.is_uncertain = False
+        if is_job and token:
+            ticket.name, ticket.attempt = row[1], int(row[3])
+            ticket.scheduled_at = datetime.fromtimestamp(float(row[2]), UTC)
+        if ticket.state is State.ENDING:
+            ticket.token = ticket.token or token
+            self._enqueue(ticket)
+        elif ticket.state is State.HELD:
+            return
+        elif token:
+            self._grant(ticket, token, sent)
+        elif is_job:
+            self._call_again(ticket, min(max(float(row[4] or 0), 0.05), 60))
+        elif self._waits_for_itself(ticket):
+            cause = "this block holds it already, and would wait for itself for ever"
+            self._refuse(ticket, Error(f"cannot wait for the lock {ticket.name!r}: {cause}"))
+        else:
+            self._waiters.add(ticket)
+            self._watch_wait(ticket, now)
+            if ticket in self._waiters:
+                self._attend_at = now
+
+    def _waits_for_itself(self, ticket: Ticket) -> bool:
+        if ticket.give_up_at < math.inf or not isinstance(spec := ticket.spec, LockSpec):
+            return False
+        mine = (hold for hold in self._holds if hold.owner is ticket.owner and hold.owner)
+        own = [hold.spec for hold in mine if hold.name == ticket.name]
+        # Another holder of a semaphore may yet make room.
+        all_shared = all(isinstance(held, LockSpec) and held.shared for held in own)
+        return len(own) >= (spec.permits or 1 if all_shared else 1)
+
+    def _grant(self, ticket: Ticket, token: int, sent: float) -> None:
+        self._waiters.discard(ticket)
+        self._holds.add(ticket)
+        self._known[token] = ticket
+        ticket.state, ticket.confirmed_at, ticket.call_at = State.HELD, sent, math.inf
+        ticket.failure, ticket.token = None, token
+        self._attend_at = min(self._attend_at, ticket.after(1 / 4))
+        self._sweep_by(ticket.after(3 / 4))
+        ticket.notify()
+
+    def _failed(self, ticket: Ticket, error: Exception) -> None:
+        self._returned(ticket, error)
+        ticket.failures += 1
+        if ticket.state is State.ENDING:
+            is_over = clock() >= ticket.after(1) or not is_transient(error)
+            if is_over:
+                ticket.outcome = None
+            # As long as `beehive_attend` renews it, the lease will not end it.
+            if is_over and not (self._holds or self._waiters):
+                self._forget(ticket)
+            else:
+                self._call_again(ticket, min((ticket.failures - 1) / 10, 1))
+        elif ticket.state is State.ASKING:
+            # A connection that died while it was idle says nothing about the lock.
+            ticket.has_tried |= ticket.failures > 1 or isinstance(error, NoReply)
+            if ticket.thread is None and getattr(error, "sqlstate", None) == NOT_THE_HOLDER:
+                ticket.is_uncertain = False
+            elif self._is_fatal(ticket, error):
+                ticket.is_uncertain &= ticket.failures > 1 or ticket in self._waiters
+                self._refuse(ticket, error)
+                return
+            self._call_again(ticket, min((ticket.failures - 1) / 10, ticket.lease / 10, 1))
+            ticket.notify()
+
+    def _is_fatal(self, ticket: Ticket, error: Exception) -> bool:
+        # A wrong password or address must not look like a long wait. A schedule awaits its server.
+        is_wrong = ticket.thread is not None or isinstance(error, Refused)
+        return not is_transient(error) or (is_wrong and not self._board.has_connected)
+
+    def _unreachable(self, error: Exception) -> None:
+        queued, self._queue = self._queue, deque()
+        for ticket in queued:
+            self._failed(ticket, error)
+        self._not_attended(error)
+
+    def _refuse(self, ticket: Ticket, refusal: Exception) -> None:
+        if isinstance(refusal, NotAcquired):
+            refusal.__cause__ = ticket.failure
+        self._end(ticket)
+        ticket.refusal = refusal
+        ticket.notify()
+
+    def _end(self, ticket: Ticket) -> None:
+        if ticket.state in (State.ENDING, State.DONE):
+            return
+        self._holds.discard(ticket)
+        self._waiters.discard(ticket)
+        ticket.state, ticket.failures = State.ENDING, 0
+        ticket.confirmed_at = min(ticket.confirmed_at, clock())
+        if ticket.token or ticket.is_uncertain:
+            self._enqueue(ticket)
+        else:
+            self._forget(ticket)
+
+    def _ended(self, ticket: Ticket, row: Row, sent: float) -> None:
+        self._returned(ticket)
+        # After a failure, an earlier try may have worked, and only its reply been lost.
+        if row[0] != "t" and not ticket.failures:
+            ticket.loss = ticket.loss or TAKEN_AWAY
+        root = ticket.name.partition("/")[0]
+        if any(waiter.name.startswith(root) for waiter in self._waiters):
+            self._attend_at = sent
+        self._forget(ticket)
+
+    def _forget(self, ticket: Ticket) -> None:
+        self._tickets.pop(ticket.number, None)
+        self._known.pop(ticket.token, None)
+        ticket.state, ticket.call_at = State.DONE, math.inf
+        ticket.notify()
+
+    # The call for the whole node.
+
+    def _known_tokens(self) -> bytes:
+        return b"{%b}" % ",".join(map(str, self._known)).encode()
+
+    def _attend(self, link: Link) -> None:
+        now, wait = clock(), 0.0
+        holds = [hold for hold in self._holds if now < hold.after(3 / 4)]
+        lease = min(ticket.lease for ticket in self._holds | self._waiters)
+        blocks = bool(self._waiters) and link.is_direct and now >= self._board.poll_until
+        if blocks and all(now < hold.after(1 / 4) for hold in holds):
+            # A holder waits for less, so that a call that hangs leaves time for another.
+            patience = max(min(waiter.give_up_at for waiter in self._waiters) - now, 0.01)
+            wait = min(lease / (8 if holds else 4), patience, _LONGEST_WAIT)
+        queued = [waiter for waiter in self._waiters if not waiter.is_calling]
+        on_reply = partial(self._attended, holds, queued, blocks)
+        call = Call(on_reply, self._not_attended, now, now + wait + time_limit(lease), wait > 0)
+        self._attending, self._attend_at = call, math.inf
+        values = [self._id.encode(), self._known_tokens(), encode(interval(wait))]
+        self._board.send(link, _ATTEND, values, call)
+
+    def _attended(
+        self, holds: list[Ticket], queued: list[Ticket], blocks: bool, row: Row, sent: float
+    ) -> None:
+        self._attending, news, now = None, json.loads(row[0]), clock()
+        for token in news["lost"]:
+            if (lost := self._known.pop(token, None)) and lost.state is State.HELD:
+                lost.lose(TAKEN_AWAY)
+                self._end(lost)
+        for hold in holds:
+            if hold.state is State.HELD and now < hold.after(3 / 4) and not hold.loss:
+                hold.confirmed_at, hold.failure = sent, None
+        unwanted = {it["token"] for it in news["gained"] if not self._take_up(it, sent)}
+        repeats, self._unwanted = unwanted & self._unwanted, unwanted
+        queued = [waiter for waiter in queued if waiter in self._waiters]
+        for waiter in queued:
+            waiter.failure = None
+            if news["requests"] + len(unwanted) < len(queued):
+                self._call_again(waiter, min(_TICK, waiter.lease / 10))
+        pause = 0 if unwanted or (blocks and self._waiters) else max(news["pause"], 0.002)
+        renewals = (hold.after(1 / 4) for hold in self._holds)
+        self._attend_at = min(self._attend_at, now + pause, *renewals)
+        if repeats:
+            self._attend_at = now + 0.025
+
+    def _take_up(self, gained: dict[str, Any], sent: float) -> bool:
+        """False if the next call may report it again."""
+        token, job = gained["token"], gained["job"]
+        if token in self._known:
+            return True
+        if ticket := self._tickets.get(gained["thread"]):
+            # A grant that is too old to work with is renewed and reported by the next call.
+            if ticket.state is not State.ASKING or clock() - sent > ticket.lease / 2:
+                return False
+            self._grant(ticket, token, sent)
+            return True
+        claims = (it for it in self._tickets.values() if it.thread is None and it.is_uncertain)
+        # The first news of it may be older than the end of its ticket.
+        if token not in self._unwanted or any(claim.spec.name == job for claim in claims):
+            return False
+        stray = self.ticket(LockSpec(gained["name"], {}))
+        stray.thread, stray.token = gained["thread"], token
+        self._tickets[stray.number] = self._known[token] = stray
+        self._end(stray)
+        return True
+
+    def _not_attended(self, error: Exception) -> None:
+        tickets = self._holds | self._waiters
+        self._attending = None
+        self._attend_at = clock() + min([_TICK, *(ticket.lease / 20 for ticket in tickets)])
+        if getattr(error, "sqlstate", None) == CANCELLED:  # As by the role's statement_timeout.
+            self._board.poll_until = clock() + 60
+        for ticket in tickets:
+            ticket.failure = error
+            if ticket.state is State.ASKING and not is_transient(error):
+                self._refuse(ticket, error)
+            elif ticket.state is State.ASKING:
+                ticket.notify()
 
 
 class NodePerProcess:
     """Gives a forked child a node of its own, and leaves the parent's connections alone."""
 
-    def __init__(self, conninfo: str, runtime: Runtime) -> None:
-        self._conninfo = conninfo
-        self._runtime = runtime
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings = settings
         self._nodes: dict[object, Node] = {}
 
     def get(self) -> Node:
         process = this_process()
         if process not in self._nodes:
-            self._nodes.setdefault(process, Node(self._conninfo, self._runtime))
+            self._nodes.setdefault(process, Node(self._settings))
         return self._nodes[process]
+
+    def __del__(self) -> None:
+        if node := self._nodes.get(this_process()):
+            node.close()

@@ -70,35 +70,51 @@ def _refuse_unknown(options: LockOptions | JobOptions, known: frozenset[str]) ->
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
+def encode(parameter: object) -> bytes | None:
+    if parameter is None:
+        return None
+    text = str(parameter)
+    # libpq would silently cut the text there.
+    if "\0" in text:
+        raise ValueError(f"PostgreSQL's text cannot contain NUL: {text!r}")
+    return text.encode()
+
+
 class LockSpec:
-    """A lock's name and checked options."""
+    """A lock's name and checked options. `values` are the parameters after the holder."""
 
     def __init__(self, name: str, options: LockOptions) -> None:
         _refuse_unknown(options, LockOptions.__optional_keys__)
         if not isinstance(name, str):
             raise TypeError(f"a lock's name must be a str, not {name!r}")
+        encode(name)
         self.name = name
         self.lease = _lease_of(options)
-        self.path = options.get("path", False)
-        permits, metadata = options.get("permits"), options.get("metadata")
-        shared = bool(options.get("shared")) or permits is not None
-        # The parameters after the holder in the statements that acquire and request.
-        self.parameters: list[object] = [interval(self.lease), options.get("description")]
+        self.path = bool(options.get("path"))
+        self.permits, metadata = options.get("permits"), options.get("metadata")
+        self.shared = bool(options.get("shared")) or self.permits is not None
+        values: list[object] = [interval(self.lease), options.get("description")]
         if not self.path:
-            self.parameters += [shared, permits, None if metadata is None else json.dumps(metadata)]
-        elif shared or metadata is not None:
+            values += [
+                self.shared,
+                self.permits,
+                None if metadata is None else json.dumps(metadata),
+            ]
+        elif self.shared or metadata is not None:
             raise ValueError("a path cannot have shared, permits or metadata")
+        self.values = [encode(value) for value in values]
 
 
 class JobSpec:
-    """A job's name, schedule and checked options."""
+    """A job's name and checked options. `values` are the parameters that `arguments` names."""
 
     def __init__(self, job: str, schedule: str, options: JobOptions) -> None:
         _refuse_unknown(options, JobOptions.__optional_keys__)
-        self.job = job
-        self.schedule = schedule
+        self.name = job
         self.lease = _lease_of(options)
-        self.arguments: dict[str, object] = {**options, "lease": interval(self.lease)}
+        named = {"job": job, "schedule": schedule, **options, "lease": interval(self.lease)}
         for name in ("backoff", "catch_up"):
             if name in options:
-                self.arguments[name] = interval(seconds(name, options[name]))
+                named[name] = interval(seconds(name, options[name]))
+        self.arguments = ", ".join(f"{name} => ${at}" for at, name in enumerate(named, 2)).encode()
+        self.values = [encode(value) for value in named.values()]

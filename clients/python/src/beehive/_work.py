@@ -1,0 +1,52 @@
+"""The application's functions: which would not run when called, and how an attempt ended."""
+
+import inspect
+import signal
+import traceback
+from collections.abc import Callable
+
+from ._errors import log
+from ._process import this_process
+from ._ticket import Ticket
+
+_LONGEST_ERROR_TEXT = 3900
+
+
+def require_body(function: Callable[..., object], can_await: bool) -> None:
+    """Refuses a function whose body would run only after the lock had been released."""
+    for callee in (function, type(function).__call__):
+        if inspect.isgeneratorfunction(callee) or inspect.isasyncgenfunction(callee):
+            raise TypeError(f"{function!r} is a generator: take the lock inside it")
+        if inspect.iscoroutinefunction(callee) and not can_await:
+            raise TypeError(f"{function!r} is a coroutine function, which needs AsyncClient")
+
+
+def require_finished(result: object) -> None:
+    """For a plain function that turns out to wrap a coroutine function."""
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TypeError(f"{result!r} has not run: a coroutine needs AsyncClient")
+
+
+def record(ticket: Ticket, error: BaseException | None) -> bool:
+    """Notes how an attempt ended, and says whether `error` is the work's own affair."""
+    is_exit = isinstance(error, SystemExit) and not _is_from_signal_handler(error)
+    is_own = error is None or is_exit or isinstance(error, Exception)
+    if isinstance(error, SystemExit) and is_exit and error.code in (0, None):
+        error = None
+    # Work that returns because it was told to stop has not succeeded.
+    if error is None and ticket.is_lost():
+        error = ticket.lock_lost()
+    if ticket.process != this_process():
+        return is_own and not is_exit
+    text = "".join(traceback.format_exception_only(error)).strip() if error is not None else ""
+    text = text.replace("\0", "").encode(errors="backslashreplace").decode()
+    ticket.outcome = text[:_LONGEST_ERROR_TEXT]
+    if error is not None:
+        log.error("the job %r failed", ticket.name, exc_info=error)
+    return is_own
+
+
+def _is_from_signal_handler(error: BaseException) -> bool:
+    handlers = {getattr(signal.getsignal(it), "__code__", None) for it in signal.valid_signals()}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))

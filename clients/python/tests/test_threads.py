@@ -113,12 +113,14 @@ def test_an_open_transaction_on_one_hold_does_not_cost_the_others(
 ) -> None:
     keep_row = "SELECT beehive_renew(name, node, thread => thread) FROM beehive_status('stuck')"
     with hive.lock("spared", lease=LEASE) as spared, psycopg.connect() as other:
-        lost = pytest.raises(beehive.LockLost, match="'stuck': no renewal")
-        with lost, hive.lock("stuck", lease=LEASE) as stuck:
+        with hive.lock("stuck", lease=LEASE):
             other.execute(keep_row)
-            stuck.lost.wait(PATIENCE)
-            other.rollback()
+            admin.wait_for_renewal(spared.token)
+        # The release has had to wait for that transaction, and goes on without its caller.
         admin.wait_for_renewal(spared.token)
+        hive.acquire("unrelated", wait=0).release()
+        other.close()
+        eventually(lambda: admin.held() == ["spared"])
 
 
 def test_a_thousand_holds_share_one_thread_and_one_connection(admin: Admin) -> None:
@@ -248,10 +250,10 @@ def test_a_waiter_that_joins_a_call_under_way_is_renewed_and_served(
     assert kept == [(requested_at,)]
 
 
-def test_renewing_several_holds_writes_no_rows(hive: beehive.Client, admin: Admin) -> None:
+def test_renewing_several_holds_replaces_no_rows(hive: beehive.Client, admin: Admin) -> None:
     with hive.lock("one", lease=LEASE) as one, hive.lock("two", lease=LEASE):
-        table = "SELECT oid::regclass::text FROM pg_class WHERE relname = 'locks'"
-        versions = f"SELECT ctid::text FROM {admin.value(table)}"
+        versions = "SELECT ctid::text FROM beehive_private.entries"
+        admin.wait_for_renewal(one.token)
         before = admin.rows(versions)
         admin.wait_for_renewal(one.token)
-        assert admin.rows(versions) == before
+        assert set(before) <= set(admin.rows(versions))

@@ -48,7 +48,11 @@ def parse(conninfo: str, keywords: dict[str, str | int | None]) -> dict[str, Any
             "the connection string is not valid: give key=value pairs that libpq knows,"
             " or a postgresql:// URL whose special characters are percent-encoded"
         )
-    return {**settings, **conninfo_to_dict(make_conninfo("", **keywords)), "client_encoding": "UTF8"}
+    return {
+        **settings,
+        **conninfo_to_dict(make_conninfo("", **keywords)),
+        "client_encoding": "UTF8",
+    }
 
 
 class Link:

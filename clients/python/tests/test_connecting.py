@@ -1,3 +1,4 @@
+import select
 import socket
 import threading
 import traceback
@@ -37,6 +38,44 @@ def test_a_silent_first_host_of_a_service_file_is_passed_over(
         assert admin.held() == ["second"]
 
 
+def test_a_hold_moves_to_the_second_host_when_the_first_goes_silent(
+    admin: Admin, unused: socket.socket
+) -> None:
+    server, silent = admin.connection.info, threading.Event()
+
+    def relay() -> list[socket.socket]:
+        near, far = unused.accept()[0], socket.socket(socket.AF_UNIX)
+        far.connect(f"{admin.value('SHOW unix_socket_directories')}/.s.PGSQL.{server.port}")
+        while not silent.is_set():
+            for source in select.select([near, far], [], [], 0.01)[0]:
+                (far if source is near else near).sendall(source.recv(65536))
+        return [near, far]
+
+    unused.listen()
+    ports = f"{unused.getsockname()[1]},{server.port}"
+    hive = beehive.Client(host=f"127.0.0.1,{server.host}", port=ports)
+    with hive, ThreadPoolExecutor() as pool:
+        relaying = pool.submit(relay)
+        with hive.lock("moved", lease=LEASE) as hold:
+            silent.set()
+            ends = relaying.result()
+            admin.wait_for_renewal(hold.token)
+            admin.wait_for_renewal(hold.token)
+    for end in ends:
+        end.close()
+
+
+def test_an_old_extension_is_named_before_any_lock_is_taken(
+    hive: beehive.Client, admin: Admin
+) -> None:
+    admin.connection.execute("ALTER PROCEDURE beehive_attend RENAME TO hidden")
+    try:
+        with pytest.raises(beehive.Error, match="ALTER EXTENSION beehive UPDATE"):
+            hive.acquire("x")
+    finally:
+        admin.connection.execute("ALTER PROCEDURE hidden RENAME TO beehive_attend")
+
+
 def test_sqlalchemys_url_is_understood(admin: Admin) -> None:
     with beehive.Client("postgresql+psycopg://") as hive, hive.lock("url"):
         assert admin.held() == ["url"]
@@ -60,7 +99,8 @@ def test_no_error_has_the_password(
     server = f"127.0.0.1:{unused.getsockname()[1]}"
     with pytest.raises((psycopg.Error, beehive.Error)) as raised:
         dbname = dbname and dbname.format(server=server)
-        beehive.Client(conninfo.format(server=server), dbname=dbname).lock("x").__enter__()
+        hive = beehive.Client(conninfo.format(server=server), dbname=dbname, hostaddr="127.0.0.1")
+        hive.lock("x").__enter__()
     assert "secret" not in "".join(traceback.format_exception(raised.value))
 
 

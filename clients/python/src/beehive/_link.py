@@ -29,7 +29,7 @@ _GREETING = rb"""
         SELECT extversion FROM pg_extension WHERE extname = 'beehive' AND (
             extversion ~ '^0[.][0-2][.]'
             OR NOT EXISTS (SELECT FROM pg_proc WHERE proname = 'beehive_attend')))"""
-# libpq gives no SQLSTATE for a connection that failed.
+# libpq gives no SQLSTATE for a connection that failed. Quoted names are left out of the search.
 _REFUSAL = re.compile(
     "password|authentication|does not exist|pg_hba|no such (user|database)|not permitted"
     "|permission denied|invalid|certificate|service|not support"
@@ -89,7 +89,7 @@ class Link:
         while status != pq.PollingStatus.OK:
             if pgconn.status == pq.ConnStatus.BAD or status == pq.PollingStatus.FAILED:
                 text = pgconn.error_message.decode(errors="replace").strip()
-                is_refused = pgconn.needs_password or _REFUSAL.search(text)
+                is_refused = pgconn.needs_password or _REFUSAL.search(re.sub('"[^"]*"', "", text))
                 raise Refused(text) if is_refused else psycopg.OperationalError(text)
             _wait(pgconn.socket, status == pq.PollingStatus.WRITING, deadline)
             status = pgconn.connect_poll()

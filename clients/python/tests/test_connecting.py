@@ -44,8 +44,7 @@ def test_a_hold_moves_to_the_second_host_when_the_first_goes_silent(
     server, silent = admin.connection.info, threading.Event()
 
     def relay() -> list[socket.socket]:
-        near, far = unused.accept()[0], socket.socket(socket.AF_UNIX)
-        far.connect(f"{admin.value('SHOW unix_socket_directories')}/.s.PGSQL.{server.port}")
+        near, far = unused.accept()[0], socket.create_connection((server.host, server.port))
         while not silent.is_set():
             for source in select.select([near, far], [], [], 0.01)[0]:
                 (far if source is near else near).sendall(source.recv(65536))

@@ -19,7 +19,7 @@ CONNECTIONS = (
 )
 
 
-def test_threads_that_share_a_client_take_turns(hive: beehive.Client) -> None:
+def test_five_hundred_threads_that_share_a_client_take_turns(hive: beehive.Client) -> None:
     tokens: list[int] = []
 
     def work(_: int) -> None:
@@ -28,10 +28,10 @@ def test_threads_that_share_a_client_take_turns(hive: beehive.Client) -> None:
             time.sleep(0.002)
             tokens.append(hold.token)
 
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(work, range(40)))
+    with ThreadPoolExecutor(500) as pool:
+        list(pool.map(work, range(500)))
     assert tokens == sorted(tokens)
-    assert len(set(tokens)) == 40
+    assert len(set(tokens)) == 500
 
 
 def test_an_exception_passes_through_and_releases(hive: beehive.Client, admin: Admin) -> None:

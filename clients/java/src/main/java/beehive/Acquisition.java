@@ -4,169 +4,163 @@ import java.sql.SQLException;
 import java.sql.SQLTimeoutException;
 import java.util.List;
 import java.util.Objects;
-import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicLong;
 
 /** One wait for a lock. It ends with a hold that is being renewed, or leaves nothing behind. */
 final class Acquisition {
-  private static final String PATH_ARGUMENTS =
-      "?, ?, thread => ?, lease => ?::interval, description => ?";
-  private static final String ARGUMENTS =
-      PATH_ARGUMENTS + ", shared => ?, permits => ?::integer, metadata => ?::jsonb";
-  // Only a call that gets one of these two advisory locks may block. So all the waiters of a
-  // database together occupy two of a pooler's connections at most.
-  private static final String BLOCK =
-      ", wait => CASE WHEN pg_try_advisory_xact_lock(1650812264, 1)"
-          + " OR pg_try_advisory_xact_lock(1650812264, 2) THEN ?::interval ELSE '0' END)";
-  private static final String TRY = ", wait => '0')";
-  private static final String ACQUIRE = "SELECT beehive_acquire(" + ARGUMENTS;
-  private static final String ACQUIRE_PATH = "SELECT beehive_acquire_path(" + PATH_ARGUMENTS;
-  private static final String REQUEST = "SELECT beehive_request(" + ARGUMENTS + ")";
-  private static final String REQUEST_PATH = "SELECT beehive_request_path(" + PATH_ARGUMENTS + ")";
+  private static final String PATH =
+      "_path(?, ?, thread => ?, lease => ?::interval, description => ?";
+  private static final String PLAIN =
+      "(?, ?, thread => ?, lease => ?::interval, description => ?,"
+          + " shared => ?, permits => ?::integer, metadata => ?::jsonb";
+  private static final String TRY = "SELECT beehive_acquire%s, wait => '0')";
+  private static final String TRY_OR_REQUEST =
+      "SELECT t, CASE WHEN t IS NULL THEN beehive_request%1$s)::text END"
+          + " FROM beehive_acquire%1$s, wait => '0') AS t";
+  private static final AtomicLong COUNTER = new AtomicLong();
 
-  private final Protocol protocol;
-  private final Holder holder;
+  final Holder holder;
+  final Semaphore wake = new Semaphore(0);
+  Hold hold;
+  volatile boolean isQueued;
+  volatile SQLException failure;
+
+  private final Node node;
   private final LockOptions options;
-  private final long started = Time.now();
-  private final long giveUpAt;
+  private final long wait;
   private final boolean interruptible;
-  private long requestAt = Time.FOREVER;
   private boolean mustRelease;
 
   private Acquisition(
-      Protocol protocol, String name, LockOptions options, long wait, boolean interruptible) {
-    this.protocol = protocol;
-    this.holder = protocol.newHolder(Objects.requireNonNull(name, "name"));
-    this.options = options;
-    this.giveUpAt = started + Time.clamp(wait, 0, Time.FOREVER);
+      Node node, String name, LockOptions options, long wait, boolean interruptible) {
+    String thread = Long.toString(COUNTER.incrementAndGet());
+    this.node = node;
+    this.holder = new Holder(Objects.requireNonNull(name, "name"), node.id, thread);
+    this.options = Objects.requireNonNull(options, "options");
+    this.wait = Time.clamp(wait, 0, Time.FOREVER);
     this.interruptible = interruptible;
   }
 
-  static Hold interruptibly(Protocol protocol, String name, LockOptions options, long wait)
+  static Hold interruptibly(Node node, String name, LockOptions options, long wait)
       throws InterruptedException {
-    return new Acquisition(protocol, name, options, wait, true).run();
+    return new Acquisition(node, name, options, wait, true).run();
   }
 
-  static Hold uninterruptibly(Protocol protocol, String name, LockOptions options, long wait) {
+  static Hold uninterruptibly(Node node, String name, LockOptions options, long wait) {
     try {
-      return new Acquisition(protocol, name, options, wait, false).run();
+      return new Acquisition(node, name, options, wait, false).run();
     } catch (InterruptedException e) {
       throw new AssertionError("an uninterruptible wait was interrupted", e);
     }
   }
 
-  private Hold run() throws InterruptedException {
-    protocol.renewer.enter();
-    boolean acquired = false;
-    try {
-      Hold hold = waitForTurn();
-      acquired = true;
-      if (options.onLoss != null) {
-        hold.onLoss(() -> options.onLoss.accept(hold));
-      }
-      return hold;
-    } finally {
-      protocol.waiters.stopListening(holder);
-      if (!acquired) {
-        withdraw();
-      }
+  long lease() {
+    return options.lease;
+  }
+
+  boolean mayWant(String name) {
+    return options.mode.path() || holder.name().equals(name);
+  }
+
+  void askAgain() {
+    isQueued = false;
+    wake.release();
+  }
+
+  /** The loop's call has failed. */
+  void fail(SQLException error) {
+    failure = error;
+    if (!SqlStates.isTransient(error)) {
+      wake.release();
     }
   }
 
-  private Hold waitForTurn() throws InterruptedException {
-    SQLException failure = null;
+  private Hold run() throws InterruptedException {
+    node.begin(this);
+    Hold granted;
+    try {
+      granted = waitForTurn(Time.now() + wait);
+    } catch (InterruptedException | RuntimeException | Error error) {
+      node.withdraw(this, mustRelease);
+      throw error;
+    }
+    if (options.onLoss != null) {
+      granted.onLoss(() -> options.onLoss.accept(granted));
+    }
+    return granted;
+  }
+
+  private Hold waitForTurn(long giveUpAt) throws InterruptedException {
     for (boolean first = true; ; first = false) {
-      protocol.renewer.checkOpen();
+      node.checkOpen();
       if (interruptible && Thread.interrupted()) {
         throw new InterruptedException();
       }
-      final long began = Time.now();
-      final CountDownLatch wake = first ? null : protocol.waiters.listen(holder);
-      try {
-        Hold hold = ask(first ? 0 : giveUpAt - began);
-        if (hold != null) {
-          return hold;
-        }
-        mustRelease = !first;
-        failure = null;
-      } catch (SQLException error) {
-        protocol.throwUnlessTransient(error, failure == null);
-        failure = error;
+      // Read first, since a grant ends the request and must not be asked for again.
+      boolean wasQueued = isQueued;
+      Hold granted = node.collect(this);
+      if (granted == null && !wasQueued) {
+        ask(first);
+        granted = node.collect(this);
+      }
+      if (granted != null) {
+        return granted;
+      }
+      SQLException error = failure;
+      boolean timedOut = error instanceof SQLTimeoutException;
+      // A wrong password or address must not look like a long wait.
+      if (error != null && !(SqlStates.isTransient(error) && node.links.hasConnected || timedOut)) {
+        throw new BeehiveException(error.getMessage(), error);
       }
       // A connection that died while it was idle says nothing about the lock.
-      boolean stale = first && failure != null && !(failure instanceof SQLTimeoutException);
-      if (Time.now() >= giveUpAt && !stale) {
-        throw new NotAcquiredException(holder.name(), failure);
+      if (first && error != null && !timedOut) {
+        continue;
       }
-      if (giveUpAt > started && (first || failure != null)) {
-        requestAt = Time.now();
+      if (Time.now() >= giveUpAt) {
+        throw new NotAcquiredException(holder.name(), error);
       }
-      if (!first) {
-        pause(wake, began);
+      long until = Math.min(giveUpAt, isQueued ? Time.FOREVER : Time.now() + 100);
+      if (interruptible) {
+        wake.tryAcquire(until - Time.now(), TimeUnit.MILLISECONDS);
+      } else {
+        Threads.awaitUninterruptibly(wake::tryAcquire, until);
       }
     }
   }
 
-  private void pause(CountDownLatch wake, long began) throws InterruptedException {
-    long gap = Math.min(Time.clamp((Time.now() - started) / 100, 25, 250), options.lease / 4);
-    long until = Math.min(began + gap, giveUpAt);
-    if (interruptible) {
-      wake.await(until - Time.now(), TimeUnit.MILLISECONDS);
-    } else {
-      Threads.awaitUninterruptibly(wake::await, until);
-    }
-  }
-
-  /** Keeps its place in the queue, and asks for the lock once. */
-  private Hold ask(long timeLeft) throws SQLException {
-    protocol.reserveRenewals(options.lease);
-    mustRelease = true;
-    long now = Time.now();
-    if (now >= requestAt) {
-      String request = options.mode.path() ? REQUEST_PATH : REQUEST;
-      protocol.calls.call(request, options.parameters(holder), Link.timeLimit(options.lease));
-      requestAt = now + options.lease / 4;
-    }
-    Link.Reply reply = attempt(timeLeft);
-    if (reply.row().get(0) == null) {
-      return null;
-    }
-    if (Time.now() - reply.sent() > options.lease / 2) {
-      // Asking again renews the hold, and gives a deadline that leaves time to work.
-      throw new SQLTimeoutException("the grant came too late to be used");
-    }
-    Hold hold = new Hold(protocol, holder, Long.parseLong(reply.row().get(0)), options.lease);
-    protocol.renewer.keep(hold, reply.sent());
-    return hold;
-  }
-
-  /** One waiter of the client at a time blocks briefly, and the others poll. */
-  private Link.Reply attempt(long timeLeft) throws SQLException {
-    String acquire = options.mode.path() ? ACQUIRE_PATH : ACQUIRE;
+  /** Tries for the lock, and joins its queue if that fails and the caller will wait. */
+  private void ask(boolean first) {
+    String sql = (wait > 0 ? TRY_OR_REQUEST : TRY).formatted(options.mode.path() ? PATH : PLAIN);
     List<Object> parameters = options.parameters(holder);
-    long limit = Link.timeLimit(options.lease);
-    long block = Math.min(Math.min(250, options.lease / 10), timeLeft);
-    if (block > 0 && protocol.waiters.blockingTurn.tryAcquire()) {
-      try {
-        if (protocol.blockingCalls.isOpen(limit)) {
-          parameters.add(Time.interval(block));
-          return protocol.blockingCalls.call(acquire + BLOCK, parameters, block + limit);
-        }
-      } finally {
-        protocol.waiters.blockingTurn.release();
-      }
+    if (wait > 0) {
+      parameters.addAll(options.parameters(holder));
     }
-    return protocol.calls.call(acquire + TRY, parameters, limit);
+    mustRelease = true;
+    try {
+      Link.Reply reply = node.links.call(sql, parameters, Link.timeLimit(options.lease));
+      failure = null;
+      if (reply.row().get(0) != null) {
+        node.grant(this, Long.parseLong(reply.row().get(0)), reply.sent());
+      } else if (wait == 0) {
+        mustRelease = !first;
+      } else if (wait == Time.FOREVER && isBlockedByItself()) {
+        throw new IllegalStateException(
+            "this thread holds \"" + holder.name() + "\", and would wait for itself for ever");
+      } else {
+        node.queue(this);
+      }
+    } catch (SQLException error) {
+      if (failure == null && node.links.hasConnected && SqlStates.isTransient(error)) {
+        Threads.LOG.log(System.Logger.Level.WARNING, "a call to the server failed: " + error);
+      }
+      failure = error;
+    }
   }
 
-  private void withdraw() {
-    try {
-      if (mustRelease && protocol.calls.hasConnected()) {
-        long expiresAt = Time.now() + options.lease;
-        protocol.farewell(Protocol.RELEASE, holder.parameters(), options.lease, expiresAt);
-      }
-    } finally {
-      protocol.renewer.leave();
-    }
+  private boolean isBlockedByItself() {
+    Integer permits = options.mode.permits();
+    return node.countTakenHere(holder.name()) >= (permits == null ? 1 : permits);
   }
 }

@@ -11,16 +11,16 @@ import javax.sql.DataSource;
  * Locks, leader election and scheduled jobs. Make one for the process, and share it between
  * threads.
  *
- * <p>While anything is held or awaited it keeps two of the DataSource's connections, and a third
- * once somebody has waited, if there is one to spare. It gives them back after two idle seconds.
+ * <p>While anything is held or awaited it keeps one of the DataSource's connections, and a second
+ * when a call is needed while the first is waiting. It gives each back after two idle seconds.
  */
 public final class Beehive implements AutoCloseable {
-  private final Protocol protocol;
+  private final Node node;
   private final ThreadLocal<Map<String, ClusterLock.Entry>> entries = new ThreadLocal<>();
 
   /** Makes a client, which connects when it is first used. */
   public Beehive(DataSource dataSource) {
-    protocol = new Protocol(Objects.requireNonNull(dataSource, "dataSource"));
+    node = new Node(Objects.requireNonNull(dataSource, "dataSource"));
   }
 
   /** Returns the exclusive lock of this name, without taking it. */
@@ -31,12 +31,16 @@ public final class Beehive implements AutoCloseable {
   /** Returns the lock of this name, without taking it. */
   public ClusterLock getLockForName(String name, LockOptions options) {
     return new ClusterLock(
-        protocol, entries, Objects.requireNonNull(name), Objects.requireNonNull(options));
+        node, entries, Objects.requireNonNull(name), Objects.requireNonNull(options));
   }
 
-  /** Waits for a hold that belongs to no thread and is not re-entrant, for try-with-resources. */
+  /**
+   * Waits for a hold that any thread may close and that is not re-entrant, for try-with-resources.
+   *
+   * @throws IllegalStateException if it would wait for a hold that this thread took
+   */
   public Hold acquire(String name, LockOptions options) throws InterruptedException {
-    return Acquisition.interruptibly(protocol, name, options, Time.FOREVER);
+    return Acquisition.interruptibly(node, name, options, Time.FOREVER);
   }
 
   /**
@@ -45,7 +49,7 @@ public final class Beehive implements AutoCloseable {
    * @throws NotAcquiredException once the wait has passed
    */
   public Hold acquire(String name, LockOptions options, Duration wait) throws InterruptedException {
-    return Acquisition.interruptibly(protocol, name, options, Time.millis(wait));
+    return Acquisition.interruptibly(node, name, options, Time.millis(wait));
   }
 
   /**
@@ -80,12 +84,12 @@ public final class Beehive implements AutoCloseable {
    */
   public void schedule(String name, String schedule, JobOptions options, Job job)
       throws InterruptedException {
-    new JobLoop(protocol, name, schedule, options, Objects.requireNonNull(job, "job")).run();
+    new JobLoop(node, name, schedule, options, Objects.requireNonNull(job, "job")).run();
   }
 
   /** Ends waits, and gives the connections back. Holds go on until they are left. */
   @Override
   public void close() {
-    protocol.renewer.close();
+    node.close();
   }
 }

@@ -15,7 +15,7 @@ import java.util.concurrent.locks.Lock;
  * {@link LockLostException}.
  */
 public final class ClusterLock implements Lock {
-  private final Protocol protocol;
+  private final Node node;
   private final ThreadLocal<Map<String, Entry>> entries;
   private final String name;
   private final LockOptions options;
@@ -33,11 +33,8 @@ public final class ClusterLock implements Lock {
   }
 
   ClusterLock(
-      Protocol protocol,
-      ThreadLocal<Map<String, Entry>> entries,
-      String name,
-      LockOptions options) {
-    this.protocol = protocol;
+      Node node, ThreadLocal<Map<String, Entry>> entries, String name, LockOptions options) {
+    this.node = node;
     this.entries = entries;
     this.name = name;
     this.options = options;
@@ -114,13 +111,13 @@ public final class ClusterLock implements Lock {
       throw new InterruptedException();
     }
     if (!reenter()) {
-      enter(Acquisition.interruptibly(protocol, name, options, wait));
+      enter(Acquisition.interruptibly(node, name, options, wait));
     }
   }
 
   private void lockUninterruptiblyWithin(long wait) {
     if (!reenter()) {
-      enter(Acquisition.uninterruptibly(protocol, name, options, wait));
+      enter(Acquisition.uninterruptibly(node, name, options, wait));
     }
   }
 

@@ -4,7 +4,6 @@ import java.sql.Connection;
 import java.sql.PreparedStatement;
 import java.sql.SQLException;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.atomic.AtomicBoolean;
 
 /** One acquisition of a lock, renewed in the background. Any thread may use or close it. */
 public final class Hold implements AutoCloseable {
@@ -16,15 +15,17 @@ public final class Hold implements AutoCloseable {
   /** Completes with the reason when the hold is lost. */
   final CompletableFuture<String> loss = new CompletableFuture<>();
 
-  final AtomicBoolean left = new AtomicBoolean();
+  boolean isLeft;
   long confirmedAt;
-  long renewAt;
 
-  private final Protocol protocol;
+  /** The thread that was given the hold, which must not wait for the same lock. */
+  Thread taker;
+
+  private final Node node;
   private final long token;
 
-  Hold(Protocol protocol, Holder holder, long token, long lease) {
-    this.protocol = protocol;
+  Hold(Node node, Holder holder, long token, long lease) {
+    this.node = node;
     this.holder = holder;
     this.token = token;
     this.lease = lease;
@@ -42,7 +43,7 @@ public final class Hold implements AutoCloseable {
 
   /** False once the hold is lost or closed. It makes no call to the server. */
   public boolean isHeld() {
-    return protocol.renewer.isHeld(this);
+    return node.isHeld(this);
   }
 
   /**
@@ -50,7 +51,7 @@ public final class Hold implements AutoCloseable {
    * already. Unless the lock was forced, a quarter of the lease is left then.
    */
   public void onLoss(Runnable callback) {
-    loss.thenRun(() -> Threads.start("loss", callback));
+    loss.thenRun(() -> Threads.start(callback));
   }
 
   /**
@@ -73,7 +74,7 @@ public final class Hold implements AutoCloseable {
       if (!SqlStates.NOT_THE_HOLDER.equals(error.getSQLState())) {
         throw error;
       }
-      protocol.renewer.lose(this, Renewer.TAKEN_AWAY);
+      node.lose(this, Node.TAKEN_AWAY);
       throw lost(error);
     }
   }
@@ -85,12 +86,21 @@ public final class Hold implements AutoCloseable {
    */
   @Override
   public void close() {
-    if (!protocol.release(this)) {
+    if (!node.end(this, Farewells.release(holder, token))) {
       throw lost(null);
     }
   }
 
+  long renewAt() {
+    return confirmedAt + lease / 4;
+  }
+
+  /** The last quarter of the lease is for the work to stop in. */
+  long deadline() {
+    return confirmedAt + lease * 3 / 4;
+  }
+
   LockLostException lost(Throwable cause) {
-    return new LockLostException(name(), loss.getNow(Renewer.TAKEN_AWAY), cause);
+    return new LockLostException(name(), loss.getNow(Node.TAKEN_AWAY), cause);
   }
 }

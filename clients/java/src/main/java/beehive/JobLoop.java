@@ -1,5 +1,6 @@
 package beehive;
 
+import beehive.Farewells.Farewell;
 import java.sql.SQLException;
 import java.time.Instant;
 import java.util.ArrayList;
@@ -18,85 +19,101 @@ final class JobLoop {
           + " SELECT name, beehive_token(name, node), extract(epoch FROM scheduled_at)::bigint,"
           + " attempt, beehive_renew(name, node)"
           + " FROM beehive_job_runs WHERE job = ? AND node = ? AND state = 'running'"
+          + " AND beehive_token(name, node) <> ALL (?::bigint[]) LIMIT 1"
           + ") AS granted ON true";
   private static final String FINISH = "SELECT beehive_job_finish(?, ?, token => ?)::text";
   private static final String FAIL = "SELECT beehive_job_fail(?, ?, token => ?, error => ?)::text";
 
   private static final int LONGEST_ERROR_TEXT = 3900;
 
-  private final Protocol protocol;
+  private final Node node;
   private final String name;
   private final String schedule;
   private final JobOptions options;
   private final Job job;
-  private String node;
   private boolean mayHold;
 
   /** A run that is being renewed, or else null and the time until the next claim. */
   private record Claim(Run run, long pause) {}
 
-  JobLoop(Protocol protocol, String name, String schedule, JobOptions options, Job job) {
-    this.protocol = protocol;
+  JobLoop(Node node, String name, String schedule, JobOptions options, Job job) {
+    this.node = node;
     this.name = name;
     this.schedule = schedule;
     this.options = options;
     this.job = job;
-    this.node = protocol.newJobNode();
   }
 
   void run() throws InterruptedException {
-    while (!Thread.interrupted()) {
-      Claim claim = claim();
-      if (claim.run() == null) {
-        Thread.sleep(claim.pause());
-      } else {
-        attempt(claim.run());
-        node = protocol.newJobNode();
+    try {
+      while (!Thread.interrupted()) {
+        Claim claim = claim();
+        if (claim.run() == null) {
+          Thread.sleep(claim.pause());
+        } else {
+          attempt(claim.run());
+        }
       }
+      throw new InterruptedException();
+    } finally {
+      setMayHold(false);
     }
-    throw new InterruptedException();
   }
 
-  private Claim claim() {
-    protocol.renewer.enter();
-    boolean recovering = mayHold;
-    mayHold = false;
+  /** While it may, the node leaves alone a run that it does not know. */
+  private void setMayHold(boolean value) {
+    node.claims.addAndGet(Boolean.compare(value, mayHold));
+    mayHold = value;
+  }
+
+  private Claim claim() throws InterruptedException {
+    final boolean recovering = mayHold;
     Hold hold = null;
+    node.enter();
     try {
+      node.claiming.lockInterruptibly();
+      setMayHold(true);
       Link.Reply reply = ask(recovering);
       List<String> row = reply.row();
       if (row.get(1) == null) {
+        setMayHold(false);
         return new Claim(null, recovering ? 0 : Time.clamp(Long.parseLong(row.get(4)), 50, 60_000));
       }
-      Holder holder = new Holder(row.get(0), node, null);
-      hold = new Hold(protocol, holder, Long.parseLong(row.get(1)), options.lease);
-      protocol.renewer.keep(hold, reply.sent());
+      Holder holder = new Holder(row.get(0), node.id, null);
+      hold = new Hold(node, holder, Long.parseLong(row.get(1)), options.lease);
+      node.keep(hold, reply.sent());
+      setMayHold(false);
       Instant scheduledAt = Instant.ofEpochSecond(Long.parseLong(row.get(2)));
       return new Claim(new Run(hold, scheduledAt, Integer.parseInt(row.get(3))), 0);
     } catch (SQLException error) {
       if (SqlStates.NOT_THE_HOLDER.equals(error.getSQLState())) {
-        return new Claim(null, 0);
+        setMayHold(false);
+      } else if (!SqlStates.isTransient(error)) {
+        throw new BeehiveException(error.getMessage(), error);
+      } else if (!recovering) {
+        String message = "could not claim the job " + name + ", and will keep trying: " + error;
+        Threads.LOG.log(System.Logger.Level.WARNING, message);
       }
-      protocol.throwUnlessTransient(error, !recovering);
-      mayHold = true;
       return new Claim(null, Math.min(1000, options.lease / 10));
     } finally {
+      if (node.claiming.isHeldByCurrentThread()) {
+        node.claiming.unlock();
+      }
       if (hold == null) {
-        protocol.renewer.leave();
+        node.leave();
       }
     }
   }
 
   private Link.Reply ask(boolean recovering) throws SQLException {
-    protocol.reserveRenewals(options.lease);
     long limit = Link.timeLimit(options.lease);
     if (recovering) {
-      return protocol.calls.call(RECOVER, Arrays.asList(name, node), limit);
+      return node.links.call(RECOVER, Arrays.asList(name, node.id, node.knownTokens()), limit);
     }
-    List<Object> parameters = new ArrayList<>(Arrays.asList(name, schedule, node));
+    List<Object> parameters = new ArrayList<>(Arrays.asList(name, schedule, node.id));
     parameters.addAll(options.arguments.values());
     String named = String.join(", ", options.arguments.keySet());
-    return protocol.calls.call(CLAIM.formatted(named), parameters, limit);
+    return node.links.call(CLAIM.formatted(named), parameters, limit);
   }
 
   private void attempt(Run run) throws InterruptedException {
@@ -107,23 +124,24 @@ final class JobLoop {
       }
       // Work that returns because it was told to stop has not succeeded.
       finish(hold, hold.isHeld() ? null : hold.lost(null));
-    } catch (InterruptedException | Error error) {
+    } catch (InterruptedException error) {
       finish(hold, error);
       throw error;
-    } catch (Exception error) {
+    } catch (Throwable error) {
       finish(hold, error);
     }
   }
 
   /** Records the error, or a success if it is null. */
   private void finish(Hold hold, Throwable error) {
-    List<Object> parameters = new ArrayList<>(List.of(hold.name(), node, hold.token()));
+    List<Object> parameters = new ArrayList<>(List.of(hold.name(), node.id, hold.token()));
     if (error != null) {
       Threads.LOG.log(System.Logger.Level.ERROR, "the job " + hold.name() + " failed", error);
       String text = error.toString().replace("\0", "");
       parameters.add(text.substring(0, Math.min(text.length(), LONGEST_ERROR_TEXT)));
     }
-    if (!protocol.leave(hold, error == null ? FINISH : FAIL, parameters) && error == null) {
+    Farewell farewell = new Farewell(error == null ? FINISH : FAIL, parameters);
+    if (!node.end(hold, farewell) && error == null) {
       Threads.LOG.log(System.Logger.Level.WARNING, hold.lost(null).getMessage());
     }
   }

@@ -1,6 +1,5 @@
 package beehive;
 
-import java.net.SocketTimeoutException;
 import java.sql.Connection;
 import java.sql.PreparedStatement;
 import java.sql.ResultSet;
@@ -8,21 +7,57 @@ import java.sql.SQLException;
 import java.sql.SQLTimeoutException;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.concurrent.locks.ReentrantLock;
-import javax.sql.DataSource;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.atomic.AtomicReference;
 
-/** One borrowed connection, on which calls take turns and have a time limit. */
+/** One borrowed connection. The monitor of {@link Links} guards the fields that say who has it. */
 final class Link {
-  private static final long LEAST_TIME_TO_CONNECT = 5000;
+  private static final String PROBE =
+      "SELECT pg_backend_pid(), (SELECT extversion FROM pg_extension WHERE extname = 'beehive'"
+          + " AND (extversion ~ '^0[.][012][.]'"
+          + " OR NOT EXISTS (SELECT FROM pg_proc WHERE proname = 'beehive_attend')))";
+  // Longer than any call's time limit. It matters only if aborting the connection does not work.
+  private static final int NETWORK_TIMEOUT = 30_000;
 
-  private final Borrower borrower;
-  private final ReentrantLock turn = new ReentrantLock(true);
+  final Object session;
+
+  /** No pooler is in between, so a call that waits takes nothing from others. */
+  final boolean isDirect;
+
+  boolean isBusy;
+  boolean isLoops;
+  long since = Time.now();
+  volatile boolean blocks;
+  volatile boolean isBroken;
+  volatile long cancelAt = Time.FOREVER;
+
+  private final Connection connection;
+  private final boolean autoCommit;
+  private final int networkTimeout;
+  private final AtomicReference<Call> running = new AtomicReference<>();
+  private volatile boolean wasCancelled;
 
   /** A statement's one row, and the clock just before it was sent. */
   record Reply(List<String> row, long sent) {}
 
-  Link(DataSource dataSource) {
-    borrower = new Borrower(dataSource);
+  private record Call(PreparedStatement statement, CountDownLatch ended, long grace) {}
+
+  Link(Connection connection) throws SQLException {
+    this.connection = connection;
+    autoCommit = connection.getAutoCommit();
+    networkTimeout = connection.getNetworkTimeout();
+    connection.setAutoCommit(true);
+    connection.setNetworkTimeout(Runnable::run, NETWORK_TIMEOUT);
+    session = Vendors.session(connection);
+    List<String> row = call(PROBE, List.of(), 0, NETWORK_TIMEOUT).row();
+    // A pooler makes up the pid that the driver is given.
+    isDirect = row.get(0).equals(String.valueOf(Vendors.invoke(session, "getBackendPID")));
+    if (row.get(1) != null) {
+      close();
+      String message = "the extension, at %s, is older than this client: run %s";
+      throw new SQLException(
+          message.formatted(row.get(1), "ALTER EXTENSION beehive UPDATE"), "0A000");
+    }
   }
 
   /** How long to wait for a reply that takes no waiting on the server. */
@@ -31,62 +66,19 @@ final class Link {
   }
 
   /** Runs a statement that gives one row. An interrupt does not end it, and stays set. */
-  Reply call(String sql, List<Object> parameters, long limit) throws SQLException {
-    long deadline = connectBy(limit);
-    if (!Threads.awaitUninterruptibly(turn::tryLock, deadline)) {
-      throw new SQLTimeoutException("the server did not answer an earlier call in time");
-    }
-    try {
-      return exchange(borrower.await(limit, deadline), sql, parameters, limit);
-    } finally {
-      turn.unlock();
-    }
-  }
-
-  /** Waits until it has a connection. */
-  void open(long limit) throws SQLException {
-    borrower.await(limit, connectBy(limit));
-  }
-
-  /** Starts borrowing a connection if need be, without waiting. */
-  boolean isOpen(long limit) {
-    return borrower.poll(limit) != null;
-  }
-
-  boolean hasConnected() {
-    return borrower.hasConnected();
-  }
-
-  /** Gives the connection back, unless a call is using it. The next call borrows another. */
-  void tryGiveBack() {
-    if (turn.tryLock()) {
-      try {
-        borrower.giveBack();
-      } finally {
-        turn.unlock();
-      }
-    }
-  }
-
-  private static long connectBy(long limit) {
-    return Time.now() + Math.max(limit, LEAST_TIME_TO_CONNECT);
-  }
-
-  private Reply exchange(Connection connection, String sql, List<Object> parameters, long limit)
-      throws SQLException {
+  Reply call(String sql, List<Object> parameters, long wait, long limit) throws SQLException {
     // An interrupt would close a virtual thread's socket.
     boolean interrupted = Thread.interrupted();
+    CountDownLatch ended = new CountDownLatch(1);
+    Call call = null;
     try (PreparedStatement statement = connection.prepareStatement(sql)) {
-      // Unlike a query timeout, this sends no cancel request, and needs no answer from the server.
-      connection.setNetworkTimeout(Runnable::run, (int) limit);
       for (int at = 0; at < parameters.size(); at++) {
-        Object value = parameters.get(at);
-        if (value instanceof String[] texts) {
-          value = connection.createArrayOf("text", texts);
-        }
-        statement.setObject(at + 1, value);
+        statement.setObject(at + 1, parameters.get(at));
       }
       long sent = Time.now();
+      blocks = wait > 0;
+      cancelAt = sent + wait + limit;
+      running.set(call = new Call(statement, ended, Math.min(limit / 2, 1000)));
       try (ResultSet result = statement.executeQuery()) {
         result.next();
         List<String> row = new ArrayList<>();
@@ -96,18 +88,73 @@ final class Link {
         return new Reply(row, sent);
       }
     } catch (SQLException error) {
-      // Only a new connection can find the new primary.
-      if (SqlStates.isTransient(error) && !SqlStates.ROW_IS_BUSY.equals(error.getSQLState())) {
-        borrower.discard();
+      if (SqlStates.needsNewConnection(error)) {
+        isBroken = true;
       }
-      if (error.getCause() instanceof SocketTimeoutException) {
+      if (running.get() != call && SqlStates.isTransient(error)) {
         throw new SQLTimeoutException("the server did not answer in time", error);
       }
       throw error;
     } finally {
+      running.set(null);
+      blocks = false;
+      ended.countDown();
       if (interrupted) {
         Thread.currentThread().interrupt();
       }
+    }
+  }
+
+  /**
+   * Ends a call that is overdue, without waiting. The cancel request comes first, since a backend
+   * that waits for a standby outlives its socket.
+   */
+  void cancelIfOverdue(Runnable onSilence) {
+    Call call = running.get();
+    if (call == null || Time.now() < cancelAt || !running.compareAndSet(call, null)) {
+      return;
+    }
+    wasCancelled = true;
+    CountDownLatch answered = new CountDownLatch(1);
+    Threads.start(
+        () -> {
+          // Statement.cancel would make pgJDBC's caller wait for the answer.
+          Vendors.invoke(session, "sendQueryCancel");
+          Vendors.invoke(session == null ? call.statement() : null, "cancel");
+          answered.countDown();
+        });
+    Threads.start(
+        () -> {
+          if (!Threads.awaitUninterruptibly(call.ended()::await, Time.now() + call.grace())) {
+            isBroken = true;
+            if (answered.getCount() > 0) {
+              Vendors.avoidHost(session);
+            }
+            onSilence.run();
+            abort();
+          }
+        });
+  }
+
+  /** Gives the connection back as it was, or ends it if a pool must not lend it again. */
+  void close() {
+    try (connection) {
+      if (isBroken || wasCancelled) {
+        abort();
+      } else {
+        connection.setNetworkTimeout(Runnable::run, networkTimeout);
+        connection.setAutoCommit(autoCommit);
+      }
+    } catch (SQLException | RuntimeException error) {
+      Threads.LOG.log(System.Logger.Level.DEBUG, "could not give a connection back", error);
+    }
+  }
+
+  private void abort() {
+    try {
+      connection.abort(Runnable::run);
+    } catch (SQLException | RuntimeException error) {
+      Threads.LOG.log(System.Logger.Level.DEBUG, "could not end a connection", error);
     }
   }
 }

@@ -1,10 +1,19 @@
 package beehive;
 
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+
+import java.util.concurrent.Executor;
+import java.util.concurrent.SynchronousQueue;
+import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
 
 /** Starting threads, and waiting through interrupts. */
 final class Threads {
   static final System.Logger LOG = System.getLogger("beehive");
+
+  private static final Executor POOL =
+      new ThreadPoolExecutor(
+          0, Integer.MAX_VALUE, 200, MILLISECONDS, new SynchronousQueue<>(), Threads::daemon);
 
   /** A wait with a time limit, such as a latch's or a lock's. */
   interface TimedWait {
@@ -13,10 +22,15 @@ final class Threads {
 
   private Threads() {}
 
-  static void start(String name, Runnable task) {
-    Thread thread = new Thread(task, "beehive-" + name);
+  /** Runs the task at once, on a thread that has nothing else to do. */
+  static void start(Runnable task) {
+    POOL.execute(task);
+  }
+
+  private static Thread daemon(Runnable task) {
+    Thread thread = new Thread(task, "beehive");
     thread.setDaemon(true);
-    thread.start();
+    return thread;
   }
 
   /** Waits until the deadline at most, and leaves an interrupt for the caller to find. */
@@ -25,7 +39,7 @@ final class Threads {
     try {
       while (true) {
         try {
-          return wait.await(deadline - Time.now(), TimeUnit.MILLISECONDS);
+          return wait.await(deadline - Time.now(), MILLISECONDS);
         } catch (InterruptedException e) {
           interrupted = true;
         }

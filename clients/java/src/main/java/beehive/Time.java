@@ -2,8 +2,9 @@ package beehive;
 
 import java.time.Duration;
 import java.util.concurrent.TimeUnit;
+import java.util.function.LongSupplier;
 
-/** Moments and durations as milliseconds on the monotonic clock. */
+/** Moments and durations as milliseconds on a clock that counts the time spent suspended. */
 final class Time {
   /** Longer than any wait, and small enough to add to a moment. */
   static final long FOREVER = Long.MAX_VALUE / 4;
@@ -13,9 +14,31 @@ final class Time {
   private static final long SHORTEST_LEASE = 100;
   private static final long ORIGIN = System.nanoTime();
 
+  static LongSupplier wallClock = System::currentTimeMillis;
+
+  /** How far the wall clock is ahead of the monotonic one, and the sum of its leaps forward. */
+  private static long lead = wallClock.getAsLong();
+
+  private static long leaps;
+
   private Time() {}
 
-  static long now() {
+  /** The monotonic clock stops while the host is suspended, which shows as a leap of the other. */
+  static synchronized long now() {
+    long before = monotonic();
+    long wall = wallClock.getAsLong();
+    long after = monotonic();
+    // The margins keep rounding, and a pause between the readings, from adding up.
+    if (wall - after > lead + 2) {
+      leaps += wall - after - lead;
+      lead = wall - after;
+    } else if (wall - before < lead - 2) {
+      lead = wall - before;
+    }
+    return after + leaps;
+  }
+
+  private static long monotonic() {
     return (System.nanoTime() - ORIGIN) / 1_000_000;
   }
 

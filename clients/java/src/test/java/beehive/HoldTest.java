@@ -6,18 +6,21 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.sql.Connection;
+import java.sql.DriverManager;
 import java.sql.SQLException;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Future;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.function.Executable;
 import org.postgresql.ds.PGSimpleDataSource;
 
 class HoldTest extends Fixture {
   @Test
   void textAndOptionsReachTheServerWhole() throws Exception {
-    String name = "ö'\"{a,b}\\ ? 🐝";
+    String name = "ö'\"{a,b}\\ ? 🐝\n\1";
     LockOptions options = LockOptions.permits(3).lease(LEASE).description(name).metadata("[1]");
     try (Hold hold = hive.acquire(name, options)) {
       assertEquals(
@@ -26,6 +29,64 @@ class HoldTest extends Fixture {
               "SELECT concat_ws('|', name, lease, permits, description, metadata)"
                   + " FROM beehive_held_locks"));
       waitForRenewal(hold);
+    }
+  }
+
+  @Test
+  void holdThatNobodyWantsIsReleased() throws Exception {
+    try (Hold hold = hive.acquire("x", BRIEF)) {
+      value(
+          "SELECT beehive_acquire(E', ö\"]}\\\\\\n\\001', node, thread => 'null', lease => '1 h')"
+              + " FROM beehive_held_locks");
+      eventually(() -> held().equals(hold.name()));
+    }
+  }
+
+  @Test
+  void waitingForeverForOwnHoldIsAnError() throws Exception {
+    try (Hold hold = hive.acquire("x", BRIEF)) {
+      assertThrows(IllegalStateException.class, () -> hive.acquire("x", BRIEF));
+      assertThrows(IllegalStateException.class, hive.getLockForName("x")::lock);
+      assertThrows(NotAcquiredException.class, () -> hive.acquire("x", BRIEF, LEASE.dividedBy(60)));
+      assertTrue(hold.isHeld());
+    }
+    try (Hold first = hive.acquire("x", LockOptions.shared());
+        Hold second = hive.acquire("x", LockOptions.shared())) {
+      assertTrue(first.token() < second.token());
+    }
+  }
+
+  @Test
+  void holdIsLostOnWakingFromSuspension() throws Exception {
+    Hold hold = hive.acquire("x", LockOptions.exclusive().lease(Duration.ofHours(1)));
+    CompletableFuture<Void> told = new CompletableFuture<>();
+    hold.onLoss(() -> told.complete(null));
+    synchronized (Time.class) {
+      Time.wallClock = () -> System.currentTimeMillis() + Duration.ofHours(2).toMillis();
+    }
+    told.get();
+    assertThrows(LockLostException.class, hold::close);
+  }
+
+  @Test
+  void noMessageHasThePassword() {
+    for (String url :
+        List.of("jdbc:postgres://app:secret@127.0.0.1/db", "jdbc:postgres:db?password=secret")) {
+      PGSimpleDataSource mistaken =
+          new PGSimpleDataSource() {
+            private static final long serialVersionUID = 1;
+
+            @Override
+            public Connection getConnection() throws SQLException {
+              return DriverManager.getConnection(url);
+            }
+          };
+      Executable schedule =
+          () -> new Beehive(mistaken).schedule("j", "@daily", JobOptions.defaults(), run -> {});
+      Throwable error = assertThrows(BeehiveException.class, schedule);
+      for (; error != null; error = error.getCause()) {
+        assertFalse(error.toString().contains("secret"), error.toString());
+      }
     }
   }
 
@@ -101,10 +162,12 @@ class HoldTest extends Fixture {
       String keepRow =
           "SELECT beehive_renew(name, node, thread => thread) FROM beehive_status('stuck')";
       other.createStatement().execute(keepRow);
-      eventually(() -> !stuck.isHeld());
+      Future<?> release = threads.submit(stuck::close);
+      waitForRenewal(spared);
+      waitForRenewal(spared);
+      release.get();
       other.rollback();
-      Throwable lost = assertThrows(LockLostException.class, stuck::close);
-      assertTrue(lost.getMessage().contains("no renewal"));
+      eventually(() -> held().equals("spared"));
       waitForRenewal(spared);
     }
   }

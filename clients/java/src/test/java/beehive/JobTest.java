@@ -1,6 +1,7 @@
 package beehive;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import java.io.IOException;
@@ -8,7 +9,10 @@ import java.sql.SQLException;
 import java.time.Duration;
 import java.time.Year;
 import java.time.ZoneId;
+import java.util.concurrent.Future;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.Test;
+import org.postgresql.ds.PGSimpleDataSource;
 
 class JobTest extends Fixture {
   private static final ZoneId TOKYO = ZoneId.of("Asia/Tokyo");
@@ -49,7 +53,66 @@ class JobTest extends Fixture {
             + " failed java.lang.InterruptedException, succeeded",
         value(
             "SELECT string_agg(concat_ws(' ', state, error), ', ' ORDER BY attempt)"
-                + " FROM beehive_job_runs"));
+                + " FROM beehive_job_runs WHERE job = 'j'"));
+  }
+
+  @Test
+  void scheduleOutlivesAnError() {
+    Job job =
+        run -> {
+          if (run.attempt() == 1) {
+            throw new StackOverflowError();
+          }
+          Thread.currentThread().interrupt();
+        };
+    assertThrows(InterruptedException.class, () -> hive.schedule("e", "@yearly", OPTIONS, job));
+    assertEquals("failed,succeeded", states("e"));
+  }
+
+  @Test
+  void twoSchedulesOfOneClientDoNotShareAnAttempt() throws Exception {
+    AtomicInteger attempts = new AtomicInteger();
+    Job job =
+        run -> {
+          attempts.incrementAndGet();
+          waitForRenewal(run.hold());
+        };
+    serve(hive, "t", job);
+    serve(hive, "t", job);
+    eventually(() -> "succeeded".equals(states("t")));
+    assertEquals(1, attempts.get());
+  }
+
+  @Test
+  void scheduleWaitsForServerThatIsDown() throws Exception {
+    try (Relay relay = new Relay();
+        Beehive client = new Beehive(relay.source(""))) {
+      relay.refuses = true;
+      Future<?> schedule = serve(client, "d", run -> {});
+      eventually(() -> relay.visits.get() > 2 || schedule.isDone());
+      assertFalse(schedule.isDone());
+      relay.refuses = false;
+      eventually(() -> "succeeded".equals(states("d")));
+    }
+    PGSimpleDataSource stranger = dataSource();
+    stranger.setUser("stranger");
+    assertThrows(
+        BeehiveException.class,
+        () -> new Beehive(stranger).schedule("d", "@yearly", OPTIONS, run -> {}));
+  }
+
+  private Future<?> serve(Beehive client, String name, Job job) {
+    return threads.submit(
+        () -> {
+          client.schedule(name, "@yearly", OPTIONS, job);
+          return null;
+        });
+  }
+
+  private String states(String job) {
+    return value(
+        "SELECT string_agg(state, ',' ORDER BY attempt) FROM beehive_job_runs WHERE job = '%s'"
+            .formatted(job));
   }
 
   @Test

@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import com.zaxxer.hikari.HikariDataSource;
 import java.sql.Connection;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.Future;
@@ -51,6 +52,18 @@ class PoolTest extends Fixture {
     eventually(() -> borrowed() == 0);
   }
 
+  @Test
+  void oneConnectionIsEnoughWhenThePoolHasNoSecond() throws Exception {
+    pool.setMaximumPoolSize(1);
+    Hold hold = pooled.acquire("x", LockOptions.exclusive());
+    final Future<Boolean> waiter = threads.submit(this::takeTurn);
+    eventually(() -> queued() == 1);
+    pooled.acquire("free", BRIEF, Duration.ZERO).close();
+    waitForRenewal(hold);
+    hold.close();
+    assertTrue(waiter.get());
+  }
+
   private boolean takeTurn() throws InterruptedException {
     try (Hold hold = pooled.acquire("x", BRIEF)) {
       return hold.isHeld();
@@ -69,13 +82,13 @@ class PoolTest extends Fixture {
   }
 
   @Test
-  void thousandHoldsShareTwoConnectionsWhichClosingGivesBack() throws Exception {
+  void thousandHoldsShareOneConnectionWhichClosingGivesBack() throws Exception {
     List<Hold> holds = new ArrayList<>();
     for (int n = 0; n < 1000; n++) {
       holds.add(pooled.acquire("many " + n, BRIEF.lease(LEASE.multipliedBy(2))));
     }
     waitForRenewal(holds.get(999));
-    assertEquals(2, borrowed());
+    eventually(() -> borrowed() == 1);
     holds.forEach(Hold::close);
     pooled.close();
     eventually(() -> borrowed() == 0);

@@ -1,0 +1,124 @@
+package beehive;
+
+import java.sql.SQLException;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.CountDownLatch;
+
+/**
+ * The calls that end holds, requests and runs. Each is kept until it has got through, since the
+ * server renews whatever the node has, wanted or not.
+ */
+final class Farewells {
+  // With no token, it also ends a request, and a grant whose reply was lost.
+  private static final String RELEASE = "SELECT beehive_release(?, ?, thread => ?)::text";
+  private static final String RELEASE_RUN = "SELECT beehive_release(?, ?, token => ?)::text";
+
+  private static final long LONGEST_RELEASE = 5000;
+  // A success that is not recorded is run again, so it is worth more patience.
+  private static final long LONGEST_FINISH = 60_000;
+
+  /** By the hold's token, or by the holder if it has none. */
+  final Map<Object, Farewell> pending = new ConcurrentHashMap<>();
+
+  private final Links links;
+  private volatile boolean sweeping;
+
+  static final class Farewell {
+    private final String sql;
+    private final List<Object> parameters;
+    private volatile long dueAt = Time.FOREVER;
+    private volatile long expiresAt;
+
+    /** The server has said that the hold is lost, and need not be asked about it again. */
+    volatile boolean isGone;
+
+    Farewell(String sql, List<Object> parameters) {
+      this.sql = sql;
+      this.parameters = parameters;
+    }
+  }
+
+  Farewells(Links links) {
+    this.links = links;
+  }
+
+  static Farewell release(Holder holder, long token) {
+    return holder.thread() == null
+        ? new Farewell(RELEASE_RUN, Arrays.asList(holder.name(), holder.node(), token))
+        : new Farewell(RELEASE, holder.parameters());
+  }
+
+  void releaseLater(Holder holder, long token, long moment) {
+    Farewell farewell = release(holder, token);
+    farewell.dueAt = moment;
+    farewell.expiresAt = Math.max(moment, Time.now()) + LONGEST_RELEASE;
+    pending.put(token, farewell);
+  }
+
+  /** Makes a pending call. False if what it ends had certainly ended already. It never throws. */
+  boolean send(Object key, Farewell farewell, long lease, long expiresAt) {
+    long patience = farewell.sql.equals(RELEASE) ? LONGEST_RELEASE : LONGEST_FINISH;
+    farewell.expiresAt = expiresAt;
+    long giveUpAt = Math.min(expiresAt, Time.now() + patience);
+    for (int tries = 0; ; tries++) {
+      try {
+        // An earlier try may have worked, and only its reply been lost.
+        return call(key, farewell, Math.min(Link.timeLimit(lease), patience)) || tries > 0;
+      } catch (SQLException error) {
+        if (!SqlStates.isTransient(error) || Time.now() >= giveUpAt) {
+          String message = "could not give up " + farewell.parameters.get(0) + " yet: " + error;
+          Threads.LOG.log(System.Logger.Level.WARNING, message);
+          postpone(key, farewell, error);
+          return true;
+        }
+      }
+      if (tries > 0) {
+        Threads.awaitUninterruptibly(new CountDownLatch(1)::await, Time.now() + 100);
+      }
+    }
+  }
+
+  /** Starts the calls that are due, if it may, and returns whether it has more to do. */
+  boolean tick(boolean mayStart) {
+    long now = Time.now();
+    if (mayStart && !sweeping && pending.values().stream().anyMatch(it -> it.dueAt <= now)) {
+      sweeping = true;
+      Threads.start(this::sweep);
+    }
+    return sweeping || mayStart && !pending.isEmpty();
+  }
+
+  private void sweep() {
+    try {
+      for (Map.Entry<Object, Farewell> entry : pending.entrySet()) {
+        try {
+          if (entry.getValue().dueAt <= Time.now()) {
+            call(entry.getKey(), entry.getValue(), LONGEST_RELEASE);
+          }
+        } catch (SQLException error) {
+          postpone(entry.getKey(), entry.getValue(), error);
+        }
+      }
+    } finally {
+      sweeping = false;
+    }
+  }
+
+  private boolean call(Object key, Farewell farewell, long limit) throws SQLException {
+    String ended = links.call(farewell.sql, farewell.parameters, limit).row().get(0);
+    pending.remove(key, farewell);
+    return Boolean.parseBoolean(ended);
+  }
+
+  /** One that is dropped comes back as news if the server is still renewing it. */
+  private void postpone(Object key, Farewell farewell, SQLException error) {
+    farewell.dueAt = Time.now() + 1000;
+    boolean isHopeless = key instanceof Holder && !SqlStates.isTransient(error);
+    if (isHopeless || Time.now() >= farewell.expiresAt) {
+      pending.remove(key, farewell);
+    }
+  }
+}

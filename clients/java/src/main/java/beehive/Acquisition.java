@@ -156,6 +156,7 @@ final class Acquisition {
         Threads.LOG.log(System.Logger.Level.WARNING, "a call to the server failed: " + error);
       }
       failure = error;
+      mustRelease = !first || SqlStates.isTransient(error);
     }
   }
 

@@ -10,7 +10,7 @@ import java.util.List;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.atomic.AtomicReference;
 
-/** One borrowed connection. The monitor of {@link Links} guards the fields that say who has it. */
+/** One borrowed connection. The monitor of Links guards the fields that say who has it. */
 final class Link {
   private static final String PROBE =
       "SELECT pg_backend_pid(), (SELECT extversion FROM pg_extension WHERE extname = 'beehive'"

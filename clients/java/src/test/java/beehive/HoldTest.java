@@ -33,6 +33,24 @@ class HoldTest extends Fixture {
   }
 
   @Test
+  void waiterWithShortLeaseJoinsCallThatIsBlockedForAnother() throws Exception {
+    LockOptions lasting = LockOptions.exclusive().lease(Duration.ofHours(1));
+    value("SELECT beehive_acquire(n, 'rival', lease => '1 h') FROM unnest('{x,y}'::text[]) n");
+    final Future<Hold> first = threads.submit(() -> hive.acquire("x", lasting));
+    eventually(() -> queued() == 1);
+    final Future<Hold> second = threads.submit(() -> hive.acquire("y", BRIEF));
+    eventually(() -> queued() == 2);
+    String end = value("SELECT clock_timestamp() + '" + LEASE + "'");
+    while (value("SELECT clock_timestamp() < '" + end + "'").equals("t")) {
+      assertEquals(2, queued());
+      Thread.sleep(50);
+    }
+    value("SELECT beehive_release_node('rival')");
+    first.get().close();
+    second.get().close();
+  }
+
+  @Test
   void holdThatNobodyWantsIsReleased() throws Exception {
     try (Hold hold = hive.acquire("x", BRIEF)) {
       value(
@@ -166,7 +184,7 @@ class HoldTest extends Fixture {
       waitForRenewal(spared);
       waitForRenewal(spared);
       release.get();
-      other.rollback();
+      other.abort(Runnable::run);
       eventually(() -> held().equals("spared"));
       waitForRenewal(spared);
     }

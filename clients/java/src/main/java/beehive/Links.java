@@ -22,6 +22,7 @@ final class Links {
   private final DataSource dataSource;
   private final ReentrantLock turn = new ReentrantLock(true);
   private final List<Link> open = new ArrayList<>();
+  private volatile long answeredAt;
   private boolean isWanted;
   private boolean loopWaits;
   private int attempts;
@@ -35,14 +36,19 @@ final class Links {
   }
 
   Link.Reply call(String sql, List<Object> parameters, long limit) throws SQLException {
-    long deadline = Time.now() + Math.max(limit, LEAST_TIME_TO_CONNECT);
-    if (!Threads.awaitUninterruptibly(turn::tryLock, deadline)) {
-      throw new SQLTimeoutException("the server did not answer an earlier call in time");
+    long patience = Math.max(limit, LEAST_TIME_TO_CONNECT);
+    // A long queue is no failure while it moves.
+    while (!Threads.awaitUninterruptibly(turn::tryLock, Time.now() + patience)) {
+      if (Time.now() >= answeredAt + patience) {
+        throw new SQLTimeoutException("the server did not answer an earlier call in time");
+      }
     }
     Link link = null;
     try {
       link = take(false, limit);
-      return link.call(sql, parameters, 0, limit);
+      Link.Reply reply = link.call(sql, parameters, 0, limit);
+      answeredAt = Time.now();
+      return reply;
     } finally {
       put(link);
       turn.unlock();

@@ -139,10 +139,10 @@ final class Acquisition {
     }
     mustRelease = true;
     try {
-      Link.Reply reply = node.links.call(sql, parameters, Link.timeLimit(options.lease));
+      Link.Reply reply = node.links.call(sql, parameters, Link.timeLimit(lease()), this::note);
       failure = null;
       if (reply.row().get(0) != null) {
-        node.grant(this, Long.parseLong(reply.row().get(0)), reply.sent());
+        return;
       } else if (wait == 0) {
         mustRelease = !first;
       } else if (wait == Time.FOREVER && isBlockedByItself()) {
@@ -157,6 +157,12 @@ final class Acquisition {
       }
       failure = error;
       mustRelease = !first || SqlStates.isTransient(error);
+    }
+  }
+
+  private void note(Link.Reply reply) {
+    if (reply.row().get(0) != null) {
+      node.grant(this, Long.parseLong(reply.row().get(0)), reply.sent());
     }
   }
 

@@ -7,6 +7,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.Consumer;
 import javax.sql.DataSource;
 
 /**
@@ -36,6 +37,12 @@ final class Links {
   }
 
   Link.Reply call(String sql, List<Object> parameters, long limit) throws SQLException {
+    return call(sql, parameters, limit, reply -> {});
+  }
+
+  /** The reply is noted before the loop can have the connection, so that it is no news there. */
+  Link.Reply call(String sql, List<Object> parameters, long limit, Consumer<Link.Reply> note)
+      throws SQLException {
     long patience = Math.max(limit, LEAST_TIME_TO_CONNECT);
     // A long queue is no failure while it moves.
     while (!Threads.awaitUninterruptibly(turn::tryLock, Time.now() + patience)) {
@@ -48,6 +55,7 @@ final class Links {
       link = take(false, limit);
       Link.Reply reply = link.call(sql, parameters, 0, limit);
       answeredAt = Time.now();
+      note.accept(reply);
       return reply;
     } finally {
       put(link);

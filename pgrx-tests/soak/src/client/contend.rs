@@ -7,7 +7,8 @@ use super::{Client, Route, begin};
 use crate::history::{Mode, Op, Pool, Reply, Terms};
 use crate::limits::{LONGEST_LEASE, SHORTEST_LEASE};
 
-const PERMITS: u8 = 2;
+/// The limit of the semaphore.
+pub const PERMITS: u8 = 2;
 
 /// How often the permanent job is due.
 const PERIOD: Duration = Duration::from_millis(50);
@@ -142,6 +143,9 @@ impl Client<'_> {
             // The request is left to expire.
             self.become_new_node();
             return Reply::Refused;
+        }
+        if self.world.has_attend && self.rng.bool() {
+            return self.attend(want);
         }
         let sql = want.statement(self.node);
         self.insist(|client| {

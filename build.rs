@@ -17,9 +17,19 @@ const BOUND: &[&str] = &[
     "AfterTriggerEndQuery|SPI_commit|ThrowErrorData|ReThrowError",
     "standard_ExecutorEnd|standard_ProcessUtility",
     // These raise no error. pgrx's guard against one would cost more than most of them do.
-    "hash_bytes_extended|GetDatabaseEncoding|RecoveryInProgress|IsInParallelMode|GetUserId",
-    "GetCurrentSubTransactionId|Get(Current|Top)TransactionIdIfAny",
-    "TransactionIdIsCurrentTransactionId|heap_deform_tuple|LockBuffer|ReleaseBuffer",
+    "hash_bytes_extended|heap_deform_tuple|LockBuffer|ReleaseBuffer",
+];
+
+/// Functions that are declared as safe to call: they take no pointer, raise no error, and only
+/// report the state of this backend.
+const SAFE: &[&str] = &[
+    "GetCurrentSubTransactionId",
+    "GetCurrentTransactionIdIfAny",
+    "GetDatabaseEncoding",
+    "GetTopTransactionIdIfAny",
+    "GetUserId",
+    "RecoveryInProgress",
+    "TransactionIdIsCurrentTransactionId",
 ];
 
 fn main() {
@@ -37,14 +47,14 @@ fn generate_bindings() {
     println!("cargo::rerun-if-env-changed=PGRX_PG_CONFIG_PATH");
     let pg_config = env::var("PGRX_PG_CONFIG_PATH").expect(".cargo/config.toml has a default");
     let out = env::var("OUT_DIR").expect("cargo sets it");
-    bindgen::builder()
+    let mut bindings = bindgen::builder()
         .header("src/pg/bindings.h")
         .clang_arg(format!(
             "-I{}",
             output_of(&pg_config, "--includedir-server")
         ))
         .clang_args(output_of(&pg_config, "--cppflags").split_whitespace())
-        .allowlist_item(BOUND.join("|"))
+        .allowlist_item([BOUND, SAFE].concat().join("|"))
         .constified_enum_module("ProcessUtilityContext")
         .opaque_type("BTArrayKeyInfo")
         .allowlist_recursively(false)
@@ -54,7 +64,11 @@ fn generate_bindings() {
         .override_abi(bindgen::Abi::CUnwind, ".*")
         .generate()
         .expect("the server's headers can be read")
-        .write_to_file(Path::new(&out).join("bindings.rs"))
+        .to_string();
+    for name in SAFE {
+        bindings = bindings.replace(&format!("fn {name}"), &format!("safe fn {name}"));
+    }
+    std::fs::write(Path::new(&out).join("bindings.rs"), bindings)
         .expect("the output directory can be written");
 }
 

@@ -24,8 +24,7 @@ pub fn database_name() -> String {
 }
 
 pub fn is_standby() -> bool {
-    // SAFETY: it reads the server's state.
-    unsafe { bindings::RecoveryInProgress() }
+    bindings::RecoveryInProgress()
 }
 
 pub fn client_address() -> Option<Blob> {
@@ -54,7 +53,7 @@ pub fn random() -> u128 {
 /// Whether this backend is a parallel worker, or is running a parallel query.
 pub fn is_in_parallel_query() -> bool {
     // SAFETY: both read this backend's state.
-    unsafe { pg_sys::ParallelWorkerNumber >= 0 || bindings::IsInParallelMode() }
+    unsafe { pg_sys::ParallelWorkerNumber >= 0 || pg_sys::IsInParallelMode() }
 }
 
 /// Raises the error of a cancel, a timeout, a termination or a lack of memory, if one is due.

@@ -44,7 +44,7 @@ pub struct Hooks {
     pub at_disconnect: fn(),
 }
 
-pub(super) static HOOKS: OnceLock<Hooks> = OnceLock::new();
+static HOOKS: OnceLock<Hooks> = OnceLock::new();
 
 /// Exports the library's `_PG_init`, which calls this function for the [`Hooks`].
 macro_rules! on_load {
@@ -87,7 +87,7 @@ fn log_if_a_bug(panic: &std::panic::PanicHookInfo) {
 
 /// # Safety
 /// As for [`boundary`].
-unsafe fn notify(call: impl FnOnce(&Hooks)) {
+pub(super) unsafe fn notify(call: impl FnOnce(&Hooks)) {
     // SAFETY: as the caller promises.
     unsafe { boundary(|| Ok(HOOKS.get().map(call))) };
 }

@@ -20,9 +20,8 @@ impl MaintainedIndexes {
         let oids = unsafe { indexes_of(table.raw()) };
         // `CREATE INDEX CONCURRENTLY` may have added one since the table was opened.
         table.check();
-        let open = |oid| {
-            let mode = pg_sys::RowExclusiveLock as LOCKMODE;
-            TableLock { oid, mode }.take(wait);
+        let open = |oid: pg_sys::Oid| {
+            TableLock::to_write(oid.to_u32()).take(wait);
             // SAFETY: the OID is an index's, which the lock on its table keeps in being.
             unsafe { pg_sys::index_open(oid, pg_sys::NoLock as LOCKMODE) }
         };

@@ -60,14 +60,6 @@ impl Relation {
         self.definition.check(self.oid(), problem);
     }
 
-    pub fn is_available(definition: &'static Definition, mode: u32) -> bool {
-        let lock = TableLock {
-            oid: definition.oid(),
-            mode: mode as LOCKMODE,
-        };
-        lock.try_acquire().map(|it| lock.release(it)).is_some()
-    }
-
     /// The server's descriptor, which is valid for as long as this value is borrowed.
     pub fn raw(&self) -> pg_sys::Relation {
         self.scope.assert_current();

@@ -12,7 +12,7 @@ use super::{bindings, text};
 /// Whether `synchronous_standby_names` is set.
 pub fn has_synchronous_standby() -> bool {
     // SAFETY: a setting is null or a C string.
-    unsafe { pg_sys::SyncRepStandbyNames.as_ref() }.is_some_and(|first| *first != 0)
+    !unsafe { text::borrow_c(pg_sys::SyncRepStandbyNames) }.is_empty()
 }
 
 /// How many confirmations `synchronous_standby_names` asks for, and how many names it has.

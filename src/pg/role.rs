@@ -16,8 +16,7 @@ pub const DATABASE_OWNER: Role = pg_sys::ROLE_PG_DATABASE_OWNER;
 
 /// `current_user`
 pub fn current() -> Role {
-    // SAFETY: it reads this backend's state.
-    unsafe { bindings::GetUserId() }.to_u32()
+    bindings::GetUserId().to_u32()
 }
 
 /// Whether `member` is or inherits from `role`. A superuser has the privileges of every role.

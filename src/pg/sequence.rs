@@ -7,6 +7,7 @@ use super::memory::temporarily;
 use super::relation::Relation;
 use super::table_lock::LockWait;
 use super::value::Type;
+use super::variable::Override;
 
 pub struct Sequence {
     definition: Definition,
@@ -44,15 +45,14 @@ impl Sequence {
         let mut user = Oid::INVALID;
         let mut context = 0;
         // SAFETY: both functions take a sequence's OID, and one a bigint. They run no code of a
-        // user's, and after an error the abort puts the caller's identity and mode back.
+        // user's, and after an error the abort puts the caller's identity back.
         temporarily(|| unsafe {
             let arguments = [Some((*sequence.raw()).rd_id.into()), Some(value.into())];
             pg_sys::GetUserIdAndSecContext(&raw mut user, &raw mut context);
             let borrowed = context | pg_sys::SECURITY_LOCAL_USERID_CHANGE as i32;
             pg_sys::SetUserIdAndSecContext(pg_sys::BOOTSTRAP_SUPERUSERID.into(), borrowed);
-            let was_read_only = (&raw mut pg_sys::XactReadOnly).replace(false);
+            let _writable = Override::new(&raw mut pg_sys::XactReadOnly, false);
             let result = pgrx::direct_function_call_as_datum(function, &arguments);
-            pg_sys::XactReadOnly = was_read_only;
             pg_sys::SetUserIdAndSecContext(user, context);
             result
         })

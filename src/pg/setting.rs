@@ -184,7 +184,7 @@ impl Setting {
         // SAFETY: the record has been checked to be a string's, whose value is null or a C string.
         unsafe {
             let value = *(*self.record::<pg_sys::config_string>(config_type::PGC_STRING)).variable;
-            read(value.as_ref().map_or(c"", |first| CStr::from_ptr(first)))
+            read(text::borrow_c(value))
         }
     }
 
@@ -287,13 +287,8 @@ static MAYBE_AUTO: AtomicPtr<c_char> = AtomicPtr::new(null_mut());
 
 unsafe extern "C-unwind" fn show_auto() -> *const c_char {
     // SAFETY: the server keeps null or a C string there, and copies what this returns.
-    let value = unsafe {
-        MAYBE_AUTO
-            .load(Relaxed)
-            .as_ref()
-            .map(|it| CStr::from_ptr(it))
-    };
-    value.filter(|it| *it != HELD_AUTO).unwrap_or(AUTO).as_ptr()
+    let value = unsafe { text::borrow_c(MAYBE_AUTO.load(Relaxed)) };
+    if value == HELD_AUTO { AUTO } else { value }.as_ptr()
 }
 
 fn checked(interval: Interval, may_be_zero: bool) -> Checked<Micros> {
@@ -326,7 +321,7 @@ unsafe extern "C-unwind" fn check<const MAY_BE_ZERO: bool, const MAY_BE_AUTO: bo
     // SAFETY: this is the entry point, and the server passes null or a C string that a hook may change.
     unsafe {
         boundary(|| {
-            let text = (*value).as_ref().map_or(c"", |first| CStr::from_ptr(first));
+            let text = text::borrow_c(*value);
             let interval = parse_interval(text);
             let problem = match interval.map(|interval| checked(interval, MAY_BE_ZERO)) {
                 Some(Ok(duration)) => {

@@ -1,13 +1,11 @@
 //! The standbys that are connected to this server, and what a standby knows of its primary.
 
-use std::ffi::c_char;
-
 use beehive_rules::Micros;
 use beehive_rules::failover::ceiling::Contact;
 use beehive_rules::time::UNIX_TO_2000;
 use pgrx::pg_sys::{self, WalSnd, WalSndState};
 
-use super::time;
+use super::{text, time};
 
 /// One receiver of this server's WAL, as `pg_stat_replication` shows it.
 pub struct Receiver {
@@ -107,7 +105,7 @@ pub fn contact_at(moment: Micros) -> Option<Contact> {
 pub fn promoted() -> Option<Micros> {
     // SAFETY: plain variables of this backend, each null or a C string.
     let is_to_follow = unsafe {
-        let is_set = |setting: *mut c_char| setting.as_ref().is_some_and(|first| *first != 0);
+        let is_set = |setting| !text::borrow_c(setting).is_empty();
         is_set(pg_sys::PrimaryConnInfo) || is_set(pg_sys::recoveryRestoreCommand)
     };
     let opened_by_restart = replayed_timeline().filter(|_| is_to_follow);

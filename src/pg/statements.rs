@@ -13,8 +13,7 @@ use pgrx::pg_sys::{
 };
 
 use super::bindings::{standard_ExecutorEnd, standard_ProcessUtility};
-use super::hooks::{HOOKS, Statement};
-use super::report::boundary;
+use super::hooks::{Statement, notify};
 
 static NEXT_UTILITY: OnceLock<pg_sys::ProcessUtility_hook_type> = OnceLock::new();
 
@@ -35,26 +34,12 @@ pub fn call_after_queries() {
     NEXT_EXECUTOR_END.get_or_init(install);
 }
 
-/// # Safety
-/// As for [`boundary`].
-unsafe fn notify(statement: Statement) {
-    // SAFETY: as the caller promises.
-    unsafe {
-        boundary(|| {
-            HOOKS
-                .get()
-                .inspect(|hooks| (hooks.after_statement)(statement));
-            Ok(())
-        });
-    }
-}
-
 unsafe extern "C-unwind" fn executor_end(query: *mut QueryDesc) {
     let next = NEXT_EXECUTOR_END.get().copied().flatten();
     // SAFETY: this is the entry point, and it passes the server's own argument on.
     unsafe {
         next.unwrap_or(standard_ExecutorEnd)(query);
-        notify(Statement::Other);
+        notify(|hooks| (hooks.after_statement)(Statement::Other));
     }
 }
 
@@ -85,9 +70,10 @@ unsafe extern "C-unwind" fn utility(
             destination,
             completion,
         );
-        notify(match discards_all {
+        let statement = match discards_all {
             true => Statement::DiscardAll,
             false => Statement::Other,
-        });
+        };
+        notify(|hooks| (hooks.after_statement)(statement));
     }
 }

@@ -14,7 +14,7 @@ use super::relation::Relation;
 use super::replication;
 use super::row::{Row, block_of, id_of, pointer_to};
 use super::scan::{Key, Scan, View};
-use super::table_lock::LockWait;
+use super::table_lock::{LockWait, TableLock};
 use super::trigger::{self, Write};
 use super::value::Value;
 
@@ -59,7 +59,8 @@ impl Table {
 
     /// Whether the table could be opened for writing at this moment, without waiting.
     pub fn is_available(definition: &'static Definition) -> bool {
-        Relation::is_available(definition, pg_sys::RowExclusiveLock)
+        let lock = TableLock::to_write(definition.oid().to_u32());
+        lock.try_acquire().map(|it| lock.release(it)).is_some()
     }
 
     /// The rows that match the keys, in the order of `index`.

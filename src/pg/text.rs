@@ -11,9 +11,7 @@ use pgrx::pg_sys;
 use super::bindings;
 
 fn is_utf8() -> bool {
-    // SAFETY: it reads this backend's state.
-    let encoding = unsafe { bindings::GetDatabaseEncoding() };
-    encoding == pg_sys::pg_enc::PG_UTF8 as c_int
+    bindings::GetDatabaseEncoding() == pg_sys::pg_enc::PG_UTF8 as c_int
 }
 
 /// No text from the server has a character above this one.
@@ -46,6 +44,19 @@ pub(super) fn to_c(text: &str) -> CString {
 pub(super) fn palloc_c(text: &str) -> *mut c_char {
     // SAFETY: it copies a C string.
     unsafe { pg_sys::pstrdup(to_c(text).as_ptr()) }
+}
+
+/// The string, which is empty for null.
+///
+/// # Safety
+/// `text` is null, or a C string that stays as it is for `'a`.
+pub(super) unsafe fn borrow_c<'a>(text: *const c_char) -> &'a CStr {
+    // SAFETY: as the caller promises.
+    if text.is_null() {
+        c""
+    } else {
+        unsafe { CStr::from_ptr(text) }
+    }
 }
 
 /// # Safety

@@ -14,20 +14,17 @@ use super::scope::Scope;
 pub type SubId = pg_sys::SubTransactionId;
 
 pub fn subtransaction() -> SubId {
-    // SAFETY: it reads this backend's state.
-    unsafe { bindings::GetCurrentSubTransactionId() }
+    bindings::GetCurrentSubTransactionId()
 }
 
 /// Whether this is the XID of this transaction, or of a part of it that has not been rolled back.
 pub(super) fn is_own(xid: u32) -> bool {
-    // SAFETY: any XID may be asked about.
-    unsafe { bindings::TransactionIdIsCurrentTransactionId(xid.into()) }
+    bindings::TransactionIdIsCurrentTransactionId(xid.into())
 }
 
 /// Whether this is the XID of the innermost open subtransaction, or of the transaction if none is.
 pub fn is_current(xid: u32) -> bool {
-    // SAFETY: it reads this backend's state.
-    unsafe { bindings::GetCurrentTransactionIdIfAny() }.into_inner() == xid
+    bindings::GetCurrentTransactionIdIfAny().into_inner() == xid
 }
 
 /// Whether the client has sent other statements of this transaction in the same pipeline.
@@ -37,8 +34,7 @@ pub fn is_in_pipeline() -> bool {
 }
 
 pub fn has_transaction_id() -> bool {
-    // SAFETY: it reads this backend's state.
-    unsafe { bindings::GetTopTransactionIdIfAny() }.into_inner() != 0
+    bindings::GetTopTransactionIdIfAny().into_inner() != 0
 }
 
 pub fn is_read_only() -> bool {

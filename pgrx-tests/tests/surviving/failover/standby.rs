@@ -1,6 +1,6 @@
 //! What a standby answers.
 
-use beehive_tests::{Inspect, Replication, Server};
+use beehive_tests::{Inspect, Locks, Replication, Server};
 
 use crate::{APP, HEARTBEAT, RENEW, TRY, UNLOCK, start};
 
@@ -39,6 +39,19 @@ fn a_standby_shows_the_status_and_refuses_writes() {
     ] {
         reader.fails(write, "25006");
     }
+}
+
+/// A primary would search its index by node for both.
+#[test]
+fn a_standby_finds_one_sharer_among_many_and_the_locks_of_one_node() {
+    let (primary, db) = start(Server::builder());
+    let standby = primary.standby(Replication::Asynchronous);
+    db.connect()
+        .run("SELECT beehive_acquire('x', 'n' || n, shared => true) FROM generate_series(1, 40) n");
+    standby.catch_up_with(&primary);
+    let mut reader = standby.database(APP).connect();
+    assert!(reader.is("SELECT beehive_is_held('x', 'n1') AND NOT beehive_is_held('x', 'n41')"));
+    reader.gives("SELECT name FROM beehive_list(node => 'n1')", "x");
 }
 
 #[test]

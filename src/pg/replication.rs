@@ -22,10 +22,14 @@ pub fn synchronous_standby_counts() -> Option<(usize, usize)> {
     Some((config.num_sync as usize, config.nmembers as usize))
 }
 
+pub(super) fn wal_level() -> pg_sys::WalLevel::Type {
+    // SAFETY: a plain variable.
+    unsafe { pg_sys::wal_level as _ }
+}
+
 /// Whether the WAL has what logical decoding needs.
 pub fn may_be_decoded() -> bool {
-    // SAFETY: a plain variable.
-    unsafe { pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as c_int }
+    wal_level() >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL
 }
 
 /// How far a standby must have got with the WAL.
@@ -67,10 +71,12 @@ fn means_required(status: u8) -> bool {
         || (status == 1 && has_synchronous_standby() && is_boolean())
 }
 
-/// A position in the WAL that is past all that was committed before the server last started.
+/// A position in the WAL that is past all that was committed before the server last started or was
+/// promoted.
 pub fn end_of_earlier_eras() -> u64 {
-    // SAFETY: it reads shared state. A start follows a checkpoint, also after crash recovery.
-    unsafe { pg_sys::GetRedoRecPtr() }
+    // A start follows a checkpoint, also after crash recovery. A promotion does not wait for one.
+    // SAFETY: both read shared state, and the timeline need not be asked for.
+    unsafe { pg_sys::GetRedoRecPtr().max(pg_sys::GetXLogReplayRecPtr(std::ptr::null_mut())) }
 }
 
 /// The end of the WAL of the transaction that has just committed.
@@ -91,11 +97,14 @@ pub fn confirmation_awaited() -> Option<Confirmation> {
 
 /// Waits for the synchronous standby as a commit does, for WAL that belongs to no transaction id.
 /// Like a commit's, the wait ends early on a cancel.
+///
+/// Even under `remote_apply` it waits only for the standby's flush. A standby reports at once that
+/// it has applied a commit record, but any other record only with its next periodic report.
 pub fn wait_for_standby(end: u64) {
     // SAFETY: the server wants interrupts held off during the wait, which raises no error.
     unsafe {
         pg_sys::InterruptHoldoffCount += 1;
-        pg_sys::SyncRepWaitForLSN(end, true);
+        pg_sys::SyncRepWaitForLSN(end, false);
         pg_sys::InterruptHoldoffCount -= 1;
     }
 }
@@ -150,6 +159,7 @@ pub fn hang_up(report: &Report) {
             });
         }
         pg_sys::whereToSendOutput = pg_sys::CommandDest::DestNone;
-        (pg_sys::ProcDiePending, pg_sys::InterruptPending) = (1, 1);
+        pg_sys::ProcDiePending = 1;
+        pg_sys::InterruptPending = 1;
     }
 }

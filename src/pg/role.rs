@@ -9,15 +9,15 @@ use beehive_rules::Role;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid, Pg_finfo_record};
 
 use super::report::boundary;
-use super::text;
 use super::value::palloc_copy;
+use super::{bindings, text};
 
 pub const DATABASE_OWNER: Role = pg_sys::ROLE_PG_DATABASE_OWNER;
 
 /// `current_user`
 pub fn current() -> Role {
     // SAFETY: it reads this backend's state.
-    unsafe { pg_sys::GetUserId() }.to_u32()
+    unsafe { bindings::GetUserId() }.to_u32()
 }
 
 /// Whether `member` is or inherits from `role`. A superuser has the privileges of every role.
@@ -83,13 +83,15 @@ type_function!("beehive_role_out", |role| {
 
 type_function!("beehive_role_recv", |message| {
     let message = message.cast_mut_ptr::<pg_sys::StringInfoData>();
-    let (unread, mut length) = ((*message).len - (*message).cursor, 0);
+    let unread = (*message).len - (*message).cursor;
+    let mut length = 0;
     let name = pg_sys::pq_getmsgtext(message, unread, &raw mut length);
     datum_of(CStr::from_ptr(name).to_bytes())
 });
 
 type_function!("beehive_role_send", |role| {
-    let (name, mut message) = (name_in(role), pg_sys::StringInfoData::default());
+    let name = name_in(role);
+    let mut message = pg_sys::StringInfoData::default();
     pg_sys::pq_begintypsend(&raw mut message);
     pg_sys::pq_sendtext(&raw mut message, name.as_ptr(), name.count_bytes() as c_int);
     Datum::from(pg_sys::pq_endtypsend(&raw mut message))

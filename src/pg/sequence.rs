@@ -5,17 +5,17 @@ use pgrx::pg_sys::{self, Datum, Oid};
 use super::catalog::Definition;
 use super::memory::temporarily;
 use super::relation::Relation;
-use super::table_lock::Wait;
+use super::table_lock::LockWait;
 use super::value::Type;
 
 pub struct Sequence {
     definition: Definition,
-    wait: Wait,
+    wait: LockWait,
 }
 
 impl Sequence {
     /// `wait` is called if the sequence cannot be locked at once.
-    pub const fn new(name: &'static std::ffi::CStr, wait: Wait) -> Self {
+    pub const fn new(name: &'static std::ffi::CStr, wait: LockWait) -> Self {
         let definition = Definition::new(name, &[Type::Int8, Type::Int8, Type::Bool]);
         Self { definition, wait }
     }
@@ -38,9 +38,11 @@ impl Sequence {
         function: unsafe fn(pg_sys::FunctionCallInfo) -> Datum,
         value: i64,
     ) -> Option<Datum> {
-        let (kind, mode) = (pg_sys::RELKIND_SEQUENCE, pg_sys::RowExclusiveLock);
+        let kind = pg_sys::RELKIND_SEQUENCE;
+        let mode = pg_sys::RowExclusiveLock;
         let sequence = Relation::open(&self.definition, kind, mode, self.wait);
-        let (mut user, mut context) = (Oid::INVALID, 0);
+        let mut user = Oid::INVALID;
+        let mut context = 0;
         // SAFETY: both functions take a sequence's OID, and one a bigint. They run no code of a
         // user's, and after an error the abort puts the caller's identity and mode back.
         temporarily(|| unsafe {

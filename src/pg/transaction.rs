@@ -5,12 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use pgrx::pg_sys::{self, SyncCommitLevel};
 
+use super::bindings;
 use super::report::keeping_errors;
 use super::scope::Scope;
-
-unsafe extern "C-unwind" {
-    fn SPI_commit();
-}
 
 /// A subtransaction's id. Ids rise in the order in which subtransactions begin, so a rollback to a
 /// savepoint undoes one id and every greater one.
@@ -18,19 +15,19 @@ pub type SubId = pg_sys::SubTransactionId;
 
 pub fn subtransaction() -> SubId {
     // SAFETY: it reads this backend's state.
-    unsafe { pg_sys::GetCurrentSubTransactionId() }
+    unsafe { bindings::GetCurrentSubTransactionId() }
 }
 
 /// Whether this is the XID of this transaction, or of a part of it that has not been rolled back.
 pub(super) fn is_own(xid: u32) -> bool {
     // SAFETY: any XID may be asked about.
-    unsafe { pg_sys::TransactionIdIsCurrentTransactionId(xid.into()) }
+    unsafe { bindings::TransactionIdIsCurrentTransactionId(xid.into()) }
 }
 
 /// Whether this is the XID of the innermost open subtransaction, or of the transaction if none is.
 pub fn is_current(xid: u32) -> bool {
     // SAFETY: it reads this backend's state.
-    unsafe { pg_sys::GetCurrentTransactionIdIfAny() }.into_inner() == xid
+    unsafe { bindings::GetCurrentTransactionIdIfAny() }.into_inner() == xid
 }
 
 /// Whether the client has sent other statements of this transaction in the same pipeline.
@@ -41,7 +38,7 @@ pub fn is_in_pipeline() -> bool {
 
 pub fn has_transaction_id() -> bool {
     // SAFETY: it reads this backend's state.
-    unsafe { pg_sys::GetTopTransactionIdIfAny() }.into_inner() != 0
+    unsafe { bindings::GetTopTransactionIdIfAny() }.into_inner() != 0
 }
 
 pub fn is_read_only() -> bool {
@@ -101,7 +98,8 @@ pub fn all_or_nothing<E>(work: impl FnOnce() -> Result<bool, E>) -> Result<bool,
     // SAFETY: the subtransaction is ended on every path, also after a server error, and the
     // caller's memory context and resource owner are put back, as PL/pgSQL does it.
     unsafe {
-        let (memory, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
+        let memory = pg_sys::CurrentMemoryContext;
+        let owner = pg_sys::CurrentResourceOwner;
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
         pg_sys::CurrentMemoryContext = memory;
         let outer = Scope::begin();
@@ -113,7 +111,8 @@ pub fn all_or_nothing<E>(work: impl FnOnce() -> Result<bool, E>) -> Result<bool,
         } else {
             pg_sys::RollbackAndReleaseCurrentSubTransaction();
         }
-        (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (memory, owner);
+        pg_sys::CurrentMemoryContext = memory;
+        pg_sys::CurrentResourceOwner = owner;
         result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 }
@@ -131,7 +130,7 @@ pub fn between_transactions(permission: &mut MayCommit, pause: impl FnOnce()) {
     // the abort after an error, which may be that of a deferred trigger.
     unsafe {
         pg_sys::SPI_connect_ext(pg_sys::SPI_OPT_NONATOMIC as c_int);
-        keeping_errors(|| SPI_commit());
+        keeping_errors(|| bindings::SPI_commit());
         pg_sys::SPI_finish();
         pause();
         pg_sys::EnsurePortalSnapshotExists();

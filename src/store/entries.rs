@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
-use beehive_rules::{Annotations, Entry, Holder, Job, Kind, Lane, Micros, Path, Stamp, encoding};
+use beehive_rules::{
+    Annotations, ConnectionId, Entry, Holder, Job, Kind, Lane, Micros, Path, RowId, Stamp, encoding,
+};
 
 use super::columns::columns;
-use crate::pg::catalog::Definition;
+use crate::pg::catalog::{Definition, Likeness, Retirement};
 use crate::pg::columns::Columns;
-use crate::pg::purge::{Likeness, Retirement};
 use crate::pg::row::Row;
 use crate::pg::value::{Blob, Type, Value};
 use crate::pg::{backend, text};
@@ -123,14 +124,11 @@ fn spoiled_node_key(row: &Row) -> Option<i64> {
 }
 
 /// All that decides whom an uncommitted tuple blocks, and for how long its writer may stall. The
-/// rules tell notices and jobs apart by their tokens and attempts, so no two of those are alike.
+/// rules tell notices and jobs apart by their tokens and attempts, so no two of those are alike. An
+/// uncommitted intent blocks the same callers whatever path it points to.
 fn likeness(row: &Row) -> Option<Likeness> {
     let (name, row) = named(row);
     let may_repeat = row.is_stake() || row.is_free() || row.kind == Kind::Intent;
-    let unnumbered = |path: Rc<Path>| Path {
-        name: path.name.clone(),
-        number: 0,
-    };
     let likeness = Entry {
         kind: row.kind,
         lane: row.lane,
@@ -138,11 +136,14 @@ fn likeness(row: &Row) -> Option<Likeness> {
         permits: row.permits,
         weight: row.weight,
         lease: row.lease,
-        path: row.path.map(unnumbered).map(Rc::new),
+        path: row.path.map(|_| Rc::default()),
         ..Entry::default()
     };
     (may_repeat && row.job.is_none()).then_some((name, likeness))
 }
+
+/// A row and the name that it is filed under: a lock's, or for a heartbeat a node's.
+pub type Named = (Rc<str>, Entry);
 
 /// A description and metadata, for whoever looks at a lock.
 #[derive(Clone, Default)]
@@ -163,12 +164,22 @@ fn lane(row: &Row) -> Lane {
     Lane::from_number(get(row, Column::Lane)).unwrap_or_default()
 }
 
+fn stamp_and_keeper(row: &Row) -> (Stamp, Option<ConnectionId>) {
+    let (era, keeper) = encoding::era_and_keeper(get(row, Column::Run), maybe(row, Column::Keeper));
+    let stamp = Stamp {
+        era,
+        steady: get(row, Column::Steady),
+        wall: get(row, Column::RenewedAt),
+    };
+    (stamp, keeper)
+}
+
 pub fn entry(row: &Row) -> Entry {
     let since = get(row, Column::Since);
     let lease = get(row, Column::Lease);
     let lane = lane(row);
     let place = get(row, Column::Place);
-    let (era, keeper) = encoding::era_and_keeper(get(row, Column::Run), maybe(row, Column::Keeper));
+    let (stamp, keeper) = stamp_and_keeper(row);
     let job = |name| Job {
         name,
         kind: encoding::job_kind(
@@ -207,11 +218,7 @@ pub fn entry(row: &Row) -> Entry {
         weight: maybe(row, Column::Weight),
         max_sharers: get(row, Column::Crowd),
         lease,
-        stamp: Stamp {
-            era,
-            steady: get(row, Column::Steady),
-            wall: get(row, Column::RenewedAt),
-        },
+        stamp,
         since,
         keeper,
         job: maybe(row, Column::Job).map(job).map(Rc::new),
@@ -219,13 +226,20 @@ pub fn entry(row: &Row) -> Entry {
     }
 }
 
-pub fn named(row: &Row) -> super::Named {
+pub fn named(row: &Row) -> Named {
     (get(row, Column::Name), entry(row))
 }
 
 /// A row with its name and its [`holder_key`].
-pub fn keyed(row: &Row) -> (i64, super::Named) {
+pub fn keyed(row: &Row) -> (i64, Named) {
     (get(row, Column::HolderKey), named(row))
+}
+
+/// The row's stamp, unless the row is a job's or has been discarded. This copies no text.
+pub fn plain_stamp(row: &Row) -> (RowId, Option<Stamp>) {
+    let kind = encoding::kind(lane(row), get(row, Column::Free), get(row, Column::Place));
+    let is_plain = kind != Kind::Discarded && maybe::<i32>(row, Column::JobAttempt).is_none();
+    (row.id, is_plain.then(|| stamp_and_keeper(row).0))
 }
 
 pub fn name_and_is_job(row: &Row) -> (Rc<str>, bool) {

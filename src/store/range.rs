@@ -34,7 +34,8 @@ impl Glimpse {
 impl Store {
     /// The names in the range that have, or lately had, any row, in order.
     pub fn glimpses(&self, range: &NameRange) -> impl Iterator<Item = Glimpse> + use<'_> {
-        let (mut rest, mut count) = (range.clone(), FIRST_BATCH);
+        let mut rest = range.clone();
+        let mut count = FIRST_BATCH;
         let batches = std::iter::from_fn(move || {
             backend::check_for_interrupts();
             let batch = self.first_glimpses(&rest, count);
@@ -75,9 +76,12 @@ impl Store {
         holds.find_map(|hold| self.fetch(hold.id))
     }
 
-    /// The names in the range that the node may hold. None if the range is the quicker to read, or
-    /// the node has too many rows.
+    /// The names in the range that the node may hold. None if the range is the quicker to read, if
+    /// the node has too many rows, and on a standby, which cannot search by node.
     pub fn names_held_by(&self, node: &str, range: &NameRange) -> Option<BTreeSet<Rc<str>>> {
+        if backend::is_standby() {
+            return None;
+        }
         let mut names = BTreeSet::new();
         let mut in_range = self.glimpses(range).take(MOST_ROWS_OF_NODE);
         for (name, row) in self.rows_of(node, View::Recent) {

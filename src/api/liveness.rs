@@ -44,7 +44,7 @@ fn attend(args: &mut Args) -> Result<Value<'static>> {
         "gained": Vec::from_iter(gained),
         "lost": news.lost,
         "requests": news.requests,
-        "pause": news.pause as f64 / SECOND as f64,
+        "next_in": news.next_in as f64 / SECOND as f64,
     });
     Ok(Value::Json(news.to_string()))
 }

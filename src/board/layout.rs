@@ -17,7 +17,7 @@ pub(super) const BUCKETS: usize = 1024;
 /// How many renewals can be pending among the locks of one bucket. They fill one cache line.
 pub(super) const BUCKET_SIZE: usize = 16;
 /// For how many locks a call that attends to a node can be woken.
-pub const MOST_PLACES: usize = 16;
+pub const MOST_BELLS: usize = 16;
 pub(super) const MOST_RANGES: usize = 32;
 
 /// The first and last token of each range, used under the board's lock. Up to [`MOST_RANGES`]
@@ -67,12 +67,12 @@ shareable! {
     /// reads that of every backend.
     #[derive(Default)]
     pub(super) struct Slot {
-        pub wait: Wait,
+        pub wait: SharedWait,
         pub process: Process,
         pub database: u32,
         pub guarded_ranges: usize,
         pub stall: Observation,
-        pub places: [Place; MOST_PLACES],
+        pub bells: [Bell; MOST_BELLS],
     }
 
     /// The rest of a slot. Each field says when it may be read.
@@ -166,7 +166,7 @@ shareable! {
 
     /// A `WaitState` in plain numbers, with the call's lock and holder as hashes.
     #[derive(Default)]
-    pub(super) struct Wait {
+    pub(super) struct SharedWait {
         pub is_waiting: bool,
         pub is_following: bool,
         pub is_attending: bool,
@@ -195,17 +195,17 @@ shareable! {
         pub role: Role,
     }
 
-    /// Where a call that attends to a node is woken for one of the node's requests.
+    /// A *bell* has a call that attends to a node woken for one of the node's requests.
     #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-    pub struct Place {
+    pub struct Bell {
         pub(super) key: u64,
-        /// Zero if the place is unused.
+        /// Zero if it is unused.
         pub(super) ticket: Ticket,
         pub(super) wakes_on_any_change: bool,
         pub lets_others_pass: bool,
     }
 
-    /// The names of a `Wait`, used under the board's lock.
+    /// The names of a `SharedWait`, used under the board's lock.
     pub(super) struct WaitNames {
         pub name: SharedText,
         pub node: SharedText,

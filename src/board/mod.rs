@@ -25,11 +25,11 @@ use beehive_rules::{Counter, Micros};
 pub use failover::Promotion;
 pub use guards::GuardedTokens;
 pub use key_set::KeySet;
+pub use layout::{Bell, MOST_BELLS};
 use layout::{Header, Marks, Slot, SlotAtomics};
-pub use layout::{MOST_PLACES, Place};
 pub use renewals::PendingRenewal;
 pub use stalls::{Eviction, OpenWrite};
-pub use waiters::{BlockedCall, QueuePosition, Scope, WaitState};
+pub use waiters::{BlockedCall, QueuePosition, Target, WaitState};
 
 use crate::pg::shared::Segment;
 use crate::pg::{self, backend, time};

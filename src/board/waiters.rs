@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use beehive_rules::{Holder, Mode, Pid, Ticket, Waiter, Xid, paths};
 
-use super::layout::{Slot, Wait};
+use super::layout::{SharedWait, Slot};
 use super::{Board, KeySet};
 use crate::pg::backend;
 
 /// What the name is that a call waits for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Scope {
+pub enum Target {
     Lock,
     /// The call is in the queues of the path and of each ancestor, and sleeps at one of those.
     Path,
@@ -71,7 +71,7 @@ pub struct QueuePosition {
     slot: usize,
 }
 
-impl Wait {
+impl SharedWait {
     /// Whether the call may be in this lock's queue for a path.
     pub(super) fn may_span(&self, key: u64) -> bool {
         self.path_ticket != 0 && self.path_bits & 1 << (key % 64) != 0
@@ -120,12 +120,12 @@ pub(super) fn hash_of(holder: &Holder) -> u64 {
 
 impl Board {
     /// Begins this backend's wait, or changes its state.
-    pub fn set_wait(&self, scope: Scope, name: &str, holder: &Holder, state: WaitState) {
-        let key = match scope {
-            Scope::Node => super::key_of_node(name),
+    pub fn set_wait(&self, target: Target, name: &str, holder: &Holder, state: WaitState) {
+        let key = match target {
+            Target::Node => super::key_of_node(name),
             _ => super::key_of(&name[..state.at]),
         };
-        let ancestors = paths::ancestors(name).filter(|_| scope == Scope::Path);
+        let ancestors = paths::ancestors(name).filter(|_| target == Target::Path);
         let keys = Vec::from_iter(ancestors.chain([name]).map(super::key_of));
         let mut slots = self.segment.write();
         let wait = &mut slots[self.slot].wait;
@@ -139,15 +139,15 @@ impl Board {
             names.thread.set(&holder.thread);
             names.changed.set("");
             wait.is_waiting = true;
-            wait.is_following = scope == Scope::Prefix;
-            wait.is_attending = scope == Scope::Node;
+            wait.is_following = target == Target::Prefix;
+            wait.is_attending = target == Target::Node;
             wait.path_bits = keys.iter().fold(0, |bits, key| bits | 1 << (key % 64));
             wait.holder_hash = hash_of(holder);
             wait.role = holder.role;
             wait.since = self.now().wall;
             let queues = keys
                 .into_iter()
-                .filter(|_| matches!(scope, Scope::Lock | Scope::Path));
+                .filter(|_| matches!(target, Target::Lock | Target::Path));
             self.awaited.replace(Some(queues.collect()));
             self.count_of(wait).fetch_add(1, SeqCst);
         }
@@ -157,7 +157,7 @@ impl Board {
         self.wake(&KeySet::EMPTY, &KeySet::from_iter(passed_on), &[]);
     }
 
-    fn count_of(&self, wait: &Wait) -> &AtomicUsize {
+    fn count_of(&self, wait: &SharedWait) -> &AtomicUsize {
         match wait.is_following {
             true => &self.header().followers,
             false => &self.header().blocked_calls,
@@ -210,11 +210,11 @@ impl Board {
             self.count_of(wait).fetch_sub(1, SeqCst);
         }
         let mut left = self.awaited.take().unwrap_or_default();
-        let places = std::mem::take(&mut slots[self.slot].places);
-        places
+        let bells = std::mem::take(&mut slots[self.slot].bells);
+        bells
             .iter()
             .filter(|it| it.ticket != 0)
-            .for_each(|place| left.add(place.key));
+            .for_each(|bell| left.add(bell.key));
         left
     }
 

@@ -6,7 +6,7 @@ use beehive_rules::inspection::follow::Changed;
 use beehive_rules::limits::NAME_BYTES;
 use beehive_rules::{Holder, Obstacle, Ticket};
 
-use super::layout::{MOST_PLACES, Place, Slot, Wait};
+use super::layout::{Bell, MOST_BELLS, SharedWait, Slot};
 use super::waiters::hash_of;
 use super::{Board, KeySet};
 use crate::pg::process::Process;
@@ -28,9 +28,9 @@ fn decode(encoded: &str) -> Option<Changed> {
     })
 }
 
-impl Wait {
-    fn place(&self) -> Place {
-        Place {
+impl SharedWait {
+    fn bell(&self) -> Bell {
+        Bell {
             key: self.key,
             ticket: self.ticket,
             wakes_on_any_change: self.wakes_on_any_change,
@@ -39,7 +39,7 @@ impl Wait {
     }
 }
 
-impl Place {
+impl Bell {
     /// For a request with this ticket, which meets this obstacle at the lock with this key.
     pub fn of(key: u64, ticket: Ticket, obstacle: &Obstacle) -> Self {
         Self {
@@ -56,10 +56,10 @@ impl Place {
 struct Heads(Vec<(u64, Ticket, Sleeper)>);
 
 impl Heads {
-    fn consider(&mut self, place: Place, sleeper: Sleeper) {
-        let this = (place.key, place.ticket, sleeper);
-        match self.0.binary_search_by_key(&place.key, |(key, ..)| *key) {
-            Ok(at) if place.ticket < self.0[at].1 => self.0[at] = this,
+    fn consider(&mut self, bell: Bell, sleeper: Sleeper) {
+        let this = (bell.key, bell.ticket, sleeper);
+        match self.0.binary_search_by_key(&bell.key, |(key, ..)| *key) {
+            Ok(at) if bell.ticket < self.0[at].1 => self.0[at] = this,
             Ok(_) => {}
             Err(at) => self.0.insert(at, this),
         }
@@ -84,7 +84,7 @@ impl Board {
              Slot {
                  process,
                  wait,
-                 places,
+                 bells,
                  ..
              }| {
                 let sleeper = (index, *process);
@@ -97,16 +97,16 @@ impl Board {
                     return Some(sleeper);
                 }
                 let mut is_due = false;
-                let requests = places
+                let requests = bells
                     .iter()
-                    .take(if wait.is_attending { MOST_PLACES } else { 0 });
-                for place in [wait.place()].into_iter().chain(requests.copied()) {
-                    let may_move = place.ticket != 0 && freed.contains(place.key);
-                    if may_move && !place.lets_others_pass {
-                        heads.consider(place, sleeper);
+                    .take(if wait.is_attending { MOST_BELLS } else { 0 });
+                for bell in [wait.bell()].into_iter().chain(requests.copied()) {
+                    let may_move = bell.ticket != 0 && freed.contains(bell.key);
+                    if may_move && !bell.lets_others_pass {
+                        heads.consider(bell, sleeper);
                     }
-                    is_due |= (may_move && place.lets_others_pass)
-                        || (place.wakes_on_any_change && touched.contains(place.key));
+                    is_due |= (may_move && bell.lets_others_pass)
+                        || (bell.wakes_on_any_change && touched.contains(bell.key));
                 }
                 is_due.then_some(sleeper)
             },
@@ -119,21 +119,20 @@ impl Board {
     }
 
     /// Has this backend, which attends to a node, woken for these requests.
-    pub fn set_places(&self, places: &[Place]) {
-        let mut new = [Place::default(); MOST_PLACES];
-        new[..places.len()].copy_from_slice(places);
-        let old = std::mem::replace(&mut self.segment.write()[self.slot].places, new);
+    pub fn set_bells(&self, bells: &[Bell]) {
+        let mut new = [Bell::default(); MOST_BELLS];
+        new[..bells.len()].copy_from_slice(bells);
+        let old = std::mem::replace(&mut self.segment.write()[self.slot].bells, new);
         // It may have been woken as the first in a queue, which another now is.
         let left = old.iter().filter(|it| it.ticket != 0 && !new.contains(it));
-        self.wake(&KeySet::EMPTY, &left.map(|place| place.key).collect(), &[]);
+        self.wake(&KeySet::EMPTY, &left.map(|bell| bell.key).collect(), &[]);
     }
 
     /// For a request that has been granted. The grant's commit wakes whom it has to.
-    pub fn leave_place_quietly(&self, key: u64) {
+    pub fn remove_bell_quietly(&self, key: u64) {
         if self.is_waiting() {
-            let places = &mut self.segment.write()[self.slot].places;
-            (places.iter_mut().filter(|place| place.key == key))
-                .for_each(|it| *it = Place::default());
+            let bells = &mut self.segment.write()[self.slot].bells;
+            (bells.iter_mut().filter(|bell| bell.key == key)).for_each(|it| *it = Bell::default());
         }
     }
 

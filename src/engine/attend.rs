@@ -19,16 +19,16 @@ use super::evict::{self, Evicted};
 use super::nodes::{self, Losses};
 use super::wait::{Look, Wait};
 use super::{Call, Patience, Rules};
-use crate::board::{self, MOST_PLACES, Place, Scope};
+use crate::board::{self, Bell, MOST_BELLS, Target};
 use crate::error::Result;
 use crate::pg::scan::View;
 use crate::pg::server_setting;
 use crate::store::{Named, StoredLock};
 
 /// The time until the next call of a node that has no hold and no request.
-const IDLE_PAUSE: Micros = 10 * SECOND;
+const IDLE_INTERVAL: Micros = 10 * SECOND;
 /// How soon to look again at a hold that another of the node's connections is changing.
-const UNSETTLED_PAUSE: Micros = 10 * MILLISECOND;
+const UNSETTLED_RECHECK: Micros = 10 * MILLISECOND;
 /// How long a renewal by name waits for such a connection, before its hold counts as lost.
 const OWN_WRITE_PATIENCE: Micros = 250 * MILLISECOND;
 
@@ -40,7 +40,7 @@ pub struct News {
     pub lost: Vec<Token>,
     pub requests: usize,
     /// How soon the next call is due, for a caller that does not wait in it.
-    pub pause: Micros,
+    pub next_in: Micros,
 }
 
 struct Attendance<'a> {
@@ -52,13 +52,13 @@ struct Attendance<'a> {
     is_paused: bool,
     may_sleep: bool,
     /// What the call has last published.
-    places: Vec<Place>,
+    bells: Vec<Bell>,
     news: News,
 }
 
 /// A request whose turn has not come.
 struct Queued {
-    place: Place,
+    bell: Bell,
     /// When the obstacle may go with no wake-up, on the steady clock.
     until: Micros,
     pace: Micros,
@@ -81,7 +81,7 @@ pub fn attend(
         renewed: clock.now.steady,
         is_paused: clock.quiet_until().is_some(),
         may_sleep: patience != Patience::Try,
-        places: Vec::new(),
+        bells: Vec::new(),
         news: News::default(),
     };
     let lost_in_pause = if attendance.is_paused {
@@ -92,7 +92,7 @@ pub fn attend(
     };
     attendance.may_sleep &= lost_in_pause.is_empty();
 
-    let wait = Wait::new(Scope::Node, &node.node, node, patience);
+    let wait = Wait::new(Target::Node, &node.node, node, patience);
     let until = |moment| Obstacle::until(moment, WaitFor::AnyChange);
     if attendance.may_sleep {
         wait.publish(&node.node, &until(NEVER));
@@ -145,7 +145,7 @@ impl Attendance<'_> {
         let mut stakes = self.stakes(call, View::Dirty);
         let now = board::get().now().steady;
         let lease = stakes.iter().map(|(_, row)| row.lease).min();
-        let due = self.renewed + lease.map_or(IDLE_PAUSE, |lease| lease / 4);
+        let due = self.renewed + lease.map_or(IDLE_INTERVAL, |lease| lease / 4);
         let is_changing = stakes.iter().any(|(_, row)| !row.is_settled());
         let tickets = stakes.iter().filter(|(_, row)| row.is_request());
         self.news.requests = BTreeSet::from_iter(tickets.map(|(_, row)| row.place)).len();
@@ -157,9 +157,13 @@ impl Attendance<'_> {
         let mut queued = self.take_turns(call, requests, &holders)?;
 
         queued.sort_by_key(|it| it.pace);
-        let unsettled_pause = if is_changing { UNSETTLED_PAUSE } else { NEVER };
+        let unsettled = if is_changing {
+            UNSETTLED_RECHECK
+        } else {
+            NEVER
+        };
         let pace_of = |position: usize| queued.get(position).map_or(NEVER, |it| it.pace);
-        self.news.pause = (due - now).min(pace_of(0)).min(unsettled_pause).max(0);
+        self.news.next_in = (due - now).min(pace_of(0)).min(unsettled).max(0);
         if !self.may_sleep
             || now >= due
             || !self.news.gained.is_empty()
@@ -168,16 +172,16 @@ impl Attendance<'_> {
             return Ok(None);
         }
         // The requests that the board has no room for are looked at by their pace.
-        let mut places = Vec::from_iter(queued.iter().take(MOST_PLACES).map(|it| it.place));
-        places.sort();
-        board::get().set_places(&places);
-        // A transaction that ended before a place was on the board has woken nobody.
-        let unwoken = if places == self.places {
-            pace_of(MOST_PLACES)
+        let mut bells = Vec::from_iter(queued.iter().take(MOST_BELLS).map(|it| it.bell));
+        bells.sort();
+        board::get().set_bells(&bells);
+        // A transaction that ended before a bell was on the board has woken nobody.
+        let unwoken = if bells == self.bells {
+            pace_of(MOST_BELLS)
         } else {
             0
         };
-        self.places = places;
+        self.bells = bells;
         let expiries = queued.iter().map(|it| it.until);
         Ok(Some(
             expiries.fold(due.min(now.saturating_add(unwoken)), Micros::min),
@@ -232,7 +236,7 @@ impl Attendance<'_> {
                 continue;
             };
             // At an ancestor, only other paths pass. At its own lock, lighter requests do.
-            if request.path.is_some() || !queued.place.lets_others_pass {
+            if request.path.is_some() || !queued.bell.lets_others_pass {
                 blocked.insert(name);
             }
             next.push(queued);
@@ -247,7 +251,7 @@ impl Attendance<'_> {
         request: &Entry,
     ) -> Result<Option<Queued>> {
         let holder = &request.holder;
-        let wait = Wait::new(Scope::Lock, name, holder, Patience::Try);
+        let wait = Wait::new(Target::Lock, name, holder, Patience::Try);
         let attempt = |call: &Call| match request.path {
             Some(_) => call.attempt_requested_path(&wait, name, request.lease),
             None => call.with_lock(name, |lock| {
@@ -266,7 +270,7 @@ impl Attendance<'_> {
                 Look::Done(token) => {
                     self.news.requests -= 1;
                     if let Some(token) = token {
-                        board::get().leave_place_quietly(board::key_of(name));
+                        board::get().remove_bell_quietly(board::key_of(name));
                         self.news.gained.push((
                             name.clone(),
                             Entry {
@@ -283,7 +287,7 @@ impl Attendance<'_> {
                     call.with_lock(name, |lock| (lock.clock().now, pace::of(lock, request)));
                 let until = obstacle.until.min(now.steady.saturating_add(time));
                 return Ok(Some(Queued {
-                    place: Place::of(board::key_of(at), request.place, &obstacle),
+                    bell: Bell::of(board::key_of(at), request.place, &obstacle),
                     until,
                     pace: pace.min(until - now.steady),
                 }));

@@ -90,7 +90,7 @@ impl Call {
     }
 
     /// Sleeps for the whole of `duration`, with the table closed.
-    pub fn pause(&mut self, duration: Micros) {
+    pub fn delay(&mut self, duration: Micros) {
         if duration > 0 {
             self.close();
             sleep_until(time::monotonic() + duration, || false);

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::pg::process::{self, Process};
 
 /// A check that has to look at this many stakes waits one more `deadlock_timeout` for the next.
-const STAKES_PER_PAUSE: usize = 2_000;
+const STAKES_PER_TIMEOUT: usize = 2_000;
 
 struct Search<'a> {
     call: &'a Call,
@@ -40,7 +40,7 @@ pub fn check(call: &Call, name: &str) -> Result<i64> {
             }
         }
     }
-    Ok(1 + (search.examined / STAKES_PER_PAUSE) as i64)
+    Ok(1 + (search.examined / STAKES_PER_TIMEOUT) as i64)
 }
 
 fn processes_of(party: &Party) -> Vec<Pid> {

@@ -8,7 +8,7 @@ use super::call::refused;
 use super::patience::RECHECK_BEHIND;
 use super::wait::{Look, Wait, Waited};
 use super::{Call, Patience};
-use crate::board::{self, Scope};
+use crate::board::{self, Target};
 use crate::error::Result;
 use crate::pg::backend;
 use crate::store::StoredLock;
@@ -69,7 +69,7 @@ impl Call {
         patience: Patience,
         rules: Rules<T>,
     ) -> Result<Waited<T>> {
-        let wait = Wait::new(Scope::Lock, name, caller, patience);
+        let wait = Wait::new(Target::Lock, name, caller, patience);
         let attempt = |call: &Self| {
             call.with_lock(name, |lock| match (rules.decide)(lock, wait.ticket.get()) {
                 Ok(plan) => Ok(call.finish(&wait, lock, plan)),

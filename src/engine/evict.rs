@@ -12,7 +12,7 @@ use crate::store::events::Eviction;
 /// How long to wait for a terminated backend to roll back, so that this call can go on at once.
 const EXIT_PATIENCE: Micros = 500 * MILLISECOND;
 /// The shortest time between two looks at a transaction that may stall.
-const SHORTEST_PAUSE: Micros = 20 * MILLISECOND;
+const SHORTEST_RECHECK: Micros = 20 * MILLISECOND;
 
 pub enum Evicted {
     One,
@@ -44,7 +44,7 @@ pub fn stalled(call: &Call, name: &str, caller: &Holder, obstacle: &Obstacle) ->
         let stall = match board.evict(pid, allowance, is_open) {
             board::Eviction::Done(stall) => stall,
             board::Eviction::NotDue(stall) => {
-                soonest = soonest.min((allowance - stall).max(SHORTEST_PAUSE));
+                soonest = soonest.min((allowance - stall).max(SHORTEST_RECHECK));
                 continue;
             }
         };

@@ -7,7 +7,7 @@ use beehive_rules::{Entry, Holder, Micros, NameRange, Obstacle, WaitFor};
 use super::patience::RECHECK;
 use super::wait::{Look, Wait};
 use super::{Call, Patience};
-use crate::board::{self, Scope};
+use crate::board::{self, Target};
 use crate::error::Result;
 use crate::pg::{backend, text};
 use crate::store::Glimpse;
@@ -44,7 +44,7 @@ pub fn follow(
         return Ok(read_range(call, &range).version());
     };
     let nobody = Holder::default();
-    let wait = Wait::new(Scope::Prefix, prefix, &nobody, patience);
+    let wait = Wait::new(Target::Prefix, prefix, &nobody, patience);
     let until = |moment| Obstacle::until(moment, WaitFor::AnyChange);
     // A commit is either seen by the first read or tells this call, so one read of all is enough.
     wait.publish(prefix, &until(NEVER));
@@ -80,8 +80,8 @@ fn summarise(call: &Call, range: &NameRange) -> (Summary, Micros) {
         ON_PRIMARY
     };
     let now = board::get().now().steady;
-    let pause = (rereading.times_longer * (now - began)).max(rereading.shortest);
-    (summary, now + pause)
+    let interval = (rereading.times_longer * (now - began)).max(rereading.shortest);
+    (summary, now + interval)
 }
 
 fn read_range(call: &Call, range: &NameRange) -> Reading {

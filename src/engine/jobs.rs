@@ -25,7 +25,7 @@ impl Call {
     /// Answers whether the caller has been granted the hold.
     pub fn start_job(&mut self, name: &str, terms: &Terms, tries: &Tries) -> Result<bool> {
         for earlier in 0..tries.count {
-            self.pause(match earlier {
+            self.delay(match earlier {
                 0 => tries.first_delay,
                 _ => tries.retry_delay.max(MILLISECOND),
             });

@@ -14,7 +14,7 @@ use super::call::are_still_expired;
 use super::decide::{Attempt, Stopped};
 use super::wait::{Wait, Waited};
 use super::{Call, Patience};
-use crate::board::{self, Scope};
+use crate::board::{self, Target};
 use crate::error::{Error, Result};
 use crate::pg::backend;
 use crate::store::StoredLock;
@@ -30,7 +30,7 @@ impl Call {
         if !name.contains('/') {
             return Ok(self.take(name, terms, patience)?.token());
         }
-        let wait = Wait::new(Scope::Path, name, &terms.holder, patience);
+        let wait = Wait::new(Target::Path, name, &terms.holder, patience);
         let attempt = |call: &Self| call.attempt_path(&wait, name, terms, |_| true);
         let clear = |lock: &StoredLock, rows| acquire::clear(lock, terms, rows);
         let waited = wait.until(self, |call| call.look(&wait, &attempt, Some(&clear)))?;
@@ -62,7 +62,7 @@ impl Call {
         lease: Micros,
         patience: Patience,
     ) -> Result<Waited<Option<Token>>> {
-        let wait = Wait::new(Scope::Path, name, caller, patience);
+        let wait = Wait::new(Target::Path, name, caller, patience);
         let attempt = |call: &Self| call.attempt_requested_path(&wait, name, lease);
         let terms = Terms::exclusive(caller.clone(), None, lease);
         let clear = |lock: &StoredLock, rows| acquire::clear(lock, &terms, rows);

@@ -8,7 +8,7 @@ use beehive_rules::{Flush, Holder, Lane, Lock, Micros, NameRange, Obstacle, Wait
 
 use super::wait::{Look, Wait};
 use super::{Call, Patience, Rules, transaction};
-use crate::board::{self, Scope};
+use crate::board::{self, Target};
 use crate::error::{Error, Result};
 use crate::store::{StoredLock, events};
 
@@ -61,7 +61,7 @@ fn past_writers(
 ) -> Result<()> {
     let mut writer = None;
     let waited =
-        Wait::new(Scope::Lock, name, by, Patience::of(Some(wait))).until(call, |call| {
+        Wait::new(Target::Lock, name, by, Patience::of(Some(wait))).until(call, |call| {
             writer = remove(call);
             let soon = board::get().now().steady + LOOK_AGAIN;
             Ok(match writer {

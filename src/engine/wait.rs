@@ -8,7 +8,7 @@ use beehive_rules::{Counter, Holder, Micros, Mode, Obstacle, Ticket, Token, Wait
 use super::evict::{self, Evicted};
 use super::patience::{Patience, RECHECK, RECHECK_BEHIND};
 use super::{Call, deadlock};
-use crate::board::{self, Scope, WaitState};
+use crate::board::{self, Target, WaitState};
 use crate::error::{Error, Result};
 use crate::pg::{server_setting, time};
 use crate::store;
@@ -36,7 +36,7 @@ impl Waited<Option<Token>> {
 /// One call's wait. Once it has been published, the backend's slot on the board is its own until it is
 /// dropped, and the call must begin no other wait.
 pub(super) struct Wait<'a> {
-    scope: Scope,
+    target: Target,
     name: &'a str,
     pub caller: &'a Holder,
     patience: Patience,
@@ -53,9 +53,9 @@ struct Timers {
 }
 
 impl<'a> Wait<'a> {
-    pub fn new(scope: Scope, name: &'a str, caller: &'a Holder, patience: Patience) -> Self {
+    pub fn new(target: Target, name: &'a str, caller: &'a Holder, patience: Patience) -> Self {
         Self {
-            scope,
+            target,
             name,
             caller,
             patience,
@@ -117,7 +117,7 @@ impl<'a> Wait<'a> {
                 let own = self
                     .ticket
                     .get()
-                    .or(ticket.filter(|_| self.scope == Scope::Lock));
+                    .or(ticket.filter(|_| self.target == Target::Lock));
                 let own = own.unwrap_or_else(|| store::ticket(board::get().now()));
                 self.ticket.set(Some(own));
                 Some((mode, ticket.unwrap_or(own)))
@@ -131,14 +131,14 @@ impl<'a> Wait<'a> {
         let state = WaitState {
             at: at.len(),
             queued,
-            path_ticket: self.ticket.get().filter(|_| self.scope == Scope::Path),
+            path_ticket: self.ticket.get().filter(|_| self.target == Target::Path),
             wakes_on_any_change: obstacle.may_go_with_any_change(),
             lets_others_pass: obstacle.lets_others_pass,
             transaction: obstacle.writer().filter(|_| !is_for_grant),
         };
         // A rollback to a savepoint, as of a takeover that led to no grant, ends the wait too.
         if before != Some(state) || !board::get().is_waiting() {
-            board::get().set_wait(self.scope, self.name, self.caller, state);
+            board::get().set_wait(self.target, self.name, self.caller, state);
         }
         self.state.replace(Some(state)) != Some(state)
     }
@@ -180,9 +180,9 @@ impl<'a> Wait<'a> {
         }
         store::refuse_to_hold_up_maintenance()?;
         if now >= timers.next_deadlock_check {
-            let pauses = deadlock::check(call, at)?;
-            let pause = server_setting::deadlock_timeout().saturating_mul(pauses);
-            timers.next_deadlock_check = now.saturating_add(pause);
+            let timeouts = deadlock::check(call, at)?;
+            let interval = server_setting::deadlock_timeout().saturating_mul(timeouts);
+            timers.next_deadlock_check = now.saturating_add(interval);
         }
         Ok(timeout)
     }

@@ -24,7 +24,7 @@ interface News {
   gained: { name: string; thread: string | null; token: number; job: string | null }[];
   lost: number[];
   requests: number;
-  pause: number;
+  next_in: number;
 }
 
 /** An acquisition that is under way. */
@@ -274,7 +274,7 @@ export class Attendant {
       const isRepeat = told === this.#lastNews && (told !== "" || now() - sent < wait / 2);
       this.#notBefore = isRepeat ? now() + Math.min(SHORT_PAUSE, lease / 20) : 0;
       this.#lastNews = told;
-      const sleep = this.#connections.longestWait > 0 ? 0 : Math.max(news.pause * 1000, 1);
+      const sleep = this.#connections.longestWait > 0 ? 0 : Math.max(news.next_in * 1000, 1);
       this.#askAt = Math.min(this.#askAt, now() + sleep);
     } catch (error) {
       for (const waiter of queued) {

@@ -134,7 +134,7 @@ fn it_returns_in_time_to_renew_and_refuses_a_transaction_block() {
     let mut a = Database::new().node("a");
     let token = a.int("SELECT beehive_acquire('x', lease => '1 s')");
     assert_eq!(
-        a.text(&call(&[token], "NULL")).parse::<Value>().unwrap()["pause"],
+        a.text(&call(&[token], "NULL")).parse::<Value>().unwrap()["next_in"],
         json!(0.0)
     );
     a.fails(
@@ -146,13 +146,13 @@ fn it_returns_in_time_to_renew_and_refuses_a_transaction_block() {
 }
 
 #[test]
-fn the_pause_of_a_request_grows_with_its_position() {
+fn the_time_to_the_next_call_grows_with_the_position() {
     let db = Database::new();
     let mut conn = db.connect();
     conn.run("SELECT beehive_acquire('x', 'holder')");
     conn.run("SELECT beehive_request('x', 'n' || n) FROM generate_series(1, 200) AS n");
     let [last, first] =
-        ["n200", "n1"].map(|node| attend(&mut db.node(node), &[])["pause"].as_f64().unwrap());
+        ["n200", "n1"].map(|node| attend(&mut db.node(node), &[])["next_in"].as_f64().unwrap());
     assert!(
         first <= 0.25 && (0.2..=1.0).contains(&last),
         "{first} and {last}"
@@ -160,7 +160,7 @@ fn the_pause_of_a_request_grows_with_its_position() {
 }
 
 #[test]
-fn a_node_gets_more_locks_than_the_board_has_places_for() {
+fn a_node_gets_more_locks_than_the_board_has_bells_for() {
     let db = Database::new();
     let (mut a, mut b) = (db.node("a"), db.node("b"));
     a.run("SELECT beehive_acquire('x' || n) FROM generate_series(1, 40) AS n");

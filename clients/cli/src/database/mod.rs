@@ -133,7 +133,7 @@ impl Database {
         };
         let hold =
             |it: &serde_json::Value| Some((it["name"].as_str()?.into(), it["token"].as_i64()?));
-        let pause = Duration::try_from_secs_f64(news["pause"].as_f64().unwrap_or_default());
+        let pause = Duration::try_from_secs_f64(news["next_in"].as_f64().unwrap_or_default());
         Ok(News {
             gained: gained.iter().filter_map(hold).collect(),
             has_lost: !lost.is_empty(),

@@ -414,7 +414,7 @@ class Node:
             waiter.failure = None
             if news["requests"] + len(unwanted) < len(queued):
                 self._call_again(waiter, min(_TICK, waiter.lease / 10))
-        pause = 0 if unwanted or (blocks and self._waiters) else max(news["pause"], 0.002)
+        pause = 0 if unwanted or (blocks and self._waiters) else max(news["next_in"], 0.002)
         renewals = (hold.after(1 / 4) for hold in self._holds)
         self._attend_at = min(self._attend_at, now + pause, *renewals)
         if repeats:

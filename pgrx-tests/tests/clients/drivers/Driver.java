@@ -16,8 +16,13 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.Callable;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 import org.postgresql.ds.PGSimpleDataSource;
 
@@ -60,7 +65,7 @@ final class Driver {
 
   private void start() {
     Driver other = BY_ID.get(id);
-    if (verb.equals("leave") && List.of("lock", "many").contains(other.verb)) {
+    if (verb.equals("leave") && List.of("lock", "many", "turns").contains(other.verb)) {
       other.end.countDown();
     } else if (verb.equals("leave") || verb.equals("cancel")) {
       other.thread.interrupt();
@@ -85,6 +90,7 @@ final class Driver {
         case "job" -> job();
         case "bench" -> bench();
         case "many" -> many();
+        case "turns" -> turns();
         default -> throw new IllegalArgumentException(verb);
       }
     } catch (InterruptedException e) {
@@ -201,6 +207,33 @@ final class Driver {
       statement.setString(1, words.get(0));
       statement.executeQuery().next();
     }
+  }
+
+  private void turns() throws InterruptedException {
+    List<Callable<Void>> workers = new ArrayList<>();
+    for (int n = 0; n < Integer.parseInt(words.get(1)); n++) {
+      String name = words.get(0) + n % Integer.parseInt(words.get(2));
+      workers.add(() -> takeTurns(name));
+    }
+    ExecutorService pool = Executors.newCachedThreadPool();
+    for (Future<Void> outcome : pool.invokeAll(workers)) {
+      try {
+        outcome.get();
+      } catch (ExecutionException e) {
+        throw new IllegalStateException(e.getCause());
+      }
+    }
+    pool.shutdown();
+    say("left", "ok");
+  }
+
+  private Void takeTurns(String name) throws InterruptedException {
+    while (end.getCount() > 0) {
+      Hold turn = HIVE.acquire(name, LockOptions.exclusive());
+      Thread.sleep(1);
+      turn.close();
+    }
+    return null;
   }
 
   private void many() throws InterruptedException {

@@ -2,6 +2,7 @@
 
 import { readdirSync } from "node:fs";
 import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import { Beehive, LockLostError, NotAcquiredError } from "../../../../clients/node/dist/index.js";
 import { connect } from "../../../../clients/node/test/support.mjs";
@@ -96,6 +97,14 @@ const verbs = {
     await connection.end();
     say("timed", id, Math.round(client * 1000), Math.round(bare * 1000));
   },
+
+  turns: (id, prefix, tasks, locks) =>
+    Promise.all(
+      Array.from({ length: Number(tasks) }, async (_, number) => {
+        const name = prefix + (number % Number(locks));
+        while (!stops[id].signal.aborted) await hive.withLock(name, () => sleep(1));
+      }),
+    ),
 
   many(id, prefix, count, lease) {
     const before = countThreads();

@@ -5,8 +5,9 @@ import os
 import sys
 import threading
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any
 
 import psycopg
@@ -125,6 +126,15 @@ class Threads:
                 bare += perf_counter() - middle
         say("timed", id, int(client * 1e6), int(bare * 1e6))
 
+    def turns(self, id: str, prefix: str, threads: str, locks: str) -> None:
+        def take_turns(number: int) -> None:
+            while not self.stops[id].is_set():
+                with self.hive.lock(f"{prefix}{number % int(locks)}"):
+                    sleep(0.001)
+
+        with ThreadPoolExecutor(int(threads)) as pool:
+            list(pool.map(take_turns, range(int(threads))))
+
     def many(self, id: str, prefix: str, count: str, lease: str) -> None:
         with ExitStack() as stack:
             holds = [
@@ -222,6 +232,16 @@ class Tasks:
                 client += middle - start
                 bare += perf_counter() - middle
         say("timed", id, int(client * 1e6), int(bare * 1e6))
+
+    async def turns(self, id: str, prefix: str, tasks: str, locks: str) -> None:
+        leave = self.leaves[id] = asyncio.Event()
+
+        async def take_turns(number: int) -> None:
+            while not leave.is_set():
+                async with self.hive.lock(f"{prefix}{number % int(locks)}"):
+                    await asyncio.sleep(0.001)
+
+        await asyncio.gather(*map(take_turns, range(int(tasks))))
 
     async def many(self, id: str, prefix: str, count: str, lease: str) -> None:
         async with AsyncExitStack() as stack:

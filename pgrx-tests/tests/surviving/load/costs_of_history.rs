@@ -80,10 +80,6 @@ fn assert_unslowed_after(rounds: i64, setup: &str, calls: &[&str]) {
     reader.run(OLD_SNAPSHOT);
     repeat(&mut a, rounds, calls);
     let later = pages_for(&mut a, calls);
-    eprintln!(
-        "PAGES {} {fresh} {later}",
-        std::thread::current().name().unwrap()
-    );
     assert!(later <= fresh * 3 / 2 + 4, "{later} pages against {fresh}");
 }
 

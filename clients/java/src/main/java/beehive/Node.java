@@ -345,7 +345,7 @@ final class Node {
     }
     Map<?, ?> news = (Map<?, ?>) Json.parse(reply.row().get(0));
     synchronized (this) {
-      long pause = (long) Math.ceil(Double.parseDouble((String) news.get("pause")) * 1000);
+      long pause = (long) Math.ceil(Double.parseDouble((String) news.get("next_in")) * 1000);
       lookAt = Math.min(lookAt, mayBlock ? 0 : Time.now() + Math.max(pause, 1));
       for (Object lost : (List<?>) news.get("lost")) {
         noteLoss(Long.parseLong((String) lost));

@@ -10,6 +10,7 @@ use_clients() {
     done
     CLASSPATH=$(IFS=: && echo "${jars[*]}")
     export CLASSPATH PYTHONPATH=$PWD/clients/python/src PYTHONPYCACHEPREFIX=$target/pycache
+    unset PYTHONDONTWRITEBYTECODE # Or, with that prefix, each start would compile the standard library.
     PATH=$target/venv/bin:$PATH
 }
 

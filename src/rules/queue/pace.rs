@@ -6,8 +6,10 @@ use crate::{Entry, Lane, Lock};
 
 /// No more requests than this are counted ahead of one.
 const COUNTED: usize = 256;
-/// About the least that a hand-over between two processes takes.
 const SHORTEST_TURN: Micros = MILLISECOND;
+/// About the least that a request ahead needs to notice its turn, take the lock and release it.
+/// Looks that come sooner only take processor time from that request.
+const SHORTEST_HAND_OVER: Micros = 4 * MILLISECOND;
 const LONGEST_TURN: Micros = 250 * MILLISECOND;
 
 /// The time until the request may be first, going by its position. A turn is taken to last a tenth
@@ -15,9 +17,9 @@ const LONGEST_TURN: Micros = 250 * MILLISECOND;
 pub fn of(lock: &impl Lock, request: &Entry) -> Micros {
     let ahead =
         (Lane::QUEUE.into_iter()).flat_map(|lane| requests_ahead(lock, lane, Some(request.place)));
-    let position = 1 + ahead.take(COUNTED).count() as i64;
+    let ahead = ahead.take(COUNTED).count() as i64;
     let newest = (Lane::HOLDS.into_iter()).filter_map(|lane| lock.lane(lane).next());
     let changed = newest.map(|row| row.since).fold(request.since, Micros::max);
     let turn = ((lock.clock().now.wall - changed) / 10).clamp(SHORTEST_TURN, LONGEST_TURN);
-    (position * turn).min(SECOND)
+    (turn + ahead * turn.max(SHORTEST_HAND_OVER)).min(SECOND)
 }

@@ -15,6 +15,8 @@ use crate::series::{Series, figure};
 use crate::turn::timed;
 
 const WORK: Duration = Duration::from_millis(1);
+/// Turns in which a new process connects, and loads and compiles its code.
+const WARM_TURNS: usize = 15;
 const COMMANDS: usize = 200;
 const THREADS: [usize; 2] = [5, 500];
 
@@ -26,12 +28,19 @@ pub fn run(options: &Options, report: &mut Report) {
     commands(report, &database);
 }
 
+fn grants(admin: &mut Conn) -> i64 {
+    admin.int("SELECT grants FROM beehive_stats")
+}
+
+fn await_grants(admin: &mut Conn, count: usize) {
+    let total = grants(admin) + count as i64;
+    admin.wait_until(&format!("SELECT grants > {total} FROM beehive_stats"));
+}
+
 /// Grants a second in the whole server, once `contenders` have queued.
 fn rate(options: &Options, admin: &mut Conn, contenders: usize) -> f64 {
-    let grants = |admin: &mut Conn| admin.int("SELECT grants FROM beehive_stats");
     // Two turns each, so that all have connected and queued.
-    let warm = grants(admin) + 2 * contenders as i64 + 100;
-    admin.wait_until(&format!("SELECT grants > {warm} FROM beehive_stats"));
+    await_grants(admin, 2 * contenders + 100);
     let (before, began) = (grants(admin), Instant::now());
     sleep(options.turn * 2);
     (grants(admin) - before) as f64 / began.elapsed().as_secs_f64()
@@ -93,6 +102,9 @@ fn processes(options: &Options, report: &mut Report, database: &Database) {
             for &count in counts.iter().filter(|count| **count <= most) {
                 eprintln!("  {count} processes of {kind:?}{route}");
                 drivers.resize_with(count, || kind.driver(place));
+                while_taking_turns(&mut drivers, (1, 1), |_| {
+                    await_grants(&mut admin, WARM_TURNS * count)
+                });
                 let rounds = Vec::from_iter((0..options.rounds).map(|_| {
                     let own = while_taking_turns(&mut drivers, (1, 1), |_| {
                         rate(options, &mut admin, count)
@@ -117,7 +129,7 @@ fn processes(options: &Options, report: &mut Report, database: &Database) {
 
 /// The median time in ms from asking for a free lock to having it.
 fn free_lock_ms(driver: &mut Process) -> f64 {
-    let times = (0..41).map(|_| {
+    let times = (0..11).map(|_| {
         let took = timed(|| {
             driver.send("lock 2 free exclusive 30000 forever");
             driver.expect("held 2");

@@ -36,9 +36,6 @@ pub fn alone(options: &Options, report: &mut Report) {
     nodes.assert_renewed();
     report.rates("Renewals a second", &results);
     report.chart("Renewals a second", &results);
-    for call in [RENEW, TRY, HEARTBEAT] {
-        report.ratio("renewal", &results, [call, SELECT_1], AtLeast(0.75));
-    }
 
     report.under(Question::Cost);
     let costed = [

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use beehive_tests::{Ask, Build, Client, ClientKind, Conn, Inspect};
+use beehive_tests::{Ask, Build, Client, ClientKind, Conn, Locks};
 
 use crate::{Site, UPDATE};
 

@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use beehive_tests::{ClientKind, Conn, Database, PgBouncer, Process, Server, beehive_program};
+use beehive_tests::{
+    ClientKind, Conn, Database, PgBouncer, Process, Server, beehive_program, output_of,
+};
 
 use crate::options::Options;
 use crate::report::Bound::{AtLeast, AtMost, Under};
@@ -201,6 +203,11 @@ fn drain(database: &Database, program: impl Fn() -> Command) -> (f64, f64) {
     (each, drained.as_secs_f64())
 }
 
+/// The time that one process for each command takes to start and end.
+fn starts(mut program: Command) -> f64 {
+    timed(|| (0..COMMANDS).for_each(|_| drop(output_of(&mut program)))).as_secs_f64()
+}
+
 fn commands(report: &mut Report, database: &Database) {
     let (calls, own) = drain(database, || {
         let mut command = database.command(beehive_program());
@@ -208,21 +215,30 @@ fn commands(report: &mut Report, database: &Database) {
         command
     });
     // psql too starts a program under the lock.
-    let (_, psql) = drain(database, || {
+    let (psql_calls, psql) = drain(database, || {
         let mut command = database.program("psql");
         command.args(["-c", "SELECT beehive_acquire('drained')", "-c", "\\! true"]);
         command.args(["-c", "SELECT beehive_unlock('drained')"]);
         command
     });
-    let mut table = Table::new("200 commands that wait for one lock", ["measured"]);
-    table.row("calls a second by each", [figure(calls)]);
-    table.row("time to drain, s", [figure(own)]);
-    table.row("the same for psql, s", [figure(psql)]);
+    // Under the lock, the command starts itself again as the warden, and psql starts a shell.
+    let mut warden = Command::new(beehive_program());
+    warden.arg("--version");
+    let mut shell = Command::new("sh");
+    shell.args(["-c", "true"]);
+    let [own_starts, psql_starts] = [warden, shell].map(starts);
+    let mut table = Table::new("200 commands that wait for one lock", ["beehive", "psql"]);
+    table.row("calls a second by each", [calls, psql_calls].map(figure));
+    table.row("time to drain, s", [own, psql].map(figure));
+    table.row(
+        "of which starting processes, s",
+        [own_starts, psql_starts].map(figure),
+    );
     report.table(table);
     report.target("a waiting command's calls a second", calls, Under(1.0));
     report.target(
-        "200 commands' time to drain ÷ psql's",
-        own / psql,
+        "200 commands' time to drain ÷ psql's, process start aside",
+        (own - own_starts) / (psql - psql_starts),
         AtMost(3.0),
     );
 }

@@ -31,6 +31,7 @@ fn first_column(text: &str) -> BTreeSet<&str> {
 fn as_in_the_reference(declaration: &str) -> String {
     let shorter = [
         ("'-9223372036854775807'::bigint", "unchecked"),
+        ("NULL::bigint[]", "NULL"),
         ("timestamp with time zone", "timestamptz"),
         (" DEFAULT ", " = "),
         ("IN ", ""),

@@ -14,6 +14,7 @@ const LONGEST_RELEASE = 5000;
 // Timers do not count the time that the host is suspended, so none is longer than this.
 const LONGEST_SLEEP = 250;
 const SHORT_PAUSE = 25;
+const LONG_PAUSE = 1000;
 
 export const TAKEN_AWAY = "the server no longer has this hold";
 const NOT_RENEWED = "no renewal got through in time";
@@ -151,9 +152,15 @@ export class Attendant {
     return wasHeld !== undefined;
   }
 
-  /** Ends a request, or a grant that was never heard of. */
-  async cancel({ holder, lock }: Waiter): Promise<void> {
-    await this.#farewell(RELEASE, holder, lock.lease, Math.min(lock.lease, LONGEST_RELEASE));
+  /**
+   * Ends a request, or a grant that was never heard of. The server would renew a request in
+   * silence, so its release is repeated in the background until it gets through.
+   */
+  async cancel(waiter: Waiter, patience = Math.min(waiter.lock.lease, LONGEST_RELEASE)) {
+    const outcome = await this.#farewell(RELEASE, waiter.holder, waiter.lock.lease, patience);
+    if (outcome === undefined && waiter.wake) {
+      setTimeout(() => this.#closed || void this.cancel(waiter, 0), LONG_PAUSE).unref();
+    }
     this.#ask();
   }
 

@@ -78,6 +78,8 @@ export class Beehive {
         });
       } catch (error) {
         if (!(error instanceof LockLostError || isCausedBy(error, signal))) throw error;
+        // A leader whose work always reports a loss must not spin.
+        await pause(100, signal);
       }
     }
   }

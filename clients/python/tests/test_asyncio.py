@@ -2,7 +2,7 @@ import asyncio
 from collections.abc import Iterator
 
 import pytest
-from support import LEASE, PATIENCE, Admin, soon
+from support import LEASE, PATIENCE, Admin, eventually, soon
 
 import beehive
 
@@ -137,6 +137,46 @@ def test_a_leaders_work_is_cancelled_by_a_loss_and_by_resigning(
 
     asyncio.run(main())
     assert calls == ["elected", "deposed, holding []", "elected", "deposed, holding ['leader']"]
+
+
+def test_a_loss_does_not_cancel_on_deposed(hive: beehive.AsyncClient, admin: Admin) -> None:
+    calls = []
+
+    async def on_elected(hold: beehive.AsyncHold) -> None:
+        calls.append("elected")
+        if len(calls) == 1:
+            admin.force("leader")
+            eventually(hold.lost.is_set)
+
+    async def on_deposed() -> None:
+        await asyncio.sleep(0.01)
+        calls.append("deposed")
+
+    async def main() -> None:
+        election = asyncio.create_task(hive.elect("leader", on_elected, on_deposed, lease=LEASE))
+        await soon(lambda: calls.count("elected") == 2)
+        election.cancel()
+        await asyncio.wait([election])
+
+    asyncio.run(main())
+    assert calls == ["elected", "deposed"] * 2
+
+
+def test_a_hold_that_is_lost_while_the_loop_is_blocked_is_not_handed_over(
+    hive: beehive.AsyncClient, admin: Admin
+) -> None:
+    async def main() -> None:
+        acquiring = asyncio.create_task(hive.acquire("x", lease=LEASE))
+        await asyncio.sleep(0)
+        eventually(admin.held)
+        admin.force("x")
+        eventually(
+            lambda: not admin.value("SELECT count(*) FROM beehive_private.entries WHERE lane = 5")
+        )
+        with pytest.raises(beehive.LockLost):
+            await acquiring
+
+    asyncio.run(main())
 
 
 def test_a_hold_outlives_its_task_and_its_loss_cancels_nothing(

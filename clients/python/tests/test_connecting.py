@@ -103,6 +103,11 @@ def test_no_error_has_the_password(
     assert "secret" not in "".join(traceback.format_exception(raised.value))
 
 
+def test_a_url_is_refused_if_a_part_of_its_password_would_be_the_host() -> None:
+    with pytest.raises(psycopg.ProgrammingError, match="percent-encoded"):
+        beehive.Client("postgresql://app:a@secret/b@127.0.0.1/db")
+
+
 def test_a_schedule_waits_for_a_server_that_is_down_but_not_for_a_wrong_role(
     unused: socket.socket, caplog: pytest.LogCaptureFixture
 ) -> None:

@@ -15,7 +15,7 @@ from ._link import parse
 from ._node import Node, NodePerProcess
 from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
 from ._ticket import Ticket
-from ._work import record, require_body
+from ._work import ELECTION_PAUSE, record, require_body
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -86,18 +86,18 @@ class _CancelOnLoss:
         task = asyncio.current_task()
         assert task is not None
         self._ticket, self._task, self._earlier = ticket, task, task.cancelling()
-        self._is_watching, self._has_cancelled = True, False
+        self.is_watching, self._has_cancelled = True, False
         self._listener = partial(_call_soon, task.get_loop(), self._look)
         ticket.listeners.append(self._listener)
 
     def _look(self) -> None:
-        is_inside = self._is_watching and not self._ticket.has_left
+        is_inside = self.is_watching and not self._ticket.has_left
         if is_inside and self._ticket.loss and not self._has_cancelled:
             self._has_cancelled = self._task.cancel()
 
     def stop(self, error: BaseException | None) -> bool:
         """Whether `error` is a cancellation that nobody else has asked of this task."""
-        self._is_watching = False
+        self.is_watching = False
         self._ticket.listeners.remove(self._listener)
         if self._has_cancelled:
             self._task.uncancel()
@@ -168,7 +168,10 @@ class AsyncClient:
         """As `lock`, for a hold that lasts until its `release`. A loss cancels no task."""
         node, ticket = self._ticket(LockSpec(name, options), wait)
         await _take(node, ticket)
-        return AsyncHold(node, ticket)
+        hold = AsyncHold(node, ticket)
+        if ticket.is_lost():
+            await hold.release()
+        return hold
 
     async def elect(
         self,
@@ -185,13 +188,18 @@ class AsyncClient:
         require_body(on_elected, can_await=True)
         require_body(on_deposed, can_await=True)
         while True:
-            with suppress(LockLost):
-                async with self.lock(name, **options) as hold:
+            block = self.lock(name, **options)
+            try:
+                async with block as hold:
                     try:
                         await _result_of(on_elected(hold))
                         await hold.lost.wait()
                     finally:
+                        block._watch.is_watching = False
                         await _result_of(on_deposed())
+            except LockLost as error:
+                log.info("%s", error)
+                await asyncio.sleep(ELECTION_PAUSE)
 
     async def schedule(
         self,

@@ -18,7 +18,7 @@ from ._link import parse
 from ._node import Node, NodePerProcess
 from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
 from ._ticket import Ticket
-from ._work import record, require_body, require_finished
+from ._work import ELECTION_PAUSE, record, require_body, require_finished
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -187,13 +187,16 @@ class Client:
         stop = stop or threading.Event()
         while not stop.is_set():
             try:
-                with suppress(LockLost), self.lock(name, cancel=stop, **options) as hold:
+                with self.lock(name, cancel=stop, **options) as hold:
                     try:
                         require_finished(on_elected(hold))
                         while not stop.is_set() and not hold.lost.wait(0.05):
                             pass
                     finally:
                         require_finished(on_deposed())
+            except LockLost as error:
+                log.info("%s", error)
+                stop.wait(ELECTION_PAUSE)
             except NotAcquired:
                 if not stop.is_set():
                     raise
@@ -259,6 +262,8 @@ def _take(node: Node, ticket: Ticket) -> Hold:
         _wait(ticket, ticket.is_answered, math.inf)
         if ticket.refusal:
             raise ticket.refusal
+        if ticket.is_lost():
+            raise ticket.lock_lost()
         return Hold(node, ticket)
     except BaseException:
         _leave(node, ticket)

@@ -35,7 +35,7 @@ _REFUSAL = re.compile(
     "|permission denied|invalid|certificate|service|not support"
 )
 # With a bare @ or / in the password, a part of it would be taken for a host or a database.
-_AMBIGUOUS_URL = re.compile(r"\w+://([^/]*@[^/?]*@|[^/@]*:[^/@]*/[^?]*@)")
+_AMBIGUOUS_URL = re.compile(r"\w+://([^/]*@[^/?]*@|[^/@]*:[^/]*/[^?]*@)")
 
 
 def parse(conninfo: str, keywords: dict[str, str | int | None]) -> dict[str, Any]:

@@ -282,6 +282,7 @@ class Node:
             self._refuse(ticket, Error(f"cannot wait for the lock {ticket.name!r}: {cause}"))
         else:
             self._waiters.add(ticket)
+            ticket.was_queued |= now < ticket.give_up_at
             self._watch_wait(ticket, now)
             if ticket in self._waiters:
                 self._attend_at = now
@@ -312,8 +313,10 @@ class Node:
             is_over = clock() >= ticket.after(1) or not is_transient(error)
             if is_over:
                 ticket.outcome = None
-            # As long as `beehive_attend` renews it, the lease will not end it.
-            if is_over and not (self._holds or self._waiters):
+            # As long as `beehive_attend` renews it, the lease will not end it. A later call would
+            # report a hold, but revive a request in silence.
+            is_request = ticket.was_queued and not ticket.token and not self._closed
+            if is_over and not (self._holds or self._waiters or is_request):
                 self._forget(ticket)
             else:
                 self._call_again(ticket, min((ticket.failures - 1) / 10, 1))

@@ -56,6 +56,7 @@ class Ticket:
     """The error of its last call."""
     failures = 0
     has_tried = False
+    was_queued = False
     is_uncertain = False
     """The server may have a hold or a request that no token stands for."""
     is_calling = False

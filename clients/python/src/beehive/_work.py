@@ -11,6 +11,9 @@ from ._ticket import Ticket
 
 _LONGEST_ERROR_TEXT = 3900
 
+# Between two terms, so that a leader whose work always reports a loss does not spin.
+ELECTION_PAUSE = 0.1
+
 
 def require_body(function: Callable[..., object], can_await: bool) -> None:
     """Refuses a function whose body would run only after the lock had been released."""

@@ -71,6 +71,24 @@ fn a_hold_whose_release_failed_is_not_renewed_for_ever_beside_the_others() {
 }
 
 #[test]
+fn a_request_whose_release_failed_is_not_renewed_for_ever_beside_the_holds() {
+    for_each_library(|kind| {
+        let database = Database::new();
+        let (mut client, mut admin) = (Client::start(kind, &database), database.connect());
+        admin.run("SELECT beehive_acquire('x', lease => '1 hour')");
+        client.lock(1, X);
+        client.lock(2, Ask { name: "y", ..X });
+        client.held(2);
+        wait_for_queue(&mut admin, 1);
+        admin.run("ALTER FUNCTION beehive_release RENAME TO out_of_order");
+        client.cancel(1);
+        admin.run("ALTER FUNCTION out_of_order RENAME TO beehive_release");
+        wait_for_queue(&mut admin, 0);
+        client.leave(2);
+    });
+}
+
+#[test]
 fn a_thousand_holds_are_renewed_by_one_thread_and_at_most_two_connections() {
     for_each_library(|kind| {
         let database = Database::new();

@@ -25,6 +25,7 @@ final class Acquisition {
   final Semaphore wake = new Semaphore(0);
   Hold hold;
   volatile boolean isQueued;
+  boolean wasQueued;
   volatile SQLException failure;
 
   private final Node node;
@@ -58,6 +59,10 @@ final class Acquisition {
 
   long lease() {
     return options.lease;
+  }
+
+  boolean isShared() {
+    return options.mode.shared() || options.mode.permits() != null;
   }
 
   boolean mayWant(String name) {
@@ -99,9 +104,9 @@ final class Acquisition {
         throw new InterruptedException();
       }
       // Read first, since a grant ends the request and must not be asked for again.
-      boolean wasQueued = isQueued;
+      boolean isWaiting = isQueued;
       Hold granted = node.collect(this);
-      if (granted == null && !wasQueued) {
+      if (granted == null && !isWaiting) {
         ask(first);
         granted = node.collect(this);
       }
@@ -168,6 +173,9 @@ final class Acquisition {
 
   private boolean isBlockedByItself() {
     Integer permits = options.mode.permits();
-    return node.countTakenHere(holder.name()) >= (permits == null ? 1 : permits);
+    List<Hold> own = node.takenHere(holder.name());
+    // Another holder of a semaphore may yet make room.
+    boolean mayGetRoom = permits != null && own.stream().allMatch(hold -> hold.isShared);
+    return own.size() >= (mayGetRoom ? permits : 1);
   }
 }

@@ -73,6 +73,8 @@ public final class Beehive implements AutoCloseable {
         }
       } catch (LockLostException e) {
         Threads.LOG.log(System.Logger.Level.INFO, e.getMessage());
+        // A leader whose work always reports a loss must not spin.
+        Thread.sleep(100);
       }
     }
   }

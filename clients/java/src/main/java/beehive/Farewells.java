@@ -14,7 +14,8 @@ import java.util.concurrent.CountDownLatch;
 final class Farewells {
   // With no token, it also ends a request, and a grant whose reply was lost.
   private static final String RELEASE = "SELECT beehive_release(?, ?, thread => ?)::text";
-  private static final String RELEASE_RUN = "SELECT beehive_release(?, ?, token => ?)::text";
+  private static final String RELEASE_TOKEN =
+      "SELECT beehive_release(?, ?, thread => ?, token => ?)::text";
 
   private static final long LONGEST_RELEASE = 5000;
   // A success that is not recorded is run again, so it is worth more patience.
@@ -35,6 +36,9 @@ final class Farewells {
     /** The server has said that the hold is lost, and need not be asked about it again. */
     volatile boolean isGone;
 
+    /** It ends a request, which the server would renew in silence, so it is never dropped. */
+    volatile boolean endsRequest;
+
     Farewell(String sql, List<Object> parameters) {
       this.sql = sql;
       this.parameters = parameters;
@@ -47,12 +51,18 @@ final class Farewells {
 
   static Farewell release(Holder holder, long token) {
     return holder.thread() == null
-        ? new Farewell(RELEASE_RUN, Arrays.asList(holder.name(), holder.node(), token))
+        ? releaseOnly(holder, token)
         : new Farewell(RELEASE, holder.parameters());
   }
 
+  private static Farewell releaseOnly(Holder holder, long token) {
+    return new Farewell(
+        RELEASE_TOKEN, Arrays.asList(holder.name(), holder.node(), holder.thread(), token));
+  }
+
+  /** It names the token, since news of an unwanted hold may be older than the holder's next. */
   void releaseLater(Holder holder, long token, long moment) {
-    Farewell farewell = release(holder, token);
+    Farewell farewell = releaseOnly(holder, token);
     farewell.dueAt = moment;
     farewell.expiresAt = Math.max(moment, Time.now()) + LONGEST_RELEASE;
     pending.put(token, farewell);
@@ -117,7 +127,7 @@ final class Farewells {
   private void postpone(Object key, Farewell farewell, SQLException error) {
     farewell.dueAt = Time.now() + 1000;
     boolean isHopeless = key instanceof Holder && !SqlStates.isTransient(error);
-    if (isHopeless || Time.now() >= farewell.expiresAt) {
+    if (!farewell.endsRequest && (isHopeless || Time.now() >= farewell.expiresAt)) {
       pending.remove(key, farewell);
     }
   }

@@ -21,6 +21,8 @@ public final class Hold implements AutoCloseable {
   /** The thread that was given the hold, which must not wait for the same lock. */
   Thread taker;
 
+  boolean isShared;
+
   private final Node node;
   private final long token;
 

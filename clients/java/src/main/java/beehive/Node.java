@@ -101,6 +101,7 @@ final class Node {
 
   synchronized void queue(Acquisition acquisition) {
     acquisition.isQueued = acquisition.hold == null;
+    acquisition.wasQueued = true;
     lookAt = 0;
     attendIfDue();
   }
@@ -123,6 +124,7 @@ final class Node {
     Hold hold = acquisition.hold;
     if (hold != null && Time.now() <= hold.confirmedAt + hold.lease / 2) {
       hold.taker = Thread.currentThread();
+      hold.isShared = acquisition.isShared();
       acquisitions.remove(acquisition.holder.thread());
       return hold;
     }
@@ -148,6 +150,7 @@ final class Node {
     try {
       if (mustRelease && links.hasConnected) {
         Farewell farewell = Farewells.release(acquisition.holder, 0);
+        farewell.endsRequest = acquisition.wasQueued;
         long lease = acquisition.lease();
         farewells.pending.put(acquisition.holder, farewell);
         farewells.send(acquisition.holder, farewell, lease, Time.now() + lease);
@@ -212,10 +215,10 @@ final class Node {
     }
   }
 
-  synchronized long countTakenHere(String name) {
+  synchronized List<Hold> takenHere(String name) {
     return holds.values().stream()
         .filter(hold -> hold.taker == Thread.currentThread() && hold.name().equals(name))
-        .count();
+        .toList();
   }
 
   /** The tokens of the holds, and of those that are being given up, as an SQL array. */

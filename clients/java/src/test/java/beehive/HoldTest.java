@@ -65,6 +65,7 @@ class HoldTest extends Fixture {
     try (Hold hold = hive.acquire("x", BRIEF)) {
       assertThrows(IllegalStateException.class, () -> hive.acquire("x", BRIEF));
       assertThrows(IllegalStateException.class, hive.getLockForName("x")::lock);
+      assertThrows(IllegalStateException.class, () -> hive.acquire("x", LockOptions.permits(3)));
       assertThrows(NotAcquiredException.class, () -> hive.acquire("x", BRIEF, LEASE.dividedBy(60)));
       assertTrue(hold.isHeld());
     }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
 
-use beehive_rules::leases::{guard, heartbeat, renew, request};
+use beehive_rules::leases::{guard, renew, request};
 use beehive_rules::queue::pace;
 use beehive_rules::time::{MILLISECOND, NEVER, SECOND};
 use beehive_rules::{
@@ -111,16 +111,9 @@ pub fn attend(
 }
 
 impl Attendance<'_> {
-    /// The node's holds and requests that heartbeats renew.
-    fn stakes(&self, call: &Call, view: View) -> Vec<Named> {
-        let rows = call.store().rows_of(&self.node.node, view);
-        rows.filter(|(_, row)| heartbeat::renews(self.node, row))
-            .collect()
-    }
-
     /// The node's holds that have one of these tokens, or lately had.
     fn holds_among(&self, call: &Call, tokens: &BTreeSet<Token>) -> BTreeMap<Token, Named> {
-        let stakes = self.stakes(call, View::Recent).into_iter();
+        let stakes = nodes::stakes(call, self.node, View::Recent);
         let holds = stakes.filter(|(_, row)| row.is_hold() && tokens.contains(&row.token));
         holds.map(|named| (named.1.token, named)).collect()
     }
@@ -142,7 +135,7 @@ impl Attendance<'_> {
 
     /// Brings the news up to date. Answers when to look again, or none if the call is to return.
     fn update(&mut self, call: &mut Call) -> Result<Option<Micros>> {
-        let mut stakes = self.stakes(call, View::Dirty);
+        let mut stakes = Vec::from_iter(nodes::stakes(call, self.node, View::Dirty));
         let now = board::get().now().steady;
         let lease = stakes.iter().map(|(_, row)| row.lease).min();
         let due = self.renewed + lease.map_or(IDLE_INTERVAL, |lease| lease / 4);

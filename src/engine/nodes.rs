@@ -13,7 +13,7 @@ use super::{Call, Rules, transaction};
 use crate::error::{Error, Result};
 use crate::pg::scan::View;
 use crate::settings::DEFAULT_LEASE;
-use crate::store::{NodeCursor, StoredLock, events};
+use crate::store::{Named, NodeCursor, StoredLock, events};
 
 /// Renews the node's holds and requests, and answers with the names that it has lost.
 pub fn heartbeat(call: &Call, node: &Holder) -> Result<BTreeSet<Rc<str>>> {
@@ -34,14 +34,16 @@ pub(super) enum Losses {
     ByTokens,
 }
 
+/// The node's holds and requests that heartbeats renew.
+pub(super) fn stakes(call: &Call, node: &Holder, view: View) -> impl Iterator<Item = Named> {
+    let rows = call.store().rows_of(&node.node, view);
+    rows.filter(|(_, row)| heartbeat::renews(node, row))
+}
+
 pub(super) fn beat(call: &Call, node: &Holder, losses: Losses) -> Result<()> {
     refuse_if_another_roles(call, node)?;
     let lock = call.store().lock_heartbeats(&node.node);
-    let stakes = || {
-        let rows = call.store().rows_of(&node.node, View::Dirty);
-        rows.map(|(_, row)| row)
-            .filter(|row| heartbeat::renews(node, row))
-    };
+    let stakes = || stakes(call, node, View::Dirty).map(|(_, row)| row);
     let unconfirmed = (losses == Losses::ByNotices).then_some(stakes);
     let plan =
         heartbeat::heartbeat(&lock, node, unconfirmed).map_err(|why| refused(&lock, node, why))?;

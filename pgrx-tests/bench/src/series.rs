@@ -1,12 +1,18 @@
 //! A figure that was measured once in each round.
 
-use std::fmt;
+use std::{array, fmt, iter};
 
 /// One value a round. It prints as the median, followed by the least and the greatest.
 #[derive(Clone, Debug)]
 pub struct Series(Vec<f64>);
 
 impl Series {
+    /// Runs the rounds, each of which measures `N` figures, and gives a series for each figure.
+    pub fn of_rounds<const N: usize>(count: u32, round: impl FnMut() -> [f64; N]) -> [Self; N] {
+        let rounds = Vec::from_iter(iter::repeat_with(round).take(count as usize));
+        array::from_fn(|at| rounds.iter().map(|figures| figures[at]).collect())
+    }
+
     pub fn median(&self) -> f64 {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);

@@ -53,9 +53,7 @@ fn overhead(options: &Options, report: &mut Report, database: &Database) {
             totals.map(|total| total / f64::from(cycles))
         };
         round(WARM_UP);
-        let rounds = Vec::from_iter((0..options.rounds).map(|_| round(options.turn * 2)));
-        let [library, bare] =
-            [0, 1].map(|side| Series::from_iter(rounds.iter().map(|it| it[side])));
+        let [library, bare] = Series::of_rounds(options.rounds, || round(options.turn * 2));
         table.row(&kind.name(), [&library, &bare]);
         let what = format!("{}: an uncontended lock over two bare calls", kind.name());
         report.target(&what, library.over(&bare), AtMost(1.5));

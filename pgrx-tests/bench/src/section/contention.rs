@@ -107,14 +107,12 @@ fn processes(options: &Options, report: &mut Report, database: &Database) {
                 while_taking_turns(&mut drivers, (1, 1), |_| {
                     await_grants(&mut admin, WARM_TURNS * count)
                 });
-                let rounds = Vec::from_iter((0..options.rounds).map(|_| {
+                let [own, sql] = Series::of_rounds(options.rounds, || {
                     let own = while_taking_turns(&mut drivers, (1, 1), |_| {
                         rate(options, &mut admin, count)
                     });
                     [own, rate_of_sql(options, database, count)]
-                }));
-                let [own, sql] =
-                    [0, 1].map(|side| Series::from_iter(rounds.iter().map(|it| it[side])));
+                });
                 let label = format!("{}: {count} processes{route}", kind.name());
                 table.row(&label, [&own, &sql]);
                 report.target(&format!("{label} ÷ SQL"), own.over(&sql), AtLeast(least));
@@ -153,7 +151,7 @@ fn threads(options: &Options, report: &mut Report, database: &Database) {
     for kind in ClientKind::LIBRARIES {
         let drivers = &mut [kind.driver(database)];
         for (what, is_spread) in [("one lock", false), ("a lock each", true)] {
-            let rounds = Vec::from_iter((0..options.rounds).map(|_| {
+            let [few, many, busy, idle] = Series::of_rounds(options.rounds, || {
                 let [few, many] = THREADS.map(|threads| {
                     let locks = if is_spread { threads } else { 1 };
                     while_taking_turns(drivers, (threads, locks), |drivers| {
@@ -164,9 +162,7 @@ fn threads(options: &Options, report: &mut Report, database: &Database) {
                     })
                 });
                 [few.0, many.0, many.1, free_lock_ms(&mut drivers[0])]
-            }));
-            let [few, many, busy, idle] =
-                [0, 1, 2, 3].map(|at| Series::from_iter(rounds.iter().map(|it| it[at])));
+            });
             let label = format!("{}: {what}", kind.name());
             table.row(&label, [&few, &many, &busy, &idle]);
             report.target(

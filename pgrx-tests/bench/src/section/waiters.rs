@@ -53,9 +53,8 @@ pub fn run(options: &Options, report: &mut Report) {
 
 /// The rates of hand-overs among [`FEW`] and among [`MANY`] of the callers.
 fn by_length(options: &Options, callers: &mut [impl Queues]) -> [Series; 2] {
-    let mut round = || [FEW, MANY].map(|count| hand_overs_a_second(options, &mut callers[..count]));
-    let rounds = Vec::from_iter((0..options.rounds).map(|_| round()));
-    [0, 1].map(|at| Series::from_iter(rounds.iter().map(|rates| rates[at])))
+    let round = || [FEW, MANY].map(|count| hand_overs_a_second(options, &mut callers[..count]));
+    Series::of_rounds(options.rounds, round)
 }
 
 /// Blocks the callers, measures their processor time, and checks that they are then served in order.

@@ -62,7 +62,7 @@ final class Acquisition {
   }
 
   boolean isShared() {
-    return options.mode.shared() || options.mode.permits() != null;
+    return options.mode.shared();
   }
 
   boolean mayWant(String name) {

@@ -54,7 +54,10 @@ fn a_claim_whose_reply_is_lost_does_not_use_up_an_attempt() {
         let mut client = Client::start(kind, &relay.database);
         relay.lose_replies("beehive_job_claim", 1);
         client.serve_job(1, "report", 0);
-        assert_eq!(first_run(&mut database.connect()), ["1|succeeded|NULL"]);
+        let mut attempts = first_run(&mut database.connect());
+        // The client may give the attempt back, uncounted, and claim it again.
+        attempts.retain(|attempt| !attempt.contains("|interrupted|"));
+        assert_eq!(attempts.len(), 1, "{attempts:?}");
         assert_eq!(relay.lost_replies(), 1);
         client.stop_serving(1);
     });

@@ -4,6 +4,7 @@
 //! `BEEHIVE_CLIENTS=command,node` limits the scenarios to those clients.
 
 mod command;
+mod control;
 mod crowds;
 mod faults;
 mod jobs;
@@ -50,6 +51,14 @@ fn for_each_client(scenario: impl Fn(ClientKind) + Sync) {
         for kind in chosen_clients() {
             let (thread, scenario) = (thread::Builder::new().name(kind.name()), &scenario);
             (thread.spawn_scoped(scope, move || scenario(kind))).expect("a thread");
+        }
+    });
+}
+
+fn for_each_library(scenario: fn(ClientKind)) {
+    for_each_client(|kind| {
+        if kind != ClientKind::Command {
+            scenario(kind);
         }
     });
 }

@@ -49,6 +49,13 @@ const verbs = {
     });
   },
 
+  linger: (id, name, lease) =>
+    hive.withLock(name, { lease: Number(lease) }, async ({ token, signal }) => {
+      say("held", id, token);
+      await work(id, [signal]);
+      await work(id, []);
+    }),
+
   async guard(id) {
     const client = await connect();
     try {

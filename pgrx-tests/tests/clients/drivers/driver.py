@@ -84,6 +84,12 @@ class Threads:
             say("held", id, hold.token)
             self.work(id, [hold])
 
+    def linger(self, id: str, name: str, lease: str) -> None:
+        with self.hive.lock(name, lease=int(lease) / 1000) as hold:
+            say("held", id, hold.token)
+            self.work(id, [hold])
+            self.stops[id].wait()
+
     def guard(self, id: str) -> None:
         with psycopg.connect(prepare_threshold=None) as connection:
             self.holds[id].guard(connection)
@@ -191,6 +197,14 @@ class Tasks:
         async with self.hive.lock(name, **lock_options(*options)) as hold:
             self.holds[id] = hold
             await self.work(id, "held", id, hold.token)
+
+    async def linger(self, id: str, name: str, lease: str) -> None:
+        async with self.hive.lock(name, lease=int(lease) / 1000) as hold:
+            try:
+                await self.work(id, "held", id, hold.token)
+            finally:
+                if id in self.leaves:
+                    await self.leaves[id].wait()
 
     async def guard(self, id: str) -> None:
         async with await psycopg.AsyncConnection.connect(prepare_threshold=None) as connection:

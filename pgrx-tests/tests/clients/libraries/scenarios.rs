@@ -1,16 +1,8 @@
 //! What the libraries do and the command does not: guards, leader election and many holds.
 
-use beehive_tests::{Ask, Client, ClientKind, Database};
+use beehive_tests::{Ask, Client, Database};
 
-use crate::{LEASE, LONG_X, X, assert_nothing_left, for_each_client, wait_for_queue};
-
-fn for_each_library(scenario: fn(ClientKind)) {
-    for_each_client(|kind| {
-        if kind != ClientKind::Command {
-            scenario(kind);
-        }
-    });
-}
+use crate::{LEASE, LONG_X, X, assert_nothing_left, for_each_library, wait_for_queue};
 
 #[test]
 fn a_guard_fails_once_the_lock_is_lost_although_no_renewal_has_noticed() {

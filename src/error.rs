@@ -36,6 +36,12 @@ pub enum Error {
         refusal: Refusal,
         holders: String,
     },
+    Recalled {
+        name: Rc<str>,
+        caller: Holder,
+        reason: Rc<str>,
+        holders: String,
+    },
     GuardFailed {
         name: Rc<str>,
         caller: Holder,
@@ -128,6 +134,12 @@ impl Error {
             Self::Refused { name, refusal: Refusal::UnconfirmedHolds(left), .. } => unconfirmed_holds(&name, left),
             Self::Refused { name, caller, refusal, holders } => {
                 refused(&name, &caller, refusal).detail(state_of(&name, &holders))
+            }
+            Self::Recalled { name, caller, reason, holders } => {
+                let (lock, reason) = (Quoted(&name), Quoted(&reason));
+                Report::new("55000", format!("lock {lock} has been recalled from {caller}: {reason}"))
+                    .detail(state_of(&name, &holders))
+                    .hint("Stop the work that it protects, and then release it.")
             }
             Self::GuardFailed { name, caller, holders } => {
                 let lock = Quoted(&name);
@@ -234,7 +246,7 @@ fn refused(name: &str, caller: &Holder, refusal: Refusal) -> Report {
             format!("{caller} has reentered lock {name} too many times"),
         )
         .hint("Unlock once for each acquisition."),
-        Refusal::NotHeld | Refusal::Quiet(_) | Refusal::UnconfirmedHolds(_) => {
+        Refusal::NotHeld | Refusal::Recalled | Refusal::Quiet(_) | Refusal::UnconfirmedHolds(_) => {
             let otherwise = if identity::is_connection_id(&caller.node) {
                 "The node is this connection's own id, so behind a pool or a pooler, pass a node."
             } else {

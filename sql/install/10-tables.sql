@@ -64,7 +64,10 @@ CREATE TABLE beehive_private.entries (
     metadata         jsonb,
     weight           integer,
     path_number      bigint,
-    path             text COLLATE pg_catalog."C"
+    path             text COLLATE pg_catalog."C",
+    job_timeout      bigint,
+    recalled_at      timestamptz,
+    recall_reason    text
 ) USING heap WITH (
     -- Room for renewals to stay on their page.
     fillfactor = 80,
@@ -82,7 +85,8 @@ ALTER TABLE beehive_private.entries
     ALTER node SET STORAGE PLAIN,
     ALTER thread SET STORAGE PLAIN,
     ALTER job SET STORAGE PLAIN,
-    ALTER path SET STORAGE PLAIN;
+    ALTER path SET STORAGE PLAIN,
+    ALTER recall_reason SET STORAGE PLAIN;
 ALTER TABLE beehive_private.entries ADD CONSTRAINT entries_pkey PRIMARY KEY (name, lane, place);
 
 -- The library takes dead rows out of these indexes while old snapshots can still see the rows. It first overwrites

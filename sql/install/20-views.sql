@@ -5,7 +5,7 @@ CREATE FUNCTION beehive_private.list_locks() RETURNS TABLE (
     name text, state text, node text, thread text, mode text, token bigint, hold_count integer,
     acquired_at timestamptz, renewed_at timestamptz, expires_at timestamptz, lease interval,
     description text, metadata jsonb, role text, client_addr inet, application_name text, pid integer, permits integer,
-    free_since timestamptz, job_state text, weight integer, is_path boolean
+    free_since timestamptz, job_state text, weight integer, is_path boolean, recalled_at timestamptz
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_locks';
 COMMENT ON FUNCTION beehive_private.list_locks IS 'The rows of beehive_locks.';
 
@@ -54,7 +54,7 @@ CREATE FUNCTION beehive_private.list_events() RETURNS TABLE (
 COMMENT ON FUNCTION beehive_private.list_events IS 'The rows of beehive_events.';
 
 CREATE VIEW beehive_events AS SELECT * FROM beehive_private.list_events();
-COMMENT ON VIEW beehive_events IS 'Takeovers, forced unlocks and evictions. node, thread and token are the loser''s.';
+COMMENT ON VIEW beehive_events IS 'Takeovers, recalls, forced unlocks and evictions. node, thread and token are the loser''s.';
 
 CREATE FUNCTION beehive_private.list_stats() RETURNS TABLE (
     started_at timestamptz, grants bigint, renewals bigint, refusals bigint, releases bigint, takeovers bigint,

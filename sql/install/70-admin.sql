@@ -7,6 +7,15 @@ COMMENT ON FUNCTION beehive_describe IS 'One line: who has the lock, since when,
 CREATE FUNCTION beehive_report() RETURNS jsonb LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION beehive_report IS 'Counts, the longest queues and warnings, for monitoring.';
 
+CREATE FUNCTION beehive_recall(
+    name text,
+    node text DEFAULT NULL,
+    token bigint DEFAULT -9223372036854775807,
+    reason text DEFAULT NULL
+) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_recall IS
+    'Keeps the lock''s holds, or those of this node or token, from being renewed. Returns how many.';
+
 CREATE FUNCTION beehive_force_unlock(
     name text,
     node text DEFAULT NULL,

@@ -13,6 +13,41 @@ CREATE INDEX entries_by_node ON beehive_private.entries (node_key, holder_key) W
     WHERE pg_catalog.int8eq(node_key, pg_catalog.hashtextextended(
         node, CASE WHEN lane OPERATOR(pg_catalog.=) 5 THEN 1 ELSE 0 END::bigint));
 
+-- Recall.
+ALTER TABLE beehive_private.entries ADD COLUMN job_timeout bigint, ADD COLUMN recalled_at timestamptz, ADD COLUMN recall_reason text;
+ALTER TABLE beehive_private.entries ALTER recall_reason SET STORAGE PLAIN;
+CREATE FUNCTION beehive_recall(
+    name text,
+    node text DEFAULT NULL,
+    token bigint DEFAULT -9223372036854775807,
+    reason text DEFAULT NULL
+) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_recall IS
+    'Keeps the lock''s holds, or those of this node or token, from being renewed. Returns how many.';
+ALTER FUNCTION beehive_private.list_locks RENAME TO list_locks_old;
+CREATE FUNCTION beehive_private.list_locks() RETURNS TABLE (
+    name text, state text, node text, thread text, mode text, token bigint, hold_count integer,
+    acquired_at timestamptz, renewed_at timestamptz, expires_at timestamptz, lease interval,
+    description text, metadata jsonb, role text, client_addr inet, application_name text, pid integer, permits integer,
+    free_since timestamptz, job_state text, weight integer, is_path boolean, recalled_at timestamptz
+) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_locks';
+COMMENT ON FUNCTION beehive_private.list_locks IS 'The rows of beehive_locks.';
+CREATE OR REPLACE VIEW @extschema@.beehive_locks AS SELECT * FROM beehive_private.list_locks();
+CREATE OR REPLACE VIEW @extschema@.beehive_held_locks AS
+    SELECT * FROM beehive_private.list_locks() WHERE state OPERATOR(pg_catalog.=) 'held';
+CREATE OR REPLACE VIEW @extschema@.beehive_nodes AS
+    SELECT node, pg_catalog.count(*) FILTER (WHERE is_held) AS holds, pg_catalog.max(at) AS last_seen_at
+    FROM (
+        SELECT node, state OPERATOR(pg_catalog.=) 'held' AS is_held, renewed_at AS at
+        FROM beehive_private.list_locks() WHERE node IS NOT NULL
+        UNION ALL
+        SELECT node, false, at FROM beehive_private.list_heartbeats()
+    ) AS signs
+    GROUP BY node;
+DROP FUNCTION beehive_private.list_locks_old();
+COMMENT ON VIEW @extschema@.beehive_events IS
+    'Takeovers, recalls, forced unlocks and evictions. node, thread and token are the loser''s.';
+
 -- These describe one cluster, so they are not dumped. See src/store/failover.rs.
 CREATE SEQUENCE beehive_private.lease_ceiling MINVALUE 0;
 COMMENT ON SEQUENCE beehive_private.lease_ceiling IS 'The longest lease in use, by which a promoted standby pauses.';

@@ -1,8 +1,8 @@
-//! Forcing, cleaning up, resetting and granting.
+//! Recalling, forcing, cleaning up, resetting and granting.
 
 use std::cell::Cell;
 
-use beehive_rules::leases::force;
+use beehive_rules::leases::{force, recall};
 use beehive_rules::limits::{self, BadArgument, Checked};
 use beehive_rules::time::SECOND;
 use beehive_rules::{Micros, Quoted, Role};
@@ -20,13 +20,32 @@ use crate::store::{StoredLock, grants};
 
 export! {
     super::serve;
-    OnLockAt(Level::Admin) => [force_unlock],
+    OnLockAt(Level::Admin) => [recall, force_unlock],
     At(Level::Admin) => [cleanup, reset],
     Owner => [grant, revoke],
 }
 
-/// How long a forced unlock or a reset waits for an open transaction before it names it.
+/// How long a recall, a forced unlock or a reset waits for an open transaction before it names it.
 const FORCE_PATIENCE: Micros = 3 * SECOND;
+
+fn recall(args: &mut Args) -> Result<i64> {
+    let name = args.name()?;
+    let node = args.node_filter()?;
+    let token = args.token();
+    let reason = args.text("reason", limits::DESCRIPTION_CHARACTERS)?;
+    Call::writing(|call| {
+        call.reason = reason;
+        call.evicts = false;
+        let node = node.as_deref();
+        let allowance = DEFAULT_LEASE.duration();
+        let recall = |lock: &StoredLock, _| recall::recall(lock, node, token, allowance);
+        let clear = |lock: &StoredLock, rows| recall::clear(lock, node, token, allowance, rows);
+        let rules = Rules::new(&recall).clearing(&clear);
+        let patience = Patience::of(Some(FORCE_PATIENCE));
+        let waited = call.decide_by(&name, &identity::this_connection(), patience, rules)?;
+        (waited.answer).map_err(|obstacle| Error::behind(&name, obstacle.writer()))
+    })
+}
 
 fn force_unlock(args: &mut Args) -> Result<i64> {
     let name = args.name()?;

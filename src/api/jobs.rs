@@ -34,6 +34,7 @@ fn job_start(args: &mut Args) -> Result<Option<String>> {
         lease,
         hold_at_least,
         attempt: 1,
+        timeout: None,
     };
     let terms = hold::terms(caller, options);
     let tries = read_tries(args)?;

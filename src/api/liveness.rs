@@ -40,9 +40,11 @@ fn attend(args: &mut Args) -> Result<Value<'static>> {
             "job": hold.job.as_ref().map(|job| &*job.name),
         })
     });
+    let reasons = (news.reasons.iter()).map(|(token, reason)| (token.to_string(), json!(**reason)));
     let news = json!({
         "gained": Vec::from_iter(gained),
         "lost": news.lost,
+        "reasons": serde_json::Map::from_iter(reasons),
         "requests": news.requests,
         "next_in": news.next_in as f64 / SECOND as f64,
     });

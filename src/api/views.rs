@@ -79,7 +79,7 @@ pub fn push_matching(rows: &Rows, lock: &StoredLock, filter: &Filter) -> usize {
 }
 
 fn push_free(rows: &Rows, lock: &StoredLock) {
-    const COLUMNS: usize = 22;
+    const COLUMNS: usize = 23;
     const HOLD_COUNT: usize = 6;
     const FREE_SINCE: usize = 18;
     let mut values = [const { Value::Null }; COLUMNS];
@@ -118,6 +118,7 @@ fn push_hold(rows: &Rows, lock: &StoredLock, hold: &Hold) {
         entry.job.as_ref().map(|_| hold.job_state()).into(),
         entry.weight().into(),
         entry.path.is_some().into(),
+        hold.recalled_at.map(Value::Timestamp).into(),
     ]);
 }
 

@@ -53,6 +53,17 @@ impl Board {
         Some(slots[self.slot_of(connection)?].process.pid())
     }
 
+    /// Terminates the connection and answers with its pid, unless it has gone or is being evicted.
+    pub fn evict_keeper(&self, connection: ConnectionId) -> Option<Pid> {
+        let mut slots = self.segment.write();
+        let slot = &mut slots[self.slot_of(connection)?];
+        if std::mem::replace(&mut slot.stall.is_evicted, true) {
+            return None;
+        }
+        slot.process.terminate();
+        Some(slot.process.pid())
+    }
+
     /// Has this lock's waiters woken when the connection's id ends.
     pub fn keep(&self, key: u64) {
         self.kept.borrow_mut().add(key);

@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
 
 use beehive_rules::leases::{guard, renew, request};
+use beehive_rules::liveness::recall;
 use beehive_rules::queue::pace;
 use beehive_rules::time::{MILLISECOND, NEVER, SECOND};
 use beehive_rules::{
-    Decision, Entry, Holder, Lock, Micros, Obstacle, Plan, Stop, Token, TokenCheck, WaitFor,
+    Decision, Entry, Holder, Kind, Lock, Micros, Obstacle, Plan, Stop, Token, TokenCheck, WaitFor,
 };
 
 use super::decide::Stopped;
@@ -29,6 +30,8 @@ use crate::store::{Named, StoredLock};
 const IDLE_INTERVAL: Micros = 10 * SECOND;
 /// How soon to look again at a hold that another of the node's connections is changing.
 const UNSETTLED_RECHECK: Micros = 10 * MILLISECOND;
+/// The longest time between two calls of a node that runs a job, which may be cancelled.
+const JOB_INTERVAL: Micros = SECOND;
 /// How long a renewal by name waits for such a connection, before its hold counts as lost.
 const OWN_WRITE_PATIENCE: Micros = 250 * MILLISECOND;
 
@@ -38,6 +41,8 @@ pub struct News {
     pub gained: Vec<Named>,
     /// The tokens that the caller knows of, and that this call has not renewed.
     pub lost: Vec<Token>,
+    /// Why those of them that have been recalled were.
+    pub reasons: BTreeMap<Token, Rc<str>>,
     pub requests: usize,
     /// How soon the next call is due, for a caller that does not wait in it.
     pub next_in: Micros,
@@ -107,6 +112,17 @@ pub fn attend(
     news.lost = Vec::from_iter(BTreeSet::from_iter(
         news.lost.into_iter().chain(lost_in_pause),
     ));
+    if !news.lost.is_empty() {
+        let clock = board::get().clock();
+        let notices = call.store().losses_of(&node.node).map(|(_, row)| row);
+        let is_told = |row: &Entry| {
+            row.holder.role == node.role && news.lost.binary_search(&row.token).is_ok()
+        };
+        let reasons = notices
+            .filter(is_told)
+            .filter_map(|row| Some((row.token, recall::reason(&clock, &row)?)));
+        news.reasons = reasons.collect();
+    }
     Ok(news)
 }
 
@@ -136,7 +152,12 @@ impl Attendance<'_> {
     /// Brings the news up to date. Answers when to look again, or none if the call is to return.
     fn update(&mut self, call: &mut Call) -> Result<Option<Micros>> {
         let mut stakes = Vec::from_iter(nodes::stakes(call, self.node, View::Dirty));
-        let now = board::get().now().steady;
+        let clock = board::get().clock();
+        let now = clock.now.steady;
+        let timeouts = stakes.iter().filter_map(|(_, row)| recall::timeout(row));
+        let timeouts = timeouts.map(|at| clock.steady(at)).filter(|at| *at > now);
+        let next_timeout = timeouts.min().unwrap_or(NEVER);
+        let has_job = stakes.iter().any(|(_, row)| row.job.is_some());
         let lease = stakes.iter().map(|(_, row)| row.lease).min();
         let due = self.renewed + lease.map_or(IDLE_INTERVAL, |lease| lease / 4);
         let is_changing = stakes.iter().any(|(_, row)| !row.is_settled());
@@ -157,6 +178,9 @@ impl Attendance<'_> {
         };
         let pace_of = |position: usize| queued.get(position).map_or(NEVER, |it| it.pace);
         self.news.next_in = (due - now).min(pace_of(0)).min(unsettled).max(0);
+        if has_job {
+            self.news.next_in = self.news.next_in.min(JOB_INTERVAL);
+        }
         if !self.may_sleep
             || now >= due
             || !self.news.gained.is_empty()
@@ -175,7 +199,7 @@ impl Attendance<'_> {
             0
         };
         self.bells = bells;
-        let expiries = queued.iter().map(|it| it.until);
+        let expiries = queued.iter().map(|it| it.until).chain([next_timeout]);
         Ok(Some(
             expiries.fold(due.min(now.saturating_add(unwoken)), Micros::min),
         ))
@@ -186,10 +210,15 @@ impl Attendance<'_> {
         let mut doubtful = self.known.clone();
         // Heartbeats do not renew a hold that has been waived.
         let losses = call.store().losses_of(&self.node.node);
+        let losses = losses.filter(|(_, row)| row.kind != Kind::RecallNotice);
+        let clock = board::get().clock();
         let waived = HashSet::<_>::from_iter(losses.map(|(_, row)| row.token));
         for (name, hold) in holds {
             if self.known.contains(&hold.token) {
-                if hold.keeper.is_none() && !waived.contains(&hold.token) {
+                if hold.keeper.is_none()
+                    && !waived.contains(&hold.token)
+                    && !recall::is_recalled(&clock, &hold)
+                {
                     doubtful.remove(&hold.token);
                 }
             // In the pause, it may be a hold whose release this server has missed.

@@ -5,9 +5,12 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use beehive_rules::inspection::describe;
+use beehive_rules::leases::recall;
 use beehive_rules::liveness::{self, Liveness};
 use beehive_rules::paths::intent;
-use beehive_rules::{Change, Holder, Lane, Lock, Micros, Plan, Quoted, Refusal, invariants};
+use beehive_rules::{
+    Change, Holder, Lane, Lock, Micros, Outcome, Plan, Quoted, Refusal, invariants,
+};
 
 use super::{keeper, transaction};
 use crate::board;
@@ -21,7 +24,7 @@ use crate::store::{Annotation, Store, StoredLock};
 pub struct Call {
     /// The description and metadata that the call gives for the holds and requests that it writes.
     pub annotation: Annotation,
-    /// Why the call forces a lock.
+    /// Why the call forces or recalls a lock.
     pub reason: Option<Rc<str>>,
     /// What the call gives as the cause of a job's failure.
     pub error: Option<Rc<str>>,
@@ -152,13 +155,18 @@ impl Call {
     }
 
     /// Writes the plan's changes on behalf of `actor`, and gives its answer. None, with nothing
-    /// written, if a heartbeat has saved a stake that the plan would end: the caller decides again.
+    /// written, if a heartbeat has renewed a stake that the plan would end or recall: the caller
+    /// decides again.
     #[must_use]
-    pub fn apply<T>(&self, lock: &StoredLock, actor: &Holder, plan: Plan<T>) -> Option<T> {
+    pub fn apply<T>(&self, lock: &StoredLock, actor: &Holder, mut plan: Plan<T>) -> Option<T> {
         if !plan.changes.is_empty() {
             if !are_still_expired(lock, &plan) {
                 return None;
             }
+            if plan.outcome == Outcome::Recalled && !self.prepare_recall(lock, &mut plan.changes) {
+                return None;
+            }
+            liveness::recall::drop_notices(lock, &mut plan.changes);
             if let Err(violation) = invariants::check(lock, &plan.changes) {
                 let name = lock.name.into();
                 Error::Violation { name, violation }.raise();
@@ -177,6 +185,17 @@ impl Call {
             board::get().count(counter);
         }
         Some(plan.answer)
+    }
+
+    /// Keeps the recalled holds' nodes from sending a heartbeat until `lock` is dropped. False if one
+    /// has come since the plan was made.
+    #[cold]
+    fn prepare_recall(&self, lock: &StoredLock, changes: &mut [Change]) -> bool {
+        lock.hold_off_heartbeats(recall::recalled_by(changes).map(|(hold, _)| &*hold.holder.node));
+        if let Some(reason) = &self.reason {
+            recall::give_reason(changes, reason);
+        }
+        recall::counts_all_heartbeats(lock, changes)
     }
 
     /// Removes the intents of the paths that the call has ended. It must hold no mutex.
@@ -251,6 +270,16 @@ fn sleep_until(end: Micros, is_woken: impl Fn() -> bool) {
 #[cold]
 pub(super) fn refused(lock: &StoredLock, caller: &Holder, refusal: Refusal) -> Error {
     let mut holders = describe::holders(lock, lock);
+    if refusal == Refusal::Recalled {
+        let mut stakes = lock.stakes_of(caller).into_iter();
+        return Error::Recalled {
+            name: lock.name.into(),
+            caller: caller.clone(),
+            reason: (stakes.find_map(|hold| liveness::recall::reason(lock.clock(), &hold)))
+                .unwrap_or_default(),
+            holders,
+        };
+    }
     let namesakes = (refusal == Refusal::OtherRole).then(|| lock.stakes_of(caller));
     if let Some(other) = namesakes.iter().flatten().next() {
         holders += &role::name_of(other.holder.role).map_or_else(

@@ -1,13 +1,14 @@
-//! Terminating a connection that blocks a lock by freezing inside a transaction.
+//! Terminating a connection that blocks a lock by freezing inside a transaction, or by keeping a
+//! recalled hold alive.
 
 use beehive_rules::time::{MILLISECOND, NEVER};
-use beehive_rules::{Flush, Holder, Micros, Obstacle};
+use beehive_rules::{Entry, Event, Flush, Holder, Micros, Obstacle};
 
 use super::{Call, transaction};
 use crate::board;
 use crate::pg::{backend, time};
 use crate::settings::EVICT_STALLED;
-use crate::store::events::Eviction;
+use crate::store::events::{Eviction, Loss};
 
 /// How long to wait for a terminated backend to roll back, so that this call can go on at once.
 const EXIT_PATIENCE: Micros = 500 * MILLISECOND;
@@ -20,7 +21,8 @@ pub enum Evicted {
     NoneFor(Micros),
 }
 
-/// Evicts one of the obstacle's transactions, if it has stalled for longer than it is allowed to.
+/// Evicts one of the obstacle's transactions, if it has stalled for longer than it is allowed to,
+/// or else the keeper of its recalled hold.
 pub fn stalled(call: &Call, name: &str, caller: &Holder, obstacle: &Obstacle) -> Evicted {
     let board = board::get();
     let mut soonest = NEVER;
@@ -61,11 +63,49 @@ pub fn stalled(call: &Call, name: &str, caller: &Holder, obstacle: &Obstacle) ->
             allowance,
         }
         .record(caller, true);
-        let deadline = time::monotonic() + EXIT_PATIENCE;
-        while is_open() && time::monotonic() < deadline {
-            backend::sleep(MILLISECOND);
-        }
+        await_exit(is_open);
         return Evicted::One;
     }
-    Evicted::NoneFor(soonest)
+    match &obstacle.overstayed {
+        Some(hold) if call.evicts && EVICT_STALLED.is_on() && close_keeper(name, caller, hold) => {
+            Evicted::One
+        }
+        _ => Evicted::NoneFor(soonest),
+    }
+}
+
+/// Answers whether this call has closed the connection that keeps the hold alive.
+#[cold]
+fn close_keeper(name: &str, caller: &Holder, hold: &Entry) -> bool {
+    let board = board::get();
+    let Some(keeper) = hold.keeper.filter(|keeper| *keeper != board.connection()) else {
+        return false;
+    };
+    let Some(pid) = board.evict_keeper(keeper) else {
+        return false;
+    };
+    transaction::note_write(Flush::AsConfigured);
+    let reason = format!(
+        "process {pid} kept a recalled hold alive, past a lease of {} ms",
+        hold.lease / MILLISECOND
+    );
+    Loss {
+        event: Event::Eviction,
+        name,
+        loser: &hold.holder.node,
+        thread: &hold.holder.thread,
+        token: Some(hold.token),
+        by: caller,
+        reason: Some(&reason),
+    }
+    .record();
+    await_exit(|| board.is_connected(keeper));
+    true
+}
+
+fn await_exit(is_there: impl Fn() -> bool) {
+    let deadline = time::monotonic() + EXIT_PATIENCE;
+    while is_there() && time::monotonic() < deadline {
+        backend::sleep(MILLISECOND);
+    }
 }

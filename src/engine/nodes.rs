@@ -10,6 +10,7 @@ use beehive_rules::{Entry, Holder, Lane, Lock, TokenCheck};
 use super::access::{self, Level};
 use super::call::refused;
 use super::{Call, Rules, transaction};
+use crate::board;
 use crate::error::{Error, Result};
 use crate::pg::scan::View;
 use crate::settings::DEFAULT_LEASE;
@@ -18,9 +19,10 @@ use crate::store::{Named, NodeCursor, StoredLock, events};
 /// Renews the node's holds and requests, and answers with the names that it has lost.
 pub fn heartbeat(call: &Call, node: &Holder) -> Result<BTreeSet<Rc<str>>> {
     beat(call, node, Losses::ByNotices)?;
-    // A taker that had the node's mutex before has written its notices. A later taker sees the new
-    // stamp.
+    // A taker or a recall that had the node's mutex before has written its notices. A later one
+    // sees the new stamp.
     Ok(loss::reported(
+        &board::get().clock(),
         call.store().losses_of(&node.node),
         node.role,
     ))

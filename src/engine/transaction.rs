@@ -96,7 +96,7 @@ pub(super) fn note_plan<T>(lock: &StoredLock, actor: &Holder, plan: &Plan<T>) {
         let own = rows
             .flatten()
             .filter(|row| row.is_stake() && row.holder == *actor);
-        let is_forced = plan.outcome == Outcome::Forced;
+        let is_forced = matches!(plan.outcome, Outcome::Forced | Outcome::Recalled);
         let lease = own.map(|stake| stake.lease).max().filter(|_| !is_forced);
         let lease = lease.unwrap_or_else(|| DEFAULT_LEASE.duration());
         board::get().publish_open_write(lock.name, &actor.node, lease, is_forced);

@@ -41,7 +41,7 @@ pub use model::change::{Annotations, Change, Event};
 pub use model::counter::Counter;
 pub use model::decision::{BATCH_ROWS, Decision, Plan, Refusal, Stop, Takeover};
 pub use model::encoding;
-pub use model::entry::{Entry, Job, JobKind, JobState, Kind, Path, Token, TokenCheck};
+pub use model::entry::{Entry, Job, JobKind, JobState, Kind, Path, Recall, Token, TokenCheck};
 pub use model::holder::{ConnectionId, Holder, Role};
 pub use model::lane::Lane;
 pub use model::lock::{Below, Lock};

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use beehive_rules::{
-    Annotations, ConnectionId, Entry, Holder, Job, Kind, Lane, Micros, Path, RowId, Stamp, encoding,
+    Annotations, ConnectionId, Entry, Holder, Job, Kind, Lane, Micros, Path, Recall, RowId, Stamp,
+    encoding,
 };
 
 use super::columns::columns;
@@ -49,6 +50,9 @@ columns! {
     Weight: Int4,
     PathNumber: Int8,
     Path: Text,
+    JobTimeout: Int8,
+    RecalledAt: Timestamp,
+    RecallReason: Text,
 }
 
 pub static TABLE: Definition = Definition::new(c"entries", TYPES)
@@ -66,6 +70,7 @@ pub static TABLE: Definition = Definition::new(c"entries", TYPES)
         Column::Thread as usize,
         Column::Job as usize,
         Column::Path as usize,
+        Column::RecallReason as usize,
     ])
     .indexed_by(&[&BY_NAME, &CURRENT_BY_NAME, &BY_NODE])
     .retiring(&Retirement {
@@ -139,7 +144,7 @@ fn likeness(row: &Row) -> Option<Likeness> {
         path: row.path.map(|_| Rc::default()),
         ..Entry::default()
     };
-    (may_repeat && row.job.is_none()).then_some((name, likeness))
+    (may_repeat && row.job.is_none() && row.recall.is_none()).then_some((name, likeness))
 }
 
 /// A row and the name that it is filed under: a lock's, or for a heartbeat a node's.
@@ -162,6 +167,12 @@ pub struct Details {
 
 fn lane(row: &Row) -> Lane {
     Lane::from_number(get(row, Column::Lane)).unwrap_or_default()
+}
+
+fn kind(row: &Row, lane: Lane, place: i64) -> Kind {
+    let has = |column| maybe::<Micros>(row, column).is_some();
+    let has_recall = lane == Lane::Loss && (has(Column::RecalledAt) || has(Column::JobTimeout));
+    encoding::kind(lane, get(row, Column::Free), place, has_recall)
 }
 
 fn stamp_and_keeper(row: &Row) -> (Stamp, Option<ConnectionId>) {
@@ -195,6 +206,11 @@ pub fn entry(row: &Row) -> Entry {
         },
         kept_for: get(row, Column::JobKeptFor),
         state: encoding::job_state(lease, maybe(row, Column::JobFinishedAt)),
+        timeout: maybe(row, Column::JobTimeout),
+    };
+    let recall = |at| Recall {
+        at,
+        reason: maybe(row, Column::RecallReason),
     };
     // A stake's path is its own name, so only an intent stores one.
     let path = |number| Path {
@@ -204,7 +220,7 @@ pub fn entry(row: &Row) -> Entry {
     Entry {
         id: row.id,
         uncommitted: row.uncommitted,
-        kind: encoding::kind(lane, get(row, Column::Free), place),
+        kind: kind(row, lane, place),
         lane,
         place,
         holder: Holder {
@@ -223,6 +239,7 @@ pub fn entry(row: &Row) -> Entry {
         keeper,
         job: maybe(row, Column::Job).map(job).map(Rc::new),
         path: maybe(row, Column::PathNumber).map(path).map(Rc::new),
+        recall: maybe(row, Column::RecalledAt).map(recall).map(Rc::new),
     }
 }
 
@@ -237,7 +254,7 @@ pub fn keyed(row: &Row) -> (i64, Named) {
 
 /// The row's stamp, unless the row is a job's or has been discarded. This copies no text.
 pub fn plain_stamp(row: &Row) -> (RowId, Option<Stamp>) {
-    let kind = encoding::kind(lane(row), get(row, Column::Free), get(row, Column::Place));
+    let kind = kind(row, lane(row), get(row, Column::Place));
     let is_plain = kind != Kind::Discarded && maybe::<i32>(row, Column::JobAttempt).is_none();
     (row.id, is_plain.then(|| stamp_and_keeper(row).0))
 }
@@ -320,6 +337,19 @@ pub fn fill(
         set(columns, Column::PathNumber, path.map(|path| path.number));
         set(columns, Column::Path, below);
     }
+    if new.recall.as_ref() != old.and_then(|old| old.recall.as_ref()) {
+        let recall = new.recall.as_deref();
+        set(
+            columns,
+            Column::RecalledAt,
+            recall.map(|it| Value::Timestamp(it.at)),
+        );
+        set(
+            columns,
+            Column::RecallReason,
+            recall.and_then(|it| it.reason.as_deref()),
+        );
+    }
 
     // A marker that keeps its holder keeps these too, so that the WAL has less to record.
     if new.is_stake()
@@ -378,4 +408,5 @@ fn fill_job(columns: &mut Columns, job: Option<&Job>) {
     set(columns, Column::JobRetention, job.map(Job::retention));
     set(columns, Column::JobKeptFor, job.map(|job| job.kept_for));
     set(columns, Column::JobFinishedAt, finished_at);
+    set(columns, Column::JobTimeout, job.and_then(|job| job.timeout));
 }

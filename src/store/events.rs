@@ -1,4 +1,4 @@
-//! Takeovers, forced unlocks and evictions: their table, their counters and their log lines.
+//! Takeovers, forced unlocks, recalls and evictions: their table, their counters and their log lines.
 
 use std::rc::Rc;
 
@@ -75,6 +75,7 @@ impl Loss<'_> {
             Event::Takeover => Counter::Takeovers,
             Event::ForceUnlock => Counter::ForcedUnlocks,
             Event::Eviction => Counter::Evictions,
+            Event::Recall => return,
         });
     }
 

@@ -17,6 +17,7 @@ pub struct Bug {
     pub hides_waiters: bool,
     pub hides_guards: bool,
     pub skips_second_look: bool,
+    pub skips_recalls_second_look: bool,
     pub writes_no_tuple: bool,
     /// Followers are not told of a plan that writes such a row.
     pub hushes_row: fn(&Entry) -> bool,
@@ -37,6 +38,7 @@ pub const NO_BUG: Bug = Bug {
     hides_waiters: false,
     hides_guards: false,
     skips_second_look: false,
+    skips_recalls_second_look: false,
     writes_no_tuple: false,
     hushes_row: |_| false,
     alter_clock: |_| (),
@@ -151,6 +153,18 @@ pub const BUGS: &[Bug] = &[
         name: "a taker misses a heartbeat that comes between its decision and its write",
         breaks: &[NotTakeableEarly, Exclusion],
         skips_second_look: true,
+        ..NO_BUG
+    },
+    Bug {
+        name: "a recall misses a heartbeat that comes between its decision and its write",
+        breaks: &[NotTakeableEarly, Exclusion],
+        skips_recalls_second_look: true,
+        ..NO_BUG
+    },
+    Bug {
+        name: "a heartbeat does not report a hold that has timed out",
+        breaks: &[NotTakeableEarly, Exclusion],
+        hides_row: |row| row.kind == Kind::RecallNotice && row.recall.is_none(),
         ..NO_BUG
     },
     Bug {

@@ -58,6 +58,7 @@ fn ask(mode: Mode, lease: Micros) -> Ask {
 
 fn leased_job() -> JobCall {
     JobCall::Start {
+        timeout: None,
         lock: LOCK,
         is_permanent: true,
         retention: HOUR,

@@ -58,6 +58,7 @@ const CONFIGURATIONS: &[fn() -> Configuration] = &[
     ceilings,
     carrying_on,
     heartbeats,
+    recalls,
     queue,
     guards,
     jobs,
@@ -221,6 +222,35 @@ fn heartbeats() -> Configuration {
     }
 }
 
+fn recalls() -> Configuration {
+    let timed = JobCall::Start {
+        lock: LOCK,
+        is_permanent: false,
+        retention: SHORT,
+        lease: Some(SHORT),
+        timeout: Some(SECOND),
+    };
+    Configuration {
+        name: "recalls and timeouts, under heartbeats and crashes",
+        setup: TWO_NODES,
+        steps: vec![
+            Step::committed(0, Call::Try(ask(Exclusive, SHORT))),
+            Step::committed(0, timed),
+            Step::open(0, Node::Heartbeat),
+            Step::open(0, Node::HeartbeatDuringRecall(1, LOCK)),
+            Step::committed(0, Call::Release(LOCK)),
+            Step::open(0, Control::Commit),
+            Step::open(1, Admin::Recall(LOCK, None)),
+            Step::committed(1, Call::Try(ask(Exclusive, SHORT))),
+            Step::open(1, Control::Rollback),
+            wait(SHORT),
+            crash(usize::MAX, 0),
+        ],
+        quick_depth: 5,
+        full_depth: 7,
+    }
+}
+
 fn groups() -> Configuration {
     let followed = |call| Step::open(0, Followed(LOCK, std::rc::Rc::new(call)));
     Configuration {
@@ -307,6 +337,7 @@ fn jobs() -> Configuration {
         is_permanent: true,
         retention: 2 * SHORT,
         lease,
+        timeout: None,
     };
     let promote = Server::Promote {
         lost: usize::MAX,

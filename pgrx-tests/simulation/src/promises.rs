@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 
 use beehive_rules::leases::acquire;
 use beehive_rules::leases::terms::Terms;
+use beehive_rules::liveness::recall;
 use beehive_rules::time::{DAY, SECOND};
-use beehive_rules::{Change, Entry, Holder, Lane, Lock, Mode, Outcome, Plan, Stop, Ticket, Xid};
+use beehive_rules::{
+    Change, Entry, Holder, Kind, Lane, Lock, Mode, Outcome, Plan, Stop, Ticket, Xid,
+};
 
 use super::beliefs::{Belief, Record, written_hold};
 use super::bugs::NO_BUG;
@@ -22,6 +25,8 @@ pub enum Promise {
     RisingTokens,
     /// No hold can be taken earlier than its holder was told, or during the grace that it is owed.
     NotTakeableEarly,
+    /// A hold that is recalled, or has timed out, is not renewed.
+    NotRenewedOnceRecalled,
     /// A heartbeat does not report a loss from before the holder's present grant.
     NoOutdatedLoss,
     /// A guarded transaction commits only while its hold stands.
@@ -124,6 +129,14 @@ fn well_formed(world: &World, lock: Name) -> Result<(), Broken> {
         .clone()
         .filter(|row| row.is_stake() && !row.is_given_up());
 
+    let notices = rows.clone().filter(|row| row.kind == Kind::RecallNotice);
+    let mut noticed = Vec::from_iter(notices.map(|notice| notice.token));
+    let recallable =
+        (holds.iter()).filter(|it| it.recall.is_some() || recall::timeout(it).is_some());
+    let mut recallable = Vec::from_iter(recallable.map(|hold| hold.token));
+    noticed.sort_unstable();
+    recallable.sort_unstable();
+
     let fault = if holds.len() > 1 && holds[0].lane == Lane::Exclusive {
         "an exclusive hold is beside another"
     } else if !(holds.iter()).all(|hold| names.insert((&hold.holder.node, &hold.holder.thread))) {
@@ -134,6 +147,8 @@ fn well_formed(world: &World, lock: Name) -> Result<(), Broken> {
         "max_sharers is too low"
     } else if !stakes.all(|stake| contenders.insert(&stake.holder)) {
         "a holder has a request beside another stake"
+    } else if noticed != recallable {
+        "the recall notices are not those of the holds"
     } else {
         return Ok(());
     };
@@ -149,6 +164,12 @@ pub fn check_plan<T>(world: &mut World, who: Who, lock: Name, plan: &Plan<T>) {
     if let Some(hold) = written_hold(plan).filter(|_| plan.outcome == Outcome::Granted) {
         check_grant(world, who, lock, hold, &plan.changes);
     }
+    let renewed = plan.changes.iter().filter_map(Change::removed);
+    let mut renewed = renewed.filter(|_| matches!(plan.outcome, Outcome::Renewed(_)));
+    let is_recalled = renewed.any(|old| old.is_hold() && recall::is_recalled(&world.clock, old));
+    world.require(!is_recalled, Promise::NotRenewedOnceRecalled, || {
+        format!("{:?}", plan.changes)
+    });
     if plan.outcome.is_plain_renewal() {
         let restamped = plan.restamp().map(|(old, stamp)| Entry {
             stamp,

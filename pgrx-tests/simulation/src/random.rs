@@ -46,6 +46,8 @@ const EXPECTED: &[&str] = &[
     "path granted",
     "path taken over from above",
     "promotion",
+    "recall",
+    "recall decided again",
     "rollback to a savepoint",
     "row cleaned up",
     "saved by a heartbeat",

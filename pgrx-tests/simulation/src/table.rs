@@ -96,7 +96,7 @@ impl Table {
                 row.deleter = Some(writer);
                 decoded_stamp = is_in_place.then(|| row.decoded_stamp.unwrap_or(old.stamp));
                 if let Change::Discard(_) = change {
-                    row.entry.kind = encoding::kind(old.lane, true, old.place);
+                    row.entry.kind = encoding::kind(old.lane, true, old.place, false);
                 }
             }
             if let Some(new) = change.written() {
@@ -226,7 +226,12 @@ impl Table {
 
 /// The row after a trip through the table's columns, which must not change it.
 fn as_stored(row: &Entry) -> Entry {
-    assert_eq!(encoding::kind(row.lane, row.is_free(), row.place), row.kind);
+    let has_recall =
+        row.recall.is_some() || row.job.as_ref().is_some_and(|job| job.timeout.is_some());
+    assert_eq!(
+        encoding::kind(row.lane, row.is_free(), row.place, has_recall),
+        row.kind
+    );
     if let Some(job) = &row.job {
         assert_eq!(
             encoding::job_kind(job.is_permanent(), job.retention()),

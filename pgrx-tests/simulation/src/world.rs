@@ -210,6 +210,7 @@ impl World {
         self.table.drop_earlier_keepers(name, &self.clock);
         let view = self.view(who, name);
         let mut plan = rule(&view)?;
+        liveness::recall::drop_notices(&view, &mut plan.changes);
         self.last_number = view.last_number.get();
         (self.bug.alter_changes)(&mut plan.changes);
         Ok(plan)

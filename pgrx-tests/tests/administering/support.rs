@@ -60,6 +60,7 @@ pub const USES: &[(Level, &str)] = &[
     (Level::Monitor, "TABLE beehive_grants"),
     (Level::Monitor, "TABLE beehive_limits"),
     (Level::Admin, "SELECT beehive_set_permits('x', NULL)"),
+    (Level::Admin, "SELECT beehive_recall('x')"),
     (Level::Admin, "SELECT beehive_force_unlock('x')"),
     (Level::User, "SELECT beehive_release_node()"),
     (Level::User, "CALL beehive_attend(wait => '0')"),

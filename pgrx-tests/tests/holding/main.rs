@@ -15,6 +15,7 @@ mod keep_alive_sessions;
 mod losses;
 mod namespaces;
 mod own_holds;
+mod recall;
 mod vanishing;
 
 use beehive_tests::{Conn, Database, HEARTBEAT, Inspect, TRY, UNLOCK};

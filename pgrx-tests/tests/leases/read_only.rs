@@ -25,6 +25,7 @@ fn every_write_is_25006() {
         "job_start('new')",
         "job_finish('x')",
         "force_unlock('x')",
+        "recall('x')",
         "cleanup()",
         "grant('pg_monitor')",
         "revoke('pg_monitor')",

@@ -45,6 +45,7 @@ pub const SIGNATURES: &[Signature] = &[
                            retries first_delay retry_delay wait description", "text"),
     function("job_finish", "name node", "boolean"),
     function("describe", "name", "text"),
+    function("recall", "name node token reason", "bigint"),
     function("force_unlock", "name node token reason", "bigint"),
 ];
 

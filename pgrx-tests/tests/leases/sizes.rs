@@ -53,12 +53,16 @@ fn the_largest_hold_can_be_taken_over_and_forced() {
     conn.wait_until("SELECT beehive_try_acquire(name, reverse(node), thread => thread) FROM big");
     conn.gives("SELECT beehive_heartbeat(node) = ARRAY[name] FROM big", "t");
     conn.gives(
+        "SELECT beehive_recall(name, reason => description) FROM big",
+        "1",
+    );
+    conn.gives(
         "SELECT beehive_force_unlock(name, reason => description) FROM big",
         "1",
     );
     conn.gives(
         "SELECT count(*) FROM big JOIN beehive_events USING (name)",
-        "2",
+        "3",
     );
 }
 

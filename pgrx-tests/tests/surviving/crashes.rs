@@ -185,3 +185,16 @@ fn a_killed_backend_costs_only_what_was_not_committed() {
     b.run(UNLOCK);
     c.finish();
 }
+
+#[test]
+fn a_recall_survives_a_crash() {
+    let mut fragile = Fragile::start();
+    let mut a = fragile.db.node("a");
+    a.run("SELECT beehive_acquire('x', lease => '1 s')");
+    a.run("SET synchronous_commit = off; SELECT beehive_recall('x', reason => 'hung')");
+    fragile.crash();
+    let mut a = fragile.db.node("a");
+    assert!(a.fails(RENEW, "55000").message().contains("hung"));
+    assert_eq!(a.text(HEARTBEAT), "{x}");
+    assert!(fragile.db.node("b").is("SELECT beehive_acquire('x') > 0"));
+}

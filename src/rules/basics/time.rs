@@ -28,6 +28,15 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    /// The moment that is `duration` later, on both clocks.
+    pub fn after(self, duration: Micros) -> Self {
+        Self {
+            steady: self.steady.saturating_add(duration),
+            wall: self.wall.saturating_add(duration),
+            ..self
+        }
+    }
+
     /// How far the wall clock has been stepped in this era.
     pub fn skew(self) -> Micros {
         self.wall - self.steady

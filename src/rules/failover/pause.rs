@@ -21,7 +21,8 @@ pub(crate) fn refuse_unless_carried(clock: &Clock, hold: &Entry) -> Result<(), R
     let renewed = clock.steady(hold.stamp);
     // `expiry::without_earlier_keeper` stamps a hold with the end of the pause.
     let was_kept = hold.keeper.is_some() || renewed >= end;
-    if renewed + hold.lease > promoted && !was_kept {
+    // A recalled hold's stamp may be from a recall since the promotion.
+    if renewed + hold.lease > promoted && !was_kept && hold.recall.is_none() {
         Ok(())
     } else {
         refuse(clock)
@@ -46,7 +47,8 @@ pub(crate) fn refuse_heartbeat<I: Iterator<Item = Entry>>(
         return Ok(());
     }
     let mut has_new_stake = false;
-    for stake in stakes() {
+    // The heartbeat reports a recalled hold, whose stamp is not its holder's doing.
+    for stake in stakes().filter(|stake| stake.recall.is_none()) {
         if is_new(stake.stamp) {
             has_new_stake = true;
         } else if stake.is_hold() {

@@ -72,6 +72,9 @@ fn one_hold(hold: &Hold, phrasing: &impl Phrasing) -> String {
     if let Some(job) = &entry.job {
         text += &format!(" as job {}, {}", Quoted(&job.name), hold.job_state());
     }
+    if let Some(at) = hold.recalled_at {
+        text += &format!(", recalled at {}", phrasing.moment(at));
+    }
     if let Some(description) = phrasing.description(entry) {
         text += &format!(" for {}", Quoted(&description));
     }

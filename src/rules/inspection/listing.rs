@@ -1,7 +1,7 @@
 //! A lock as the views show it.
 
-use crate::liveness::expiry::Lease;
-use crate::liveness::{self, Liveness, loss};
+use crate::liveness::expiry::{self, Lease};
+use crate::liveness::{self, Liveness, loss, recall};
 use crate::time::{Micros, NEVER};
 use crate::{
     Decision, Entry, Holder, Lane, Lock, Mode, Obstacle, Pid, Plan, Token, WaitFor, queue,
@@ -32,6 +32,7 @@ pub struct Hold {
     /// On the wall clock. A hold that a connection keeps alive always has a whole lease left.
     pub renewed_at: Micros,
     pub expires_at: Micros,
+    pub recalled_at: Option<Micros>,
     /// `expires_at` on the steady clock.
     pub(crate) until: Micros,
 }
@@ -85,7 +86,8 @@ fn show(lock: &impl Lock, entry: Entry) -> Hold {
     Hold {
         state,
         renewed_at: lease.renewed.wall,
-        expires_at: match lease.until {
+        recalled_at: recall::since(clock, &entry),
+        expires_at: match expiry::keepers_deadline(clock, &entry).unwrap_or(lease.until) {
             NEVER => clock.now.wall + entry.lease,
             until => clock.wall(until, lease.renewed),
         },

@@ -239,6 +239,7 @@ impl<H: History> Claiming<'_, H> {
             lease: Some(self.claim.lease),
             hold_at_least: 0,
             attempt: number,
+            timeout: None,
         };
         let terms = hold::terms(self.claim.caller.clone(), options);
         let taken = self.history.decide(&name, |lock| {

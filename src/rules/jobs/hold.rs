@@ -7,7 +7,7 @@ use crate::failover::pause;
 use crate::leases::stakes::Stakes;
 use crate::leases::terms::{IfHeld, Terms};
 use crate::leases::{release, renew};
-use crate::liveness::{self, Liveness};
+use crate::liveness::{self, Liveness, recall};
 use crate::time::{Clock, DAY, HOUR, Micros};
 use crate::{
     Change, Decision, Entry, Holder, Job, JobKind, JobState, Lock, Outcome, Plan, Refusal, Renewal,
@@ -22,6 +22,8 @@ pub struct JobOptions {
     pub hold_at_least: Micros,
     /// The attempt's number, unless the hold that it takes over shows a greater one.
     pub attempt: i32,
+    /// The hold is recalled by itself this long after its grant.
+    pub timeout: Option<Micros>,
 }
 
 /// The kind of job that these arguments of `beehive_job_start` ask for.
@@ -49,6 +51,7 @@ pub fn terms(holder: Holder, options: JobOptions) -> Terms {
         kind: options.kind,
         is_leased: options.lease.is_some(),
         attempt: options.attempt,
+        timeout: options.timeout,
         kept_for: match options.kind {
             JobKind::Permanent { retention } => retention,
             JobKind::Temporary { .. } | JobKind::Scheduled => options.hold_at_least,
@@ -117,7 +120,8 @@ fn record_after(clock: &Clock, hold: &Entry, ending: Ending) -> Option<Entry> {
 }
 
 /// Gives the caller's running job a new end and a new minimum hold, both counted from now. Answers
-/// with the end, on the wall clock, or with none if the job is not the caller's or has run out.
+/// with the end, on the wall clock, or with none if the job is not the caller's, is recalled or has
+/// run out.
 pub fn extend(
     lock: &impl Lock,
     caller: &Holder,
@@ -125,8 +129,11 @@ pub fn extend(
     hold_at_least: Option<Micros>,
 ) -> Decision<Option<Micros>> {
     let clock = lock.clock();
-    let is_running =
-        |hold: &Entry| !hold.is_finished() && matches!(liveness::of(lock, hold), Liveness::Live(_));
+    let is_running = |hold: &Entry| {
+        !hold.is_finished()
+            && !recall::is_recalled(clock, hold)
+            && matches!(liveness::of(lock, hold), Liveness::Live(_))
+    };
     let hold = callers_hold(lock, caller, TokenCheck::Unchecked)?;
     let Some(hold) = hold.filter(is_running) else {
         return Ok(Plan::answer(None));

@@ -4,7 +4,7 @@ use crate::leases::renew::{renewal, restamped};
 use crate::leases::stakes::Stakes;
 use crate::leases::terms::{IfHeld, Terms};
 use crate::leases::{grant, marker};
-use crate::liveness::{self, Liveness, blocking};
+use crate::liveness::{self, Liveness, blocking, recall};
 use crate::queue::admission::{Admission, admit};
 use crate::time::Clock;
 use crate::{
@@ -41,7 +41,9 @@ pub fn rehearse(lock: &impl Lock, terms: &Terms) -> Decision<bool> {
 /// Renews the caller's hold as [`acquire`] would, but grants no new one.
 pub fn acquire_if_held(lock: &impl Lock, terms: &Terms) -> Decision<Option<Token>> {
     let hold = Stakes::of(lock, &terms.holder).once_settled(lock)?.hold;
-    let hold = hold.filter(|_| lock.clock().quiet_until().is_none());
+    let clock = lock.clock();
+    let hold =
+        hold.filter(|hold| clock.quiet_until().is_none() && !recall::is_recalled(clock, hold));
     let decision = hold.and_then(|hold| reacquire(lock, terms, &hold));
     decision.unwrap_or_else(|| Ok(Plan::answer(None)))
 }
@@ -113,7 +115,10 @@ pub(crate) fn consider(
         };
         return Err(blocking::obstacle(lock, &stakes.unsettled, wait_for).into());
     }
-    if let Some(decision) = (stakes.hold.as_ref()).and_then(|hold| reacquire(lock, terms, hold)) {
+    // A recalled hold is a rival to its own holder too.
+    let hold = (stakes.hold.as_ref())
+        .filter(|hold| terms.if_held == IfHeld::Refuse || !recall::is_recalled(lock.clock(), hold));
+    if let Some(decision) = hold.and_then(|hold| reacquire(lock, terms, hold)) {
         return decision.map(Verdict::AlreadyHeld);
     }
     let lease = terms.lease_after(stakes.request.as_ref());
@@ -131,9 +136,11 @@ pub(crate) fn reacquire(
     let is_refused = terms.if_held == IfHeld::Refuse || hold.job.is_some();
     let is_other_mode = hold.lane != terms.mode.hold_lane();
     let is_lighter = hold.weight() < terms.mode.weight();
-    if is_refused || is_other_mode || is_lighter {
+    let is_recalled = recall::is_recalled(lock.clock(), hold);
+    if is_refused || is_other_mode || is_lighter || is_recalled {
         return match liveness::of(lock, hold) {
             Liveness::Expired => None,
+            _ if is_recalled && !is_refused => Some(Err(Refusal::Recalled.into())),
             _ if is_other_mode && terms.job.is_none() => Some(Err(Refusal::OtherMode.into())),
             _ if !is_refused => Some(Err(Refusal::LighterHold(hold.weight()).into())),
             _ => Some(Ok(Plan::new(None, Outcome::Refused, Vec::new()))),

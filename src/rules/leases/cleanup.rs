@@ -50,6 +50,10 @@ pub fn remove(
             Kind::Heartbeat => !has_stakes(),
             // An intent goes with its stake: see `intent::remove`.
             Kind::Limit | Kind::Intent => false,
+            // It goes with its hold, unless the table was edited by hand.
+            Kind::RecallNotice => {
+                (lock.stakes_of(&row.holder).iter()).all(|it| it.token != row.token)
+            }
             // Without its waiver, a notice would be reported again.
             Kind::Waiver if loss::alike(lock, &row, Kind::Notice).next().is_some() => false,
             // A notice stays for as long as its node sends heartbeats, which report it.

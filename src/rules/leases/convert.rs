@@ -6,7 +6,7 @@
 use crate::failover::pause;
 use crate::leases::release::wait_if_guarded;
 use crate::leases::renew::{renewal, restamped};
-use crate::leases::stakes::own_hold;
+use crate::leases::stakes::renewable_hold;
 use crate::leases::terms::Terms;
 use crate::leases::{acquire, grant};
 use crate::queue::admission::{admit_conversion, max_sharers};
@@ -18,7 +18,7 @@ use crate::{
 /// Makes the caller's hold shared, whoever is queued, and answers with its token, which stays.
 pub fn to_shared(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<Option<Token>> {
     pause::refuse(lock.clock())?;
-    let hold = own_hold(lock, caller, token)?;
+    let hold = renewable_hold(lock, caller, token)?;
     if hold.lane == Lane::Shared {
         return Ok(renewed(lock, hold));
     }
@@ -48,7 +48,7 @@ pub fn to_exclusive(
 ) -> Decision<Option<Token>> {
     let clock = lock.clock();
     pause::refuse(clock)?;
-    let hold = own_hold(lock, caller, token)?;
+    let hold = renewable_hold(lock, caller, token)?;
     if hold.lane == Lane::Exclusive {
         return Ok(renewed(lock, hold));
     }
@@ -73,7 +73,7 @@ pub fn to_exclusive(
 
 /// [`acquire::clear`], after [`to_exclusive`] has answered [`crate::Stop::TooManyRows`].
 pub fn clear(lock: &impl Lock, caller: &Holder, mut rows: Vec<Entry>) -> Decision<()> {
-    let hold = own_hold(lock, caller, TokenCheck::Unchecked)?;
+    let hold = renewable_hold(lock, caller, TokenCheck::Unchecked)?;
     rows.retain(|row| row.id != hold.id);
     let terms = Terms::exclusive(caller.clone(), None, hold.lease);
     acquire::clear(lock, &terms, rows)
@@ -82,7 +82,7 @@ pub fn clear(lock: &impl Lock, caller: &Holder, mut rows: Vec<Entry>) -> Decisio
 /// Starts the lease of the caller's hold again, after a wait that ended without a conversion. While
 /// the call was first in the queue, no newcomer could take that hold over.
 pub fn keep_hold(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Plan<()> {
-    match own_hold(lock, caller, token) {
+    match renewable_hold(lock, caller, token) {
         Ok(hold) => renewed(lock, hold).map(drop),
         Err(_) => Plan::answer(()),
     }

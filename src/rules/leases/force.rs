@@ -48,7 +48,7 @@ pub fn clear(
     Ok(plan)
 }
 
-fn matches(row: &Entry, node: Option<&str>, token: TokenCheck) -> bool {
+pub(super) fn matches(row: &Entry, node: Option<&str>, token: TokenCheck) -> bool {
     row.is_hold() && node.is_none_or(|node| *row.holder.node == *node) && token.admits(row.token)
 }
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::leases::release::wait_if_guarded;
 use crate::leases::terms::Terms;
-use crate::liveness::loss;
+use crate::liveness::{loss, recall};
 use crate::queue::admission::{Admission, max_sharers};
 use crate::time::Micros;
 use crate::{
@@ -40,9 +40,13 @@ pub(crate) fn grant(
     }
     // The caller has the lock again, so its heartbeats must no longer report it as lost.
     let losses = lock.losses_of(&terms.holder.node);
-    let losses = losses.filter(|row| row.holder == terms.holder);
+    let losses = losses.filter(|row| row.holder == terms.holder && loss::is_of_loss(row));
     let losses = Vec::from_iter(losses.take(BATCH_ROWS));
     changes.extend((losses.iter()).filter_map(|row| loss::clear(lock, row, &losses)));
+
+    if recall::has_notice(&new) {
+        changes.push(Change::Insert(recall::notice(lock, &new, lease)));
+    }
 
     let token = new.token;
     changes.push(match request {

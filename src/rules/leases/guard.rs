@@ -2,11 +2,11 @@
 
 use crate::failover::pause;
 use crate::leases::stakes::Stakes;
-use crate::liveness::{self, Liveness, loss};
+use crate::liveness::{self, Liveness, loss, recall};
 use crate::{Decision, Entry, Holder, Lock, Plan, Token, TokenCheck};
 
-/// The token of the caller's hold, for its transaction to be tied to. An expired hold will do: as
-/// long as nobody has ended it, nobody else has had the lock.
+/// The token of the caller's hold, for its transaction to be tied to. An expired or recalled hold
+/// will do: as long as nobody has ended it, nobody else has had the lock.
 pub fn guard(lock: &impl Lock, caller: &Holder, token: TokenCheck) -> Decision<Token> {
     let stakes = Stakes::of(lock, caller);
     match lasting_hold(lock, &stakes) {
@@ -24,19 +24,22 @@ pub fn still_stands(lock: &impl Lock, caller: &Holder, token: Token) -> bool {
     lasting_hold(lock, &stakes).is_some_and(|hold| hold.token == token)
 }
 
-/// Whether the caller has this hold, and no other holder is ending it. Another of the caller's own
-/// connections may be.
+/// Whether the caller has this hold, and nobody is recalling it and no other holder ending it.
+/// Another of the caller's own connections may be.
 pub fn is_not_lost(lock: &impl Lock, caller: &Holder, token: Token) -> bool {
     let stakes = Stakes::of(lock, caller);
-    committed_hold(lock, &stakes)
-        .is_some_and(|hold| hold.token == token && !loss::is_waived(lock, hold))
+    let mut tuples = stakes.hold.iter().chain(&stakes.unsettled);
+    !tuples.any(|tuple| tuple.token == token && recall::is_recalled(lock.clock(), tuple))
+        && committed_hold(lock, &stakes)
+            .is_some_and(|hold| hold.token == token && !loss::is_waived(lock, hold))
 }
 
-/// The token of the caller's hold, if that hold is committed and live.
+/// The token of the caller's hold, if that hold is committed and live, and is not recalled.
 pub fn live_token(lock: &impl Lock, caller: &Holder) -> Option<Token> {
     let stakes = Stakes::of(lock, caller);
     let hold = committed_hold(lock, &stakes)?;
-    let is_live = matches!(liveness::by_lease(lock, hold), Liveness::Live(_));
+    let is_live = matches!(liveness::by_lease(lock, hold), Liveness::Live(_))
+        && !recall::is_recalled(lock.clock(), hold);
     (is_live && lock.clock().quiet_until().is_none()).then_some(hold.token)
 }
 

@@ -8,6 +8,7 @@ pub(crate) mod grant;
 pub mod guard;
 pub mod heartbeat;
 pub(crate) mod marker;
+pub mod recall;
 pub mod release;
 pub mod renew;
 pub mod request;

@@ -1,7 +1,7 @@
 //! Renewing a hold.
 
 use crate::failover::pause;
-use crate::leases::stakes::own_hold;
+use crate::leases::stakes::renewable_hold;
 use crate::liveness::durability;
 use crate::liveness::expiry::{Lease, own_expiry};
 use crate::time::{Clock, Micros, NEVER};
@@ -14,7 +14,7 @@ pub fn renew(
     lease: Option<Micros>,
     token: TokenCheck,
 ) -> Decision<Micros> {
-    let hold = own_hold(lock, caller, token)?;
+    let hold = renewable_hold(lock, caller, token)?;
     pause::refuse_unless_carried(lock.clock(), &hold)?;
     renew_hold(lock.clock(), hold, lease)
 }
@@ -22,7 +22,7 @@ pub fn renew(
 /// [`renew`] for a holder that has relied on heartbeats, and whose deadline has not passed. In the
 /// pause after a promotion, the node's last heartbeat then counts as the hold's own renewal.
 pub fn carry_on(lock: &impl Lock, caller: &Holder, token: Token) -> Decision<Micros> {
-    let hold = own_hold(lock, caller, TokenCheck::Is(Some(token)))?;
+    let hold = renewable_hold(lock, caller, TokenCheck::Is(Some(token)))?;
     let stamp = Lease::with_heartbeats(lock, &hold).renewed;
     pause::refuse_unless_carried(
         lock.clock(),

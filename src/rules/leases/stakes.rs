@@ -1,6 +1,6 @@
 //! The stakes that the caller itself has on a lock.
 
-use crate::liveness::{blocking, is_lost_to_holder, loss};
+use crate::liveness::{blocking, is_lost_to_holder, loss, recall};
 use crate::{Entry, Holder, Lock, Obstacle, Refusal, Stop, TokenCheck, WaitFor};
 
 /// A holder has a hold or a request on a lock, never both.
@@ -29,6 +29,19 @@ pub(crate) fn own_hold(
     let mut stakes = Stakes::of(lock, caller).once_settled(lock)?;
     let hold = stakes.hold.take().filter(|hold| token.admits(hold.token));
     hold.ok_or_else(|| stakes.refusal().into())
+}
+
+/// [`own_hold`], for a call that would renew it.
+pub(crate) fn renewable_hold(
+    lock: &impl Lock,
+    caller: &Holder,
+    token: TokenCheck,
+) -> Result<Entry, Stop> {
+    let hold = own_hold(lock, caller, token)?;
+    if recall::is_recalled(lock.clock(), &hold) {
+        return Err(Refusal::Recalled.into());
+    }
+    Ok(hold)
 }
 
 /// [`own_hold`], or else the caller's request. A call that gives a token never means a request.

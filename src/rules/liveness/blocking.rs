@@ -1,6 +1,6 @@
 //! Which open transaction blocks a call, and how long it may stall before it is evicted.
 
-use crate::liveness::loss;
+use crate::liveness::{loss, recall};
 use crate::{BlockingTransaction, Entry, Lane, Lock, Obstacle, WaitFor, Xid};
 
 /// A taker's new hold is looked for among this many of the newest shared holds.
@@ -19,6 +19,14 @@ pub(crate) fn changing_stake(lock: &impl Lock, stake: &Entry) -> Option<Blocking
 pub(crate) fn changing(lock: &impl Lock, tuples: &[Entry]) -> Option<BlockingTransaction> {
     let holders_own = with_longest_lease(tuples)?;
     let xid = holders_own.xid;
+    // A recall writes the hold's recall notice anew, with its own allowance.
+    let mut recalled = tuples.iter().filter(|row| row.recall.is_some());
+    let recall = recalled.find_map(|hold| {
+        recall::notices_of(lock, hold).find(|it| it.recall.is_some() && it.is_being_inserted())
+    });
+    if let Some(notice) = recall {
+        return Some(BlockingTransaction::anonymous(xid, notice.lease));
+    }
     // Whoever ends another holder's stake writes a notice of that in the same transaction.
     let mut deleted = tuples.iter().filter(|row| row.is_being_deleted());
     let notice = deleted.find_map(|stake| loss::notice_of(lock, stake));

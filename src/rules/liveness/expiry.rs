@@ -1,6 +1,6 @@
 //! When the lease of a hold or a request runs out.
 
-use crate::liveness::loss;
+use crate::liveness::{loss, recall};
 use crate::time::{Clock, Micros, NEVER, Stamp};
 use crate::{ConnectionId, Entry, Lock, Xid};
 
@@ -29,18 +29,14 @@ impl Lease {
     pub fn with_heartbeats(lock: &impl Lock, stake: &Entry) -> Self {
         let clock = lock.clock();
         let mut lease = Self::of_row(clock, stake);
-        if stake.has_fixed_end() {
-            return lease;
-        }
-        let beats = lock.heartbeats_of(&stake.holder.node);
-        if !beats.is_empty() && stake.is_hold() && loss::is_waived(lock, stake) {
-            return lease;
-        }
-        for beat in beats {
-            if beat.is_free() || beat.holder.role != stake.holder.role {
-                continue;
-            }
-            let writer = beat.uncommitted.map(|write| write.xid);
+        // No heartbeat, whenever it commits, gives more than one at the timeout.
+        let is_spent = recall::timeout(stake)
+            .is_some_and(|at| expiry_by_heartbeat(clock, at, stake.lease) <= clock.now.steady);
+        for beat in heartbeats(lock, stake) {
+            let writer = beat
+                .uncommitted
+                .filter(|_| !is_spent)
+                .map(|write| write.xid);
             lease.uncommitted_heartbeat = writer.or(lease.uncommitted_heartbeat);
             if beat.is_being_inserted() {
                 continue;
@@ -52,6 +48,31 @@ impl Lease {
         }
         lease
     }
+}
+
+/// The heartbeats that renew the stake, committed or not. One after a job's timeout counts as made
+/// at the timeout, since it has overwritten the last one before.
+pub(crate) fn heartbeats(lock: &impl Lock, stake: &Entry) -> Vec<Entry> {
+    if stake.has_fixed_end() || stake.recall.is_some() {
+        return Vec::new();
+    }
+    let clock = lock.clock();
+    let mut beats = lock.heartbeats_of(&stake.holder.node);
+    beats.retain(|beat| !beat.is_free() && beat.holder.role == stake.holder.role);
+    if !beats.is_empty() && stake.is_hold() && loss::is_waived(lock, stake) {
+        return Vec::new();
+    }
+    if let Some(timeout) = recall::timeout(stake) {
+        let is_late = |beat: &&mut Entry| clock.steady(beat.stamp) > clock.steady(timeout);
+        (beats.iter_mut().filter(is_late)).for_each(|beat| beat.stamp = timeout);
+    }
+    beats
+}
+
+/// When the keeper of a recalled `keep_alive` hold is to be closed, on the steady clock.
+pub(crate) fn keepers_deadline(clock: &Clock, hold: &Entry) -> Option<Micros> {
+    hold.recall.as_ref().and(keeper(clock, hold))?;
+    Some(hold.stamp.steady + hold.lease)
 }
 
 /// The connection that keeps this hold alive in this era of the server, connected or not.

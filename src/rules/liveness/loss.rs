@@ -11,7 +11,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
-use crate::time::{Micros, Stamp};
+use crate::liveness::recall;
+use crate::time::{Clock, Micros, Stamp};
 use crate::{
     BATCH_ROWS, Change, Entry, Holder, Kind, Lane, Lock, Role, RowId, Stop, TokenCheck, encoding,
 };
@@ -38,6 +39,11 @@ pub fn notice(stake: &Entry, now: Stamp, allowance: Micros) -> Entry {
         since: stake.stamp.steady,
         ..Entry::default()
     }
+}
+
+/// Whether the row is a notice or a waiver. A recall notice is neither, and goes only with its hold.
+pub(crate) fn is_of_loss(row: &Entry) -> bool {
+    matches!(row.kind, Kind::Notice | Kind::Waiver)
 }
 
 /// The row that cancels this notice.
@@ -88,20 +94,26 @@ pub(crate) fn is_waived(lock: &impl Lock, hold: &Entry) -> bool {
 }
 
 /// The names that a heartbeat reports as lost, from all of its node's rows in [`Lane::Loss`].
-pub fn reported(rows: impl Iterator<Item = (Rc<str>, Entry)>, role: Role) -> BTreeSet<Rc<str>> {
+pub fn reported(
+    clock: &Clock,
+    rows: impl Iterator<Item = (Rc<str>, Entry)>,
+    role: Role,
+) -> BTreeSet<Rc<str>> {
     let mut lost = Vec::new();
     let mut waived = HashSet::new();
+    let mut recalled = Vec::new();
     for (name, row) in rows.filter(|(_, row)| row.holder.role == role) {
         // If the hold was renewed after its waiver, a later notice is for another renewal.
         let renewal = (name, row.token, row.since);
         match row.kind {
             Kind::Notice => lost.push(renewal),
+            Kind::RecallNotice if recall::is_recalled(clock, &row) => recalled.push(renewal),
             Kind::Waiver if !row.is_being_inserted() => drop(waived.insert(renewal)),
             _ => {}
         }
     }
     let unwaived = lost.into_iter().filter(|loss| !waived.contains(loss));
-    unwaived.map(|(name, ..)| name).collect()
+    unwaived.chain(recalled).map(|(name, ..)| name).collect()
 }
 
 /// The changes that drop the caller's notices among `rows`. A caller that names no thread drops
@@ -117,7 +129,7 @@ pub(crate) fn forget(
     for row in &rows {
         let is_addressed = (&row.holder.node, row.holder.role) == (&caller.node, caller.role)
             && (caller.thread.is_empty() || caller.thread == row.holder.thread);
-        if row.is_free() || !is_addressed || !token.admits(row.token) {
+        if !is_of_loss(row) || !is_addressed || !token.admits(row.token) {
             continue;
         }
         let mut tuples = lock.stakes_of(&row.holder);

@@ -4,6 +4,7 @@ pub(crate) mod blocking;
 pub mod durability;
 pub mod expiry;
 pub mod loss;
+pub mod recall;
 pub mod stall;
 
 use crate::liveness::expiry::Lease;

@@ -15,7 +15,7 @@ pub enum Change {
     /// once. Without the mark, others would take the uncommitted deletion for an uncommitted unlock
     /// and wait for it. A rollback brings the row back, but not its stake.
     Discard(Entry),
-    /// Records the event that took this hold from its holder.
+    /// Records the event that took this hold from its holder, or recalled it.
     Log(Event, Entry),
 }
 
@@ -74,6 +74,7 @@ pub enum Annotations {
 pub enum Event {
     Takeover,
     ForceUnlock,
+    Recall,
     Eviction,
 }
 
@@ -82,6 +83,7 @@ impl Event {
         match self {
             Self::Takeover => "takeover",
             Self::ForceUnlock => "force_unlock",
+            Self::Recall => "recall",
             Self::Eviction => "eviction",
         }
     }

@@ -66,12 +66,13 @@ impl<T> Plan<T> {
         ended.filter(|row| row.lives_by_heartbeats())
     }
 
-    /// The nodes that the plan gives a hold or a request, or tells of a loss.
+    /// The nodes that the plan gives a hold or a request, or tells of a loss or a recall.
     pub fn nodes_with_news(&self) -> impl Iterator<Item = &str> {
         let is_new = matches!(self.outcome, Outcome::Granted | Outcome::Enqueued);
         let written = self.changes.iter().filter_map(Change::written);
-        let news =
-            written.filter(move |row| row.kind == Kind::Notice || (is_new && row.is_stake()));
+        let news = written.filter(move |row| {
+            matches!(row.kind, Kind::Notice | Kind::RecallNotice) || (is_new && row.is_stake())
+        });
         news.map(|row| &*row.holder.node)
     }
 
@@ -93,6 +94,7 @@ impl<T> Plan<T> {
             | Outcome::IntentRemoved
             | Outcome::JobFinished
             | Outcome::Forced
+            | Outcome::Recalled
             | Outcome::Cleared
             | Outcome::CleanedUp => true,
         }
@@ -142,6 +144,8 @@ impl From<Refusal> for Stop {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     NotHeld,
+    /// The caller's hold has been recalled, or has timed out.
+    Recalled,
     /// The stake under the caller's node and thread is another role's.
     OtherRole,
     /// The caller holds the lock in the other mode.

@@ -6,13 +6,15 @@ use std::rc::Rc;
 
 use crate::{ConnectionId, Entry, JobKind, JobState, Kind, Lane, Micros};
 
-/// The kind of a row, from its columns `lane`, `free` and `place`.
-pub fn kind(lane: Lane, free: bool, place: i64) -> Kind {
+/// The kind of a row, from its columns `lane`, `free` and `place`, and from whether it has a value
+/// in `recalled_at` or `job_timeout`.
+pub fn kind(lane: Lane, free: bool, place: i64, has_recall: bool) -> Kind {
     match lane {
         Lane::Exclusive if free => Kind::Marker,
         _ if free => Kind::Discarded,
         Lane::Exclusive | Lane::Shared => Kind::Hold,
         Lane::ExclusiveQueue | Lane::SemaphoreQueue | Lane::SharedQueue => Kind::Request,
+        Lane::Loss if has_recall => Kind::RecallNotice,
         Lane::Loss if place < 0 => Kind::Waiver,
         Lane::Loss => Kind::Notice,
         Lane::Heartbeat => Kind::Heartbeat,

@@ -21,6 +21,9 @@ pub enum Kind {
     Notice,
     /// Cancels a notice that its node could not delete.
     Waiver,
+    /// Tells a node that one of its holds is recalled, or when it will be. See
+    /// [`crate::liveness::recall`].
+    RecallNotice,
     Heartbeat,
     /// Points to the stake on a path below this name. See [`crate::paths::intent`].
     Intent,
@@ -63,6 +66,16 @@ pub struct Entry {
     pub job: Option<Rc<Job>>,
     /// Set on the stake on a path that has ancestors, and on that stake's intents.
     pub path: Option<Rc<Path>>,
+    /// Set on a hold that an administrator has recalled, and on its recall notice. A hold that has
+    /// timed out has none: [`crate::liveness::recall::is_recalled`] asks for both.
+    pub recall: Option<Rc<Recall>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Recall {
+    /// The wall clock.
+    pub at: Micros,
+    pub reason: Option<Rc<str>>,
 }
 
 /// What a job's hold has beyond an ordinary one.
@@ -77,6 +90,8 @@ pub struct Job {
     /// For how long after the job's start its lock stays taken, once the job has finished.
     pub kept_for: Micros,
     pub state: JobState,
+    /// For how long after the job's start its hold can be renewed.
+    pub timeout: Option<Micros>,
 }
 
 /// `retention` is for how long after the job's start its row is of use, if it never finishes.
@@ -198,6 +213,7 @@ impl Entry {
         let job = self.job.as_deref().cloned();
         Self {
             job: job.map(|job| Rc::new(Job { state, ..job })),
+            recall: self.recall.clone().filter(|_| state == JobState::Running),
             ..self.clone()
         }
     }

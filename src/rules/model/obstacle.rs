@@ -16,6 +16,9 @@ pub struct Obstacle {
     /// Calls further back in the queue may be granted while this one waits. So it must not be the
     /// only one that is woken when it is first, and must be woken when it is not.
     pub lets_others_pass: bool,
+    /// A recalled `keep_alive` hold whose lease is over. It ends only when its keeper is closed,
+    /// since nothing else tells its holder.
+    pub overstayed: Option<Box<Entry>>,
 }
 
 /// How a blocked call waits.
@@ -37,6 +40,7 @@ impl Obstacle {
             until,
             transactions: Vec::new(),
             lets_others_pass: false,
+            overstayed: None,
         }
     }
 

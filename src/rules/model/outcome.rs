@@ -33,6 +33,8 @@ pub enum Outcome {
     JobFinished,
     /// An administrator has ended other holders' stakes.
     Forced,
+    /// An administrator has recalled holds.
+    Recalled,
     /// One batch of expired stakes has been ended, ahead of a grant.
     Cleared,
     /// Cleanup has removed a row.
@@ -71,6 +73,7 @@ impl Outcome {
             | Self::IntentRemoved
             | Self::JobFinished
             | Self::Forced
+            | Self::Recalled
             | Self::Cleared => None,
         }
     }
@@ -97,7 +100,8 @@ impl Outcome {
             | Self::LimitSet
             | Self::IntentAdded
             | Self::JobFinished
-            | Self::Forced => Flush::Required,
+            | Self::Forced
+            | Self::Recalled => Flush::Required,
         }
     }
 

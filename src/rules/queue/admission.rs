@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::iter;
 
-use crate::liveness::{Liveness, blocking};
+use crate::liveness::{Liveness, blocking, expiry};
 use crate::queue::{self, Contender, limit};
 use crate::time::{Micros, NEVER};
 use crate::{
@@ -325,7 +325,12 @@ pub(crate) fn weight_of(stake: &Entry) -> usize {
 pub(crate) fn add_to(obstacle: &mut Obstacle, lock: &impl Lock, rival: &Contender) {
     let stake = &rival.stake;
     match rival.liveness {
-        Liveness::Live(until) => obstacle.until = obstacle.until.min(until),
+        Liveness::Live(until) => match expiry::keepers_deadline(lock.clock(), stake) {
+            Some(deadline) if deadline <= lock.clock().now.steady => {
+                obstacle.overstayed = Some(Box::new(stake.clone()));
+            }
+            deadline => obstacle.until = obstacle.until.min(deadline.unwrap_or(until)),
+        },
         // The stake has expired, unless its node's uncommitted heartbeat commits.
         Liveness::Undecided(xid) if stake.is_settled() => {
             obstacle.add(BlockingTransaction::acting_for(xid, stake));

@@ -19,6 +19,7 @@ pub enum JobCall {
         is_permanent: bool,
         retention: Micros,
         lease: Option<Micros>,
+        timeout: Option<Micros>,
     },
     Finish(Name),
     Fail(Name),
@@ -41,6 +42,7 @@ pub fn draw(rng: &mut Rng, world: &World, _: Who) -> Rc<dyn Operation> {
         is_permanent: rng.bool(),
         retention: draw_lease(rng),
         lease: rng.bool().then(|| draw_lease(rng)),
+        timeout: rng.bool().then(|| draw_lease(rng)),
     })
 }
 
@@ -53,6 +55,7 @@ impl Operation for JobCall {
                 is_permanent,
                 retention,
                 lease,
+                timeout,
             } => {
                 let options = JobOptions {
                     name: lock.into(),
@@ -60,6 +63,7 @@ impl Operation for JobCall {
                     lease,
                     hold_at_least: 0,
                     attempt: 1,
+                    timeout,
                 };
                 let terms = hold::terms(caller, options);
                 holds::take(world, who, lock, terms, false);

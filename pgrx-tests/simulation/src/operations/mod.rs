@@ -28,7 +28,7 @@ type Draw = fn(&mut Rng, &World, Who) -> Rc<dyn Operation>;
 
 /// The families, each with how often the random simulation draws from it.
 const FAMILIES: &[(u32, Draw)] = &[
-    (3, admin::draw),
+    (4, admin::draw),
     (4, capacity::draw),
     (4, groups::draw),
     (22, holds::draw),

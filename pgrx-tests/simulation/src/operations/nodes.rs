@@ -3,18 +3,19 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use beehive_rules::leases::{acquire, heartbeat, release};
+use beehive_rules::leases::{acquire, heartbeat, recall, release};
 use beehive_rules::liveness::loss;
-use beehive_rules::{Entry, Holder, Lane, Lock, Mode};
+use beehive_rules::{Entry, Holder, Lane, Lock, Mode, TokenCheck};
 use fastrand::Rng;
 
+use super::admin::ALLOWANCE;
 use super::holds::{self, Ask};
 use super::transactions::Control;
 use super::{Operation, draw_lease, draw_lock, pick};
 use crate::beliefs::{Belief, Effect, Record};
 use crate::promises::Promise;
 use crate::replica::POLICY;
-use crate::world::{Who, World, xid};
+use crate::world::{Name, Who, World, xid};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Node {
@@ -22,6 +23,8 @@ pub enum Node {
     /// The client's heartbeat, committed between the decision and the write of this other client's
     /// try.
     HeartbeatDuringTry(Who, Ask),
+    /// The same, in this other client's recall of a lock.
+    HeartbeatDuringRecall(Who, Name),
     /// `beehive_release_node`, for the client's own thread.
     Leave,
     /// The connection closes, and frees the holds that it keeps alive.
@@ -32,9 +35,10 @@ pub enum Node {
 
 pub fn draw(rng: &mut Rng, world: &World, _: Who) -> Rc<dyn Operation> {
     let ask = Ask::new(draw_lock(rng, world), Mode::Exclusive, draw_lease(rng));
-    Rc::new(match rng.u8(..12) {
+    Rc::new(match rng.u8(..13) {
         0..7 => Node::Heartbeat,
         7..9 => Node::HeartbeatDuringTry(rng.usize(..world.clients.len()), ask),
+        9 => Node::HeartbeatDuringRecall(rng.usize(..world.clients.len()), ask.lock),
         _ => pick(rng, &[Node::Leave, Node::Disconnect, Node::Vanish]),
     })
 }
@@ -45,6 +49,9 @@ impl Operation for Node {
         match self {
             Self::Heartbeat => beat(world, who),
             Self::HeartbeatDuringTry(taker, ask) => beat_during_try(world, who, *taker, *ask),
+            Self::HeartbeatDuringRecall(admin, name) => {
+                beat_during_recall(world, who, *admin, name)
+            }
             Self::Leave => {
                 for name in world.setup.locks {
                     if world
@@ -71,15 +78,39 @@ impl Operation for Node {
     }
 }
 
-fn beat_during_try(world: &mut World, who: Who, taker: Who, ask: Ask) {
-    // Only the heartbeat may be committed in between: the taker has the lock's mutex.
+/// Only the heartbeat may be committed in between: the other client has the lock's mutex.
+fn may_interleave(world: &World, who: Who, other: Who) -> bool {
     let is_idle = |who: Who| {
         let client = &world.clients[who];
         client.waiting.is_none()
             && client.transaction.effects.is_empty()
             && !world.table.has_writes_of(xid(who))
     };
-    if taker == who || !is_idle(who) || !is_idle(taker) {
+    other != who && is_idle(who) && is_idle(other)
+}
+
+fn beat_during_recall(world: &mut World, who: Who, admin: Who, name: Name) {
+    if !may_interleave(world, who, admin) {
+        return;
+    }
+    let decision = world.decide(admin, name, |lock| {
+        recall::recall(lock, None, TokenCheck::Unchecked, ALLOWANCE)
+    });
+    world.pass(1);
+    beat(world, who);
+    Control::Commit.apply(world, who);
+    let Ok(plan) = decision else { return };
+    if world.bug.skips_recalls_second_look
+        || recall::counts_all_heartbeats(&world.view(admin, name), &plan.changes)
+    {
+        world.write(admin, name, &plan);
+    } else {
+        world.happened.push("recall decided again");
+    }
+}
+
+fn beat_during_try(world: &mut World, who: Who, taker: Who, ask: Ask) {
+    if !may_interleave(world, who, taker) {
         return;
     }
     let terms = ask.terms(world, taker);
@@ -121,7 +152,7 @@ fn beat(world: &mut World, who: Who) {
     });
     let losses = Vec::from_iter(losses);
     require_no_outdated_loss(world, &losses);
-    let lost: BTreeSet<Rc<str>> = loss::reported(losses.into_iter(), node.role);
+    let lost: BTreeSet<Rc<str>> = loss::reported(&world.clock, losses.into_iter(), node.role);
     if !lost.is_empty() {
         world.happened.push("loss reported");
     }
@@ -139,7 +170,7 @@ fn require_no_outdated_loss(world: &mut World, losses: &[(Rc<str>, Entry)]) {
             (&**name, &row.holder) == (belief.lock, &belief.holder) && row.token < belief.token
         });
         belief.record != Record::MayLackGrant
-            && !loss::reported(older.cloned(), belief.holder.role).is_empty()
+            && !loss::reported(&world.clock, older.cloned(), belief.holder.role).is_empty()
     };
     let misled = world.beliefs.iter().find(is_told_of_older_hold).cloned();
     world.require(misled.is_none(), Promise::NoOutdatedLoss, || {

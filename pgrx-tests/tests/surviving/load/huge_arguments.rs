@@ -30,6 +30,7 @@ const CALLS: &[&str] = &[
     "beehive_job_start(text)",
     "beehive_job_start('job', date_format => text)",
     "beehive_job_start('job', every => '1 day', time_zone => text)",
+    "beehive_recall('x', reason => text)",
     "beehive_force_unlock('x', reason => text)",
     "beehive_grant(text)",
     "beehive_grant('postgres', text)",

@@ -31,7 +31,8 @@ CREATE FUNCTION beehive_job_fail(
     name text,
     node text DEFAULT @extschema@.beehive_node_id(),
     token bigint DEFAULT -9223372036854775807,
-    error text DEFAULT NULL
+    error text DEFAULT NULL,
+    interrupted boolean DEFAULT false
 ) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION beehive_job_fail IS
     'Records the failure, and lets the job be tried again. False if its lock is no longer the caller''s.';

@@ -21,6 +21,9 @@ CREATE TABLE beehive_private.job_runs (
     name             text COLLATE pg_catalog."C",
     node             text COLLATE pg_catalog."C",
     error            text,
+    interruptions    integer,
+    deadline         timestamptz,
+    cancelled        boolean,
     CONSTRAINT job_runs_pkey PRIMARY KEY (job, section, place, id)
 ) USING heap WITH (vacuum_truncate = false, autovacuum_vacuum_scale_factor = 0.05);
 COMMENT ON TABLE beehive_private.job_runs IS 'The rows of beehive_job_runs, and how far each job has got.';
@@ -32,24 +35,24 @@ ALTER TABLE beehive_private.job_runs
     ALTER name SET STORAGE PLAIN,
     ALTER node SET STORAGE PLAIN;
 SELECT pg_catalog.pg_extension_config_dump('beehive_private.job_runs', '');
+CREATE INDEX job_runs_by_section ON beehive_private.job_runs (section);
 
 CREATE FUNCTION beehive_private.may_read() RETURNS boolean LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'beehive_may_read';
 COMMENT ON FUNCTION beehive_private.may_read IS 'True, or an error if the caller has no level.';
 
 -- It is declared STABLE so that the planner may merge the view into a query, and use the index for one job.
-CREATE FUNCTION beehive_private.is_abandoned(job text, section smallint, place bigint, token bigint) RETURNS boolean
-    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'beehive_is_abandoned';
-COMMENT ON FUNCTION beehive_private.is_abandoned IS 'Whether an attempt that is recorded as running has no live hold.';
+CREATE FUNCTION beehive_private.attempt_state(job text, section smallint, place bigint, token bigint) RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'beehive_attempt_state';
+COMMENT ON FUNCTION beehive_private.attempt_state IS 'The state of an attempt that is recorded as running, going by its hold.';
 
 CREATE VIEW beehive_job_runs AS
     SELECT job, scheduled_at, attempt, node,
            CASE WHEN state OPERATOR(pg_catalog.<>) 'running' THEN state
-                WHEN beehive_private.is_abandoned(job, section, place, token) THEN 'abandoned'
-                ELSE state END AS state,
+                ELSE beehive_private.attempt_state(job, section, place, token) END AS state,
            started_at, CASE WHEN attempt IS NOT NULL THEN ended_at END AS finished_at, error, name, missed_until
     FROM (SELECT * FROM beehive_private.job_runs) AS runs  -- With the table alone here, the view could be written to.
-    WHERE beehive_private.may_read() AND state OPERATOR(pg_catalog.<>) 'watermark';
-COMMENT ON VIEW beehive_job_runs IS 'A row for each attempt at a job, and for each missed run or long gap.';
+    WHERE beehive_private.may_read() AND state OPERATOR(pg_catalog.<>) 'watermark' AND section OPERATOR(pg_catalog.<>) ALL ('{6,7}');
+COMMENT ON VIEW beehive_job_runs IS 'A row for each attempt at a job, and for each run or long gap that had none.';
 GRANT SELECT ON beehive_job_runs TO PUBLIC;
 
 CREATE FUNCTION beehive_job_claim(
@@ -60,11 +63,13 @@ CREATE FUNCTION beehive_job_claim(
     lease interval DEFAULT NULL,
     max_attempts integer DEFAULT 3,
     backoff interval DEFAULT '10 s',
-    catch_up interval DEFAULT '1 hour',
+    catch_up interval DEFAULT NULL,
     backfill boolean DEFAULT false,
     overlap boolean DEFAULT false,
-    at timestamptz DEFAULT NULL
-) RETURNS TABLE (name text, token bigint, scheduled_at timestamptz, attempt integer, next_at timestamptz)
+    at timestamptz DEFAULT NULL,
+    timeout interval DEFAULT NULL,
+    source text DEFAULT NULL
+) RETURNS TABLE (name text, token bigint, scheduled_at timestamptz, attempt integer, next_at timestamptz, is_due boolean)
     LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION beehive_job_claim IS
     'One row: the lock that the caller now holds if it is to run the job, or else NULLs, and when to ask again.';

@@ -82,3 +82,120 @@ BEGIN
         AND hold.job_retention OPERATOR(pg_catalog.<>) 0;
     PERFORM pg_catalog.set_config('session_replication_role', given_role, true);
 END $$;
+
+-- Control over scheduled jobs.
+ALTER TABLE beehive_private.job_runs
+    ADD COLUMN interruptions integer, ADD COLUMN deadline timestamptz, ADD COLUMN cancelled boolean;
+CREATE INDEX job_runs_by_section ON beehive_private.job_runs (section);
+
+CREATE FUNCTION beehive_private.attempt_state(job text, section smallint, place bigint, token bigint) RETURNS text
+    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'beehive_attempt_state';
+COMMENT ON FUNCTION beehive_private.attempt_state IS 'The state of an attempt that is recorded as running, going by its hold.';
+
+CREATE OR REPLACE VIEW @extschema@.beehive_job_runs AS
+    SELECT job, scheduled_at, attempt, node,
+           CASE WHEN state OPERATOR(pg_catalog.<>) 'running' THEN state
+                ELSE beehive_private.attempt_state(job, section, place, token) END AS state,
+           started_at, CASE WHEN attempt IS NOT NULL THEN ended_at END AS finished_at, error, name, missed_until
+    FROM (SELECT * FROM beehive_private.job_runs) AS runs  -- With the table alone here, the view could be written to.
+    WHERE beehive_private.may_read() AND state OPERATOR(pg_catalog.<>) 'watermark' AND section OPERATOR(pg_catalog.<>) ALL ('{6,7}');
+COMMENT ON VIEW @extschema@.beehive_job_runs IS 'A row for each attempt at a job, and for each run or long gap that had none.';
+DROP FUNCTION beehive_private.is_abandoned;
+
+-- These get more arguments, which makes them other functions to PostgreSQL.
+DO $$
+DECLARE
+    dependents text;
+BEGIN
+    DROP FUNCTION
+        @extschema@.beehive_job_claim(text, text, text, text, interval, integer, interval, interval, boolean, boolean, timestamptz),
+        @extschema@.beehive_job_fail(text, text, bigint, text);
+EXCEPTION WHEN dependent_objects_still_exist THEN
+    GET STACKED DIAGNOSTICS dependents = PG_EXCEPTION_DETAIL;
+    RAISE 'cannot update beehive while other objects depend on functions that it replaces' USING ERRCODE = '2BP01',
+        DETAIL = dependents,
+        HINT = 'Drop those objects, run the update, and create them again as they were.';
+END $$;
+
+CREATE FUNCTION beehive_job_claim(
+    job text,
+    schedule text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    time_zone text DEFAULT 'UTC',
+    lease interval DEFAULT NULL,
+    max_attempts integer DEFAULT 3,
+    backoff interval DEFAULT '10 s',
+    catch_up interval DEFAULT NULL,
+    backfill boolean DEFAULT false,
+    overlap boolean DEFAULT false,
+    at timestamptz DEFAULT NULL,
+    timeout interval DEFAULT NULL,
+    source text DEFAULT NULL
+) RETURNS TABLE (name text, token bigint, scheduled_at timestamptz, attempt integer, next_at timestamptz, is_due boolean)
+    LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_claim IS
+    'One row: the lock that the caller now holds if it is to run the job, or else NULLs, and when to ask again.';
+
+CREATE FUNCTION beehive_job_fail(
+    name text,
+    node text DEFAULT @extschema@.beehive_node_id(),
+    token bigint DEFAULT -9223372036854775807,
+    error text DEFAULT NULL,
+    interrupted boolean DEFAULT false
+) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_fail IS
+    'Records the failure, and lets the job be tried again. False if its lock is no longer the caller''s.';
+
+-- The first five columns are overwritten in place, so that a claim that changes nothing else takes no transaction id.
+CREATE TABLE beehive_private.schedules (
+    claimed_at  timestamptz NOT NULL,
+    claimant    bigint NOT NULL,
+    other_at    timestamptz NOT NULL,
+    current_at  timestamptz NOT NULL,
+    replaced_at timestamptz NOT NULL,
+    id          bigint NOT NULL,
+    allowance   bigint NOT NULL,
+    retired     boolean NOT NULL,
+    announced   timestamptz,
+    paused_at   timestamptz,
+    job         text COLLATE pg_catalog."C" NOT NULL,
+    schedule    text,
+    time_zone   text NOT NULL,
+    replaced    text NOT NULL,
+    source      text,
+    reason      text,
+    CONSTRAINT schedules_pkey PRIMARY KEY (job, id)
+) USING heap WITH (vacuum_truncate = false);
+COMMENT ON TABLE beehive_private.schedules IS 'What the callers of each job have declared, and whether it is paused.';
+ALTER TABLE beehive_private.schedules ALTER job SET STORAGE PLAIN;
+SELECT pg_catalog.pg_extension_config_dump('beehive_private.schedules', '');
+
+CREATE FUNCTION beehive_private.list_schedules() RETURNS TABLE (
+    job text, schedule text, time_zone text, state text, next_at timestamptz, last_run_at timestamptz, last_state text,
+    last_success_at timestamptz, last_claimed_at timestamptz, reason text, source text
+) LANGUAGE c AS 'MODULE_PATHNAME', 'beehive_schedules';
+COMMENT ON FUNCTION beehive_private.list_schedules IS 'The rows of beehive_schedules.';
+
+CREATE VIEW beehive_schedules AS SELECT * FROM beehive_private.list_schedules();
+COMMENT ON VIEW beehive_schedules IS 'A row for each job that has been claimed: its schedule, its state and its latest run.';
+GRANT SELECT ON beehive_schedules TO PUBLIC;
+
+CREATE FUNCTION beehive_job_pause(job text, reason text DEFAULT NULL) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_pause IS 'Skips the job''s runs until it is resumed. False if it was paused already.';
+
+CREATE FUNCTION beehive_job_resume(job text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_resume IS 'Ends the job''s pause. False if it had none.';
+
+CREATE FUNCTION beehive_job_trigger(job text, scheduled_at timestamptz DEFAULT NULL) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_trigger IS
+    'Asks for a run now, or for one more attempt at a run that has not succeeded. Returns the run''s name.';
+
+CREATE FUNCTION beehive_job_cancel(job text, reason text DEFAULT NULL) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_cancel IS 'Recalls the job''s running attempts, which are not retried. Returns how many.';
+
+CREATE FUNCTION beehive_job_triggered() RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_triggered IS 'The jobs that have a triggered run that is not over, for their hosts to claim.';
+
+CREATE FUNCTION beehive_job_retire(job text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
+COMMENT ON FUNCTION beehive_job_retire IS 'Takes a job out of beehive_schedules until its next claim, and keeps its history.';

@@ -25,8 +25,8 @@ export! {
     Owner => [grant, revoke],
 }
 
-/// How long a recall, a forced unlock or a reset waits for an open transaction before it names it.
-const FORCE_PATIENCE: Micros = 3 * SECOND;
+/// How long an administrator's call waits for an open transaction before it names it.
+pub(super) const FORCE_PATIENCE: Micros = 3 * SECOND;
 
 fn recall(args: &mut Args) -> Result<i64> {
     let name = args.name()?;

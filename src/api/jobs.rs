@@ -85,7 +85,7 @@ fn job_finish(args: &mut Args) -> Result<bool> {
     let name = args.name()?;
     let caller = args.node()?;
     let token = args.token();
-    Call::writing(|call| call.end_job(&name, &caller, token, Ending::Success))
+    Call::writing(|call| call.end_job(&name, &caller, token, Ending::Success, None))
 }
 
 fn job_fail(args: &mut Args) -> Result<bool> {
@@ -95,10 +95,12 @@ fn job_fail(args: &mut Args) -> Result<bool> {
     // Refusing a long stack trace would leave the failure unrecorded, so it is cut instead.
     let error = args.text("error", limits::ERROR_CHARACTERS)?;
     let cut = |error: Rc<str>| text::first_characters(&error, limits::DESCRIPTION_CHARACTERS);
-    Call::writing(|call| {
-        call.error = error.map(cut).map(Rc::from);
-        call.end_job(&name, &caller, token, Ending::Failure)
-    })
+    let error = error.map(cut).map(Rc::from);
+    let ending = match args.required("interrupted")? {
+        true => Ending::Interruption,
+        false => Ending::Failure,
+    };
+    Call::writing(|call| call.end_job(&name, &caller, token, ending, error))
 }
 
 fn job_extend(args: &mut Args) -> Result<Option<Value<'static>>> {

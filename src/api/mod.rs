@@ -3,6 +3,7 @@
 mod admin;
 mod args;
 mod capacity;
+mod control;
 mod failover;
 mod following;
 mod installation;

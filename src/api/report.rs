@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use beehive_rules::inspection::listing::{self, State};
 use beehive_rules::inspection::usage;
-use beehive_rules::jobs::{History, RecordState, trouble};
+use beehive_rules::jobs::{History, Overview, RecordState, trouble};
 use beehive_rules::time::SECOND;
 use beehive_rules::{Counter, Lane, Micros, Quoted};
 use serde::Serialize;
 
 use super::args::Args;
+use super::control;
 use super::failover::Setup;
 use super::views::with_each_queue;
 use crate::board;
@@ -243,21 +244,47 @@ fn stalled_transactions() -> impl Iterator<Item = Warning> {
     stalled.take(LISTED)
 }
 
+/// A few warnings of each kind, so that many failures do not hide an overdue job.
 fn troubled_jobs(call: &Call) -> Vec<Warning> {
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::<Warning>::new();
     call.with_each_history(|history| {
+        let job = Quoted(history.job());
+        let mut warn = |code, message| {
+            if warnings.iter().filter(|it| it.code == code).count() < LISTED {
+                warnings.push(Warning { code, message });
+            }
+        };
         if let Some(run) = trouble::of_latest_run(history) {
             let (code, outcome) = match run.state {
                 RecordState::Failed => ("job_failed", "has failed"),
-                RecordState::Abandoned => ("job_abandoned", "was abandoned"),
-                _ => ("job_missed", "was missed"),
+                RecordState::Missed => ("job_missed", "was missed"),
+                _ => ("job_abandoned", "was abandoned"),
             };
-            let job = Quoted(history.job());
             let at = time::format(run.at);
-            let message = format!("the run of job {job} at {at} {outcome}. See beehive_job_runs.");
-            warnings.push(Warning { code, message });
+            warn(
+                code,
+                format!("the run of job {job} at {at} {outcome}. See beehive_job_runs."),
+            );
         }
-        warnings.len() < LISTED
+        let Some(overview) = Overview::of(history) else {
+            return;
+        };
+        if let Some(reason) = control::reason(&overview).filter(|_| overview.state() != "paused") {
+            match overview.overdue {
+                Some(_) => warn("job_overdue", format!("job {job} is overdue: {reason}.")),
+                None => warn(
+                    "job_claimed_ahead",
+                    format!("job {job} is stopped: {reason}. beehive_job_forget undoes that."),
+                ),
+            }
+        }
+        if overview.declaration.is_disputed(history.clock().now.wall) {
+            let message = format!(
+                "some hosts of job {job} bring a schedule that has been replaced. All run by the \
+                 one in beehive_schedules."
+            );
+            warn("schedules_disagree", message);
+        }
     });
     warnings
 }

@@ -4,8 +4,9 @@ use std::rc::Rc;
 
 use beehive_rules::Micros;
 use beehive_rules::jobs::claim::Claim;
-use beehive_rules::jobs::{self, Cron, Pacing, RUN_SUFFIX_CHARACTERS, Timetable, period};
+use beehive_rules::jobs::{self, Cron, Pacing, RUN_SUFFIX_CHARACTERS, Schedule, Timetable, period};
 use beehive_rules::limits::{self, BadArgument, Checked};
+use beehive_rules::time::HOUR;
 
 use super::Allowed::{At, OnLockAt};
 use super::args::{self, Args};
@@ -22,22 +23,32 @@ export!(
     super::serve;
     OnLockAt(Level::User) => [job_claim],
     OnLockAt(Level::Admin) => [job_forget],
-    At(Level::Monitor) => [job_times, may_read, is_abandoned],
+    At(Level::Monitor) => [job_times, may_read, attempt_state],
 );
 
 fn job_claim(args: &mut Args) -> Result<()> {
     let longest = limits::NAME_CHARACTERS - RUN_SUFFIX_CHARACTERS;
     let job = args::within("job", args.subject_named("job")?, longest)?;
-    let cron = read_cron(args)?;
+    let text = args.text("schedule", limits::DESCRIPTION_CHARACTERS)?;
+    text.as_deref().map(Cron::parse).transpose()?;
     let caller = args.node()?;
     let zone = read_zone(args)?;
-    let utc_offset = &offsets_of(&zone);
+    let catch_up = args.not_negative("catch_up")?;
+    let at = read_moment(args, "at")?;
+    if text.is_none() && at.is_none() {
+        let hint =
+            "Give a schedule, or in at the moment of the run that your own scheduler says is due.";
+        return Err(args::is_null("schedule").hint(hint).into());
+    }
     let claim = Claim {
         caller,
-        timetable: Timetable { cron, utc_offset },
+        schedule: Schedule { text, zone },
+        source: args.text("source", limits::NAME_CHARACTERS)?,
         lease: args.lease()?.unwrap_or_else(|| DEFAULT_LEASE.duration()),
-        pacing: read_pacing(args)?,
-        at: read_moment(args, "at")?,
+        timeout: args.positive("timeout")?,
+        pacing: read_pacing(args, catch_up)?,
+        reaches_back: catch_up.is_some(),
+        at,
     };
     let answer = Call::writing(|call| Ok(call.claim(&job, &claim)))?;
     let (run, attempt) = answer.granted.as_ref().map(|(run, it)| (*run, it)).unzip();
@@ -47,12 +58,14 @@ fn job_claim(args: &mut Args) -> Result<()> {
         run.map(Value::Timestamp).into(),
         attempt.map(|attempt| attempt.number).into(),
         Value::Timestamp(answer.next_at),
+        answer.is_due.into(),
     ]);
     Ok(())
 }
 
 fn job_times(args: &mut Args) -> Result<()> {
-    let cron = read_cron(args)?;
+    let schedule = args.text("schedule", limits::DESCRIPTION_CHARACTERS)?;
+    let cron = Cron::parse(&schedule.ok_or_else(|| args::is_null("schedule"))?)?;
     let zone = read_zone(args)?;
     let after = read_moment(args, "after")?.unwrap_or_else(time::wall);
     let count = usize::try_from(args.required::<i32>("count")?)
@@ -80,19 +93,14 @@ fn may_read(_: &mut Args) -> Result<bool> {
     Ok(true)
 }
 
-fn is_abandoned(args: &mut Args) -> Result<bool> {
+fn attempt_state(args: &mut Args) -> Result<&'static str> {
     let job = args.word("job")?;
     let section = job_runs::section_numbered(args.required("section")?).unwrap_or_default();
     let at = job_runs::place_of(args.required("place")?);
     let token = args.required("token")?;
     Call::reading(|call| {
-        Ok(call.with_history(&job, |it| jobs::is_abandoned(it, section, at, token)))
+        Ok(call.with_history(&job, |it| jobs::state_of(it, section, at, token).word()))
     })
-}
-
-fn read_cron(args: &mut Args) -> Checked<Cron> {
-    let schedule = args.text("schedule", limits::DESCRIPTION_CHARACTERS)?;
-    Cron::parse(&schedule.ok_or_else(|| args::is_null("schedule"))?)
 }
 
 /// `time_zone`, which is the IANA name of a zone that the server knows.
@@ -109,7 +117,7 @@ pub(super) fn offsets_of(zone: &str) -> impl Fn(Micros) -> i32 {
     move |moment| time::utc_offset(zone, moment).unwrap_or(0)
 }
 
-fn read_moment(args: &mut Args, what: &str) -> Checked<Option<Micros>> {
+pub(super) fn read_moment(args: &mut Args, what: &str) -> Checked<Option<Micros>> {
     match args.optional(what) {
         Some(moment) if period::local_time(moment, 0).is_err() => Err(BadArgument::new(format!(
             "{what} must be in the years 1 to 9999"
@@ -118,7 +126,7 @@ fn read_moment(args: &mut Args, what: &str) -> Checked<Option<Micros>> {
     }
 }
 
-fn read_pacing(args: &mut Args) -> Checked<Pacing> {
+fn read_pacing(args: &mut Args, catch_up: Option<Micros>) -> Checked<Pacing> {
     let max_attempts = args.required("max_attempts")?;
     if max_attempts < 1 {
         return Err(BadArgument::new("max_attempts must be at least 1"));
@@ -126,7 +134,7 @@ fn read_pacing(args: &mut Args) -> Checked<Pacing> {
     Ok(Pacing {
         max_attempts,
         backoff: args.duration("backoff")?,
-        catch_up: args.duration("catch_up")?,
+        catch_up: catch_up.unwrap_or(HOUR),
         backfill: args.required("backfill")?,
         overlap: args.required("overlap")?,
     })

@@ -26,8 +26,6 @@ pub struct Call {
     pub annotation: Annotation,
     /// Why the call forces or recalls a lock.
     pub reason: Option<Rc<str>>,
-    /// What the call gives as the cause of a job's failure.
-    pub error: Option<Rc<str>>,
     /// Whether the call may terminate a backend whose stalled transaction blocks it.
     pub evicts: bool,
     /// Each hold that the call forces gets a line in the server's log.
@@ -52,7 +50,6 @@ impl Call {
         Self {
             annotation: Annotation::default(),
             reason: None,
-            error: None,
             evicts: access != Access::Read,
             logs_each_loss: true,
             may_commit: None,

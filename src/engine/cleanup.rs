@@ -12,7 +12,6 @@ use crate::board;
 use crate::pg::scan::View;
 use crate::pg::{backend, time};
 use crate::settings::RETENTION;
-use crate::store::job_runs::JobRuns;
 use crate::store::{Named, events};
 
 /// A *step* of the cleanup reads this many blocks of a table, and this many events.
@@ -65,12 +64,12 @@ pub(super) fn step_if_due(call: &Call, rows: u32, records: u32) {
     });
     go_on_if_due(&HISTORY_SWEEP, records, now, |sweep| {
         // A `VACUUM FULL` of a long history must not hold up the calls on locks.
-        if !JobRuns::is_available() {
+        if !history::JobTables::are_available() {
             return sweep;
         }
-        let table = call.job_runs();
-        take_steps(sweep, now, table.blocks(), |block| {
-            history::clean(call, &table, (block, BLOCKS_PER_STEP), policy)
+        let tables = call.job_tables();
+        take_steps(sweep, now, tables.runs.blocks(), |block| {
+            history::clean(call, &tables, (block, BLOCKS_PER_STEP), policy)
         })
     });
 }
@@ -140,8 +139,8 @@ pub fn everything(call: &Call) -> usize {
             removed += remove(call, policy, due);
         }
     }
-    let histories = call.job_runs();
-    let blocks = histories.blocks();
+    let histories = call.job_tables();
+    let blocks = histories.runs.blocks();
     for first in (0..blocks).step_by(BATCH as usize) {
         removed += history::clean(call, &histories, (first, BATCH.min(blocks - first)), policy);
     }

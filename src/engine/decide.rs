@@ -1,7 +1,11 @@
 //! Asking a rule until it has an answer, and clearing away what it says is in its way.
 
+use std::rc::Rc;
+
+use beehive_rules::time::MILLISECOND;
 use beehive_rules::{
-    BATCH_ROWS, Decision, Entry, Holder, Lane, Outcome, Plan, Stop, Takeover, Ticket,
+    BATCH_ROWS, Decision, Entry, Holder, Lane, Micros, Obstacle, Outcome, Plan, Stop, Takeover,
+    Ticket, WaitFor, Xid,
 };
 
 use super::call::refused;
@@ -9,7 +13,7 @@ use super::patience::RECHECK_BEHIND;
 use super::wait::{Look, Wait, Waited};
 use super::{Call, Patience};
 use crate::board::{self, Target};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pg::backend;
 use crate::store::StoredLock;
 
@@ -103,6 +107,31 @@ impl Call {
     ) -> Result<T> {
         let waited = self.decide_by(name, caller, Patience::of(None), rules)?;
         Ok(waited.answer.unwrap_or_default())
+    }
+
+    /// Repeats `work` while it is blocked, perhaps by the open transaction that it names. This is for
+    /// a heartbeat's or a job's rows, whose commit wakes nobody. Fails after `wait`.
+    pub(super) fn past_writers<T>(
+        &mut self,
+        name: &Rc<str>,
+        by: &Holder,
+        wait: Micros,
+        work: impl Fn(&Self) -> Result<T, Option<Xid>>,
+    ) -> Result<T> {
+        const LOOK_AGAIN: Micros = 10 * MILLISECOND;
+        let mut writer = None;
+        let wait = Wait::new(Target::Lock, name, by, Patience::of(Some(wait)));
+        let waited = wait.until(self, |call| {
+            Ok(work(call).map_or_else(
+                |blocker| {
+                    writer = blocker;
+                    let soon = board::get().now().steady + LOOK_AGAIN;
+                    Look::Blocked(name, Obstacle::until(soon, WaitFor::AnyChange))
+                },
+                Look::Done,
+            ))
+        })?;
+        waited.answer.map_err(|_| Error::behind(name, writer))
     }
 
     /// Writes the plan. The call leaves the queue under the same mutex under which it gets its hold.

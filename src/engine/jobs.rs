@@ -1,8 +1,10 @@
 //! Beginning and ending the attempts of jobs: first the hold, then its record in the history.
 
-use beehive_rules::jobs::claim::{Answer, Claim};
+use std::rc::Rc;
+
+use beehive_rules::jobs::claim::Claim;
 use beehive_rules::jobs::hold::{self, Ending};
-use beehive_rules::jobs::{cleanup, parse_run_name, recording};
+use beehive_rules::jobs::{Answer, cleanup, parse_run_name, recording};
 use beehive_rules::leases::terms::Terms;
 use beehive_rules::time::MILLISECOND;
 use beehive_rules::{Holder, Lock, Micros, TokenCheck};
@@ -60,14 +62,15 @@ impl Call {
         }
     }
 
-    /// Ends the caller's attempt and records how. Answers whether the lock was the caller's, or
-    /// the call repeats the finish of a run.
+    /// Ends the caller's attempt and records how. Answers whether the lock was the caller's and
+    /// the record says what the caller does, or the call repeats the finish of a run.
     pub fn end_job(
         &mut self,
         name: &str,
         caller: &Holder,
         token: TokenCheck,
         ending: Ending,
+        error: Option<Rc<str>>,
     ) -> Result<bool> {
         let end = |lock: &StoredLock| hold::end(lock, caller, token, ending);
         let ended = self.decide(name, caller, end)?;
@@ -79,12 +82,11 @@ impl Call {
                 _ => false,
             });
         };
-        if let Some(job) = recording::job_to_record(&hold, ending) {
+        Ok(recording::job_to_record(&hold, ending).is_none_or(|job| {
             self.with_history(&job.name, |it| {
-                recording::record_end(it, name, &hold, ending)
-            });
-        }
-        Ok(true)
+                recording::record_end(it, name, &hold, ending, error)
+            })
+        }))
     }
 
     /// Deletes the job's history. False if an attempt may still be running.

@@ -35,6 +35,7 @@ pub use call::Call;
 pub use commit::is_any_commit_unconfirmed;
 pub use decide::Rules;
 pub use follow::follow;
+pub use history::StoredHistory;
 pub use hooks::HOOKS;
 pub use jobs::Tries;
 pub use patience::Patience;

@@ -1,5 +1,6 @@
 //! The table of job histories: a record for each attempt and each missed run.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
@@ -34,6 +35,9 @@ columns! {
     Name: Text,
     Node: Text,
     Error: Text,
+    Interruptions: Int4,
+    Deadline: Timestamp,
+    Cancelled: Bool,
 }
 
 static TABLE: Definition = Definition::new(c"job_runs", TYPES)
@@ -43,7 +47,7 @@ static TABLE: Definition = Definition::new(c"job_runs", TYPES)
         Column::Name as usize,
         Column::Node as usize,
     ])
-    .indexed_by(&[&BY_JOB]);
+    .indexed_by(&[&BY_JOB, &BY_SECTION]);
 /// Job, section, place and id. The place is minus the record's moment and the id is minus a rising
 /// number, so that the latest record comes first.
 static BY_JOB: Definition = Definition::new(
@@ -56,6 +60,8 @@ static BY_JOB: Definition = Definition::new(
     Column::Place as usize,
     Column::Id as usize,
 ]);
+static BY_SECTION: Definition =
+    Definition::new(c"job_runs_by_section", &[Type::Int2]).on(&[Column::Section as usize]);
 
 /// The open table. A job's records are written, and read for a decision, only under its mutex.
 pub struct JobRuns(Table);
@@ -92,6 +98,13 @@ impl JobRuns {
         self.0.search(&BY_JOB, &keys, View::Recent, name).next()
     }
 
+    /// The jobs that have a committed record in the section.
+    pub fn jobs_in(&self, section: Section) -> BTreeSet<Rc<str>> {
+        let keys = [Key::Equal(0, Value::Int2(section as i16))];
+        let name = |row: &Row| get(row, Column::Job);
+        (self.0.search(&BY_SECTION, &keys, View::Committed, name)).collect()
+    }
+
     pub fn blocks(&self) -> u32 {
         self.0.blocks()
     }
@@ -107,19 +120,18 @@ impl JobRuns {
         self.0.fetch(id, record)
     }
 
-    /// `error` is the call's, if it reports a failure.
-    pub fn write(&self, job: &str, change: &RecordChange, error: Option<&str>) {
+    pub fn write(&self, job: &str, change: &RecordChange) {
         match change {
             RecordChange::Insert(new) => {
                 let id = -tokens::row_id();
                 self.0.insert(|columns| {
                     set(columns, Column::Job, job);
                     set(columns, Column::Id, id);
-                    fill(columns, new, error);
+                    fill(columns, new);
                 });
             }
             RecordChange::Update { old, new } => {
-                self.0.update(old.id, |columns| fill(columns, new, error));
+                self.0.update(old.id, |columns| fill(columns, new));
             }
             RecordChange::Delete(old) => self.0.delete(old.id),
         }
@@ -143,7 +155,9 @@ fn record(row: &Row) -> Record {
         number,
         limit: get(row, Column::MaxAttempts),
         earlier_failures: get(row, Column::EarlierFailures),
+        interruptions: get(row, Column::Interruptions),
         started_at: get(row, Column::StartedAt),
+        deadline: maybe(row, Column::Deadline),
     };
     let word: Rc<str> = get(row, Column::State);
     let state = RecordState::ALL
@@ -158,13 +172,15 @@ fn record(row: &Row) -> Record {
         missed_since: maybe(row, Column::ScheduledAt).filter(|_| is_gap),
         state: state.unwrap_or_default(),
         attempt: maybe(row, Column::Attempt).map(attempt),
+        is_cancelled: get(row, Column::Cancelled),
+        error: None,
         ended_at: maybe(row, Column::EndedAt),
         oldest_open: get(row, Column::OldestOpen),
         allowance: get(row, Column::Allowance),
     }
 }
 
-fn fill(columns: &mut Columns, new: &Record, error: Option<&str>) {
+fn fill(columns: &mut Columns, new: &Record) {
     let attempt = new.attempt.as_ref();
     let scheduled_at = (new.section.is_scheduled()).then(|| new.missed_since.unwrap_or(new.at));
     for (column, moment) in [
@@ -173,6 +189,7 @@ fn fill(columns: &mut Columns, new: &Record, error: Option<&str>) {
         (Column::MissedUntil, new.missed_since.map(|_| new.at)),
         (Column::StartedAt, attempt.map(|it| it.started_at)),
         (Column::EndedAt, new.ended_at),
+        (Column::Deadline, attempt.and_then(|it| it.deadline)),
     ] {
         set(columns, column, moment.map(Value::Timestamp));
     }
@@ -187,10 +204,13 @@ fn fill(columns: &mut Columns, new: &Record, error: Option<&str>) {
     set(columns, Column::EarlierFailures, failures);
     set(columns, Column::Name, attempt.map(|it| &*it.lock));
     set(columns, Column::Node, attempt.map(|it| &*it.node));
-    // A failure keeps its error when a later call closes the record.
-    match (new.state, error) {
-        (RecordState::Failed, None) => {}
-        (RecordState::Failed, Some(error)) => set(columns, Column::Error, error),
-        _ => set(columns, Column::Error, Value::Null),
+    set(
+        columns,
+        Column::Interruptions,
+        attempt.map(|it| it.interruptions),
+    );
+    set(columns, Column::Cancelled, new.is_cancelled);
+    if new.error.is_some() || new.state == RecordState::Watermark {
+        set(columns, Column::Error, new.error.as_deref());
     }
 }

@@ -10,6 +10,7 @@ mod lock;
 mod node;
 mod range;
 pub mod renewal;
+pub mod schedules;
 mod table_wait;
 mod tokens;
 

@@ -231,6 +231,15 @@ pub const BUGS: &[Bug] = &[
         ..NO_BUG
     },
     Bug {
+        name: "a trigger does not see that the run has succeeded",
+        breaks: &[RunOnce, RunAccountedFor],
+        hides_record: |record| {
+            record.state == RecordState::Succeeded
+                && record.attempt.as_ref().is_some_and(|it| it.number > 1)
+        },
+        ..NO_BUG
+    },
+    Bug {
         name: "a claim does not see a running attempt",
         breaks: &[RunOnce, RunAccountedFor, NoOverlap],
         hides_record: |record| record.running().is_some(),

@@ -12,7 +12,7 @@ use beehive_rules::leases::terms::IfHeld;
 use beehive_rules::time::{Micros, SECOND};
 
 use super::bugs::{BUGS, Bug, NO_BUG};
-use super::history::RUNS;
+use super::history::{OTHER_SCHEDULE, RUNS, SCHEDULE};
 use super::operations::Step;
 use super::operations::admin::{Admin, RETENTION};
 use super::operations::capacity::Capacity;
@@ -21,7 +21,7 @@ use super::operations::holds::{Ask, Call, LookAgain};
 use super::operations::jobs::JobCall;
 use super::operations::nodes::Node;
 use super::operations::paths::PathCall;
-use super::operations::schedules::{PROMPT, Schedule};
+use super::operations::schedules::{Intervention, PROMPT, Schedule};
 use super::operations::server::Server;
 use super::operations::transactions::Control;
 use super::promises::{self, Broken};
@@ -53,6 +53,7 @@ struct Configuration {
 const CONFIGURATIONS: &[fn() -> Configuration] = &[
     crashes,
     schedules,
+    interventions,
     copies,
     failover,
     ceilings,
@@ -418,10 +419,42 @@ fn capacity() -> Configuration {
     }
 }
 
+fn claim_by(schedule: &'static str, lease: beehive_rules::Micros) -> Schedule {
+    Schedule::Claim {
+        schedule,
+        lease,
+        timeout: None,
+        pacing: PROMPT,
+        at: None,
+    }
+}
+
+fn interventions() -> Configuration {
+    Configuration {
+        name: "a scheduled job that is paused, triggered, cancelled and changed",
+        setup: Setup {
+            locks: RUNS,
+            ..TWO_NODES
+        },
+        steps: vec![
+            Step::open(0, claim_by(SCHEDULE, SHORT)),
+            Step::open(0, JobCall::Finish(RUNS[0])),
+            Step::open(0, Control::Commit),
+            Step::committed(1, claim_by(OTHER_SCHEDULE, SHORT)),
+            Step::committed(1, Intervention::Pause),
+            Step::committed(1, Intervention::Resume),
+            Step::committed(1, Intervention::Trigger(RUNS[0])),
+            Step::committed(1, Intervention::Cancel),
+            wait(20 * SECOND),
+            crash(usize::MAX, SHORT),
+        ],
+        quick_depth: 5,
+        full_depth: 7,
+    }
+}
+
 fn schedules() -> Configuration {
-    let pacing = PROMPT;
-    let at = None;
-    let claim = |lease| Schedule::Claim { lease, pacing, at };
+    let claim = |lease| claim_by(SCHEDULE, lease);
     Configuration {
         name: "claims of a scheduled job, their outcomes, and cleanup",
         setup: Setup {

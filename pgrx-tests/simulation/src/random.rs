@@ -13,7 +13,7 @@ use super::operations::capacity::RemoveLimits;
 use super::operations::holds::LookAgain;
 use super::operations::jobs::JobCall;
 use super::operations::nodes::Node;
-use super::operations::schedules::{PROMPT, Schedule};
+use super::operations::schedules::{Intervention, PROMPT, Schedule};
 use super::operations::server::Server;
 use super::operations::transactions::Control;
 use super::operations::{Operation, Step, pick};
@@ -26,6 +26,7 @@ const STEPS: usize = 400;
 /// Each of these must happen at least [`OFTEN`] times, or the checks would prove little.
 const EXPECTED: &[&str] = &[
     "abandoned",
+    "cancelled",
     "carried on",
     "ceiling raised",
     "commits lost",
@@ -37,6 +38,7 @@ const EXPECTED: &[&str] = &[
     "grant after a wait",
     "guard failed",
     "guarded commit",
+    "interrupted",
     "job extended",
     "job recorded",
     "loss reported",
@@ -53,8 +55,10 @@ const EXPECTED: &[&str] = &[
     "saved by a heartbeat",
     "shard tried",
     "short pause",
+    "skipped",
     "standby waited out",
     "succeeded",
+    "triggered",
     "takeover",
     "watermark",
 ];
@@ -165,11 +169,16 @@ impl Run {
             .try_for_each(|who| self.take(Step::open(who, Node::Vanish)))?;
         self.take(Step::open(0, Server::Wait(2 * LONGEST_LEASE + GRACE)))?;
         let claim = Schedule::Claim {
+            schedule: history::SCHEDULE,
             lease: LONGEST_LEASE,
+            timeout: None,
             pacing: PROMPT,
             at: RUNS.last().map(|run| history::moment_of(run)),
         };
-        for _ in 0..=RUNS.len() {
+        self.take(Step::committed(0, Intervention::Resume))?;
+        for _ in 0..=RUNS.len() + 1 {
+            // A retry is left to other hosts at first.
+            self.take(Step::open(0, Server::Wait(3 * SECOND)))?;
             self.take(Step::committed(0, claim))?;
             (RUNS.iter())
                 .try_for_each(|run| self.take(Step::committed(0, JobCall::Finish(run))))?;

@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
-use beehive_rules::jobs::Record;
+use beehive_rules::jobs::{Declaration, Record, Sightings};
 use beehive_rules::liveness::expiry;
 use beehive_rules::{Change, Clock, Entry, Lane, RowId, Stamp, Xid, encoding};
 
@@ -24,6 +24,8 @@ pub struct Tuple {
     pub entry: Entry,
     /// Set if the row is one of a job's history. `entry` then has only its address.
     pub record: Option<Rc<Record>>,
+    /// Likewise for a job's declaration.
+    pub declaration: Option<Rc<Declaration>>,
     pub inserter: Option<Writer>,
     pub deleter: Option<Writer>,
     /// If the row was last renewed in place: the stamp that logical decoding saw last.
@@ -47,6 +49,7 @@ impl Hash for Tuple {
             &self.name,
             entry,
             &self.record,
+            &self.declaration,
             self.inserter,
             self.deleter,
             self.decoded_stamp,
@@ -107,6 +110,7 @@ impl Table {
                     name: name.into(),
                     entry,
                     record: None,
+                    declaration: None,
                     inserter: Some(writer),
                     deleter: None,
                     decoded_stamp,
@@ -125,15 +129,54 @@ impl Table {
         old: Option<RowId>,
         new: Option<Record>,
     ) {
+        let id = RowId::default();
+        if let Some(row) = self.replace(name, by, old, new.is_some()) {
+            row.record = new.map(|new| {
+                Rc::new(Record {
+                    id,
+                    error: None,
+                    ..new
+                })
+            });
+        }
+    }
+
+    /// As [`Self::write_record`].
+    pub fn write_declaration(
+        &mut self,
+        name: &str,
+        by: Writer,
+        old: Option<RowId>,
+        new: Option<Declaration>,
+    ) {
+        let id = RowId::default();
+        if let Some(row) = self.replace(name, by, old, new.is_some()) {
+            row.declaration = new.map(|new| Rc::new(Declaration { id, ..new }));
+        }
+    }
+
+    pub fn overwrite_sightings(&mut self, id: RowId, seen: Sightings) {
+        let row = self.tuples.iter_mut().find(|row| row.entry.id == id);
+        let declaration = row.and_then(|row| row.declaration.as_mut());
+        Rc::make_mut(declaration.expect("a declaration that exists")).seen = seen;
+    }
+
+    fn replace(
+        &mut self,
+        name: &str,
+        by: Writer,
+        old: Option<RowId>,
+        has_new: bool,
+    ) -> Option<&mut Tuple> {
         if let Some(row) = self.tuples.iter_mut().find(|row| Some(row.entry.id) == old) {
+            assert!(row.deleter.is_none(), "a row is deleted twice: {row:?}");
             row.deleter = Some(by);
         }
-        if let Some(new) = new {
-            self.write(name, by, &[Change::Insert(Entry::default())], false);
-            let row = self.tuples.iter_mut().rfind(|row| *row.name == *name);
-            let id = RowId::default();
-            row.expect("it has just been inserted").record = Some(Rc::new(Record { id, ..new }));
+        if !has_new {
+            return None;
         }
+        self.write(name, by, &[Change::Insert(Entry::default())], false);
+        self.tuples.iter_mut().rfind(|row| *row.name == *name)
     }
 
     /// What the store does in place when it meets a `keep_alive` hold of an earlier era.

@@ -1,6 +1,6 @@
 //! A second look at every change to a job's history, before it is written.
 //!
-//! It reads two records at most, both of the run that the change is about. Of a run's records the
+//! It reads three records at most, all of the run that the change is about. Of a run's records the
 //! last attempt's comes first, and since every write is checked, only that one can be running or
 //! have succeeded.
 
@@ -72,11 +72,13 @@ fn check(
         Some(last.attempt?.token)
     };
     if old.is_none()
-        && let Some(running) = last_that_is(RecordState::Running, Section::Open)
+        && let Some(running) = [Section::Open, Section::Triggered]
+            .into_iter()
+            .find_map(|open| last_that_is(RecordState::Running, open))
     {
         return Err(HistoryViolation::RunsTwiceAtOnce { running });
     }
-    match last_that_is(RecordState::Succeeded, Section::Closed) {
+    match last_that_is(RecordState::Succeeded, Section::closed_for(new.at)) {
         Some(succeeded) => Err(HistoryViolation::RepeatsSuccess { succeeded }),
         None => Ok(()),
     }

@@ -1,39 +1,37 @@
 //! `beehive_job_claim`: bringing a job's history up to date, and granting the attempt that is due.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
+use super::answer::Answer;
 use super::fate::{self, Fate};
 use super::hold::{self, JobOptions};
 use super::progress::Progress;
 use super::run_name::run_name;
+use super::runs::Runs;
 use super::{
-    Attempt, Backlog, History, Pacing, Record, RecordChange, RecordState, Section, Timetable,
-    pacing, recording,
+    Attempt, Backlog, Declaration, History, Pacing, Record, RecordChange, RecordState, Schedule,
+    Section, pacing, recording,
 };
 use crate::leases::acquire;
-use crate::time::{Micros, NEVER, SECOND};
-use crate::{BlockingTransaction, Holder, JobKind, Obstacle, Stop, WaitFor};
+use crate::time::{MINUTE, Micros, NEVER, SECOND};
+use crate::{BlockingTransaction, Holder, JobKind};
 
-/// Nobody can tell when an open transaction will end, so a caller behind one asks this often.
-const RECHECK: Micros = SECOND;
+/// A new or changed schedule owes no run from longer ago.
+const OWED: Micros = MINUTE;
 
 /// The arguments of the call.
-pub struct Claim<'a> {
+pub struct Claim {
     pub caller: Holder,
-    pub timetable: Timetable<'a>,
+    pub schedule: Schedule,
+    pub source: Option<Rc<str>>,
     pub lease: Micros,
+    pub timeout: Option<Micros>,
     pub pacing: Pacing,
+    /// The caller has given `catch_up`, so a job's very first claim may reach back that far.
+    pub reaches_back: bool,
     /// The moment that decides which runs are due, if that is not now.
     pub at: Option<Micros>,
-}
-
-pub struct Answer {
-    /// The run's moment and the attempt, if the caller now has its hold.
-    pub granted: Option<(Micros, Attempt)>,
-    /// When it is worth asking again, on the wall clock.
-    pub next_at: Micros,
-    /// The open transactions that the job has to wait for. One that has stalled may be evicted.
-    pub obstacle: Obstacle,
 }
 
 /// `backlog` is empty, or what this connection's latest claim for the job has left in it.
@@ -44,15 +42,11 @@ pub fn claim(history: &impl History, claim: &Claim, backlog: &mut Backlog) -> An
         claim,
         at: claim.at.unwrap_or(clock.now.wall),
         oldest_open: NEVER,
-        delay: NEVER,
-        answer: Answer {
-            granted: None,
-            next_at: NEVER,
-            obstacle: Obstacle::until(NEVER, WaitFor::AnyChange),
-        },
+        has_other_hosts: false,
+        answer: Answer::new(clock.now.wall),
     };
     match clock.quiet_until() {
-        Some(end) => claiming.ask_again_at(clock.wall(end, clock.now)),
+        Some(end) => (claiming.answer).ask_again_at(clock.wall(end, clock.now)),
         None => claiming.decide(backlog),
     }
     claiming.answer
@@ -61,141 +55,244 @@ pub fn claim(history: &impl History, claim: &Claim, backlog: &mut Backlog) -> An
 /// The state of one call of `beehive_job_claim` while it decides.
 struct Claiming<'a, H> {
     history: &'a H,
-    claim: &'a Claim<'a>,
+    claim: &'a Claim,
     at: Micros,
     /// The [`Record::oldest_open`] of the records that the call makes.
     oldest_open: Micros,
-    /// How far off the answer's `next_at` is.
-    delay: Micros,
+    has_other_hosts: bool,
     answer: Answer,
 }
 
 impl<H: History> Claiming<'_, H> {
     fn decide(&mut self, backlog: &mut Backlog) {
-        let Claim {
-            timetable, pacing, ..
-        } = self.claim;
-        if let Some(run) = timetable.first_after(self.at) {
-            self.ask_again_for(run);
-        }
-        let runs = backlog.runs_to_read(self.history, *pacing);
-        let progress = Progress::read_runs(self.history, runs);
+        let (history, claim) = (self.history, self.claim);
+        let stored = match Declaration::settled(history) {
+            Ok(stored) => stored,
+            Err(obstacle) => return self.answer.wait_for(obstacle.into()),
+        };
+        let (stored, node) = (stored.as_ref(), &claim.caller.node);
+        let mut job = Declaration::after_claim(stored, &claim.schedule, node, history.clock());
+        job.source = claim.source.clone().or(job.source);
+        self.has_other_hosts = job.seen.show_another_host(self.now());
+
+        let progress = Progress::read_runs(history, backlog.runs_to_read(history, claim.pacing));
         if progress.is_undecided() {
             // Were a later run to begin, a rollback would leave the earlier one without a record.
             return self.wait_for_writers(progress.records());
         }
-        let open_runs = progress.open.iter().map(|record| record.at);
-        self.oldest_open = open_runs.min().unwrap_or(NEVER);
+        self.oldest_open = progress.oldest_open();
+        if stored.is_none() {
+            recording::remember_earlier_success(history);
+        }
+        let announced = self.at.div_euclid(SECOND) * SECOND;
+        let announced = claim.schedule.text.is_none().then_some(announced);
+        Runs::with(history, &job, announced, |runs| {
+            let replaced = stored.filter(|old| old.is_retired || old.schedule != job.schedule);
+            let reached = progress.reached().map(|reached| match replaced {
+                Some(old) => self.change_over(old, runs, reached),
+                None => reached,
+            });
+            self.advance(&job, runs, &progress, reached, backlog);
+        });
+        if self.answer.is_due && job.schedule.text.is_none() {
+            job.announced = job.announced.max(announced);
+            // The caller's scheduler is waiting for the answer.
+            self.answer.ask_again_soon();
+        }
+        job.store(history, stored, claim.lease);
+    }
 
-        let busy = self.review(&progress.open, backlog);
-        let may_begin = pacing.overlap || busy.iter().all(|record| record.running().is_none());
+    /// Records the runs that the `old` schedule still owed, and lets off the new one those from
+    /// before [`OWED`]. Answers with the moment that the job has then reached.
+    fn change_over(&self, old: &Declaration, new_runs: &Runs, reached: Micros) -> Micros {
+        let floor = reached.max(self.at - OWED - 1);
+        let until = (new_runs.first_after(floor)).map_or(self.at, |run| self.at.min(run - 1));
+        let blank = self.passed_over(old);
+        let pass = |runs: &Runs| pacing::pass_over(self.history, runs, reached, until, &blank);
+        let passed = (!old.is_retired).then(|| Runs::with(self.history, old, None, pass));
+        let reached = passed.flatten().unwrap_or(reached);
+        if reached < floor {
+            self.insert_watermark(floor);
+        }
+        reached.max(floor)
+    }
+
+    /// Grants a triggered attempt, a retry or the next run, whichever is the first that may begin.
+    fn advance(
+        &mut self,
+        job: &Declaration,
+        runs: &Runs,
+        progress: &Progress,
+        reached: Option<Micros>,
+        backlog: &mut Backlog,
+    ) {
+        let (pacing, at) = (self.claim.pacing, self.at);
+        if let Some(run) = runs.first_after(at) {
+            self.answer.ask_again_for(run, at);
+        }
+        let (busy, retries) = self.review(&progress.open);
+        let (busy_triggered, triggered) = self.review(&progress.triggered);
+        let mut all_busy = busy.iter().chain(&busy_triggered);
+        let may_begin = pacing.overlap || all_busy.all(|record| record.running().is_none());
+        for (run, pause_end) in retries {
+            backlog.add(run, pause_end);
+        }
         if let Some(pause_end) = backlog.advance(self.now()) {
-            self.ask_again_at(pause_end);
+            self.answer.ask_again_at(pause_end);
         }
         if may_begin {
-            self.retry(backlog);
+            self.retry(Section::Triggered, triggered.iter().map(|(run, _)| *run));
         }
+        let is_triggered = self.answer.granted.is_some();
+        let is_active = job.pause.is_none();
+        let is_backlog_true =
+            !(may_begin && is_active) || self.retry(Section::Open, backlog.ready());
 
-        let reached = progress.reached();
-        let next = pacing.next_run(timetable, self.history.clock(), reached, self.at);
-        self.record_runs_before(next, reached);
-        if may_begin && let Some(run) = next {
-            self.begin_run(run);
+        let owed_after = (!self.claim.reaches_back).then_some(at - OWED - 1);
+        let next = pacing.next_run(runs, self.history.clock(), reached.or(owed_after), at);
+        let next = next.filter(|_| is_active);
+        match reached {
+            Some(reached) => {
+                let until = next.map_or(at, |run| run - 1);
+                pacing::pass_over(self.history, runs, reached, until, &self.passed_over(job));
+            }
+            // The job is new. From this watermark on, a run that nobody claims is missed.
+            None if next.is_none() => self.insert_watermark(at),
+            None => {}
         }
-        if let Some((run, attempt)) = &self.answer.granted {
-            let busy = BTreeSet::from_iter(busy.iter().map(|record| record.at));
-            backlog.note_grant(*pacing, *run, attempt.token, busy);
+        self.answer.is_due = next.is_some();
+        if may_begin && let Some(run) = next {
+            self.begin_run(runs, run);
+        }
+        match &self.answer.granted {
+            _ if !is_backlog_true => *backlog = Backlog::default(),
+            Some((run, attempt)) if !is_triggered => {
+                let busy = BTreeSet::from_iter(busy.iter().map(|record| record.at));
+                backlog.note_grant(pacing, *run, attempt.token, busy);
+            }
+            _ => {}
         }
     }
 
-    /// Records which of the open attempts were abandoned, closes each run that has had its last,
-    /// and adds the others that are over to the backlog. Answers with the records that are left:
-    /// those that may be running, or are being changed.
-    fn review<'r>(&mut self, open: &'r [Record], backlog: &mut Backlog) -> Vec<&'r Record> {
+    /// Records how the attempts of one open section have ended, and closes each run that has had
+    /// its last. Answers with the records that may be running or are being changed, and with the runs
+    /// that await an attempt, the oldest first and each with the end of its pause.
+    fn review<'r>(&mut self, open: &'r [Record]) -> (Vec<&'r Record>, Vec<(Micros, Micros)>) {
+        let Claim {
+            caller,
+            lease,
+            pacing,
+            ..
+        } = self.claim;
         let mut busy = Vec::from_iter(open.iter().filter(|record| !record.is_settled()));
         if busy.iter().any(|record| record.running().is_some()) {
             self.wait_for_writers(open.iter().filter(|record| record.running().is_some()));
         }
+        let mut waiting = Vec::new();
         for stored in open.iter().rev().filter(|record| record.is_settled()) {
-            let Some(mut current) = self.if_over(stored) else {
-                busy.push(stored);
-                continue;
-            };
-            match self.claim.pacing.retry_at(&current, self.now()) {
-                Some(pause_end) => backlog.add(current.at, pause_end),
-                None => current.section = Section::Closed,
+            match fate::settle(self.history, stored, caller, *lease) {
+                Ok(Fate::Over(mut over)) => {
+                    match pacing.retry_at(&over, self.history.clock()) {
+                        Some(pause_end) => waiting.push((over.at, pause_end)),
+                        None => over.section = Section::closed_for(over.at),
+                    }
+                    if *over != *stored {
+                        self.update(stored.clone(), *over);
+                    }
+                    continue;
+                }
+                Ok(Fate::Live { attempt, until }) => {
+                    self.answer.ask_again_at(until);
+                    // Should it fail, this host has to know before the retry is due.
+                    if attempt.node != caller.node && attempt.counted() < attempt.limit {
+                        let pause = pacing.pause_after(&attempt).max(SECOND);
+                        self.answer.ask_again_at(self.now() + pause);
+                    }
+                }
+                Err(stop) => self.answer.wait_for(stop),
             }
-            if current != *stored {
-                self.update(stored.clone(), current);
-            }
+            busy.push(stored);
         }
-        busy
+        (busy, waiting)
     }
 
-    /// The record as it should be by now, unless its attempt may still be running.
-    fn if_over(&mut self, record: &Record) -> Option<Record> {
-        let Some(running) = record.running() else {
-            return Some(record.clone());
-        };
-        let Claim { caller, lease, .. } = self.claim;
-        let fate = self.history.decide(&running.lock, |lock| {
-            fate::end_if_expired(lock, running.token, caller, *lease)
-        });
-        match fate {
-            Ok(Fate::Live { until }) => self.ask_again_at(until),
-            Err(stop) => self.wait_for(stop),
-            Ok(Fate::Ended { at }) => {
-                return Some(Record {
-                    state: RecordState::Abandoned,
-                    ended_at: Some(at),
-                    ..record.clone()
-                });
-            }
-        }
-        None
-    }
-
-    /// Begins the next attempt of the oldest run whose pause has ended, and whose lock is free.
-    fn retry(&mut self, backlog: &Backlog) {
-        for run in backlog.ready() {
-            let mut records = self.history.records(Section::Open, run..=run);
+    /// Begins the next attempt at the first of these runs whose pause has ended, and whose lock is
+    /// free. Answers false if it has met one that is to have no more attempts.
+    fn retry(&mut self, section: Section, runs: impl Iterator<Item = Micros>) -> bool {
+        let (pacing, clock) = (self.claim.pacing, self.history.clock());
+        let mut are_all_waiting = true;
+        for run in runs {
+            let mut records = self.history.records(section, run..=run);
             let over = records.find(|record| record.is_settled() && record.running().is_none());
             drop(records);
             let Some(over) = over else { continue };
-            let pause_end = self.claim.pacing.retry_at(&over, self.now());
-            let (Some(pause_end), Some(last)) = (pause_end, &over.attempt) else {
+            let Some(mut due) = pacing.retry_at(&over, clock) else {
+                are_all_waiting = false;
                 continue;
             };
-            if self.answer.granted.is_some() {
-                return self.ask_again_at(pause_end);
+            let was_callers = |last: &Attempt| last.node == self.claim.caller.node;
+            if self.has_other_hosts && over.attempt.as_ref().is_some_and(was_callers) {
+                due += pacing.head_start();
             }
-            if pause_end > self.now() {
-                // The clock has been set back.
-                self.ask_again_at(pause_end);
-                continue;
-            }
-            let failures = last.earlier_failures + i32::from(over.state == RecordState::Failed);
-            self.begin(run, last.number + 1, failures);
             if self.answer.granted.is_some() {
-                let closed = Record {
-                    section: Section::Closed,
-                    ..over.clone()
-                };
-                self.update(over, closed);
+                self.answer.ask_again_at(due);
+                break;
+            }
+            if due > self.now() {
+                self.answer.ask_again_at(due);
+            } else if self.begin(section, run, self.attempt_after(&over)) {
+                self.close(over);
+            }
+        }
+        are_all_waiting
+    }
+
+    /// The numbers of the attempt that follows this record, which is the latest of its run.
+    fn attempt_after(&self, over: &Record) -> Attempt {
+        let max_attempts = self.claim.pacing.max_attempts;
+        if let Some(next) = over.next_attempt() {
+            let is_triggered = over.section == Section::Triggered;
+            let limit = if is_triggered {
+                next.limit
+            } else {
+                max_attempts
+            };
+            return Attempt { limit, ..next };
+        }
+        let mut earlier = (self.history).records(Section::closed_for(over.at), over.at..=over.at);
+        match earlier.next() {
+            None if Section::closed_for(over.at) == Section::Extra => Attempt::first(max_attempts),
+            last => {
+                let next = (last.and_then(|it| it.next_attempt())).unwrap_or(Attempt::first(1));
+                let limit = next.counted();
+                Attempt { limit, ..next }
             }
         }
     }
 
-    /// Begins the run's first attempt, unless a retry has gone before it.
-    fn begin_run(&mut self, run: Micros) {
-        if self.answer.granted.is_some() {
-            return self.ask_again_for(run);
+    /// Takes a record out of its open section, now that the attempt after it has begun.
+    fn close(&self, over: Record) {
+        if over.state == RecordState::Triggered {
+            return self.history.write(RecordChange::Delete(over));
         }
-        self.begin(run, 1, 0);
-        if self.answer.granted.is_some()
-            && let Some(next) = self.claim.timetable.first_after(run)
-        {
-            self.ask_again_for(next);
+        let closed = Record {
+            section: Section::closed_for(over.at),
+            ..over.clone()
+        };
+        self.update(over, closed);
+    }
+
+    /// Begins the run's first attempt, unless another attempt has gone before it.
+    fn begin_run(&mut self, runs: &Runs, run: Micros) {
+        let first = Attempt::first(self.claim.pacing.max_attempts);
+        if self.answer.granted.is_some() {
+            self.answer.ask_again_for(run, self.at);
+        } else if self.begin(Section::Open, run, first) {
+            let next = runs.first_after(run);
+            self.answer.is_due = next.is_some_and(|next| next <= self.at);
+            if let Some(next) = next {
+                self.answer.ask_again_for(next, self.at);
+            }
         }
     }
 
@@ -207,39 +304,42 @@ impl<H: History> Claiming<'_, H> {
         self.history.write(RecordChange::Update { old, new });
     }
 
-    /// Records the runs between the one that the job has `reached` and the `next` as missed.
-    fn record_runs_before(&self, next: Option<Micros>, reached: Option<Micros>) {
-        let blank = Record {
-            at: self.at,
-            ended_at: Some(self.now()),
-            oldest_open: self.oldest_open.min(self.at),
-            allowance: self.claim.lease,
-            ..Record::default()
-        };
-        let records = match reached {
-            Some(reached) => {
-                let until = next.map_or(self.at, |run| run - 1);
-                pacing::missed(&self.claim.timetable, reached, until, &blank)
-            }
-            // The job is new. From this watermark on, a run that nobody claims is missed.
-            None if next.is_none() => vec![blank],
-            None => Vec::new(),
-        };
-        for record in records {
-            self.history.write(RecordChange::Insert(record));
+    /// The record of a run of this job that is not to begin, but for its moment.
+    fn passed_over(&self, job: &Declaration) -> Record {
+        Record {
+            state: match job.pause {
+                Some(_) => RecordState::Skipped,
+                None => RecordState::Missed,
+            },
+            ..self.watermark(self.at)
         }
     }
 
-    /// Takes the run's lock, records the attempt and grants it, unless something else has that lock.
-    fn begin(&mut self, run: Micros, number: i32, earlier_failures: i32) {
+    fn watermark(&self, at: Micros) -> Record {
+        Record {
+            at,
+            ended_at: Some(self.now()),
+            oldest_open: self.oldest_open.min(at),
+            allowance: self.claim.lease,
+            ..Record::default()
+        }
+    }
+
+    fn insert_watermark(&self, at: Micros) {
+        self.history.write(RecordChange::Insert(self.watermark(at)));
+    }
+
+    /// Takes the run's lock, records an attempt with these numbers and grants it. Answers false if
+    /// something else has that lock.
+    fn begin(&mut self, section: Section, run: Micros, numbers: Attempt) -> bool {
         let name = run_name(self.history.job(), run);
         let options = JobOptions {
             name: self.history.job().into(),
             kind: JobKind::Scheduled,
             lease: Some(self.claim.lease),
             hold_at_least: 0,
-            attempt: number,
-            timeout: None,
+            attempt: numbers.number,
+            timeout: self.claim.timeout,
         };
         let terms = hold::terms(self.claim.caller.clone(), options);
         let taken = self.history.decide(&name, |lock| {
@@ -247,38 +347,35 @@ impl<H: History> Claiming<'_, H> {
             let hold = plan.stake_mut().cloned();
             Ok(plan.map(|token| token.and(hold)))
         });
-        let hold = match taken {
-            Ok(Some(hold)) => hold,
-            Ok(None) => return self.ask_again_at(self.now() + RECHECK),
-            Err(stop) => return self.wait_for(stop),
-        };
-        let attempt = Attempt {
-            number,
-            limit: self.claim.pacing.max_attempts,
-            earlier_failures,
-            ..recording::attempt(&name, &hold)
-        };
-        self.history.write(RecordChange::Insert(Record {
-            attempt: Some(attempt.clone()),
-            oldest_open: self.oldest_open.min(run),
-            ..recording::running(&name, &hold)
-        }));
-        self.answer.granted = Some((run, attempt));
-    }
-
-    fn wait_for(&mut self, stop: Stop) {
-        self.ask_again_at(self.now() + RECHECK);
-        if let Stop::Blocked(obstacle) = stop {
-            for transaction in obstacle.transactions {
-                self.answer.obstacle.add(transaction);
+        match taken {
+            Ok(Some(hold)) => {
+                let attempt = Attempt {
+                    lock: name.clone(),
+                    node: hold.holder.node.clone(),
+                    token: hold.token,
+                    started_at: hold.since,
+                    deadline: self.claim.timeout.map(|timeout| hold.since + timeout),
+                    ..numbers
+                };
+                self.history.write(RecordChange::Insert(Record {
+                    section,
+                    attempt: Some(attempt.clone()),
+                    oldest_open: self.oldest_open.min(run),
+                    ..recording::running(&name, &hold)
+                }));
+                self.answer.granted = Some((run, attempt));
+                return true;
             }
+            Ok(None) => self.answer.ask_again_soon(),
+            Err(stop) => self.answer.wait_for(stop),
         }
+        false
     }
 
     /// Waits for the transactions that are changing these records. Where one is changing a hold
     /// too, the hold tells its allowance, since it may have been renewed with a longer lease.
     fn wait_for_writers<'r>(&mut self, records: impl Iterator<Item = &'r Record>) {
-        self.ask_again_at(self.now() + RECHECK);
+        self.answer.ask_again_soon();
         let changing = Vec::from_iter(records.filter(|record| !record.is_settled()));
         let attempts = changing.iter().filter_map(|record| record.running());
         let mut writers = Vec::from_iter(attempts.filter_map(|it| fate::writer(self.history, it)));
@@ -294,21 +391,5 @@ impl<H: History> Claiming<'_, H> {
 
     fn now(&self) -> Micros {
         self.history.clock().now.wall
-    }
-
-    /// Runs come due by the call's `at`, which need not be now.
-    fn ask_again_for(&mut self, run: Micros) {
-        self.ask_again(run, run - self.at);
-    }
-
-    /// Leases and pauses end by the server's clock.
-    fn ask_again_at(&mut self, moment: Micros) {
-        self.ask_again(moment, moment.saturating_sub(self.now()));
-    }
-
-    fn ask_again(&mut self, moment: Micros, delay: Micros) {
-        if delay < self.delay {
-            (self.answer.next_at, self.delay) = (moment, delay);
-        }
     }
 }

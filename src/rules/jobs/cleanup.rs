@@ -5,7 +5,9 @@
 
 use super::fate::has_lost_hold;
 use super::progress::Progress;
-use super::{ALL_TIME, History, Record, RecordChange, RecordState, Section};
+use super::{
+    ALL_TIME, Declaration, History, Record, RecordChange, RecordState, Section, overview, recording,
+};
 use crate::time::{DAY, Micros};
 
 /// A run that awaits a retry is kept this long at least, so that a short retention cannot lose it.
@@ -15,7 +17,8 @@ const OPEN_RETENTION: Micros = 30 * DAY;
 pub fn may_be_due(record: &Record, now: Micros, retention: Micros) -> bool {
     let started = record.attempt.as_ref().map(|attempt| attempt.started_at);
     let retention = match record.section {
-        Section::Open => retention.max(OPEN_RETENTION),
+        Section::LastSuccess | Section::LastRun => return false,
+        Section::Open | Section::Triggered => retention.max(OPEN_RETENTION),
         _ => retention,
     };
     let is_old = |since: Micros| since.saturating_add(retention) <= now;
@@ -30,7 +33,19 @@ pub fn remove(history: &impl History, record: Record, retention: Micros) -> bool
     let is_covered =
         |latest: Record| latest.is_settled() && latest.id != record.id && latest.at >= record.at;
     let latest = || (history.records(Section::Closed, ALL_TIME)).find(Record::is_committed);
-    if !record.section.is_scheduled() || latest().is_some_and(is_covered) {
+    let is_last_run = || {
+        overview::last_run(history, Vec::new())
+            .is_none_or(|it| it.id == record.id || it.at < record.at)
+    };
+    let has_outcome = !matches!(
+        record.state,
+        RecordState::Watermark | RecordState::Triggered | RecordState::Running
+    );
+    if record.section.is_scheduled() && has_outcome && is_last_run() {
+        recording::remember(history, Section::LastRun, record.at, &record);
+    }
+    let shows_progress = matches!(record.section, Section::Closed | Section::Open);
+    if !shows_progress || latest().is_some_and(is_covered) {
         history.write(RecordChange::Delete(record));
     } else if record.state != RecordState::Watermark {
         let new = Record {
@@ -53,7 +68,8 @@ pub fn remove(history: &impl History, record: Record, retention: Micros) -> bool
 pub fn may_forget(history: &impl History) -> bool {
     let progress = Progress::read(history);
     let is_over = |record: &Record| record.is_settled() && !may_go_on(history, record);
-    progress.records().all(is_over)
+    progress.records().chain(&progress.triggered).all(is_over)
+        && Declaration::settled(history).is_ok()
 }
 
 fn may_go_on(history: &impl History, record: &Record) -> bool {

@@ -1,6 +1,6 @@
 //! What has become of the hold of an attempt that is recorded as running.
 
-use super::{Attempt, History, Section};
+use super::{Attempt, History, Record, RecordState, Section};
 use crate::leases::grant;
 use crate::leases::release::wait_if_guarded;
 use crate::liveness::expiry::Lease;
@@ -8,13 +8,43 @@ use crate::liveness::{self, Liveness, blocking};
 use crate::time::Micros;
 use crate::{
     BlockingTransaction, Change, Decision, Entry, Holder, Lane, Lock, Obstacle, Outcome, Plan,
-    Token, WaitFor,
+    Stop, Token, WaitFor,
 };
 
-/// Whether an attempt's hold is live or has ended. Times are on the wall clock.
 pub(super) enum Fate {
-    Live { until: Micros },
-    Ended { at: Micros },
+    /// `until` is on the wall clock.
+    Live { attempt: Attempt, until: Micros },
+    /// The record as it should be by now.
+    Over(Box<Record>),
+}
+
+/// What has become of a settled record of an open section. The caller has to write it if it is over.
+pub(super) fn settle(
+    history: &impl History,
+    record: &Record,
+    taker: &Holder,
+    allowance: Micros,
+) -> Result<Fate, Stop> {
+    match record.running() {
+        Some(attempt) => history.decide(&attempt.lock, |lock| {
+            end_if_expired(lock, record, attempt, taker, allowance)
+        }),
+        None => Ok(Fate::Over(record.clone().into())),
+    }
+}
+
+/// The record of an attempt whose `hold` has expired or is gone, with no word from its host.
+fn abandoned(lock: &impl Lock, record: &Record, hold: Option<&Entry>) -> Record {
+    let clock = lock.clock();
+    let expiry = |hold: &Entry| clock.wall(Lease::with_heartbeats(lock, hold).until, hold.stamp);
+    // A release leaves a marker, and a takeover the next hold. Cleanup leaves nothing, but comes late.
+    let successor = || lock.lane(Lane::Exclusive).map(|row| row.stamp.wall).max();
+    let started = record
+        .attempt
+        .as_ref()
+        .map_or(record.at, |it| it.started_at);
+    let at = hold.map(expiry).or_else(successor).unwrap_or(started);
+    record.ended(RecordState::Abandoned, at.min(clock.now.wall), None)
 }
 
 fn tuples(lock: &impl Lock, token: Token) -> Vec<Entry> {
@@ -24,24 +54,27 @@ fn tuples(lock: &impl Lock, token: Token) -> Vec<Entry> {
 
 /// Ends the attempt's hold if it has expired, as a takeover by `taker` would. Otherwise its holder
 /// could still renew it, and go on working beside the next attempt.
-pub(super) fn end_if_expired(
+fn end_if_expired(
     lock: &impl Lock,
-    token: Token,
+    record: &Record,
+    attempt: &Attempt,
     taker: &Holder,
     allowance: Micros,
 ) -> Decision<Fate> {
     let clock = lock.clock();
-    let mut tuples = tuples(lock, token);
+    let mut tuples = tuples(lock, attempt.token);
     if !tuples.iter().all(Entry::is_settled) {
         return Err(blocking::obstacle(lock, &tuples, WaitFor::AnyChange).into());
     }
+    let over = |hold| Fate::Over(abandoned(lock, record, hold).into());
     let Some(hold) = tuples.pop() else {
-        return Ok(Plan::answer(Fate::Ended { at: clock.now.wall }));
+        return Ok(Plan::answer(over(None)));
     };
     match liveness::of(lock, &hold) {
         Liveness::Live(until) => {
             let until = clock.wall(until, hold.stamp);
-            Ok(Plan::answer(Fate::Live { until }))
+            let attempt = attempt.clone();
+            Ok(Plan::answer(Fate::Live { attempt, until }))
         }
         Liveness::Undecided(xid) => {
             let blocking = BlockingTransaction::acting_for(xid, &hold);
@@ -49,12 +82,11 @@ pub(super) fn end_if_expired(
         }
         Liveness::Expired | Liveness::Gone => {
             wait_if_guarded(lock, &hold)?;
-            let at = clock.wall(Lease::with_heartbeats(lock, &hold).until, hold.stamp);
+            let over = over(Some(&hold));
             let mut changes = Vec::new();
-            let row = grant::take_over(lock, taker, allowance, hold, &mut changes);
+            let row = grant::take_over(lock, taker, allowance, hold.clone(), &mut changes);
             changes.extend(row.map(Change::Delete));
-            let at = at.min(clock.now.wall);
-            Ok(Plan::new(Fate::Ended { at }, Outcome::Cleared, changes))
+            Ok(Plan::new(over, Outcome::Cleared, changes))
         }
     }
 }
@@ -81,20 +113,27 @@ pub(super) fn has_lost_hold(history: &impl History, attempt: &Attempt) -> bool {
     examine(history, attempt, |_, tuples| tuples.is_empty())
 }
 
-/// Whether the attempt with this token, in this section and of the run `at` this moment, has no
-/// outcome and no live hold. It stays so until `beehive_job_claim` records it as abandoned.
-pub fn is_abandoned(history: &impl History, section: Section, at: Micros, token: Token) -> bool {
-    let running = || {
-        let records = history.records(section, at..=at);
-        let mut attempts = records.filter_map(|record| record.running().cloned());
-        attempts.find(|attempt| attempt.token == token)
-    };
-    let is_over = |attempt| {
-        examine(history, &attempt, |lock, tuples| {
+/// The record as the next claim would leave it, if it is of an attempt that has no outcome and no
+/// live hold. It changes nothing.
+pub(super) fn as_it_stands(history: &impl History, record: &Record) -> Record {
+    let over = record.running().and_then(|attempt| {
+        let over = examine(history, attempt, |lock, tuples| {
             let is_over = |hold| matches!(liveness::of(lock, hold), Liveness::Expired);
-            tuples.iter().all(is_over)
-        })
-    };
-    // On a standby, replay may finish the attempt between the first two reads.
-    running().is_some_and(is_over) && running().is_some()
+            (tuples.iter().all(is_over)).then(|| abandoned(lock, record, tuples.first()))
+        });
+        // A commit, or replay on a standby, may have finished the attempt since `record` was read.
+        over.filter(|_| running(history, record.section, record.at, attempt.token).is_some())
+    });
+    over.unwrap_or_else(|| record.clone())
+}
+
+fn running(history: &impl History, section: Section, at: Micros, token: Token) -> Option<Record> {
+    let is_its = |record: &Record| record.running().is_some_and(|it| it.token == token);
+    history.records(section, at..=at).find(is_its)
+}
+
+/// The state of an attempt that a snapshot shows as running.
+pub fn state_of(history: &impl History, section: Section, at: Micros, token: Token) -> RecordState {
+    let record = running(history, section, at, token);
+    record.map_or(RecordState::Running, |it| as_it_stands(history, &it).state)
 }

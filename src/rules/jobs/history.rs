@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
+use super::declaration::{Declaration, Sightings};
+use super::run_name::is_extra;
 use crate::time::{Clock, Micros};
 use crate::{Decision, Lock, RowId, Stop, Token, Uncommitted, Xid};
 
@@ -21,13 +23,44 @@ pub enum Section {
     Permanent = 2,
     /// The failures of a temporary job of `beehive_job_start`.
     Temporary = 3,
+    /// As the open section, for what `beehive_job_trigger` has asked for. It moves no other run.
+    Triggered = 4,
+    /// As the closed section, for the runs that are none of the schedule's.
+    Extra = 5,
+    /// When an attempt last succeeded. This and the next outlast cleanup, and no view lists them.
+    LastSuccess = 6,
+    /// The moment and the state of the latest run, once cleanup has removed its record.
+    LastRun = 7,
 }
 
 impl Section {
-    pub const ALL: [Self; 4] = [Self::Closed, Self::Open, Self::Permanent, Self::Temporary];
+    pub const ALL: [Self; 8] = [
+        Self::Closed,
+        Self::Open,
+        Self::Permanent,
+        Self::Temporary,
+        Self::Triggered,
+        Self::Extra,
+        Self::LastSuccess,
+        Self::LastRun,
+    ];
 
+    /// Where the records of this run go once they are over.
+    pub fn closed_for(run: Micros) -> Self {
+        if is_extra(run) {
+            Self::Extra
+        } else {
+            Self::Closed
+        }
+    }
+
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Open | Self::Triggered)
+    }
+
+    /// Whether its records are of runs.
     pub fn is_scheduled(self) -> bool {
-        matches!(self, Self::Closed | Self::Open)
+        self.is_open() || matches!(self, Self::Closed | Self::Extra)
     }
 }
 
@@ -38,19 +71,30 @@ pub enum RecordState {
     Succeeded,
     Failed,
     Abandoned,
+    /// Its own host stopped the attempt in order to shut down. It is not counted.
+    Interrupted,
+    Cancelled,
     Missed,
+    /// The run came due while its job was paused.
+    Skipped,
+    /// An attempt has been asked for, and has not begun.
+    Triggered,
     /// Says only that no run up to this moment may begin. No view shows it.
     #[default]
     Watermark,
 }
 
 impl RecordState {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 10] = [
         Self::Running,
         Self::Succeeded,
         Self::Failed,
         Self::Abandoned,
+        Self::Interrupted,
+        Self::Cancelled,
         Self::Missed,
+        Self::Skipped,
+        Self::Triggered,
         Self::Watermark,
     ];
 
@@ -61,7 +105,11 @@ impl RecordState {
             Self::Succeeded => "succeeded",
             Self::Failed => "failed",
             Self::Abandoned => "abandoned",
+            Self::Interrupted => "interrupted",
+            Self::Cancelled => "cancelled",
             Self::Missed => "missed",
+            Self::Skipped => "skipped",
+            Self::Triggered => "triggered",
             Self::Watermark => "watermark",
         }
     }
@@ -76,10 +124,14 @@ pub struct Record {
     pub section: Section,
     /// The run's moment. For a job of `beehive_job_start`, when the attempt began.
     pub at: Micros,
-    /// Set if the record sums up a gap: every run from this one to the one `at` was missed.
+    /// Set if the record sums up a gap: every run from this one to the one `at` was passed over.
     pub missed_since: Option<Micros>,
     pub state: RecordState,
     pub attempt: Option<Attempt>,
+    /// An administrator has recalled the attempt, so it ends as cancelled whatever its host says.
+    pub is_cancelled: bool,
+    /// What a write stores as the error, in place of any earlier one. It is never read.
+    pub error: Option<Rc<str>>,
     /// When the attempt ended, or the record of something else was written.
     pub ended_at: Option<Micros>,
     /// No run before this moment was open when the record was made, and so none will be again.
@@ -97,11 +149,30 @@ pub struct Attempt {
     pub token: Token,
     /// From 1.
     pub number: i32,
-    /// The `max_attempts` of the call that began this attempt.
+    /// How many attempts the run gets, by the call that began this one.
     pub limit: i32,
     /// How many of the run's earlier attempts failed, as opposed to being abandoned.
     pub earlier_failures: i32,
+    /// How many of them were interrupted.
+    pub interruptions: i32,
     pub started_at: Micros,
+    /// When it times out.
+    pub deadline: Option<Micros>,
+}
+
+impl Attempt {
+    pub(super) fn first(limit: i32) -> Self {
+        Self {
+            number: 1,
+            limit,
+            ..Self::default()
+        }
+    }
+
+    /// How many of the run's attempts up to this one count towards its limit.
+    pub fn counted(&self) -> i32 {
+        self.number.saturating_sub(self.interruptions)
+    }
 }
 
 impl Record {
@@ -122,6 +193,38 @@ impl Record {
     /// The attempt, if it has no outcome yet.
     pub fn running(&self) -> Option<&Attempt> {
         (self.attempt.as_ref()).filter(|_| self.state == RecordState::Running)
+    }
+
+    /// The numbers of the attempt that would follow this one, which is over.
+    pub(super) fn next_attempt(&self) -> Option<Attempt> {
+        let last = self.attempt.as_ref()?;
+        let plus_if = |count: i32, state| count.saturating_add((self.state == state).into());
+        Some(Attempt {
+            number: last.number.saturating_add(1),
+            earlier_failures: plus_if(last.earlier_failures, RecordState::Failed),
+            interruptions: plus_if(last.interruptions, RecordState::Interrupted),
+            ..Attempt::first(last.limit)
+        })
+    }
+
+    /// This running record once its attempt has ended `at` that moment, in this `state` unless it
+    /// was cancelled or has timed out.
+    pub(super) fn ended(&self, state: RecordState, at: Micros, error: Option<Rc<str>>) -> Self {
+        let deadline = self.attempt.as_ref().and_then(|it| it.deadline);
+        let (state, error) = if self.is_cancelled {
+            (RecordState::Cancelled, None)
+        } else if deadline.is_some_and(|deadline| deadline <= at) {
+            let told = error.map_or_else(String::new, |error| format!(": {error}"));
+            (RecordState::Failed, Some(format!("timed out{told}").into()))
+        } else {
+            (state, error)
+        };
+        Self {
+            state,
+            error,
+            ended_at: Some(at),
+            ..self.clone()
+        }
     }
 }
 
@@ -148,7 +251,7 @@ impl RecordChange {
     }
 }
 
-/// One job's records, which nobody else writes for as long as this value lives.
+/// One job's records and its declaration, which nobody else writes for as long as this value lives.
 ///
 /// Reads return the same tuples as those of a [`Lock`] do.
 pub trait History {
@@ -164,6 +267,18 @@ pub trait History {
     -> impl Iterator<Item = Record>;
 
     fn is_in_progress(&self, xid: Xid) -> bool;
+
+    /// How many seconds the zone is ahead of UTC at a moment.
+    fn utc_offset(&self, zone: &str, moment: Micros) -> i32;
+
+    /// The tuples of the job's declaration. Only a restore leaves two rows, and the first counts.
+    fn declarations(&self) -> Vec<Declaration>;
+
+    /// Adds a declaration, or replaces or deletes a settled one. The commit must be flushed.
+    fn declare(&self, old: Option<&Declaration>, new: Option<&Declaration>);
+
+    /// Overwrites a settled declaration's sightings, outside any transaction.
+    fn note_claim(&self, declaration: &Declaration, seen: Sightings);
 
     /// Changes a settled record, or adds one. Unless cleanup makes the change, the commit must be
     /// flushed.

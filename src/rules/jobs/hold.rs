@@ -71,6 +71,8 @@ pub fn terms(holder: Holder, options: JobOptions) -> Terms {
 pub enum Ending {
     Success,
     Failure,
+    /// Its host has stopped it in order to shut down.
+    Interruption,
 }
 
 /// Ends the caller's attempt on the lock. Answers with its hold as it was, or with none if
@@ -115,7 +117,9 @@ fn record_after(clock: &Clock, hold: &Entry, ending: Ending) -> Option<Entry> {
         Ending::Success if hold.is_finished() => Some(hold.clone()),
         Ending::Success => (clock.steady(job.started) + job.kept_for > clock.now.steady)
             .then(|| hold.with_job_state(JobState::Finished { at: clock.now.wall })),
-        Ending::Failure => job.is_permanent().then(|| hold.given_up(clock.now)),
+        Ending::Failure | Ending::Interruption => {
+            job.is_permanent().then(|| hold.given_up(clock.now))
+        }
     }
 }
 

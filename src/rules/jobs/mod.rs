@@ -9,33 +9,44 @@
 //!
 //! | modules | subject |
 //! | --- | --- |
-//! | [`period`], `cron`, `timetable`, `run_name` | The calendar, and the names of locks that come from it. |
+//! | [`period`], `cron`, `timetable`, `runs`, `run_name` | The calendar, and the names of locks that come from it. |
+//! | `declaration`, `declaring` | A job's one schedule, its pause, and when hosts have claimed it. |
 //! | [`hold`] | Asking for, extending and ending an attempt's hold. |
 //! | `history`, [`recording`] | The records, and writing down that an attempt has begun or ended. |
 //! | `progress`, `fate` | How far a job has got, and what has become of its running attempts. |
 //! | `pacing`, `backlog` | Which runs and retries are due. |
-//! | [`claim`] | Bringing the history up to date, and granting the attempt that is due. |
-//! | [`cleanup`], [`trouble`] | Removing old records, and reporting bad ones. |
+//! | [`claim`], `answer` | Bringing the history up to date, and granting the attempt that is due. |
+//! | [`control`] | Pausing, resuming, triggering and cancelling. |
+//! | [`cleanup`], `overview`, [`trouble`] | Removing old records, and reporting on a job. |
 
+mod answer;
 mod backlog;
 pub mod claim;
 pub mod cleanup;
+pub mod control;
 mod cron;
+mod declaration;
+mod declaring;
 mod fate;
 mod history;
 pub mod hold;
+mod overview;
 mod pacing;
 pub mod period;
 mod progress;
 pub mod recording;
 mod run_name;
+mod runs;
 mod timetable;
 pub mod trouble;
 
+pub use answer::Answer;
 pub use backlog::Backlog;
 pub use cron::Cron;
-pub use fate::is_abandoned;
+pub use declaration::{Declaration, Pause, Schedule, Sightings};
+pub use fate::state_of;
 pub use history::{ALL_TIME, Attempt, History, Record, RecordChange, RecordState, Section};
+pub use overview::Overview;
 pub use pacing::Pacing;
 pub use run_name::{RUN_SUFFIX_CHARACTERS, parse_run_name};
 pub use timetable::Timetable;

@@ -1,11 +1,15 @@
 //! Which of a job's runs may begin, which are missed, and when a failed one is tried again.
 
-use super::{Record, RecordState, Timetable};
+use super::runs::Runs;
+use super::{Attempt, History, Record, RecordChange, RecordState, Section};
 use crate::limits::LONGEST_DURATION;
 use crate::time::{Clock, DAY, Micros, SECOND};
 
 /// More missed runs in a row than this are summed up in one record.
 const MOST_MISSED_RECORDS: usize = 100;
+
+/// For so long a retry is left to the hosts that did not make the attempt before it.
+const HEAD_START: Micros = 2 * SECOND;
 
 /// No run is earlier, so that each has a year of four digits in its name.
 const YEAR_ONE: Micros = -730_119 * DAY;
@@ -24,7 +28,7 @@ impl Pacing {
     /// The run that is to begin next, among those after `reached` that are due `at` this moment.
     pub(super) fn next_run(
         &self,
-        timetable: &Timetable,
+        runs: &Runs,
         clock: &Clock,
         reached: Option<Micros>,
         at: Micros,
@@ -32,9 +36,9 @@ impl Pacing {
         let too_late = (at - self.lateness_allowed(clock)).max(YEAR_ONE) - 1;
         let after = reached.map_or(too_late, |reached| reached.max(too_late));
         if self.backfill {
-            timetable.first_after(after).filter(|run| *run <= at)
+            runs.first_after(after).filter(|run| *run <= at)
         } else {
-            timetable.last_between(after, at)
+            runs.last_between(after, at)
         }
     }
 
@@ -51,50 +55,81 @@ impl Pacing {
         }
     }
 
-    /// When the attempt after this failed or abandoned one may begin. None if there is to be none.
-    pub(super) fn retry_at(&self, ended: &Record, now: Micros) -> Option<Micros> {
-        let attempt = ended.attempt.as_ref()?;
-        let pause = match ended.state {
-            RecordState::Failed => {
-                let factor = 2_i64.saturating_pow(attempt.earlier_failures.unsigned_abs());
-                self.backoff.saturating_mul(factor).min(LONGEST_DURATION)
-            }
-            _ => 0,
+    /// When the next attempt at an open record's run may begin. None if there is to be none.
+    pub(super) fn retry_at(&self, over: &Record, clock: &Clock) -> Option<Micros> {
+        let now = clock.now.wall;
+        if over.state == RecordState::Triggered {
+            return Some(now);
+        }
+        let (last, next) = (over.attempt.as_ref()?, over.next_attempt()?);
+        let pause = match over.state {
+            RecordState::Failed => self.pause_after(last),
+            RecordState::Abandoned | RecordState::Interrupted => 0,
+            _ => return None,
         };
-        let since = if pause > 0 { ended.ended_at? } else { now };
-        (attempt.number < self.max_attempts).then_some(since + pause)
+        let limit = match over.section {
+            Section::Triggered => last.limit,
+            _ => self.max_attempts,
+        };
+        // With no pause, a clock that has been set back delays nothing.
+        let since = over.ended_at?;
+        let pause_end = if pause > 0 {
+            since.saturating_add(pause)
+        } else {
+            since.min(now)
+        };
+        let is_in_time = now <= pause_end.saturating_add(self.lateness_allowed(clock));
+        (next.counted() <= limit && is_in_time).then_some(pause_end)
+    }
+
+    /// The pause if this attempt fails.
+    pub(super) fn pause_after(&self, attempt: &Attempt) -> Micros {
+        let factor = 2_i64.saturating_pow(attempt.earlier_failures.unsigned_abs());
+        self.backoff.saturating_mul(factor).min(LONGEST_DURATION)
+    }
+
+    /// How much later than the others the host that has failed may retry. It is never too late.
+    pub(super) fn head_start(&self) -> Micros {
+        HEAD_START.min(self.catch_up / 2)
     }
 }
 
-/// The records for the runs that are later than `after` and not later than `until`, as missed.
-/// They are like `blank` in all else.
-pub(super) fn missed(
-    timetable: &Timetable,
+/// Records the runs that are later than `after` and not later than `until`, each like `blank` but
+/// for its moment. Answers with the last.
+pub(super) fn pass_over(
+    history: &impl History,
+    runs: &Runs,
     after: Micros,
     until: Micros,
     blank: &Record,
-) -> Vec<Record> {
+) -> Option<Micros> {
+    let records = passed_over(runs, after, until, blank);
+    let last = records.last().map(|record| record.at);
+    (records.into_iter()).for_each(|record| history.write(RecordChange::Insert(record)));
+    last
+}
+
+fn passed_over(runs: &Runs, after: Micros, until: Micros, blank: &Record) -> Vec<Record> {
     let record = |at, missed_since| Record {
-        state: RecordState::Missed,
         at,
         missed_since,
         oldest_open: blank.oldest_open.min(at),
         ..blank.clone()
     };
-    let runs = timetable.all_after(after).take_while(|run| *run <= until);
-    let runs = Vec::from_iter(runs.take(MOST_MISSED_RECORDS + 1));
-    if runs.len() <= MOST_MISSED_RECORDS {
-        return runs.into_iter().map(|run| record(run, None)).collect();
+    let first = runs.all_after(after).take_while(|run| *run <= until);
+    let first = Vec::from_iter(first.take(MOST_MISSED_RECORDS + 1));
+    if first.len() <= MOST_MISSED_RECORDS {
+        return first.into_iter().map(|run| record(run, None)).collect();
     }
-    let last = timetable.last_between(after, until);
-    Vec::from_iter(last.map(|last| record(last, Some(runs[0]))))
+    let last = runs.last_between(after, until);
+    Vec::from_iter(last.map(|last| record(last, Some(first[0]))))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::Stamp;
-    use crate::jobs::{Attempt, Cron};
+    use crate::jobs::{Cron, Timetable};
     use crate::time::{HOUR, MINUTE};
 
     const POLICY: Pacing = Pacing {
@@ -105,11 +140,11 @@ mod tests {
         overlap: false,
     };
 
-    fn hourly() -> Timetable<'static> {
-        Timetable {
+    fn hourly() -> Runs<'static> {
+        Runs::ByTimetable(Timetable {
             cron: Cron::parse("@hourly").unwrap(),
             utc_offset: &|_| 0,
-        }
+        })
     }
 
     #[test]
@@ -147,7 +182,7 @@ mod tests {
                 ended_at: Some(0),
                 ..Record::default()
             };
-            POLICY.retry_at(&ended, 1)
+            POLICY.retry_at(&ended, &Clock::default())
         };
         assert_eq!(retry_at(RecordState::Failed, 0), Some(10 * SECOND));
         assert_eq!(retry_at(RecordState::Failed, 2), Some(40 * SECOND));
@@ -155,12 +190,12 @@ mod tests {
             retry_at(RecordState::Failed, i32::MAX),
             Some(LONGEST_DURATION)
         );
-        assert_eq!(retry_at(RecordState::Abandoned, 2), Some(1));
+        assert_eq!(retry_at(RecordState::Abandoned, 2), Some(0));
     }
 
     #[test]
     fn more_than_a_hundred_missed_runs_are_one_record() {
-        let missed_in = |hours| missed(&hourly(), 0, hours * HOUR, &Record::default());
+        let missed_in = |hours| passed_over(&hourly(), 0, hours * HOUR, &Record::default());
         assert_eq!(missed_in(100).len(), 100);
         let [gap] = missed_in(101).try_into().unwrap();
         assert_eq!((gap.missed_since, gap.at), (Some(HOUR), 101 * HOUR));

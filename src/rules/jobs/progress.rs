@@ -2,14 +2,31 @@
 
 use std::collections::BTreeSet;
 
-use super::{ALL_TIME, History, Record, Section};
-use crate::time::Micros;
+use super::{ALL_TIME, History, Record, RecordState, Section};
+use crate::time::{Micros, NEVER};
+
+/// The section's latest committed record, other than a watermark.
+pub(super) fn latest_committed(history: &impl History, section: Section) -> Option<Record> {
+    loop {
+        let mut writers = Vec::new();
+        let found = history.records(section, ALL_TIME).find(|record| {
+            writers.extend(record.uncommitted);
+            record.is_committed() && record.state != RecordState::Watermark
+        });
+        // A commit between the reads of a new tuple and of the one that it replaces hides both.
+        if writers.iter().all(|it| history.is_in_progress(it.xid)) {
+            return found;
+        }
+    }
+}
 
 pub(super) struct Progress {
     /// The closed records of the latest run that has a committed one, and of any later run.
     pub closed: Vec<Record>,
     /// The open records, the latest run first.
     pub open: Vec<Record>,
+    /// Likewise. They play no part in how far the job has got.
+    pub triggered: Vec<Record>,
 }
 
 impl Progress {
@@ -22,7 +39,8 @@ impl Progress {
     pub fn read_runs(history: &impl History, runs: Option<&BTreeSet<Micros>>) -> Self {
         loop {
             let progress = Self::read_once(history, runs);
-            let mut writers = progress.records().filter_map(|record| record.uncommitted);
+            let all = progress.records().chain(&progress.triggered);
+            let mut writers = all.filter_map(|record| record.uncommitted);
             if writers.all(|writer| history.is_in_progress(writer.xid)) {
                 drop(writers);
                 return progress;
@@ -57,11 +75,26 @@ impl Progress {
                 .collect(),
             None => open_in(oldest_open..=Micros::MAX).collect(),
         };
-        Self { closed, open }
+        let triggered = history.records(Section::Triggered, ALL_TIME).collect();
+        Self {
+            closed,
+            open,
+            triggered,
+        }
     }
 
     pub fn records(&self) -> impl Iterator<Item = &Record> {
         self.closed.iter().chain(&self.open)
+    }
+
+    /// The latest record of each run that is not over.
+    pub fn unfinished(&self) -> impl Iterator<Item = &Record> {
+        self.open.iter().chain(&self.triggered)
+    }
+
+    pub fn oldest_open(&self) -> Micros {
+        let runs = self.open.iter().map(|record| record.at);
+        runs.min().unwrap_or(NEVER)
     }
 
     /// Every run up to this moment has begun, or never will. None for a job that is new.

@@ -2,13 +2,17 @@
 //!
 //! That change is not committed yet, so no other transaction is changing the attempt's record.
 
+use std::rc::Rc;
+
 use super::hold::Ending;
-use super::{Attempt, History, Record, RecordChange, RecordState, Section, parse_run_name};
+use super::{
+    ALL_TIME, Attempt, History, Record, RecordChange, RecordState, Section, parse_run_name,
+};
 use crate::time::Micros;
 use crate::{Entry, Job, JobKind, TokenCheck};
 
 /// The attempt that has this hold on the lock `name`, as far as the hold tells.
-pub(super) fn attempt(name: &str, hold: &Entry) -> Attempt {
+fn attempt(name: &str, hold: &Entry) -> Attempt {
     Attempt {
         lock: name.into(),
         node: hold.holder.node.clone(),
@@ -51,42 +55,84 @@ pub fn job_to_record(hold: &Entry, ending: Ending) -> Option<&Job> {
     (hold.job.as_deref()).filter(|job| !hold.is_finished() && !is_spared(job))
 }
 
-/// Records how the attempt has ended. `hold` is as it was before it ended.
-pub fn record_end(history: &impl History, name: &str, hold: &Entry, ending: Ending) {
-    let ended = |running: &Record| {
-        let is_last = (running.attempt.as_ref()).is_none_or(|it| it.number >= it.limit);
-        Record {
-            section: match running.section {
-                Section::Open if ending == Ending::Success || is_last => Section::Closed,
-                section => section,
-            },
-            state: match ending {
-                Ending::Success => RecordState::Succeeded,
-                Ending::Failure => RecordState::Failed,
-            },
-            ended_at: Some(history.clock().now.wall),
-            allowance: hold.lease,
-            ..running.clone()
-        }
+/// Records how the attempt has ended. `hold` is as it was before it ended. Answers whether that
+/// is as its host says: a success comes too late after a cancel or a timeout.
+pub fn record_end(
+    history: &impl History,
+    name: &str,
+    hold: &Entry,
+    ending: Ending,
+    error: Option<Rc<str>>,
+) -> bool {
+    let state = match ending {
+        Ending::Success => RecordState::Succeeded,
+        Ending::Failure => RecordState::Failed,
+        Ending::Interruption => RecordState::Interrupted,
     };
+    let now = history.clock().now.wall;
     let expected = running(name, hold);
     let is_its = |record: &Record| {
         record.is_settled() && record.running().is_some_and(|it| it.token == hold.token)
     };
-    let stored = (history.records(expected.section, expected.at..=expected.at)).find(is_its);
-    history.write(match stored {
-        Some(old) => RecordChange::Update {
-            new: ended(&old),
-            old,
-        },
+    let find_in = |section| (history.records(section, expected.at..=expected.at)).find(is_its);
+    let stored = find_in(expected.section).or_else(|| find_in(Section::Triggered));
+    let running = match &stored {
+        Some(stored) => stored.clone(),
         // An attempt whose record was deleted by hand must not move the job's schedule.
-        None if expected.section.is_scheduled() => RecordChange::Insert(ended(&Record {
+        None if expected.section.is_scheduled() => Record {
             section: Section::Temporary,
             at: hold.since,
             ..expected
-        })),
-        None => RecordChange::Insert(ended(&expected)),
+        },
+        None => expected,
+    };
+    let mut new = running.ended(state, now, error);
+    new.allowance = hold.lease;
+    let has_attempts_left = new
+        .next_attempt()
+        .is_some_and(|it| it.counted() <= it.limit);
+    let is_final = matches!(new.state, RecordState::Succeeded | RecordState::Cancelled);
+    if new.section.is_open() && (is_final || !has_attempts_left) {
+        new.section = Section::closed_for(new.at);
+    }
+    if new.section.is_scheduled() && new.state == RecordState::Succeeded {
+        remember(history, Section::LastSuccess, now, &new);
+    }
+    let is_as_told = ending != Ending::Success || new.state == state;
+    history.write(match stored {
+        Some(old) => RecordChange::Update { old, new },
+        None => RecordChange::Insert(new),
     });
+    is_as_told
+}
+
+/// Has a section that outlasts cleanup keep this moment and the record's state. It waits for no other
+/// transaction that does the same, so the section may have more than one record, and the latest counts.
+pub(super) fn remember(history: &impl History, section: Section, at: Micros, record: &Record) {
+    let earlier = history.records(section, ALL_TIME).find(Record::is_settled);
+    let new = Record {
+        section,
+        at,
+        state: record.state,
+        allowance: record.allowance,
+        ..Record::default()
+    };
+    if let Some(earlier) = earlier {
+        history.write(RecordChange::Delete(earlier));
+    }
+    history.write(RecordChange::Insert(new));
+}
+
+/// Records the success that a job has had before it was first declared, if that is among its latest.
+pub(super) fn remember_earlier_success(history: &impl History) {
+    const SEARCHED: usize = 1_000;
+    let mut closed = history.records(Section::Closed, ALL_TIME).take(SEARCHED);
+    let success = closed.find(|it| it.is_committed() && it.state == RecordState::Succeeded);
+    drop(closed);
+    if let Some(success) = success {
+        let at = success.ended_at.unwrap_or(success.at);
+        remember(history, Section::LastSuccess, at, &success);
+    }
 }
 
 /// Whether this node has finished the run `at` this moment already, for a finish that is repeated
@@ -94,11 +140,13 @@ pub fn record_end(history: &impl History, name: &str, hold: &Entry, ending: Endi
 /// standby, which the first commit may never have reached.
 pub fn confirm_success(history: &impl History, at: Micros, node: &str, token: TokenCheck) -> bool {
     let is_callers = |attempt: &Attempt| *attempt.node == *node && token.admits(attempt.token);
-    let success = history.records(Section::Closed, at..=at).find(|record| {
-        record.is_settled()
-            && record.state == RecordState::Succeeded
-            && record.attempt.as_ref().is_some_and(is_callers)
-    });
+    let success = history
+        .records(Section::closed_for(at), at..=at)
+        .find(|record| {
+            record.is_settled()
+                && record.state == RecordState::Succeeded
+                && record.attempt.as_ref().is_some_and(is_callers)
+        });
     let Some(old) = success else { return false };
     let new = old.clone();
     history.write(RecordChange::Update { old, new });

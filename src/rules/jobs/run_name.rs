@@ -4,10 +4,17 @@ use std::rc::Rc;
 
 use chrono::{DateTime, NaiveDateTime};
 
-use crate::time::{Micros, UNIX_TO_2000};
+use crate::time::{Micros, SECOND, UNIX_TO_2000};
 
 /// How much longer the name of a run's lock is than that of its job.
 pub const RUN_SUFFIX_CHARACTERS: usize = "@2026-03-14T03:30:00Z".len();
+
+pub(super) const EXTRA_SUFFIX_CHARACTERS: usize = RUN_SUFFIX_CHARACTERS + ".123".len();
+
+/// Whether the run was triggered, and is none of the schedule's. Those are at whole seconds.
+pub(super) fn is_extra(run: Micros) -> bool {
+    run % SECOND != 0
+}
 
 pub(super) fn run_name(job: &str, at: Micros) -> Rc<str> {
     let utc = DateTime::from_timestamp_micros(at + UNIX_TO_2000).unwrap_or_default();

@@ -23,6 +23,7 @@ pub enum JobCall {
     },
     Finish(Name),
     Fail(Name),
+    Interrupt(Name),
     /// With a new retention and a new minimum hold.
     Extend(Name, Option<Micros>, Option<Micros>),
 }
@@ -70,6 +71,7 @@ impl Operation for JobCall {
             }
             Self::Finish(name) => end(world, who, name, Ending::Success),
             Self::Fail(name) => end(world, who, name, Ending::Failure),
+            Self::Interrupt(name) => end(world, who, name, Ending::Interruption),
             Self::Extend(name, ..) if !world.may_confirm(who, name) => {}
             Self::Extend(name, retention, at_least) => {
                 let extend = |lock: &View| hold::extend(lock, &caller, retention, at_least);

@@ -1,7 +1,7 @@
 //! Shorthand for the schedule calls. The job is always `job`, and times are of one day in UTC.
 
 pub use beehive_tests::rivals as hosts;
-use beehive_tests::{Conn, Locks, eventually_some};
+use beehive_tests::{Conn, Database, FakeClock, Locks, Server, eventually_some};
 
 const DAY: &str = "2024-05-01";
 
@@ -14,6 +14,14 @@ pub fn claim(at: &str, arguments: &str) -> String {
 /// An expression for a moment's time of day.
 pub fn time_of(moment: &str) -> String {
     format!("to_char({moment} AT TIME ZONE 'UTC', 'HH24:MI')")
+}
+
+/// A server of its own, whose wall clock the test steps.
+pub fn with_clock() -> (FakeClock, Server, Database) {
+    let clock = FakeClock::new();
+    let server = Server::builder().set("fsync", "off").clock(&clock).start();
+    let db = server.create_database("app");
+    (clock, server, db)
 }
 
 /// An attempt that a claim has granted.

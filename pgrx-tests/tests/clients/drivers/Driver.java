@@ -4,6 +4,7 @@ import beehive.Hold;
 import beehive.JobOptions;
 import beehive.LockLostException;
 import beehive.LockOptions;
+import beehive.Schedule;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
@@ -65,7 +66,7 @@ final class Driver {
 
   private void start() {
     Driver other = BY_ID.get(id);
-    if (verb.equals("leave") && List.of("lock", "many", "turns").contains(other.verb)) {
+    if (verb.equals("leave") && List.of("lock", "linger", "many", "turns").contains(other.verb)) {
       other.end.countDown();
     } else if (verb.equals("leave") || verb.equals("cancel")) {
       other.thread.interrupt();
@@ -85,9 +86,12 @@ final class Driver {
     try {
       switch (verb) {
         case "lock" -> lock();
+        case "linger" -> linger();
         case "guard" -> guard();
         case "lead" -> lead();
         case "job" -> job();
+        case "slow" -> slow();
+        case "jobs" -> jobs();
         case "bench" -> bench();
         case "many" -> many();
         case "turns" -> turns();
@@ -142,6 +146,15 @@ final class Driver {
     say("left", "ok");
   }
 
+  private void linger() throws InterruptedException {
+    try (Hold kept = HIVE.acquire(words.get(0), LockOptions.exclusive().lease(duration(1)))) {
+      say("held", kept.token());
+      kept.onLoss(() -> say("lost", ""));
+      end.await();
+    }
+    say("left", "ok");
+  }
+
   private void guard() throws SQLException {
     try (Connection connection = SOURCE.getConnection()) {
       connection.setAutoCommit(false);
@@ -166,17 +179,53 @@ final class Driver {
         });
   }
 
+  private String schedule() {
+    return String.join(" ", words.subList(verb.equals("jobs") ? 2 : 3, words.size()));
+  }
+
+  private JobOptions jobOptions() {
+    return JobOptions.defaults().lease(duration(1)).backoff(Duration.ofMillis(200));
+  }
+
   private void job() throws InterruptedException {
     HIVE.schedule(
         words.get(0),
-        String.join(" ", words.subList(3, words.size())),
-        JobOptions.defaults().lease(duration(1)).backoff(Duration.ofMillis(200)),
+        schedule(),
+        jobOptions(),
         run -> {
           say("ran", run.attempt());
           if (run.attempt() <= Integer.parseInt(words.get(2))) {
             throw new IOException("planned failure");
           }
         });
+  }
+
+  private void slow() throws InterruptedException {
+    HIVE.schedule(
+        words.get(0),
+        schedule(),
+        words.get(2).equals("none") ? jobOptions() : jobOptions().timeout(duration(2)),
+        run -> {
+          say("ran", run.attempt());
+          CountDownLatch lost = new CountDownLatch(1);
+          run.hold().onLoss(lost::countDown);
+          lost.await();
+          say("lost", "");
+        });
+  }
+
+  private void jobs() throws InterruptedException {
+    List<Schedule> served = new ArrayList<>();
+    try {
+      for (int n = 0; n < Integer.parseInt(words.get(1)); n++) {
+        String name = words.get(0) + n;
+        served.add(HIVE.serve(name, schedule(), JobOptions.defaults(), run -> say("ran", name)));
+      }
+      say("serving", lastingThreads(2));
+      end.await();
+    } finally {
+      served.forEach(Schedule::close);
+    }
   }
 
   private void bench() throws SQLException {
@@ -242,17 +291,17 @@ final class Driver {
     for (int n = 0; n < Integer.parseInt(words.get(1)); n++) {
       holds.add(HIVE.acquire(words.get(0) + n, options));
     }
-    say("holding", lastingThreads());
+    say("holding", lastingThreads(1));
     end.await();
     holds.forEach(Hold::close);
     say("left", "ok");
   }
 
   /** Leaves out the thread that a round of renewals has while it lasts. */
-  private static int lastingThreads() throws InterruptedException {
+  private static int lastingThreads(int expected) throws InterruptedException {
     List<Thread> threads = new ArrayList<>(Thread.getAllStackTraces().keySet());
     threads.removeIf(thread -> !thread.getName().startsWith("beehive"));
-    for (int tries = 0; tries < 100 && threads.size() > 1; tries++) {
+    for (int tries = 0; tries < 100 && threads.size() > expected; tries++) {
       Thread.sleep(20);
       threads.removeIf(thread -> !thread.isAlive());
     }

@@ -11,8 +11,9 @@ import javax.sql.DataSource;
  * Locks, leader election and scheduled jobs. Make one for the process, and share it between
  * threads.
  *
- * <p>While anything is held or awaited it keeps one of the DataSource's connections, and a second
- * when a call is needed while the first is waiting. It gives each back after two idle seconds.
+ * <p>While anything is held, awaited or scheduled it keeps one of the DataSource's connections, and
+ * a second when a call is needed while the first is waiting. It gives each back after two idle
+ * seconds.
  */
 public final class Beehive implements AutoCloseable {
   private final Node node;
@@ -86,10 +87,21 @@ public final class Beehive implements AutoCloseable {
    */
   public void schedule(String name, String schedule, JobOptions options, Job job)
       throws InterruptedException {
-    new JobLoop(node, name, schedule, options, Objects.requireNonNull(job, "job")).run();
+    node.scheduler.serveHere(new Schedule(node.scheduler, name, schedule, options, job, true));
   }
 
-  /** Ends waits, and gives the connections back. Holds go on until they are left. */
+  /**
+   * Serves the job in the background, until the result or this client is closed. Each attempt has a
+   * daemon thread, which is interrupted when the work must stop. An idle job has no thread.
+   *
+   * @param schedule a crontab line's fields
+   * @throws BeehiveException if the server refuses the first claim, but not if it is down
+   */
+  public Schedule serve(String name, String schedule, JobOptions options, Job job) {
+    return node.scheduler.serve(new Schedule(node.scheduler, name, schedule, options, job, false));
+  }
+
+  /** Ends waits and schedules, and gives the connections back. Holds go on until they are left. */
   @Override
   public void close() {
     node.close();

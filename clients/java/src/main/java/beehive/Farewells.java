@@ -16,7 +16,11 @@ final class Farewells {
   private static final String RELEASE = "SELECT beehive_release(?, ?, thread => ?)::text";
   private static final String RELEASE_TOKEN =
       "SELECT beehive_release(?, ?, thread => ?, token => ?)::text";
+  private static final String FINISH = "SELECT beehive_job_finish(?, ?, token => ?)::text";
+  private static final String FAIL =
+      "SELECT beehive_job_fail(?, ?, token => ?, error => ?, interrupted => ?)::text";
 
+  private static final int LONGEST_ERROR_TEXT = 3900;
   private static final long LONGEST_RELEASE = 5000;
   // A success that is not recorded is run again, so it is worth more patience.
   private static final long LONGEST_FINISH = 60_000;
@@ -39,7 +43,9 @@ final class Farewells {
     /** It ends a request, which the server would renew in silence, so it is never dropped. */
     volatile boolean endsRequest;
 
-    Farewell(String sql, List<Object> parameters) {
+    private volatile Runnable afterwards = () -> {};
+
+    private Farewell(String sql, List<Object> parameters) {
       this.sql = sql;
       this.parameters = parameters;
     }
@@ -60,9 +66,29 @@ final class Farewells {
         RELEASE_TOKEN, Arrays.asList(holder.name(), holder.node(), holder.thread(), token));
   }
 
+  static Farewell finish(Holder holder, long token) {
+    return new Farewell(FINISH, List.of(holder.name(), holder.node(), token));
+  }
+
+  static Farewell fail(Holder holder, long token, String error, boolean isInterrupted) {
+    String text = error.replace("\0", "");
+    text = text.substring(0, Math.min(text.length(), LONGEST_ERROR_TEXT));
+    return new Farewell(FAIL, List.of(holder.name(), holder.node(), token, text, isInterrupted));
+  }
+
+  /** Ends, uncounted, an attempt that no work has been told of. */
+  void giveBack(Holder holder, long token, Runnable afterwards) {
+    Farewell farewell = fail(holder, token, "the reply to its claim was lost", true);
+    farewell.afterwards = afterwards;
+    sendLater(token, farewell, 0);
+  }
+
   /** It names the token, since news of an unwanted hold may be older than the holder's next. */
   void releaseLater(Holder holder, long token, long moment) {
-    Farewell farewell = releaseOnly(holder, token);
+    sendLater(token, releaseOnly(holder, token), moment);
+  }
+
+  private void sendLater(long token, Farewell farewell, long moment) {
     farewell.dueAt = moment;
     farewell.expiresAt = Math.max(moment, Time.now()) + LONGEST_RELEASE;
     pending.put(token, farewell);
@@ -120,6 +146,7 @@ final class Farewells {
   private boolean call(Object key, Farewell farewell, long limit) throws SQLException {
     String ended = links.call(farewell.sql, farewell.parameters, limit).row().get(0);
     pending.remove(key, farewell);
+    farewell.afterwards.run();
     return Boolean.parseBoolean(ended);
   }
 

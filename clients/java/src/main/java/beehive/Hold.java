@@ -15,6 +15,7 @@ public final class Hold implements AutoCloseable {
   /** Completes with the reason when the hold is lost. */
   final CompletableFuture<String> loss = new CompletableFuture<>();
 
+  boolean isAttempt;
   boolean isLeft;
   long confirmedAt;
 
@@ -93,8 +94,29 @@ public final class Hold implements AutoCloseable {
     }
   }
 
+  /** Records how a job's attempt ended, with null if the job returned. */
+  void endAttempt(Throwable thrown, boolean isShutdown) {
+    // Work that returns because it was told to stop has not succeeded.
+    boolean isLost = !isHeld();
+    Throwable error = isLost ? lost(thrown) : thrown;
+    if (error == null) {
+      if (!node.end(this, Farewells.finish(holder, token))) {
+        Threads.LOG.log(System.Logger.Level.WARNING, lost(null).getMessage());
+      }
+      return;
+    }
+    boolean isInterrupted = isShutdown && !isLost;
+    if (isInterrupted) {
+      Threads.LOG.log(System.Logger.Level.INFO, "the job " + name() + " was stopped: " + error);
+    } else {
+      Threads.LOG.log(System.Logger.Level.ERROR, "the job " + name() + " failed", error);
+    }
+    node.end(this, Farewells.fail(holder, token, error.toString(), isInterrupted));
+  }
+
+  /** A renewal also brings the news of a cancel or a timeout, so an attempt has one each second. */
   long renewAt() {
-    return confirmedAt + lease / 4;
+    return confirmedAt + (isAttempt ? Math.min(lease / 4, 1000) : lease / 4);
   }
 
   /** The last quarter of the lease is for the work to stop in. */

@@ -46,7 +46,12 @@ public final class JobOptions {
     return with("backoff", pause);
   }
 
-  /** How late a run may still begin. */
+  /** How long an attempt may last. It is then told to stop, and has failed. */
+  public JobOptions timeout(Duration limit) {
+    return with("timeout", limit);
+  }
+
+  /** How late a run may still begin. Only if this is given does a new job make up for a run. */
   public JobOptions catchUp(Duration lateness) {
     return with("catch_up", lateness);
   }

@@ -9,8 +9,6 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.UUID;
-import java.util.concurrent.atomic.AtomicInteger;
-import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.ToLongFunction;
 import java.util.stream.Collectors;
 import java.util.stream.LongStream;
@@ -23,6 +21,7 @@ import javax.sql.DataSource;
  * return. This object's monitor guards the state of holds and of acquisitions.
  */
 final class Node {
+  static final String CLOSED = "the client is closed";
   static final String TAKEN_AWAY = "the server no longer has this hold";
   private static final String NOT_RENEWED = "no renewal got through in time";
   private static final String ATTEND = "CALL beehive_attend(?, ?::bigint[], ?::interval)";
@@ -35,11 +34,11 @@ final class Node {
   final String id = hostName() + ":" + ProcessHandle.current().pid() + ":" + UUID.randomUUID();
   final Links links;
 
-  /** Held from a job's claim until its run is kept, so that two schedules never share a run. */
-  final ReentrantLock claiming = new ReentrantLock(true);
+  /** Its monitor is taken before this object's, and never after. */
+  final Scheduler scheduler = new Scheduler(this);
 
-  /** The claims that are in flight, or whose reply was lost. */
-  final AtomicInteger claims = new AtomicInteger();
+  /** A job's claim is in flight, so an attempt that is news may yet be explained. */
+  volatile boolean isClaiming;
 
   private final Farewells farewells;
   private final Map<Long, Hold> holds = new HashMap<>();
@@ -50,6 +49,9 @@ final class Node {
 
   /** When the waiters next need a call. */
   private long lookAt;
+
+  /** When a claim's reply was found to be missing, unless a call has looked for its grant since. */
+  private long doubtedAt = -Time.FOREVER;
 
   private long pausedUntil;
   private long wakeAt;
@@ -78,11 +80,12 @@ final class Node {
 
   synchronized void checkOpen() {
     if (closed) {
-      throw new IllegalStateException("the client is closed");
+      throw new IllegalStateException(CLOSED);
     }
   }
 
   void close() {
+    scheduler.close();
     synchronized (this) {
       closed = true;
       acquisitions.values().forEach(it -> it.wake.release());
@@ -187,7 +190,20 @@ final class Node {
     }
   }
 
-  synchronized void keep(Hold hold, long sent) {
+  /** Keeps a job's attempt, even one that was granted as the client closed. */
+  synchronized void adopt(Hold hold, long sent) {
+    hold.isAttempt = true;
+    users++;
+    keep(hold, sent);
+  }
+
+  /** Has the loop look for an attempt that a claim has granted, and whose reply was lost. */
+  synchronized void lookForStrays() {
+    doubtedAt = Time.now();
+    attendIfDue();
+  }
+
+  private void keep(Hold hold, long sent) {
     hold.confirmedAt = Math.max(hold.confirmedAt, sent);
     holds.put(hold.token(), hold);
     wakeBy(hold.renewAt());
@@ -203,13 +219,17 @@ final class Node {
 
   /** The work has the rest of the lease to stop in, and then the lock is released for it. */
   synchronized void lose(Hold hold, String reason) {
+    lose(hold, reason, hold.confirmedAt + hold.lease);
+  }
+
+  private void lose(Hold hold, String reason, long releaseAt) {
     if (holds.remove(hold.token(), hold)) {
       Acquisition untold = acquisitions.get(hold.holder.thread());
       if (untold != null) {
         untold.hold = null;
         untold.askAgain();
       } else {
-        farewells.releaseLater(hold.holder, hold.token(), hold.confirmedAt + hold.lease);
+        farewells.releaseLater(hold.holder, hold.token(), releaseAt);
         hold.loss.complete(reason);
       }
     }
@@ -289,7 +309,7 @@ final class Node {
       return;
     }
     long dueAt = Math.min(earliest(Hold::renewAt), waiters().isEmpty() ? Time.FOREVER : lookAt);
-    dueAt = Math.max(dueAt, pausedUntil);
+    dueAt = Math.max(Time.now() < doubtedAt + LONGEST_WAIT ? 0 : dueAt, pausedUntil);
     if (dueAt <= Time.now()) {
       long lease = shortestLease();
       Threads.start(() -> attend(lease));
@@ -350,13 +370,17 @@ final class Node {
     synchronized (this) {
       long pause = (long) Math.ceil(Double.parseDouble((String) news.get("next_in")) * 1000);
       lookAt = Math.min(lookAt, mayBlock ? 0 : Time.now() + Math.max(pause, 1));
+      Map<?, ?> reasons = news.get("reasons") instanceof Map<?, ?> map ? map : Map.of();
       for (Object lost : (List<?>) news.get("lost")) {
-        noteLoss(Long.parseLong((String) lost));
+        noteLoss(Long.parseLong((String) lost), reasons);
       }
       held.stream().filter(this::isHeld).forEach(hold -> keep(hold, reply.sent()));
       boolean isSettled = true;
       for (Object gained : (List<?>) news.get("gained")) {
         isSettled &= noteGain((Map<?, ?>) gained, reply.sent());
+      }
+      if (isSettled && reply.sent() >= doubtedAt) {
+        doubtedAt = -Time.FOREVER;
       }
       List<Acquisition> waiting = queued.stream().filter(it -> it.isQueued).toList();
       waiting.forEach(waiter -> waiter.failure = null);
@@ -368,9 +392,18 @@ final class Node {
     }
   }
 
-  private void noteLoss(long token) {
-    if (holds.containsKey(token)) {
-      lose(holds.get(token), TAKEN_AWAY);
+  private void noteLoss(long token, Map<?, ?> reasons) {
+    Hold hold = holds.get(token);
+    if (hold != null && !reasons.containsKey(Long.toString(token))) {
+      lose(hold, TAKEN_AWAY);
+    } else if (hold != null && acquisitions.containsKey(hold.holder.thread())) {
+      // No work has been told of it, and its own acquisition would wait behind it.
+      lose(hold, TAKEN_AWAY);
+      farewells.releaseLater(hold.holder, token, 0);
+    } else if (hold != null) {
+      // It stands until its work has stopped, or until the server ends its lease.
+      Object reason = reasons.get(Long.toString(token));
+      lose(hold, reason == null ? "recalled" : "recalled: " + reason, Time.FOREVER);
     }
     Farewell farewell = farewells.pending.get(token);
     if (farewell != null) {
@@ -388,10 +421,14 @@ final class Node {
     } else if (farewell != null) {
       farewell.isGone = false;
     } else if (!holds.containsKey(token)) {
-      if (gained.get("job") != null && claims.get() > 0) {
+      Object job = gained.get("job");
+      if (job == null) {
+        farewells.releaseLater(holder, token, 0);
+      } else if (isClaiming) {
         return false;
+      } else {
+        farewells.giveBack(holder, token, () -> scheduler.claimSoon(List.of(job)));
       }
-      farewells.releaseLater(holder, token, 0);
       wakeBy(0);
     }
     return true;

@@ -19,6 +19,16 @@ import org.postgresql.ds.PGSimpleDataSource;
 
 class HoldTest extends Fixture {
   @Test
+  void recallGivesItsReason() throws Exception {
+    Hold hold = hive.acquire("recalled", BRIEF);
+    value("SELECT beehive_recall('recalled', reason => 'the disk is full')");
+    eventually(() -> !hold.isHeld());
+    assertEquals(
+        "lost the lock \"recalled\": recalled: the disk is full",
+        assertThrows(LockLostException.class, hold::close).getMessage());
+  }
+
+  @Test
   void textAndOptionsReachTheServerWhole() throws Exception {
     String name = "ö'\"{a,b}\\ ? 🐝\n\1";
     LockOptions options = LockOptions.permits(3).lease(LEASE).description(name).metadata("[1]");

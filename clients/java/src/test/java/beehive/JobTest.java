@@ -3,13 +3,18 @@ package beehive;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.IOException;
 import java.sql.SQLException;
 import java.time.Duration;
+import java.time.Instant;
 import java.time.Year;
 import java.time.ZoneId;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Future;
+import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.Test;
 import org.postgresql.ds.PGSimpleDataSource;
@@ -30,8 +35,10 @@ class JobTest extends Fixture {
 
   @Test
   void failuresLossesAndInterruptsAreRecordedAndTriedAgain() {
+    AtomicInteger attempts = new AtomicInteger();
     Job job =
         run -> {
+          attempts.incrementAndGet();
           assertEquals(Year.now(TOKYO).atDay(1).atStartOfDay(TOKYO).toInstant(), run.scheduledAt());
           if (run.attempt() == 1) {
             throw new IOException("disk\0 full");
@@ -39,7 +46,7 @@ class JobTest extends Fixture {
             waitForRenewal(run.hold());
             force(run.hold().name());
             eventually(() -> !run.hold().isHeld());
-          } else if (run.attempt() == 3) {
+          } else if (attempts.get() == 3) {
             throw new InterruptedException();
           } else {
             Thread.currentThread().interrupt();
@@ -50,9 +57,9 @@ class JobTest extends Fixture {
     }
     assertEquals(
         "failed java.io.IOException: disk full, abandoned,"
-            + " failed java.lang.InterruptedException, succeeded",
+            + " interrupted java.lang.InterruptedException, succeeded",
         value(
-            "SELECT string_agg(concat_ws(' ', state, error), ', ' ORDER BY attempt)"
+            "SELECT string_agg(concat_ws(' ', state, error), ', ' ORDER BY started_at)"
                 + " FROM beehive_job_runs WHERE job = 'j'"));
   }
 
@@ -91,14 +98,60 @@ class JobTest extends Fixture {
       Future<?> schedule = serve(client, "d", run -> {});
       eventually(() -> relay.visits.get() > 2 || schedule.isDone());
       assertFalse(schedule.isDone());
+      client.serve("d2", "@yearly", OPTIONS, run -> {});
       relay.refuses = false;
-      eventually(() -> "succeeded".equals(states("d")));
+      eventually(() -> "succeeded".equals(states("d")) && "succeeded".equals(states("d2")));
     }
     PGSimpleDataSource stranger = dataSource();
     stranger.setUser("stranger");
     assertThrows(
         BeehiveException.class,
         () -> new Beehive(stranger).schedule("d", "@yearly", OPTIONS, run -> {}));
+  }
+
+  @Test
+  void servedJobIsInterruptedByCancelAndDelaysNoOther() throws Exception {
+    BlockingQueue<Run> runs = new LinkedBlockingQueue<>();
+    JobOptions options = JobOptions.defaults().lease(Duration.ofHours(1));
+    // The loop's call is then blocked on the server when the attempt is granted.
+    final Hold blocker = hive.acquire("blocker", LockOptions.exclusive());
+    final Future<Hold> waiter =
+        threads.submit(() -> hive.acquire("blocker", LockOptions.exclusive()));
+    eventually(() -> queued() == 1);
+    hive.serve("hung", "0 0 29 2 *", options, hang(runs));
+    String name = value("SELECT beehive_job_trigger('hung')");
+    Run run = runs.take();
+    assertEquals(Instant.parse(name.substring("hung@".length())), run.scheduledAt());
+
+    hive.serve("quick", "@yearly", OPTIONS, it -> {});
+    eventually(() -> "succeeded".equals(states("quick")));
+
+    value("SELECT beehive_job_cancel('hung', 'wrong \"input\"')");
+    eventually(() -> "cancelled".equals(states("hung")));
+    assertTrue(run.hold().lost(null).getMessage().contains("wrong \"input\""));
+    blocker.close();
+    waiter.get().close();
+  }
+
+  @Test
+  void closeGivesRunningAttemptBack() throws Exception {
+    BlockingQueue<Run> runs = new LinkedBlockingQueue<>();
+    Schedule schedule = hive.serve("c", "@yearly", OPTIONS, hang(runs));
+    runs.take();
+    schedule.close();
+    assertEquals("interrupted", states("c"));
+    hive.serve("c", "@yearly", OPTIONS, hang(runs));
+    runs.take();
+    hive.close();
+    assertEquals("interrupted,interrupted", states("c"));
+    assertThrows(IllegalStateException.class, () -> hive.serve("c", "@yearly", OPTIONS, it -> {}));
+  }
+
+  private static Job hang(BlockingQueue<Run> runs) {
+    return run -> {
+      runs.add(run);
+      new CountDownLatch(1).await();
+    };
   }
 
   private Future<?> serve(Beehive client, String name, Job job) {
@@ -111,7 +164,8 @@ class JobTest extends Fixture {
 
   private String states(String job) {
     return value(
-        "SELECT string_agg(state, ',' ORDER BY attempt) FROM beehive_job_runs WHERE job = '%s'"
+        "SELECT string_agg(state, ',' ORDER BY started_at)"
+            .concat(" FROM beehive_job_runs WHERE job = '%s' AND state <> 'triggered'")
             .formatted(job));
   }
 
@@ -121,5 +175,6 @@ class JobTest extends Fixture {
         assertThrows(
             BeehiveException.class, () -> hive.schedule("j", "61 * * * *", OPTIONS, run -> {}));
     assertEquals("22023", ((SQLException) error.getCause()).getSQLState());
+    assertThrows(BeehiveException.class, () -> hive.serve("j", "61 * * * *", OPTIONS, run -> {}));
   }
 }

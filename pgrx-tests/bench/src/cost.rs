@@ -48,6 +48,15 @@ impl Cost {
     }
 }
 
+/// The server's own lasting processes.
+pub fn background_pids(database: &Database) -> Vec<i32> {
+    let pids = database.connect().rows(
+        "SELECT pid FROM pg_stat_activity
+         WHERE backend_type NOT IN ('client backend', 'autovacuum worker')",
+    );
+    Vec::from_iter(pids.iter().map(|pid| pid.parse().expect("a process id")))
+}
+
 /// The share of one core that these processes use while `meanwhile` runs.
 pub fn percent_of_a_core(pids: &[i32], meanwhile: impl FnOnce()) -> f64 {
     let used_by = |pid: &i32| {

@@ -48,7 +48,7 @@ pub enum Section {
     Follow,
     /// A round of a group of 10 over 1,000 shards, and of 100 over 10,000
     Balance,
-    /// Claiming a scheduled job after a million runs, and after a year's gap
+    /// Claiming a scheduled job after a million runs and after a year's gap, and many idle jobs
     Schedules,
     /// This program's PostgreSQL client, beside pgbench
     Pgbench,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use beehive_tests::Database;
 
 use crate::contestant::{Beehive, SELECT_1};
-use crate::cost::{Cost, percent_of_a_core};
+use crate::cost::{Cost, background_pids, percent_of_a_core};
 use crate::options::Options;
 use crate::report::Bound::Under;
 use crate::report::{Report, Table};
@@ -17,9 +17,6 @@ const POOL: usize = 8;
 /// PostgreSQL's default `checkpoint_timeout` is 5 minutes.
 const CHECKPOINTS_A_DAY: f64 = 288.0;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-
-const BACKGROUND: &str = "SELECT pid FROM pg_stat_activity
-    WHERE backend_type NOT IN ('client backend', 'autovacuum worker')";
 
 /// `nodes` have `holds` between them.
 pub fn run(
@@ -81,11 +78,8 @@ fn pace(database: &Database, nodes: &[String], periods: u32, call: fn(&mut Beehi
     for client in &mut pool {
         call(client.acting_as(nodes[0].clone()));
     }
-    let background = database.connect().rows(BACKGROUND);
-    let background = background
-        .iter()
-        .map(|pid| pid.parse().expect("a process id"));
-    let pids = Vec::from_iter(pool.iter().map(|client| client.sql.pid()).chain(background));
+    let mut pids = background_pids(database);
+    pids.extend(pool.iter().map(|client| client.sql.pid()));
     let count = nodes.len() as u32;
     percent_of_a_core(&pids, || {
         let start = Instant::now();

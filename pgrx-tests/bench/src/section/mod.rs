@@ -8,6 +8,7 @@ mod crowd;
 mod fleet;
 mod following;
 mod handover;
+mod idle_jobs;
 mod isolation;
 mod nodes;
 mod paths;

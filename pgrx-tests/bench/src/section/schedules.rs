@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use beehive_tests::{Conn, Database, Server};
 
-use super::{FLAT, Sizes, unflushed};
+use super::{FLAT, Sizes, idle_jobs, unflushed};
 use crate::client::Sql;
 use crate::options::Options;
 use crate::race::{Entry, race};
@@ -106,6 +106,8 @@ pub fn run(options: &Options, report: &mut Report) {
     cross_gaps(options, report, &server);
     drop(server);
     clean_up(options, report);
+    idle_jobs::list(options, report);
+    idle_jobs::serve(options, report);
 }
 
 fn compare_histories(options: &Options, report: &mut Report, server: &Server) {

@@ -64,11 +64,36 @@ groups:
         annotations:
           summary: "Job {{ $labels.job_name }} in {{ $labels.database }} lost its lock half way, and has not been retried."
 
+      # Both halves drop "col", so a job that is overdue in both ways has one alert.
       - alert: BeehiveJobOverdue
-        expr: sql_beehive_job{col="seconds_since_success"} > ignoring (col) sql_beehive_job{col="limit_seconds"}
+        expr: |
+          max without (col) (sql_beehive_schedule{col="is_overdue"}) == 1
+          or sql_beehive_job{col="seconds_since_success"} > ignoring (col) sql_beehive_job{col="limit_seconds"}
         labels: {severity: warning}
         annotations:
-          summary: "Job {{ $labels.job_name }} in {{ $labels.database }} has not succeeded for longer than its limit."
+          summary: "Job {{ $labels.job_name }} in {{ $labels.database }} has not begun a due run, or not succeeded within its limit."
+
+      - alert: BeehiveJobClaimedAhead
+        expr: sql_beehive_warning{code="job_claimed_ahead"}
+        labels: {severity: warning}
+        annotations:
+          summary: "Job {{ $labels.job_name }} in {{ $labels.database }} does not run, since a claim has skipped ahead."
+
+      # Hosts disagree during every rolling deploy that changes a schedule.
+      - alert: BeehiveSchedulesDisagree
+        expr: sql_beehive_warning{code="schedules_disagree"}
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The hosts of job {{ $labels.job_name }} in {{ $labels.database }} disagree on its schedule."
+
+      # Looking back keeps a restart of the exporter from starting the day again.
+      - alert: BeehiveJobPaused
+        expr: last_over_time(sql_beehive_schedule{col="is_paused"}[5m]) == 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "Job {{ $labels.job_name }} in {{ $labels.database }} has been paused for over a day."
 
   - name: beehive_warnings
     rules:

@@ -65,7 +65,8 @@ jobs:
         values: [count]
         allow_zero_rows: true
         query: |
-          SELECT code, CASE WHEN code ^@ 'job_' THEN substring(message FROM '"(.*)"') ELSE '' END AS job_name, count(*)
+          SELECT code, count(*),
+                 CASE WHEN code ~ '^(job|schedules)_' THEN substring(message FROM '"(.*)"') ELSE '' END AS job_name
           FROM jsonb_to_recordset(beehive_report() -> 'warnings') AS warnings (code text, message text)
           GROUP BY code, job_name
 
@@ -86,6 +87,17 @@ jobs:
             AND now() - acquired_at > (SELECT longest FROM limits WHERE name ^@ prefix ORDER BY length(prefix) DESC LIMIT 1)
           GROUP BY name ORDER BY seconds DESC, name LIMIT 10
 
+      # The report names only ten overdue jobs, and no paused one.
+      - name: beehive_schedule
+        help: Each job that is overdue or paused.
+        labels: [job_name]
+        values: [is_overdue, is_paused]
+        allow_zero_rows: true
+        query: |
+          SELECT job AS job_name, (state = 'overdue')::int AS is_overdue, (state = 'paused')::int AS is_paused
+          FROM beehive_schedules WHERE state IN ('overdue', 'paused')
+
+      # If the variable is not set, the exporter leaves its name and the braces as they are.
       - name: beehive_job
         help: The time since each job in BEEHIVE_JOBS last succeeded (infinite if it has not), and the most allowed.
         labels: [job_name]
@@ -95,4 +107,4 @@ jobs:
           SELECT key AS job_name, extract(epoch FROM value::interval) AS limit_seconds,
                  (SELECT coalesce(extract(epoch FROM now() - max(finished_at)), 'Infinity')
                   FROM beehive_job_runs WHERE job = key AND state = 'succeeded') AS seconds_since_success
-          FROM jsonb_each_text($json$ {{BEEHIVE_JOBS}} $json$)
+          FROM jsonb_each_text(nullif(trim($json$ {{BEEHIVE_JOBS}} $json$), '{' || '{BEEHIVE_JOBS}' || '}')::jsonb)

@@ -20,7 +20,11 @@ fn prometheus_accepts_the_configuration_and_its_rules() {
 fn the_page_and_the_tests_name_every_alert_and_no_other() {
     const NOT_ALERTS: [&str; 2] = ["Beehive", "BeehiveLock"];
     let alerts = BTreeSet::from_iter(rules().map(|(alert, _)| alert));
-    let tests = concat!(include_str!("alerts.rs"), include_str!("warnings.rs"));
+    let tests = concat!(
+        include_str!("alerts.rs"),
+        include_str!("jobs.rs"),
+        include_str!("warnings.rs")
+    );
     for text in [PAGE, tests] {
         let words = text.split(|character: char| !character.is_alphabetic());
         let is_alert = |word: &&str| word.starts_with("Beehive") && !NOT_ALERTS.contains(word);
@@ -171,7 +175,7 @@ fn metrics_that_cannot_be_trusted_are_reported() {
     timeline.hang().quiet(2).pass_minute().firing(2, STALE);
     timeline.scrape().quiet(3);
 
-    timeline.set("BEEHIVE_JOBS", "").scrape();
+    timeline.set("BEEHIVE_JOBS", "backup").scrape();
     timeline.quiet(2).firing(2, STALE);
     timeline.set("BEEHIVE_JOBS", "{}").scrape().quiet(3);
 

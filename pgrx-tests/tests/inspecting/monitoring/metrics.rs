@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::exporter::{Samples, queries, scrape};
 use super::timeline::Timeline;
-use super::{PAGE, healthy_server, page_sql};
+use super::{ONE_RUN, PAGE, healthy_server, page_sql};
 
 /// The values of the metric's series that have this text among their labels.
 fn values<'a>(samples: &'a Samples, metric: &str, labels: &str) -> Vec<&'a str> {
@@ -20,18 +20,19 @@ fn values<'a>(samples: &'a Samples, metric: &str, labels: &str) -> Vec<&'a str> 
 #[test]
 fn a_crowd_of_locks_gives_a_bounded_number_of_series_which_the_page_lists() {
     let (_server, db) = healthy_server();
-    db.node("a").run(
+    db.node("a").run(&format!(
         "SELECT beehive_acquire('lock-' || n, 'node-' || n) FROM generate_series(1, 300) n;
          SELECT beehive_request('lock-' || n, 'waiter-' || place)
          FROM generate_series(1, 40) n, generate_series(1, n) place;
          SELECT beehive_job_fail(name)
-         FROM generate_series(1, 30) n, beehive_job_claim('job-' || n, '* * * * *', max_attempts => 1)",
-    );
+         FROM generate_series(1, 30) n, beehive_job_claim('job-' || n, {ONE_RUN}, max_attempts => 1)"
+    ));
     let limits = ("BEEHIVE_HOLD_LIMITS", r#"{"": "1 us"}"#.to_owned());
-    let samples = scrape(&db, &BTreeMap::from([limits]));
+    let jobs = ("BEEHIVE_JOBS", r#"{"backup": "26 hours"}"#.to_owned());
+    let samples = scrape(&db, &BTreeMap::from([limits, jobs]));
 
     let counts = queries().map(|query| values(&samples, &format!("sql_{query}"), "").len());
-    assert_eq!(Vec::from_iter(counts), [4, 13, 1, 10, 6, 10, 10, 2]);
+    assert_eq!(Vec::from_iter(counts), [4, 13, 1, 10, 6, 10, 10, 0, 2]);
     for (metric, labels, value) in [
         ("sql_beehive_queue", r#"name="lock-40""#, "40"),
         ("sql_beehive_queue", r#"name="lock-31""#, "31"),
@@ -72,7 +73,7 @@ fn awkward_names_reach_the_alerts() {
     for name in names {
         a.run(&format!(
             "SELECT beehive_acquire('held ' || {0}), beehive_job_fail(name)
-             FROM beehive_job_claim({0}, '* * * * *', max_attempts => 1)",
+             FROM beehive_job_claim({0}, {ONE_RUN}, max_attempts => 1)",
             literal(name)
         ));
         let escaped = (name.replace('\\', "\\\\").replace('"', "\\\""))

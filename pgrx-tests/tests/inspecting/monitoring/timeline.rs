@@ -21,6 +21,11 @@ pub fn rules() -> impl Iterator<Item = (&'static str, &'static str)> {
     (RULES.split("- alert: ").skip(1)).filter_map(|rule| rule.split_once('\n'))
 }
 
+fn selector(alert: &str) -> String {
+    let (name, labels) = alert.split_once(' ').unwrap_or((alert, ""));
+    format!(r#"ALERTS{{alertstate="firing",alertname="{name}",{labels}}}"#)
+}
+
 /// What Prometheus has stored, and what is expected of it. Dropping it runs promtool.
 pub struct Timeline {
     db: Database,
@@ -78,10 +83,7 @@ impl Timeline {
     /// These alerts and no others fire in each of the next minutes. Each is a name, which may be
     /// followed by a space and a selector's labels.
     pub fn firing(&mut self, minutes: usize, alerts: &[&str]) -> &mut Self {
-        let selectors = Vec::from_iter(alerts.iter().map(|alert| {
-            let (name, labels) = alert.split_once(' ').unwrap_or((alert, ""));
-            format!(r#"ALERTS{{alertstate="firing",alertname="{name}",{labels}}}"#)
-        }));
+        let selectors = Vec::from_iter(alerts.iter().map(|alert| selector(alert)));
         let others = (selectors.iter())
             .fold(r#"ALERTS{alertstate="firing"}"#.to_owned(), |all, it| {
                 format!("{all} unless {it}")
@@ -94,6 +96,11 @@ impl Timeline {
             }
         }
         self
+    }
+
+    /// In the latest minute, no two firing alerts match this one.
+    pub fn once(&mut self, alert: &str) {
+        self.expect_nothing_from(&format!("count({}) > 1", selector(alert)));
     }
 
     /// Lets a minute pass unchecked. Prometheus 2 and 3 differ on a sample at the edge of a range.

@@ -1,12 +1,12 @@
-//! Each warning of `beehive_report` is brought about on a real server, and raises its own alert.
+//! Each warning on the server or its locks is brought about, and raises its own alert.
 
-use beehive_tests::{Conn, Locks, Replication};
+use beehive_tests::{Conn, Replication};
 
 use super::timeline::Timeline;
 use super::{healthy_server, page_sql};
 
 /// Waits until the page's query lists this warning, or no longer does.
-fn wait_for(conn: &mut Conn, code: &str, is_listed: bool) {
+pub fn wait_for(conn: &mut Conn, code: &str, is_listed: bool) {
     let [_, warnings, ..] = page_sql();
     let warnings = warnings.trim_end().trim_end_matches(';');
     conn.wait_until(&format!(
@@ -88,73 +88,4 @@ fn the_warnings_on_two_stalled_transactions_are_one_alert() {
     timeline.quiet(2).firing(2, &["BeehiveStalledTransaction"]);
     stalled.iter_mut().for_each(|conn| conn.run("ROLLBACK"));
     timeline.scrape().quiet(2);
-}
-
-/// A call that claims the hourly job `report` at this time of one day.
-fn claim(time: &str, arguments: &str) -> String {
-    format!("beehive_job_claim('report', '@hourly', at => '2026-01-01 {time} UTC', {arguments})")
-}
-
-#[test]
-fn a_job_is_reported_once_it_has_failed_for_good() {
-    const FAILED: &[&str] = &[r#"BeehiveJobFailed job_name="report""#];
-    let (_server, db) = healthy_server();
-    let (mut a, mut timeline) = (db.node("a"), Timeline::new(&db));
-    let mut attempt = |ending: &str, time: &str| {
-        let claim = claim(time, "max_attempts => 2, backoff => '0'");
-        a.gives(
-            &format!("SELECT beehive_job_{ending}(name) FROM {claim}"),
-            "t",
-        );
-    };
-    attempt("fail", "01:00");
-    timeline.scrape().quiet(10);
-    attempt("fail", "01:00");
-    timeline.scrape().firing(3, FAILED);
-    attempt("finish", "02:00");
-    timeline.scrape().firing(4, FAILED).pass_minute().quiet(2);
-}
-
-#[test]
-fn a_job_is_reported_when_it_misses_a_run_or_is_left_abandoned() {
-    const MISSED: &[&str] = &[r#"BeehiveJobMissed job_name="report""#];
-    let (_server, db) = healthy_server();
-    let (mut a, mut timeline) = (db.node("a"), Timeline::new(&db));
-    let [first, late, next] =
-        ["01:00", "02:30", "03:00"].map(|at| claim(at, "catch_up => '1 min'"));
-    a.gives(
-        &format!("SELECT beehive_job_finish(name) FROM {first}"),
-        "t",
-    );
-    timeline.scrape().quiet(2);
-    a.gives(&format!("SELECT name FROM {late}"), "NULL");
-    timeline.scrape().firing(3, MISSED);
-    let name = a.text(&format!("SELECT name FROM {next}"));
-    timeline.scrape().firing(4, MISSED).pass_minute().quiet(10);
-
-    a.run(&format!("SELECT beehive_renew('{name}', lease => '1 ms')"));
-    wait_for(&mut a, "job_abandoned", true);
-    (timeline.scrape().quiet(5)).firing(2, &[r#"BeehiveJobAbandoned job_name="report""#]);
-    a.gives(&format!("SELECT beehive_job_finish('{name}')"), "t");
-    timeline.scrape().quiet(2);
-}
-
-#[test]
-fn a_job_is_overdue_without_a_recent_success() {
-    const BACKUP: &str = r#"BeehiveJobOverdue job_name="backup""#;
-    const REPORT: &str = r#"BeehiveJobOverdue job_name="report""#;
-    let (_server, db) = healthy_server();
-    let (mut a, mut timeline) = (db.node("a"), Timeline::new(&db));
-    timeline.quiet(2);
-
-    // An attempt that is to be retried raises no warning, and is no success either.
-    let claim = claim("01:00", "backoff => '0'");
-    a.gives(&format!("SELECT beehive_job_fail(name) FROM {claim}"), "t");
-    timeline.set("BEEHIVE_JOBS", r#"{"backup": "1 us", "report": "1 day"}"#);
-    timeline.scrape().firing(2, &[BACKUP, REPORT]);
-    a.gives(
-        &format!("SELECT beehive_job_finish(name) FROM {claim}"),
-        "t",
-    );
-    timeline.scrape().firing(2, &[BACKUP]);
 }

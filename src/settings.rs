@@ -38,7 +38,21 @@ pub static RETENTION: Setting = Setting::new(
         default: c"30 days",
     },
     SetBy::Superuser,
-    c"How long free locks, expired holds, events and job history are kept. 0 keeps everything.",
+    c"How long free locks, expired holds, events and histories are kept. 0 keeps everything.",
+);
+
+pub static HISTORY_MIN_DURATION: Setting = Setting::new(
+    c"beehive.history_min_duration",
+    Kind::Duration { default: c"1 s" },
+    SetBy::Superuser,
+    c"How long a hold and the wait for it must last to be in beehive_history. 0 records all.",
+);
+
+pub static HISTORY_ROWS: Setting = Setting::new(
+    c"beehive.history_rows",
+    Kind::Count { default: 1_000_000 },
+    SetBy::Superuser,
+    c"The most rows that beehive_history keeps. 0 turns it off.",
 );
 
 pub static RESTART_GRACE: Setting = Setting::new(
@@ -71,6 +85,8 @@ pub fn define() {
         &EVICT_STALLED,
         &DEFAULT_LEASE,
         &RETENTION,
+        &HISTORY_MIN_DURATION,
+        &HISTORY_ROWS,
         &RESTART_GRACE,
         &FAILOVER_QUIET,
     ];

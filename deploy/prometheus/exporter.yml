@@ -21,8 +21,10 @@ jobs:
       - name: beehive_stats
         help: Counters of the whole server, which start again from zero when it restarts.
         values: [grants, renewals, refusals, releases, takeovers, heartbeats, waits, timeouts, deadlocks, evictions,
-                 forced_unlocks, guard_failures, rows_cleaned]
-        query: SELECT * FROM beehive_stats
+                 forced_unlocks, guard_failures, rows_cleaned, seconds_waited, seconds_held]
+        query: |
+          SELECT *, extract(epoch FROM time_waited) AS seconds_waited, extract(epoch FROM time_held) AS seconds_held
+          FROM beehive_stats
 
       # The names come from the list, since a lock that was never taken, or has been cleaned up, has no row.
       - name: beehive_leader

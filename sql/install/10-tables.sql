@@ -67,7 +67,8 @@ CREATE TABLE beehive_private.entries (
     path             text COLLATE pg_catalog."C",
     job_timeout      bigint,
     recalled_at      timestamptz,
-    recall_reason    text
+    recall_reason    text,
+    waited           bigint
 ) USING heap WITH (
     -- Room for renewals to stay on their page.
     fillfactor = 80,

@@ -59,7 +59,7 @@ COMMENT ON VIEW beehive_events IS 'Takeovers, recalls, forced unlocks and evicti
 CREATE FUNCTION beehive_private.list_stats() RETURNS TABLE (
     started_at timestamptz, grants bigint, renewals bigint, refusals bigint, releases bigint, takeovers bigint,
     heartbeats bigint, waits bigint, timeouts bigint, deadlocks bigint, evictions bigint, forced_unlocks bigint,
-    guard_failures bigint, rows_cleaned bigint, waiting bigint
+    guard_failures bigint, rows_cleaned bigint, waiting bigint, time_waited interval, time_held interval
 ) LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'beehive_stats';
 COMMENT ON FUNCTION beehive_private.list_stats IS 'The row of beehive_stats.';
 

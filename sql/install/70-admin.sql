@@ -34,7 +34,7 @@ COMMENT ON FUNCTION beehive_cleanup IS 'Removes all that has outlived its retent
 
 CREATE FUNCTION beehive_reset(database text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION beehive_reset IS
-    'For test suites: removes all locks, limits, jobs and events, and keeps the levels. Takes this database''s name.';
+    'For test suites: removes all locks, limits, jobs, events and history, and keeps the levels. Takes this database''s name.';
 
 CREATE FUNCTION beehive_grant(
     role text,

@@ -199,3 +199,47 @@ COMMENT ON FUNCTION beehive_job_triggered IS 'The jobs that have a triggered run
 
 CREATE FUNCTION beehive_job_retire(job text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';
 COMMENT ON FUNCTION beehive_job_retire IS 'Takes a job out of beehive_schedules until its next claim, and keeps its history.';
+
+-- The history of holds.
+ALTER TABLE beehive_private.entries ADD waited bigint;
+
+-- The holds that have ended. Each row's place is one below that of the row before it.
+CREATE TABLE beehive_private.past_holds (
+    place       bigint NOT NULL,
+    token       bigint NOT NULL,
+    acquired_at timestamptz NOT NULL,
+    ended_at    timestamptz NOT NULL,
+    waited      interval NOT NULL,
+    name        text COLLATE pg_catalog."C" NOT NULL,
+    node        text NOT NULL,
+    thread      text,
+    mode        text NOT NULL,
+    outcome     text NOT NULL,
+    description text,
+    CONSTRAINT past_holds_pkey PRIMARY KEY (name, token, place)
+) USING heap WITH (vacuum_truncate = false, autovacuum_vacuum_scale_factor = 0.05);
+COMMENT ON TABLE beehive_private.past_holds IS 'The rows of beehive_history.';
+ALTER TABLE beehive_private.past_holds ALTER name SET STORAGE PLAIN;
+CREATE INDEX past_holds_by_place ON beehive_private.past_holds (place);
+SELECT pg_catalog.pg_extension_config_dump('beehive_private.past_holds', '');
+
+CREATE VIEW beehive_history AS
+    SELECT name, node, thread, mode, token, description, waited, acquired_at, ended_at, outcome
+    FROM (SELECT * FROM beehive_private.past_holds) AS holds  -- With the table alone here, the view could be written to.
+    WHERE beehive_private.may_read();
+COMMENT ON VIEW beehive_history IS 'A row for each hold that has ended, unless it was brief. WHERE name = ... is fast.';
+GRANT SELECT ON beehive_history TO PUBLIC;
+
+COMMENT ON FUNCTION beehive_reset IS
+    'For test suites: removes all locks, limits, jobs, events and history, and keeps the levels. Takes this database''s name.';
+
+-- Users' views may depend on beehive_stats, so it is moved to a new function.
+ALTER FUNCTION beehive_private.list_stats RENAME TO list_stats_old;
+CREATE FUNCTION beehive_private.list_stats() RETURNS TABLE (
+    started_at timestamptz, grants bigint, renewals bigint, refusals bigint, releases bigint, takeovers bigint,
+    heartbeats bigint, waits bigint, timeouts bigint, deadlocks bigint, evictions bigint, forced_unlocks bigint,
+    guard_failures bigint, rows_cleaned bigint, waiting bigint, time_waited interval, time_held interval
+) LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'beehive_stats';
+COMMENT ON FUNCTION beehive_private.list_stats IS 'The row of beehive_stats.';
+CREATE OR REPLACE VIEW @extschema@.beehive_stats AS SELECT * FROM beehive_private.list_stats();
+DROP FUNCTION beehive_private.list_stats_old();

@@ -6,7 +6,7 @@ use beehive_rules::inspection::describe;
 use beehive_rules::inspection::filter::{FREE, Filter};
 use beehive_rules::inspection::listing::{self, Hold};
 use beehive_rules::liveness::expiry;
-use beehive_rules::{Holder, Lane, Lock};
+use beehive_rules::{Holder, Lane, Lock, Total};
 
 use super::Allowed::{At, OnLockAt};
 use super::args::Args;
@@ -210,6 +210,7 @@ fn stats(args: &mut Args) -> Result<()> {
         let mut values = vec![Value::Timestamp(since)];
         values.extend(counts.map(Value::Int8));
         values.push(Value::Int8(board::get().blocked_call_count() as i64));
+        values.extend(Total::ALL.map(|total| Value::Duration(board::get().total(total))));
         rows.push(&values);
     })
 }

@@ -1,7 +1,6 @@
 //! Waiting for a lock, or for a change to it.
 
 use beehive_rules::inspection::listing;
-use beehive_rules::leases::request;
 use beehive_rules::leases::terms::{self, Terms};
 use beehive_rules::limits::Checked;
 use beehive_rules::{Holder, Token};
@@ -68,7 +67,7 @@ fn request(args: &mut Args) -> Result<()> {
     let terms = read_terms(args, &annotation)?;
     Call::writing(|call| {
         call.annotation = annotation;
-        call.decide(&name, &terms.holder, |lock| request::request(lock, &terms))
+        call.request(&name, &terms)
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 
-use beehive_rules::{Counter, Micros, Role, Ticket, Xid};
+use beehive_rules::{Counter, Micros, Role, Ticket, Total, Xid};
 
 use super::failover::Failover;
 use super::text::SharedText;
@@ -37,6 +37,7 @@ shareable! {
         pub followers: AtomicUsize,
         pub guarded_commits: AtomicUsize,
         pub counters: [AtomicI64; Counter::NAMES.len()],
+        pub totals: [AtomicI64; Total::ALL.len()],
         pub marks: Marks,
         pub databases: Databases,
         pub renewals: Directory,

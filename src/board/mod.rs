@@ -21,7 +21,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use beehive_rules::{Counter, Micros};
+use beehive_rules::{Counter, Micros, Total};
 pub use failover::Promotion;
 pub use guards::GuardedTokens;
 pub use key_set::KeySet;
@@ -118,6 +118,15 @@ impl Board {
 
     pub fn count(&self, counter: Counter) {
         self.header().counters[counter as usize].fetch_add(1, SeqCst);
+    }
+
+    pub fn add(&self, total: Total, time: Micros) {
+        let add = |sum: Micros| Some(sum.saturating_add(time));
+        let _ = self.header().totals[total as usize].fetch_update(SeqCst, SeqCst, add);
+    }
+
+    pub fn total(&self, total: Total) -> Micros {
+        self.header().totals[total as usize].load(SeqCst)
     }
 
     /// When counting began, and the counts in the order of [`Counter::NAMES`].

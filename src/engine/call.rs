@@ -12,7 +12,8 @@ use beehive_rules::{
     Change, Holder, Lane, Lock, Micros, Outcome, Plan, Quoted, Refusal, invariants,
 };
 
-use super::{keeper, transaction};
+use super::acquisition::Acquisition;
+use super::{keeper, past_holds, transaction};
 use crate::board;
 use crate::error::{Error, Result};
 use crate::pg::table::Access;
@@ -41,6 +42,7 @@ pub struct Call {
     ended_paths: RefCell<Vec<Change>>,
     /// How many tuples of records the call has added to the histories of jobs.
     pub(super) records_added: Cell<u32>,
+    pub(super) acquisition: Acquisition,
 }
 
 impl Call {
@@ -58,6 +60,7 @@ impl Call {
             rows_added: Cell::new(None),
             ended_paths: RefCell::default(),
             records_added: Cell::new(0),
+            acquisition: Acquisition::default(),
         }
     }
 
@@ -168,7 +171,9 @@ impl Call {
                 let name = lock.name.into();
                 Error::Violation { name, violation }.raise();
             }
+            self.acquisition.note(&mut plan, lock.clock().now.wall);
             transaction::note_plan(lock, actor, &plan);
+            past_holds::record_ended(lock, &plan);
             self.rows_added.set(self.rows_added.get().or(Some(0)));
             let is_written_in_place = match plan.restamp() {
                 Some((row, stamp)) => lock.restamp(row, stamp),

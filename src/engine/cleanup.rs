@@ -7,11 +7,12 @@ use beehive_rules::leases::cleanup::{self, Policy};
 use beehive_rules::time::SECOND;
 use beehive_rules::{Counter, Flush, Kind, Lane, Micros};
 
-use super::{Call, history, transaction};
+use super::{Call, history, past_holds, transaction};
 use crate::board;
 use crate::pg::scan::View;
 use crate::pg::{backend, time};
 use crate::settings::RETENTION;
+use crate::store::past_holds::PastHolds;
 use crate::store::{Named, events};
 
 /// A *step* of the cleanup reads this many blocks of a table, and this many events.
@@ -41,6 +42,7 @@ struct Sweep {
 thread_local! {
     static LOCK_SWEEP: Cell<Sweep> = Cell::default();
     static HISTORY_SWEEP: Cell<Sweep> = Cell::default();
+    static PAST_SWEEP: Cell<Sweep> = Cell::default();
 }
 
 fn policy(is_asked_for: bool) -> Option<Policy> {
@@ -54,8 +56,17 @@ fn policy(is_asked_for: bool) -> Option<Policy> {
 /// For the end of a call that has written, and has added this many rows to the lock table and this
 /// many records to the histories of jobs.
 pub(super) fn step_if_due(call: &Call, rows: u32, records: u32) {
-    let Some(policy) = policy(false) else { return };
     let now = time::monotonic();
+    go_on_if_due(&PAST_SWEEP, 0, now, |sweep| {
+        let Some(table) = PastHolds::open_at_once().filter(|table| table.blocks() > 0) else {
+            let due = now + IDLE_PERIOD;
+            return Sweep { due, ..sweep };
+        };
+        take_steps(sweep, now, table.blocks(), |block| {
+            past_holds::clean(&table, block, BLOCKS_PER_STEP, false)
+        })
+    });
+    let Some(policy) = policy(false) else { return };
     go_on_if_due(&LOCK_SWEEP, rows, now, |sweep| {
         take_steps(sweep, now, call.store().blocks(), |block| {
             let due = candidates(call, policy, block, BLOCKS_PER_STEP);
@@ -128,9 +139,11 @@ fn take_steps(sweep: Sweep, now: Micros, blocks: u32, step: impl Fn(u32) -> usiz
 /// Removes all that is due, and answers how many rows that was.
 pub fn everything(call: &Call) -> usize {
     const BATCH: u32 = 256;
-    let Some(policy) = policy(true) else { return 0 };
-    let mut removed = 0;
     let blocks = call.store().blocks();
+    let mut removed = past_holds::clean_all();
+    let Some(policy) = policy(true) else {
+        return removed;
+    };
     // A heartbeat goes only after its node's last stake, so heartbeats have a second pass.
     for is_heartbeats_turn in [false, true] {
         for first in (0..blocks).step_by(BATCH as usize) {

@@ -11,7 +11,7 @@ use beehive_rules::{Holder, Lock, Micros, TokenCheck};
 
 use super::evict::{self, Evicted};
 use super::{Call, Patience};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::store::{self, StoredLock};
 
 /// How often, and when, a start asks for its lock.
@@ -26,7 +26,17 @@ pub struct Tries {
 impl Call {
     /// Answers whether the caller has been granted the hold.
     pub fn start_job(&mut self, name: &str, terms: &Terms, tries: &Tries) -> Result<bool> {
+        self.acquisition.begin();
+        let is_granted = self.try_repeatedly(name, terms, tries);
+        (self.acquisition).end(matches!(is_granted, Ok(false) | Err(Error::LockTimeout(_))));
+        is_granted
+    }
+
+    fn try_repeatedly(&mut self, name: &str, terms: &Terms, tries: &Tries) -> Result<bool> {
         for earlier in 0..tries.count {
+            if earlier > 0 {
+                self.acquisition.has_to_wait();
+            }
             self.delay(match earlier {
                 0 => tries.first_delay,
                 _ => tries.retry_delay.max(MILLISECOND),

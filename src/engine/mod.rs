@@ -2,6 +2,7 @@
 //! caller's transaction commits or rolls back.
 
 pub mod access;
+mod acquisition;
 mod attend;
 mod balance;
 mod call;
@@ -18,6 +19,7 @@ mod intents;
 mod jobs;
 mod keeper;
 pub mod nodes;
+mod past_holds;
 mod paths;
 mod patience;
 mod requests;

@@ -5,10 +5,11 @@
 
 use std::rc::Rc;
 
+use beehive_rules::leases::acquire;
 use beehive_rules::leases::terms::Terms;
-use beehive_rules::leases::{acquire, request};
 use beehive_rules::paths::{self, Grant, intent};
-use beehive_rules::{Holder, Micros, Token, invariants};
+use beehive_rules::queue::waits;
+use beehive_rules::{Holder, Micros, Stop, Token, invariants};
 
 use super::call::are_still_expired;
 use super::decide::{Attempt, Stopped};
@@ -40,10 +41,13 @@ impl Call {
     /// Joins the path's queue.
     pub fn request_path(&mut self, name: &Rc<str>, terms: &Terms) -> Result<()> {
         if !name.contains('/') {
-            return self.decide(name, &terms.holder, |lock| request::request(lock, terms));
+            return self.request(name, terms);
         }
+        let is_blocked = self.is_path_blocked(name, terms);
         let added = self.decide(name, &terms.holder, |lock| {
-            paths::request(lock, name, terms)
+            Ok(waits::mark(paths::request(lock, name, terms)?, || {
+                is_blocked
+            }))
         })?;
         if let Some(request) = added {
             for ancestor in paths::ancestors(name) {
@@ -51,6 +55,12 @@ impl Call {
             }
         }
         Ok(())
+    }
+
+    fn is_path_blocked(&self, name: &Rc<str>, terms: &Terms) -> bool {
+        let ancestors = Vec::from_iter(paths::ancestors(name).map(|name| self.store().lock(name)));
+        let grant = paths::acquire(&ancestors, &self.store().lock(name), name, terms, None);
+        grant.is_err_and(|hurdle| matches!(hurdle.stop, Stop::Blocked(_)))
     }
 
     /// [`Self::take_path`] for the caller's request, which has this `lease`. The answer is none if that

@@ -1,10 +1,12 @@
-//! Waiting until a request's turn has come.
+//! Making a request, and waiting until its turn has come.
 
 use std::cell::Cell;
 use std::rc::Rc;
 
-use beehive_rules::leases::request;
-use beehive_rules::{Holder, Plan, Token, paths};
+use beehive_rules::leases::terms::Terms;
+use beehive_rules::leases::{acquire, request};
+use beehive_rules::queue::waits;
+use beehive_rules::{Holder, Plan, Stop, Token, paths};
 
 use super::{Call, Patience, Rules};
 use crate::board;
@@ -12,6 +14,14 @@ use crate::error::Result;
 use crate::store::StoredLock;
 
 impl Call {
+    /// Joins the lock's queue.
+    pub fn request(&mut self, name: &str, terms: &Terms) -> Result<()> {
+        self.decide(name, &terms.holder, |lock| {
+            let is_blocked = || matches!(acquire::rehearse(lock, terms), Err(Stop::Blocked(_)));
+            Ok(waits::mark(request::request(lock, terms)?, is_blocked))
+        })
+    }
+
     /// Turns the caller's request for a lock or a path into a hold. If the patience runs out, the
     /// request keeps its place.
     pub fn take_up(

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use beehive_rules::leases::reset;
 use beehive_rules::{Flush, Holder, Lane, Lock, Micros, NameRange, Xid};
 
-use super::{Call, Patience, Rules, transaction};
+use super::{Call, Patience, Rules, past_holds, transaction};
 use crate::error::{Error, Result};
 use crate::store::{StoredLock, events};
 
@@ -39,6 +39,7 @@ pub fn everything(call: &mut Call, by: &Holder, wait: Micros) -> Result<()> {
     }
     transaction::note_write(Flush::Required);
     events::remove_all();
+    past_holds::remove_all();
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use beehive_rules::time::NEVER;
-use beehive_rules::{Counter, Holder, Micros, Mode, Obstacle, Ticket, Token, WaitFor};
+use beehive_rules::{Counter, Entry, Holder, Lock, Micros, Mode, Obstacle, Ticket, Token, WaitFor};
 
 use super::evict::{self, Evicted};
 use super::patience::{Patience, RECHECK, RECHECK_BEHIND};
@@ -11,7 +11,7 @@ use super::{Call, deadlock};
 use crate::board::{self, Target, WaitState};
 use crate::error::{Error, Result};
 use crate::pg::{server_setting, time};
-use crate::store;
+use crate::store::{self, StoredLock};
 
 /// What came of one look.
 pub(super) enum Look<'a, T> {
@@ -68,9 +68,26 @@ impl<'a> Wait<'a> {
     pub fn until<'n, T>(
         &self,
         call: &mut Call,
+        look: impl FnMut(&mut Call) -> Result<Look<'n, T>>,
+    ) -> Result<Waited<T>> {
+        let is_whole = call.acquisition.begin();
+        let waited = self.look_and_sleep(call, look);
+        if is_whole {
+            call.acquisition.end(match &waited {
+                Ok(waited) => waited.answer.is_err(),
+                Err(error) => matches!(error, Error::LockTimeout(_)),
+            });
+        }
+        waited
+    }
+
+    fn look_and_sleep<'n, T>(
+        &self,
+        call: &mut Call,
         mut look: impl FnMut(&mut Call) -> Result<Look<'n, T>>,
     ) -> Result<Waited<T>> {
         let mut timers = None;
+        let mut is_counted = self.patience == Patience::Try;
         let answer = loop {
             if self.state.get().is_some() {
                 board::get().take_wake_up();
@@ -79,6 +96,10 @@ impl<'a> Wait<'a> {
                 Look::Done(answer) => break Ok(answer),
                 Look::Blocked(at, obstacle) => (at, obstacle),
             };
+            if let (false, WaitFor::Grant { ticket, .. }) = (is_counted, obstacle.wait_for) {
+                is_counted = true;
+                self.count_unless_requested(call, ticket);
+            }
             let deadline = self.patience.deadline(obstacle.wait_for);
             if time::monotonic() < deadline {
                 let is_news = self.publish(at, &obstacle);
@@ -93,7 +114,9 @@ impl<'a> Wait<'a> {
             };
             let now = time::monotonic();
             if now >= deadline {
-                self.count_giving_up(obstacle.wait_for);
+                if self.patience == Patience::Try && obstacle.wait_for != WaitFor::AnyChange {
+                    board::get().count(Counter::Refusals);
+                }
                 break Err(obstacle);
             }
             let timers = timers.get_or_insert_with(|| Timers::start(now, obstacle.wait_for));
@@ -187,11 +210,12 @@ impl<'a> Wait<'a> {
         Ok(timeout)
     }
 
-    fn count_giving_up(&self, wait_for: WaitFor) {
-        match self.patience {
-            _ if wait_for == WaitFor::AnyChange => {}
-            Patience::Try => board::get().count(Counter::Refusals),
-            Patience::Until(_) => board::get().count(Counter::Timeouts),
+    /// Begins a wait of the call's own, unless its `ticket` is that of a request, which outlasts it.
+    fn count_unless_requested(&self, call: &mut Call, ticket: Option<Ticket>) {
+        let is_own = |row: &Entry| row.is_request() && row.holder == *self.caller;
+        let has_request = |lock: &StoredLock| lock.stakes_of(self.caller).iter().any(is_own);
+        if ticket.is_none() || !call.with_lock(self.name, has_request) {
+            call.acquisition.has_to_wait();
         }
     }
 }
@@ -206,12 +230,9 @@ impl Drop for Wait<'_> {
 }
 
 impl Timers {
-    /// A call that only watches counts as no wait, and is in no deadlock.
+    /// A call that only watches is in no deadlock.
     fn start(now: Micros, wait_for: WaitFor) -> Self {
         let is_watching = wait_for == WaitFor::AnyChange;
-        if !is_watching {
-            board::get().count(Counter::Waits);
-        }
         Self {
             began: now,
             next_deadlock_check: if is_watching { NEVER } else { now },

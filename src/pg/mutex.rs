@@ -19,6 +19,8 @@ pub enum Subject {
     NodeShared(u64),
     /// The deletion of events.
     EventCleanup,
+    /// The numbering and the deletion of past holds.
+    PastHolds,
     /// The ceiling on leases, and the record of the latest promotion.
     Failover,
     /// The sequence `token_ceiling`.
@@ -60,6 +62,7 @@ impl Mutex {
             Subject::Job(hash) => (9, hash, pg_sys::ExclusiveLock),
             Subject::TokenCeiling => (3, 0, pg_sys::ExclusiveLock),
             Subject::Failover => (5, 0, pg_sys::ExclusiveLock),
+            Subject::PastHolds => (10, 0, pg_sys::ExclusiveLock),
             Subject::EventCleanup => (4, 0, pg_sys::ExclusiveLock),
         };
         let tag = LOCKTAG {

@@ -28,10 +28,25 @@ pub fn impose(name: &CStr, value: i64) {
     }
 }
 
+/// Does for one setting what a reload of the configuration would.
+pub(super) fn set_from_files(name: &CStr) {
+    if let Some(value) = in_files(name) {
+        set(
+            name,
+            &value,
+            GucSource::PGC_S_FILE,
+            GucAction::GUC_ACTION_SET,
+        );
+    }
+}
+
 fn set(name: &CStr, value: &CStr, source: GucSource::Type, action: GucAction::Type) {
     let name = name.as_ptr();
     let value = value.as_ptr();
-    let context = pg_sys::GucContext::PGC_USERSET;
+    let context = match source {
+        GucSource::PGC_S_FILE => pg_sys::GucContext::PGC_SIGHUP,
+        _ => pg_sys::GucContext::PGC_USERSET,
+    };
     // SAFETY: it takes two C strings.
     unsafe { pg_sys::set_config_option(name, value, context, source, action, true, 0, false) };
 }

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicPtr};
 
 use beehive_rules::Micros;
 use beehive_rules::limits::{Checked, Interval};
@@ -21,6 +21,10 @@ use super::{server_setting, text};
 pub enum Kind {
     Switch {
         default: bool,
+    },
+    /// A whole number from zero.
+    Count {
+        default: i32,
     },
     Text,
     /// Written as an interval, since the server's own durations end at 24 days.
@@ -100,12 +104,19 @@ impl Setting {
         unsafe { find(self.name).as_ref() }.copied()
     }
 
-    /// Defines the setting, unless another version of the library has done so.
-    fn define(&self) {
-        let is_placeholder =
-            |it: config_generic| it.flags & pg_sys::GUC_CUSTOM_PLACEHOLDER as c_int != 0;
-        if self.found().is_none_or(is_placeholder) {
+    fn is_defined(&self) -> bool {
+        (self.found()).is_some_and(|it| it.flags & pg_sys::GUC_CUSTOM_PLACEHOLDER as c_int == 0)
+    }
+
+    /// Defines the setting, unless another version of the library has done so. A version that came
+    /// first and lacks the setting has made the server forget its value, so the files are read again.
+    fn define(&self, follows_another_version: bool) {
+        if !self.is_defined() {
+            let is_forgotten = follows_another_version && self.found().is_none();
             self.register();
+            if is_forgotten {
+                server_setting::set_from_files(self.name);
+            }
         }
         self.record.store(find(self.name), Relaxed);
     }
@@ -130,6 +141,23 @@ impl Setting {
                         null(),
                         variable,
                         default,
+                        context,
+                        0,
+                        None,
+                        None,
+                        None,
+                    );
+                }
+                Kind::Count { default } => {
+                    let variable = Box::leak(Box::new(AtomicI32::new(default))).as_ptr();
+                    return pg_sys::DefineCustomIntVariable(
+                        name,
+                        about,
+                        null(),
+                        variable,
+                        default,
+                        0,
+                        c_int::MAX,
                         context,
                         0,
                         None,
@@ -177,6 +205,11 @@ impl Setting {
     pub fn is_on(&self) -> bool {
         // SAFETY: the record has been checked to be a boolean's.
         unsafe { *(*self.record::<pg_sys::config_bool>(config_type::PGC_BOOL)).variable }
+    }
+
+    pub fn count(&self) -> i64 {
+        // SAFETY: the record has been checked to be an integer's.
+        unsafe { *(*self.record::<pg_sys::config_int>(config_type::PGC_INT)).variable }.into()
     }
 
     /// `read` must not call the server, which might change the value.
@@ -243,10 +276,11 @@ impl Setting {
 /// the others. If it refuses that value, the setting falls to its default and not to what the
 /// configuration says: see [`dropped`].
 pub fn define_all(settings: &[&'static Setting]) {
+    let follows_another_version = settings.iter().any(|setting| setting.is_defined());
     for &setting in settings {
         let given = setting.given_by();
-        setting.define();
-        if setting.given_by() != given {
+        setting.define(follows_another_version);
+        if setting.given_by() < given {
             let source = match given {
                 ..=GucSource::PGC_S_ARGV => Source::Server,
                 GucSource::PGC_S_CLIENT.. => Source::Connection,

@@ -59,8 +59,16 @@ impl Table {
 
     /// Whether the table could be opened for writing at this moment, without waiting.
     pub fn is_available(definition: &'static Definition) -> bool {
+        Self::if_available(definition, || ()).is_some()
+    }
+
+    /// Runs `open` if the table is available, and keeps it so meanwhile.
+    pub fn if_available<T>(definition: &'static Definition, open: impl FnOnce() -> T) -> Option<T> {
         let lock = TableLock::to_write(definition.oid().to_u32());
-        lock.try_acquire().map(|it| lock.release(it)).is_some()
+        let acquired = lock.try_acquire()?;
+        let opened = open();
+        lock.release(acquired);
+        Some(opened)
     }
 
     /// The rows that match the keys, in the order of `index`.

@@ -38,7 +38,7 @@ pub use basics::range::NameRange;
 pub use basics::time::{Clock, Micros, Stamp};
 pub use basics::{limits, time};
 pub use model::change::{Annotations, Change, Event};
-pub use model::counter::Counter;
+pub use model::counter::{Counter, Total};
 pub use model::decision::{BATCH_ROWS, Decision, Plan, Refusal, Stop, Takeover};
 pub use model::encoding;
 pub use model::entry::{Entry, Job, JobKind, JobState, Kind, Path, Recall, Token, TokenCheck};

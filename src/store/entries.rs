@@ -53,6 +53,7 @@ columns! {
     JobTimeout: Int8,
     RecalledAt: Timestamp,
     RecallReason: Text,
+    Waited: Int8,
 }
 
 pub static TABLE: Definition = Definition::new(c"entries", TYPES)
@@ -236,6 +237,7 @@ pub fn entry(row: &Row) -> Entry {
         lease,
         stamp,
         since,
+        waited: maybe(row, Column::Waited),
         keeper,
         job: maybe(row, Column::Job).map(job).map(Rc::new),
         path: maybe(row, Column::PathNumber).map(path).map(Rc::new),
@@ -264,10 +266,14 @@ pub fn name_and_is_job(row: &Row) -> (Rc<str>, bool) {
     (get(row, Column::Name), attempt.is_some())
 }
 
+pub fn description(row: &Row) -> Option<Rc<str>> {
+    maybe(row, Column::Description)
+}
+
 pub fn details(row: &Row) -> Details {
     Details {
         annotation: Annotation {
-            description: maybe(row, Column::Description),
+            description: description(row),
             metadata: maybe(row, Column::Metadata),
         },
         client_addr: maybe(row, Column::ClientAddr),
@@ -319,6 +325,7 @@ pub fn fill(
     set(columns, Column::Steady, new.stamp.steady);
     set(columns, Column::RenewedAt, Value::Timestamp(new.stamp.wall));
     set(columns, Column::Since, Value::Timestamp(new.since));
+    set(columns, Column::Waited, new.waited);
     set(columns, Column::Crowd, new.max_sharers);
     set(columns, Column::Permits, new.permits);
     set(columns, Column::Weight, new.weight);

@@ -8,6 +8,7 @@ pub mod grants;
 pub mod job_runs;
 mod lock;
 mod node;
+pub mod past_holds;
 mod range;
 pub mod renewal;
 pub mod schedules;
@@ -144,6 +145,10 @@ impl Store {
     pub fn details(&self, entry: &Entry) -> Details {
         let details = (self.table).reread(entry.id, entry.uncommitted, entries::details);
         details.unwrap_or_default()
+    }
+
+    pub fn description(&self, entry: &Entry) -> Option<Rc<str>> {
+        (self.table).reread(entry.id, entry.uncommitted, entries::description)?
     }
 
     /// How many transactions have begun since the oldest snapshot that keeps the table's old rows.

@@ -36,6 +36,8 @@ pub enum Section {
     Bulk,
     /// A flow of one-off names with a short retention
     Churn,
+    /// Acquiring and unlocking with the history on and off
+    History,
     /// Calls on paths among 1,000 and 100,000 held descendants, and on a lock with a stored limit
     Paths,
     /// The command and the libraries: their cost, hand-overs, and 1,000 holds

@@ -17,7 +17,8 @@ fn each_has_its_default_and_its_context() {
     conn.gives(
         "SELECT name, context FROM pg_settings WHERE name LIKE 'beehive.%' ORDER BY name",
         "beehive.default_lease|user\nbeehive.evict_stalled|superuser\n\
-         beehive.failover_quiet|sighup\nbeehive.node_id|user\nbeehive.require_node|user\n\
+         beehive.failover_quiet|sighup\nbeehive.history_min_duration|superuser\n\
+         beehive.history_rows|superuser\nbeehive.node_id|user\nbeehive.require_node|user\n\
          beehive.restart_grace|sighup\nbeehive.retention|superuser",
     );
     for (name, kind, default) in [
@@ -25,6 +26,8 @@ fn each_has_its_default_and_its_context() {
         ("default_lease", "interval", "5 min"),
         ("require_node", "boolean", "off"),
         ("retention", "interval", "30 days"),
+        ("history_min_duration", "interval", "1 s"),
+        ("history_rows", "integer", "1000000"),
         ("evict_stalled", "boolean", "on"),
         ("restart_grace", "interval", "10 min"),
         ("failover_quiet", "text", "auto"),

@@ -56,6 +56,7 @@ pub const USES: &[(Level, &str)] = &[
     (Level::Monitor, "TABLE beehive_jobs"),
     (Level::Monitor, "TABLE beehive_nodes"),
     (Level::Monitor, "TABLE beehive_events"),
+    (Level::Monitor, "TABLE beehive_history"),
     (Level::Monitor, "TABLE beehive_stats"),
     (Level::Monitor, "TABLE beehive_grants"),
     (Level::Monitor, "TABLE beehive_limits"),

@@ -120,6 +120,7 @@ fn nobodys_default_privileges_let_the_owner_write() {
     conn.run(CREATE);
     owner.assert_confined("public");
     conn.fails("DELETE FROM beehive_job_runs", "55000");
+    conn.fails("DELETE FROM beehive_history", "55000");
 }
 
 /// The library outlives the extension in a connection, and reads the tables again at the commit.

@@ -1,9 +1,10 @@
-//! Finding out what is going on: lists, following a prefix, events, the report and monitoring.
+//! Finding out what is going on: lists, following a prefix, events, the history, the report and monitoring.
 
 mod columns;
 mod events;
 mod follow;
 mod follow_elsewhere;
+mod history;
 mod list;
 mod monitoring;
 mod report;

@@ -1,6 +1,6 @@
 //! `beehive_stats`. The counters are the server's, so each test has a server of its own.
 
-use beehive_tests::{Conn, Database, Locks, Server, race};
+use beehive_tests::{Conn, Database, Inspect, Locks, Server, race};
 
 fn private() -> (Server, Database) {
     let server = Server::builder().set("fsync", "off").start();
@@ -49,6 +49,51 @@ fn waits_are_counted_and_waiting_is_a_gauge() {
     assert_eq!(waiter.text(), "t");
     a.gives("SELECT beehive_acquire('x', wait => '300 ms')", "NULL");
     assert_counted(&mut a, "waits, waiting, timeouts", "2|0|1");
+}
+
+#[test]
+fn a_request_is_one_wait_however_it_is_taken_up_and_a_timeout_only_if_it_is_given_up() {
+    let (_server, db) = private();
+    let (mut a, mut b) = (db.node("a"), db.node("b"));
+    let take_ups = [
+        "SELECT beehive_await('x', wait => '5 ms')",
+        "SELECT beehive_try_acquire('x')",
+        "SELECT beehive_acquire('x', wait => '5 ms')",
+        "CALL beehive_attend(wait => '5 ms')",
+    ];
+    for (earlier, take_up) in take_ups.into_iter().enumerate() {
+        a.takes("x");
+        for sql in ["SELECT beehive_request('x')", take_up].repeat(2) {
+            b.run(sql);
+        }
+        a.run("SELECT beehive_unlock('x')");
+        b.run(take_up);
+        b.run("SELECT beehive_unlock('x', token => beehive_token('x'))");
+        assert_counted(&mut a, "waits, timeouts", &format!("{}|0", earlier + 1));
+    }
+    a.run("SELECT beehive_request('x'), beehive_await('x')");
+    a.run("SELECT beehive_request_path('p/q'), beehive_await('p/q')");
+    assert_counted(&mut a, "waits, timeouts", "4|0");
+    b.run("SELECT beehive_request_path('x/y'), beehive_await('x/y', wait => '5 ms')");
+    assert_counted(&mut a, "waits, timeouts", "5|0");
+    b.run("SELECT beehive_release('x/y')");
+    assert_counted(&mut a, "waits, timeouts", "5|1");
+    b.run("SELECT beehive_job_start('x', retries => 3, retry_delay => '1 ms', wait => '1 ms')");
+    assert_counted(&mut a, "waits, timeouts", "6|2");
+}
+
+#[test]
+fn the_times_are_those_of_the_holds_that_have_ended_and_their_waits() {
+    let (_server, db) = private();
+    let mut a = db.node("a");
+    a.run("SET beehive.history_min_duration = 0; SELECT beehive_acquire('x')");
+    let waiter = db.node("b").block("SELECT beehive_acquire('x')");
+    a.outlast("20 ms");
+    a.run("SELECT beehive_unlock('x')");
+    waiter.finish();
+    a.run("SELECT beehive_force_unlock('x')");
+    let sums = "(time_waited, time_held) = (SELECT sum(waited), sum(ended_at - acquired_at) FROM beehive_history)";
+    assert_counted(&mut a, &format!("time_waited >= '20 ms', {sums}"), "t|t");
 }
 
 #[test]

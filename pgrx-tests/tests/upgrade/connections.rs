@@ -51,6 +51,22 @@ fn a_server_that_preloaded_the_old_library_needs_no_restart() {
     site.db.connect().takes("after the restart");
 }
 
+/// 0.2.0's library makes the server forget the values of the settings that it lacks.
+#[test]
+#[ignore = "make test-upgrade"]
+fn a_new_setting_has_its_configured_value_in_a_connection_that_has_used_the_old_library() {
+    let site = Site::start_with(Build::V0_2, |server| {
+        server.set("beehive.history_rows", "7")
+    });
+    let mut conn = site.db.connect();
+    conn.takes("x");
+    site.files.install(Build::Current);
+    conn.run(UPDATE);
+    conn.run("SET beehive.history_min_duration = 0; SELECT beehive_unlock('x')");
+    conn.gives("SHOW beehive.history_rows", "7");
+    conn.gives("SELECT name FROM beehive_history", "x");
+}
+
 /// The name without a version leads to the new library, which then defines the settings for both.
 #[test]
 #[ignore = "make test-upgrade"]

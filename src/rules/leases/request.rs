@@ -52,6 +52,7 @@ pub fn request(lock: &impl Lock, terms: &Terms) -> Decision<()> {
         lease: terms.lease_after(old.as_ref()),
         stamp: clock.now,
         since: same_mode.map_or(clock.now.wall, |old| old.since),
+        waited: old.as_ref().and_then(|old| old.waited),
         keeper: terms.keeper,
         ..Entry::default()
     };

@@ -35,3 +35,14 @@ impl Counter {
         "rows_cleaned",
     ];
 }
+
+/// The times that `beehive_stats` adds up, in the order of its columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Total {
+    Waited,
+    Held,
+}
+
+impl Total {
+    pub const ALL: [Self; 2] = [Self::Waited, Self::Held];
+}

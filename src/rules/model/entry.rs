@@ -60,6 +60,8 @@ pub struct Entry {
     /// The wall clock at the grant or the request. For a notice or a waiver, the steady clock at the
     /// last renewal of the stake that it is about.
     pub since: Micros,
+    /// Set if the acquisition has had to wait: for a hold, to how long. See [`crate::queue::waits`].
+    pub waited: Option<Micros>,
     /// The connection that keeps this hold alive. For a request, the connection that asked for
     /// `keep_alive`; the hold will be kept by the connection that takes the request up.
     pub keeper: Option<ConnectionId>,

@@ -6,6 +6,7 @@
 pub(crate) mod admission;
 pub mod limit;
 pub mod pace;
+pub mod waits;
 
 use std::iter;
 

@@ -8,6 +8,7 @@ mod crowd;
 mod fleet;
 mod following;
 mod handover;
+mod history;
 mod idle_jobs;
 mod isolation;
 mod nodes;
@@ -43,6 +44,7 @@ pub fn run(section: Section, options: &Options, report: &mut Report) {
         Section::Paths => paths::run,
         Section::Scale => scale::run,
         Section::Churn => churn::run,
+        Section::History => history::run,
         Section::Clients => clients::run,
         Section::Contention => contention::run,
         Section::Nodes => nodes::run,
@@ -62,7 +64,7 @@ fn question_of(section: Section) -> Question {
     match section {
         Renew | Refuse | Cycle | Queue | Handover | Bulk => Question::Speed,
         Standby => Question::Standby,
-        Churn => Question::Cost,
+        Churn | History => Question::Cost,
         Snapshot | Isolation => Question::Busy,
         Scale | Crowd | Waiters | Contention | Nodes => Question::Scale,
         Pgbench => Question::Method,

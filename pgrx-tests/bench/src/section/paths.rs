@@ -17,12 +17,12 @@ const IS_REFUSED: &str = "SELECT beehive_acquire_path($1, $2, wait => '0') IS NU
 const RENEW: &str = "SELECT beehive_renew('tenant/docs/500', 'crowd')";
 const PERMIT: &str = "SELECT beehive_acquire($1, $2, permits => 8, wait => '0')";
 const WEIGHT: &str = "SELECT beehive_acquire($1, $2, shared => true, weight => 3, wait => '0')";
-const PLAIN: &str = "SELECT beehive_acquire($1, $2, wait => '0')";
+pub(super) const PLAIN: &str = "SELECT beehive_acquire($1, $2, wait => '0')";
 const DOWNGRADE: &str = "SELECT beehive_convert($1, $2, shared => true)";
 
 type Work = fn(&mut Beehive);
 
-fn cycle(client: &mut Beehive, acquire: &'static str, name: &str) {
+pub(super) fn cycle(client: &mut Beehive, acquire: &'static str, name: &str) {
     client.sql.call(acquire, &[name, &client.node]).number();
     client.unlock(name);
 }
@@ -72,7 +72,7 @@ fn plant(server: &Server, size: u32) -> Database {
     database
 }
 
-fn entry<'a>(label: &str, database: &'a Database, work: Work) -> Entry<'a> {
+pub(super) fn entry<'a>(label: &str, database: &'a Database, work: Work) -> Entry<'a> {
     Entry::each(label, move |_| {
         let mut client = Beehive::connect(database);
         worker(move || work(&mut client))

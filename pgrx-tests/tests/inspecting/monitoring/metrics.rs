@@ -32,7 +32,7 @@ fn a_crowd_of_locks_gives_a_bounded_number_of_series_which_the_page_lists() {
     let samples = scrape(&db, &BTreeMap::from([limits, jobs]));
 
     let counts = queries().map(|query| values(&samples, &format!("sql_{query}"), "").len());
-    assert_eq!(Vec::from_iter(counts), [4, 13, 1, 10, 6, 10, 10, 0, 2]);
+    assert_eq!(Vec::from_iter(counts), [4, 15, 1, 10, 6, 10, 10, 0, 2]);
     for (metric, labels, value) in [
         ("sql_beehive_queue", r#"name="lock-40""#, "40"),
         ("sql_beehive_queue", r#"name="lock-31""#, "31"),

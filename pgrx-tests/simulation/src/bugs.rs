@@ -1,5 +1,7 @@
 //! Planted bugs. Each changes what the rules see or what they answer, and leaves their code alone.
 
+use std::rc::Rc;
+
 use beehive_rules::failover::ceiling::{Contact, Standbys, Stored};
 use beehive_rules::failover::{Delivery, Exposure};
 use beehive_rules::jobs::{Record, RecordState};
@@ -162,9 +164,18 @@ pub const BUGS: &[Bug] = &[
         ..NO_BUG
     },
     Bug {
-        name: "a heartbeat does not report a hold that has timed out",
+        name: "a heartbeat reports a timeout late",
         breaks: &[NotTakeableEarly, Exclusion],
-        hides_row: |row| row.kind == Kind::RecallNotice && row.recall.is_none(),
+        alter_changes: |changes| {
+            for change in changes {
+                if let Change::Insert(new) = change
+                    && new.kind == Kind::RecallNotice
+                    && let Some(job) = &mut new.job
+                {
+                    Rc::make_mut(job).timeout = job.timeout.map(|it| it + LONGEST_LEASE);
+                }
+            }
+        },
         ..NO_BUG
     },
     Bug {

@@ -16,6 +16,7 @@ mod losses;
 mod namespaces;
 mod own_holds;
 mod recall;
+mod timeout;
 mod vanishing;
 
 use beehive_tests::{Conn, Database, HEARTBEAT, Inspect, TRY, UNLOCK};

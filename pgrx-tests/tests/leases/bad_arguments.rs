@@ -7,17 +7,17 @@ use crate::signatures::SIGNATURES;
 /// Passes each of `values` to every function that has `argument`, with the lock `x` held.
 #[track_caller]
 fn assert_refused(argument: &str, values: &[&str]) {
-    assert_refused_except(argument, values, "");
+    assert_refused_except(argument, values, &[]);
 }
 
 #[track_caller]
-fn assert_refused_except(argument: &str, values: &[&str], exempt: &str) {
+fn assert_refused_except(argument: &str, values: &[&str], exempt: &[&str]) {
     let mut a = Database::new().node("a");
     a.takes("x");
     let before = a.all_locks();
     let mut refused = 0;
     for signature in SIGNATURES {
-        if !signature.takes(argument) || signature.function == exempt {
+        if !signature.takes(argument) || exempt.contains(&signature.function) {
             continue;
         }
         for value in values {
@@ -51,7 +51,7 @@ fn a_null_empty_or_long_job() {
 
 #[test]
 fn a_null_node_is_not_the_default() {
-    assert_refused_except("node", &["NULL"], "force_unlock");
+    assert_refused_except("node", &["NULL"], &["recall", "force_unlock"]);
 }
 
 #[test]

@@ -47,6 +47,11 @@ fn incident(page: &mut Page, database: &Database) {
     assert!(hold.starts_with(&expected), "{seen}");
     assert!(request.starts_with("1|worker-8|exclusive|"), "{seen}");
 
+    let recall = format!("\\set token {token}\n{}", page.under("Recall it"));
+    assert_eq!(on_call(&recall), "1");
+    holder.fails("SELECT beehive_renew('billing', 'worker-7')", "55000");
+    assert!(!waiter.is_finished());
+
     let force = format!("\\set token {token}\n{}", page.under("Force it"));
     assert_eq!(on_call(&force), "1");
     assert!(waiter.text().parse::<i64>().expect("a token") > token);

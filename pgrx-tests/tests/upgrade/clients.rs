@@ -115,6 +115,33 @@ fn the_clients_of_0_2_work_through_the_update() {
 
 #[test]
 #[ignore = "make test-upgrade"]
+fn a_recall_stops_a_client_of_0_2_which_then_releases_its_lock() {
+    let site = Site::start(Build::Current);
+    let mut admin = site.db.connect();
+    for kind in ClientKind::all() {
+        let name = kind.name();
+        let mut client = Client::of_release(Build::V0_2, kind, &site.db);
+        let ask = Ask {
+            name: &name,
+            mode: "exclusive",
+            lease: LEASE,
+            wait: None,
+        };
+        client.lock(HOLDER, ask);
+        let token = client.held(HOLDER);
+        client.lock(WAITER, ask);
+        admin.gives(&format!("SELECT beehive_recall('{name}')"), "1");
+        client.told_to_stop(HOLDER);
+        client.reports_loss(HOLDER);
+        assert!(client.held(WAITER) > token);
+        client.leave(WAITER);
+        let events = format!("SELECT event FROM beehive_events WHERE name = '{name}'");
+        admin.gives(&events, "recall");
+    }
+}
+
+#[test]
+#[ignore = "make test-upgrade"]
 fn a_client_that_is_newer_than_the_extension_says_what_to_run() {
     let site = Site::start(Build::V0_2);
     for kind in ClientKind::all() {

@@ -2,6 +2,7 @@
 
 mod pause;
 mod promotion;
+mod recall;
 mod special_cases;
 mod standby;
 mod standby_warnings;

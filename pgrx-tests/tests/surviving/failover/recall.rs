@@ -1,0 +1,23 @@
+//! Recalls that a promoted standby has, and that it lacks.
+
+use beehive_tests::{Locks, Replication};
+
+use super::promotion::Pair;
+use crate::{RENEW, acquire};
+
+#[test]
+fn a_recall_that_the_standby_has_stands_and_one_that_it_lacks_is_undone() {
+    let mut pair = Pair::start(Replication::Asynchronous, "1 min");
+    let mut a = pair.old.node("a");
+    a.run(&acquire("1 min"));
+    a.run("SELECT beehive_acquire('y', lease => '1 min'), beehive_recall('x')");
+    pair.fail_over_losing("SELECT beehive_recall('y')");
+
+    let mut a = pair.new.node("a");
+    a.fails(RENEW, "55000");
+    a.fails("SELECT beehive_guard('x')", "57P03");
+    a.run("SELECT beehive_renew('y')");
+    a.gives("SELECT beehive_recall('y')", "1");
+    a.fails("SELECT beehive_renew('y')", "55000");
+    a.gives("SELECT beehive_release('x')", "t");
+}

@@ -7,10 +7,14 @@ use nix::sys::signal::Signal;
 
 use crate::stderr;
 
+/// The job or the holder that was named does not exist.
+pub const NO_MATCH: u8 = 1;
 /// The command had to be stopped. `EX_UNAVAILABLE` in sysexits.h.
 pub const STOPPED: u8 = 69;
 /// The command did not run, but might if tried again. `EX_TEMPFAIL` in sysexits.h.
 pub const NOT_ACQUIRED: u8 = 75;
+/// The command was stopped at its timeout, as by timeout(1).
+pub const TIMED_OUT: u8 = 124;
 /// An error that trying again will not cure. This code and the next two are those of env(1).
 pub const FAILED: u8 = 125;
 pub const CANNOT_EXECUTE: u8 = 126;

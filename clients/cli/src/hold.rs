@@ -1,20 +1,20 @@
 //! Running a command while a hold is renewed.
 
-use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
-use std::{env, process, thread};
+use std::{env, io, process};
 
 use nix::unistd::gethostname;
 
 use crate::clock::Moment;
-use crate::database::{Database, Error, Row, text};
+use crate::database::{Database, Error, News, text};
 use crate::exit::{self, Failure, say};
 use crate::lease::Lease;
 use crate::process::orders::{Order, Orders, Report};
-use crate::process::signals::Signals;
-use crate::process::work::{Stderr, Work};
-use crate::wait::{Task, first_of};
+use crate::process::program::Program;
+use crate::process::signals::{Forwarding, Signals};
+use crate::process::work::Work;
+use crate::wait::Task;
 
 /// The variable with the tokens of all the holds that a command runs under, outermost first.
 pub const ENCLOSING: &str = "BEEHIVE_ENCLOSING_TOKENS";
@@ -32,12 +32,7 @@ pub fn new_node() -> Result<String, Failure> {
     ))
 }
 
-/// Why a hold was not renewed.
-enum Trouble {
-    Lost,
-    Failed(Error),
-}
-
+#[derive(Clone)]
 pub struct Hold {
     pub name: String,
     pub node: String,
@@ -62,121 +57,136 @@ impl Hold {
     pub fn expires_at(&self) -> Moment {
         self.confirmed_at + self.lease.0
     }
+}
 
-    /// Runs the command, and renews the hold until the command and all that it started have ended.
-    /// Returns its exit code, and the end of its standard error if that is kept.
-    pub fn keep_during(
-        &mut self,
-        command: &[OsString],
-        variables: &[(&str, String)],
-        stderr: Stderr,
-        database: &mut Database,
+/// Why a hold was not renewed.
+enum Trouble {
+    Lost,
+    Recalled(String),
+    Failed(String),
+}
+
+/// A command that runs under a hold, for as long as it hears of renewals.
+pub struct Running {
+    pub hold: Hold,
+    orders: Orders,
+    work: Task<(Report, String)>,
+    _signals: Forwarding,
+    timeout: Option<(Duration, Moment)>,
+    renew_at: Moment,
+    trouble: Option<Trouble>,
+}
+
+/// What is left once the command and all that it started have gone. The hold may still stand.
+pub struct End {
+    pub hold: Hold,
+    pub outcome: exit::Outcome,
+    /// The end of the command's output, if that was kept.
+    pub tail: String,
+}
+
+impl Running {
+    pub fn start(
+        hold: &Hold,
+        program: Program,
+        timeout: Option<Duration>,
         signals: &Signals,
-    ) -> (exit::Outcome, String) {
-        let token = self.token.to_string();
+    ) -> io::Result<Self> {
+        let token = hold.token.to_string();
         let tokens = env::var(ENCLOSING).map_or(token.clone(), |outer| format!("{outer},{token}"));
-        let variables = [&[("BEEHIVE_TOKEN", token), (ENCLOSING, tokens)], variables].concat();
-        let grace = self.lease.grace();
-        let started =
-            Work::start(command, self.stop_at(), grace, &variables, stderr).and_then(|mut work| {
-                Ok((
-                    work.orders(),
-                    Task::start(move || (work.wait(), work.stderr_tail()))?,
-                ))
-            });
-        let (orders, work) = match started {
-            Ok(started) => started,
-            Err(error) => return (Err(error.into()), String::new()),
-        };
-        let (trouble, (report, tail)) = signals.forward_during(&orders, || {
-            (
-                self.renew_until(work.ended(), database, &orders),
-                work.join(),
-            )
-        });
-        (self.outcome(report, trouble, database), tail)
+        let program = program.with("BEEHIVE_TOKEN", token).with(ENCLOSING, tokens);
+        let timeout = timeout.map(|timeout| (timeout, Moment::now() + timeout));
+        let (orders, work) = Work::start(&program, deadline(hold, timeout), hold.lease.grace())?;
+        Ok(Self {
+            hold: hold.clone(),
+            _signals: signals.forward_to(&orders),
+            orders,
+            work,
+            timeout,
+            renew_at: hold.confirmed_at + hold.lease.look_after(),
+            trouble: None,
+        })
     }
 
-    /// Renews until the work has ended or the hold is lost. Returns what the last call ran into.
-    fn renew_until(
-        &mut self,
-        work_ended: BorrowedFd,
-        database: &mut Database,
-        orders: &Orders,
-    ) -> Option<Trouble> {
-        let stops = [work_ended];
-        let mut trouble = None;
-        let mut next = self.confirmed_at + self.lease.renew_after();
-        while first_of(&stops, next).is_none() && !self.stop_at().has_passed() {
-            match database.attend(&stops, &self.node, Some(self.token), Duration::ZERO) {
-                Ok(news) if news.has_lost => {
-                    orders.send(Order::StopNow);
-                    return Some(Trouble::Lost);
-                }
-                Ok(news) => {
-                    self.confirmed_at = news.sent;
-                    orders.send(Order::StopAt(self.stop_at()));
-                    (trouble, next) = (None, news.sent + self.lease.renew_after());
-                    // A claim that was given up has got through after all.
-                    if let Some((name, token)) = news.gained.first() {
-                        let arguments = [text(name), text(&self.node), text(token)];
-                        let _ = database.call_unless(&stops, RELEASE, &arguments);
-                    }
-                }
-                Err(error) => {
-                    trouble = Some(Trouble::Failed(error));
-                    next = Moment::now() + self.lease.retry_pause();
-                }
+    /// Can be read once [`Self::finish`] would not wait.
+    pub fn ended(&self) -> BorrowedFd<'_> {
+        self.work.ended()
+    }
+
+    /// None once it is too late for a renewal.
+    pub fn renewal_due(&self) -> Option<Moment> {
+        let is_lost = matches!(self.trouble, Some(Trouble::Lost | Trouble::Recalled(_)));
+        (!is_lost && !self.hold.stop_at().has_passed()).then_some(self.renew_at)
+    }
+
+    /// Acts on the answer to a call of `beehive_attend` that named this hold.
+    pub fn hear(&mut self, news: &Result<News, Error>) {
+        match news
+            .as_ref()
+            .map(|it| (it.sent, it.lost.get(&self.hold.token)))
+        {
+            Ok((_, Some(reason))) => {
+                self.orders.send(Order::StopNow);
+                self.trouble = Some(reason.clone().map_or(Trouble::Lost, Trouble::Recalled));
+            }
+            Ok((sent, None)) => {
+                self.hold.confirmed_at = sent;
+                (self.orders).send(Order::StopAt(deadline(&self.hold, self.timeout)));
+                (self.trouble, self.renew_at) = (None, sent + self.hold.lease.look_after());
+            }
+            Err(error) => {
+                self.trouble = Some(Trouble::Failed(error.message.clone()));
+                self.renew_at = Moment::now() + self.hold.lease.retry_pause();
             }
         }
-        trouble
     }
 
-    fn outcome(
-        &self,
-        report: Report,
-        trouble: Option<Trouble>,
-        database: &mut Database,
-    ) -> exit::Outcome {
-        let name = &self.name;
-        let cause = match (report, trouble) {
-            (Report::Ended(code), _) => return Ok(code),
-            (Report::Outlived(code), _) => {
+    /// Waits until the command and all that it started have gone.
+    pub fn finish(self, database: &mut Database) -> End {
+        let (hold, (report, tail)) = (self.hold, self.work.join());
+        let name = &hold.name;
+        let timeout = (self.timeout).filter(|(_, at)| at.has_passed() && *at <= hold.stop_at());
+        let stopped =
+            |code, cause| Err(Failure::new(code, format!("stopped the command: {cause}")));
+        let lost = |cause: String| stopped(exit::STOPPED, cause);
+        let outcome = match (report, self.trouble, timeout) {
+            (Report::Ended(code), ..) => Ok(code),
+            (Report::Outlived(code), ..) => {
                 say("stopped the processes that the command left running");
-                return Ok(code);
+                Ok(code)
             }
-            (Report::NotStarted(code, message), _) => return Err(Failure::new(code, message)),
-            (Report::WardenDied, _) => "the process that watched over it was killed".into(),
-            (Report::Stopped, None) => format!("could not renew \"{name}\" in time"),
-            (Report::Stopped, Some(Trouble::Failed(error))) => {
-                format!("could not renew \"{name}\" in time: {}", error.message)
+            (Report::NotStarted(code, message), ..) => Err(Failure::new(code, message)),
+            (Report::WardenDied, ..) => lost("the process that watched over it was killed".into()),
+            (_, None | Some(Trouble::Failed(_)), Some((timeout, _))) => {
+                let timeout = humantime::format_duration(timeout);
+                stopped(
+                    exit::TIMED_OUT,
+                    format!("it reached its timeout of {timeout}"),
+                )
             }
-            (Report::Stopped, Some(Trouble::Lost)) => {
+            (_, None, _) => lost(format!("could not renew \"{name}\" in time")),
+            (_, Some(Trouble::Failed(error)), _) => {
+                lost(format!("could not renew \"{name}\" in time: {error}"))
+            }
+            (_, Some(Trouble::Recalled(reason)), _) => {
+                let colon = if reason.is_empty() { "" } else { ": " };
+                lost(format!("the lock was recalled{colon}{reason}"))
+            }
+            (_, Some(Trouble::Lost), _) => {
                 let state = database.call(DESCRIBE, &[text(name)]).ok();
                 let state = state.and_then(|row| row.get::<String>(0));
-                format!("lost the lock: {}", state.as_ref().unwrap_or(name))
+                lost(format!("lost the lock: {}", state.as_ref().unwrap_or(name)))
             }
         };
-        let message = format!("stopped the command: {cause}");
-        Err(Failure::new(exit::STOPPED, message))
+        End {
+            hold,
+            outcome,
+            tail,
+        }
     }
 }
 
-/// Makes a call that gives something up and answers whether there was anything, at least once and
-/// until `deadline`. False means that the hold had been lost. That is only known at the first try,
-/// since an earlier try may have worked although its reply did not arrive.
-pub fn give_up(
-    lease: Lease,
-    deadline: Moment,
-    mut call: impl FnMut() -> Result<Row, Error>,
-) -> Result<bool, Error> {
-    let mut is_retry = false;
-    loop {
-        match call() {
-            Ok(row) => return Ok(row.is_true(0) || is_retry),
-            Err(error) if error.is_transient && !deadline.has_passed() => is_retry = true,
-            Err(error) => return Err(error),
-        }
-        thread::sleep(lease.retry_pause());
-    }
+/// When the warden stops the command, unless it is told otherwise.
+fn deadline(hold: &Hold, timeout: Option<(Duration, Moment)>) -> Moment {
+    timeout.map_or(hold.stop_at(), |(_, at)| at.min(hold.stop_at()))
 }

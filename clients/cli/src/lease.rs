@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lease(pub Duration);
 
 const fn millis(count: u64) -> Duration {
@@ -18,6 +18,11 @@ impl Lease {
     /// When to renew a hold or a request.
     pub fn renew_after(self) -> Duration {
         self.0 / 4
+    }
+
+    /// When to renew while a command runs, which is also how a recall is heard of.
+    pub fn look_after(self) -> Duration {
+        self.renew_after().min(millis(1000))
     }
 
     /// A grant whose reply took longer than this is renewed before the command starts.

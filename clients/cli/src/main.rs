@@ -5,6 +5,7 @@
 //! renewal moves on. So the command is stopped in time even if this process hangs or is killed.
 
 mod clock;
+mod control;
 mod cron;
 mod database;
 mod exit;
@@ -14,7 +15,9 @@ mod manual;
 mod options;
 mod process;
 mod run;
+mod scheduler;
 mod stderr;
+mod stdout;
 mod wait;
 
 use std::process::ExitCode;
@@ -27,6 +30,10 @@ fn main() -> ExitCode {
     let outcome = match Options::parse().action {
         Action::Run(options) => run::run(&options),
         Action::Cron(options) => cron::cron(&options),
+        Action::Status(options) => control::locks::status(&options),
+        Action::Jobs(options) => control::jobs::list(&options),
+        Action::Job(options) => control::job::change(&options),
+        Action::Recall(options) => control::locks::recall(&options),
         Action::Completions { shell } => manual::print_completions(shell),
         Action::Man => manual::print_man_page(),
         Action::Warden(options) => process::warden::serve(&options),

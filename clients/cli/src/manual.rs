@@ -8,6 +8,7 @@ use clap_mangen::Man;
 
 use crate::exit::Outcome;
 use crate::options::Options;
+use crate::stdout;
 
 pub fn print_completions(shell: Shell) -> Outcome {
     // The generators would offer the hidden subcommand too.
@@ -17,7 +18,7 @@ pub fn print_completions(shell: Shell) -> Outcome {
         (Command::new("beehive").version(env!("CARGO_PKG_VERSION"))).subcommands(public.cloned());
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut offered, "beehive", &mut script);
-    io::stdout().write_all(&script)?;
+    stdout::print(script)?;
     Ok(0)
 }
 
@@ -26,13 +27,20 @@ pub fn print_man_page() -> Outcome {
     let mut options = Options::command().disable_help_subcommand(true);
     options.build();
     let page = Man::new(options.clone());
-    let out = &mut io::stdout();
+    let out = &mut Vec::new();
     page.render_title(out)?;
     page.render_name_section(out)?;
     page.render_synopsis_section(out)?;
     page.render_description_section(out)?;
-    for action in options.get_subcommands().filter(|it| !it.is_hide_set()) {
-        writeln!(out, ".SH \"BEEHIVE {}\"", action.get_name().to_uppercase())?;
+    print_actions(&options, out)?;
+    stdout::print(out)?;
+    Ok(0)
+}
+
+fn print_actions(parent: &Command, out: &mut impl Write) -> io::Result<()> {
+    for action in parent.get_subcommands().filter(|it| !it.is_hide_set()) {
+        let name = action.get_bin_name().unwrap_or(action.get_name());
+        writeln!(out, ".SH \"{}\"", name.to_uppercase())?;
         // The generator's own synopsis leaves out the `--` before the command.
         let usage = action.clone().render_usage().to_string();
         let synopsis = usage.trim_start_matches("Usage: ").replace('-', "\\-");
@@ -47,8 +55,9 @@ pub fn print_man_page() -> Outcome {
         if let Some(codes) = action.get_after_help() {
             print_exit_codes(&codes.to_string(), out)?;
         }
+        print_actions(action, out)?;
     }
-    Ok(0)
+    Ok(())
 }
 
 /// An indented line of `text` is a code and its meaning.

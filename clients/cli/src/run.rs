@@ -1,17 +1,18 @@
 //! `beehive run`: waits for a lock, and holds it while a command runs.
 
-use std::env;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
+use std::{env, thread};
 
 use crate::clock::Moment;
 use crate::database::{Database, Error, interval, text};
 use crate::exit::{self, Failure, Outcome, say};
-use crate::hold::{self, DESCRIBE, Hold};
+use crate::hold::{self, DESCRIBE, Hold, Running};
 use crate::lease::Lease;
 use crate::options::Run;
+use crate::process::program::{Output, Program};
 use crate::process::signals::Signals;
-use crate::process::work::Stderr;
+use crate::wait::first_of;
 
 /// Tries for the lock, and joins the queue if it is refused and `$4` is true.
 const ASK: &str = "
@@ -48,8 +49,8 @@ pub fn run(options: &Run) -> Outcome {
         is_queued: false,
         needs_release: false,
     };
-    let signals = Signals::listen()?;
-    let mut hold = match claim.acquire(&signals) {
+    let signals = Signals::listen(Duration::ZERO)?;
+    let hold = match claim.acquire(&signals) {
         Ok(hold) => hold,
         Err(failure) => {
             if claim.needs_release {
@@ -59,9 +60,15 @@ pub fn run(options: &Run) -> Outcome {
         }
     };
 
-    let command = &options.common.command;
-    let database = &mut claim.database;
-    let (outcome, _) = hold.keep_during(command, &[], Stderr::Inherit, database, &signals);
+    let program = Program::new(&options.common.command, Output::Inherit);
+    let (outcome, hold) = match Running::start(&hold, program, options.timeout, &signals) {
+        Ok(mut running) => {
+            claim.keep(&mut running);
+            let end = running.finish(&mut claim.database);
+            (end.outcome, end.hold)
+        }
+        Err(error) => (Err(error.into()), hold),
+    };
     match claim.release(hold.expires_at()) {
         Ok(false) if outcome.is_ok() => say("the lock was lost just before the command ended"),
         Err(error) if outcome.is_ok() => say(format_args!(
@@ -118,7 +125,7 @@ impl Claim<'_> {
         let stops = [signals.ending()];
         let time_left = self.give_up_at.map_or(Duration::MAX, Moment::remaining);
         let (token, sent, next) = if self.is_queued {
-            let news = self.database.attend(&stops, &self.node, None, time_left)?;
+            let news = self.database.attend(&stops, &self.node, &[], time_left)?;
             self.is_queued = news.has_request;
             let again = news.sent + self.lease.retry_pause();
             let next = if self.is_queued { news.next } else { again };
@@ -164,6 +171,23 @@ impl Claim<'_> {
         }))
     }
 
+    /// Renews until the command has ended, or has to stop.
+    fn keep(&mut self, running: &mut Running) {
+        while let Some(due) = running.renewal_due()
+            && first_of(&[running.ended()], due).is_none()
+            && running.renewal_due().is_some()
+        {
+            let (stops, held) = ([running.ended()], [running.hold.token]);
+            let news = (self.database).attend(&stops, &self.node, &held, Duration::ZERO);
+            running.hear(&news);
+            // A call for the lock that was given up has got through after all.
+            for (name, token) in news.iter().flat_map(|news| &news.gained) {
+                let arguments = [text(name), text(&self.node), text(token)];
+                let _ = (self.database).call_unless(&[running.ended()], hold::RELEASE, &arguments);
+            }
+        }
+    }
+
     /// The arguments `shared` and `permits`.
     fn sharing(&self) -> [Option<String>; 2] {
         let permits = self.options.permits;
@@ -206,12 +230,20 @@ impl Claim<'_> {
         }
     }
 
+    /// False means that the hold had been lost. That is only known at the first try, since an
+    /// earlier try may have worked although its reply did not arrive.
     fn release(&mut self, expires_at: Moment) -> Result<bool, Error> {
         let arguments = [text(&self.options.lock), text(&self.node)];
         let deadline = expires_at.min(Moment::now() + RELEASE_TIMEOUT);
-        hold::give_up(self.lease, deadline, || {
-            self.database.call(RELEASE, &arguments)
-        })
+        let mut is_retry = false;
+        loop {
+            match self.database.call(RELEASE, &arguments) {
+                Ok(row) => return Ok(row.is_true(0) || is_retry),
+                Err(error) if error.is_transient && !deadline.has_passed() => is_retry = true,
+                Err(error) => return Err(error),
+            }
+            thread::sleep(self.lease.retry_pause());
+        }
     }
 }
 

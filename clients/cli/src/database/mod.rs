@@ -5,6 +5,7 @@ mod libpq;
 mod row;
 mod settings;
 
+use std::collections::HashMap;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -50,7 +51,8 @@ pub fn interval(duration: Duration) -> Option<String> {
 pub struct News {
     /// The name and token of each hold that the caller did not know of.
     pub gained: Vec<(String, i64)>,
-    pub has_lost: bool,
+    /// The token of each hold that must stop, with the reason if it was recalled.
+    pub lost: HashMap<i64, Option<String>>,
     pub has_request: bool,
     pub sent: Moment,
     /// When a waiter's next call is due.
@@ -88,6 +90,11 @@ impl Database {
         })
     }
 
+    /// Fits the calls' time limits to the shortest lease that depends on them.
+    pub fn set_lease(&mut self, lease: Lease) {
+        self.lease = lease;
+    }
+
     /// Connects now, however long libpq takes to try all the hosts.
     pub fn connect(&mut self) -> Result<(), Error> {
         loop {
@@ -119,12 +126,13 @@ impl Database {
         &mut self,
         stops: &[BorrowedFd],
         node: &str,
-        held: Option<i64>,
+        held: &[i64],
         wait: Duration,
     ) -> Result<News, Error> {
         self.open(stops)?;
         let block = wait.min(self.longest_block).min(self.lease.renew_after());
-        let held = held.map(|token| format!("{{{token}}}"));
+        let held = Vec::from_iter(held.iter().map(i64::to_string));
+        let held = text(format_args!("{{{}}}", held.join(",")));
         let row = self.exchange(stops, ATTEND, &[text(node), held, interval(block)], block)?;
         let news: serde_json::Value = row.get(0).unwrap_or_default();
         let (Some(gained), Some(lost)) = (news["gained"].as_array(), news["lost"].as_array())
@@ -133,10 +141,17 @@ impl Database {
         };
         let hold =
             |it: &serde_json::Value| Some((it["name"].as_str()?.into(), it["token"].as_i64()?));
+        let loss = |it: &serde_json::Value| {
+            let reason = news["reasons"].get(it.to_string());
+            Some((
+                it.as_i64()?,
+                reason.map(|it| it.as_str().unwrap_or_default().into()),
+            ))
+        };
         let pause = Duration::try_from_secs_f64(news["next_in"].as_f64().unwrap_or_default());
         Ok(News {
             gained: gained.iter().filter_map(hold).collect(),
-            has_lost: !lost.is_empty(),
+            lost: lost.iter().filter_map(loss).collect(),
             has_request: news["requests"] != 0,
             sent: row.sent,
             next: match block.is_zero() {

@@ -6,10 +6,11 @@
 
 use std::collections::HashMap;
 use std::time::Duration;
-use std::{fs, io, thread};
+use std::{fs, io};
 
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 
 /// How soon to look again for processes that were forked while the others were being killed.
@@ -22,8 +23,9 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
 
-/// The descendants of this process, parents before their children.
-pub fn descendants() -> Vec<Pid> {
+/// The descendants of this process, parents before their children. Leaves out the children that
+/// are `spared`, and their descendants.
+pub fn descendants(spared: &[Pid]) -> Vec<Pid> {
     let mut children = HashMap::<Pid, Vec<Pid>>::new();
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
         if let Some(pid) = entry.file_name().to_str().and_then(|it| it.parse().ok())
@@ -34,6 +36,7 @@ pub fn descendants() -> Vec<Pid> {
         }
     }
     let mut found = children.remove(&Pid::this()).unwrap_or_default();
+    found.retain(|child| !spared.contains(child));
     let mut next = 0;
     while let Some(parent) = found.get(next) {
         found.extend(children.remove(parent).unwrap_or_default());
@@ -66,18 +69,15 @@ pub fn reap(mut ended: impl FnMut(Pid, u8)) -> bool {
     }
 }
 
-/// Kills every descendant, and returns once all have gone.
-pub fn kill_all() {
-    loop {
-        let has_children = reap(|_, _| ());
-        if !has_children {
-            return;
-        }
-        for pid in descendants() {
-            let _ = kill(pid, Signal::SIGKILL);
-        }
-        thread::sleep(KILL_INTERVAL);
+/// Kills and collects the [`descendants`], and returns whether there were any. One that forks
+/// meanwhile cannot hide, since a child stays in /proc until it is collected here.
+pub fn kill_all_but(spared: &[Pid]) -> bool {
+    let doomed = descendants(spared);
+    for pid in &doomed {
+        let _ = kill(*pid, Signal::SIGKILL);
+        let _ = waitpid(*pid, Some(WaitPidFlag::WNOHANG));
     }
+    !doomed.is_empty()
 }
 
 #[cfg(test)]

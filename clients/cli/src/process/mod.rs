@@ -2,6 +2,7 @@
 
 mod family;
 pub mod orders;
+pub mod program;
 pub mod signals;
 mod tail;
 pub mod warden;

@@ -2,10 +2,12 @@
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use nix::sys::signal::Signal;
 
+use super::signals::ENDING;
 use crate::clock::Moment;
 
 /// A signal that `beehive` or the warden has caught.
@@ -53,18 +55,38 @@ impl Order {
 
 /// Sends orders from any thread.
 #[derive(Clone)]
-pub struct Orders(Arc<Mutex<UnixStream>>);
+pub struct Orders {
+    socket: Arc<Mutex<UnixStream>>,
+    has_asked_to_end: Arc<AtomicBool>,
+}
 
 impl Orders {
     pub fn new(socket: UnixStream) -> Self {
-        Self(Arc::new(Mutex::new(socket)))
+        Self {
+            socket: Arc::new(Mutex::new(socket)),
+            has_asked_to_end: Arc::default(),
+        }
     }
 
     /// An order to a warden that has ended is dropped.
     pub fn send(&self, order: Order) {
-        if let Ok(mut socket) = self.0.lock() {
+        let asks_to_end = match order {
+            Order::Forward(caught) => ENDING.contains(&caught.signal),
+            order => matches!(order, Order::StopNow),
+        };
+        self.has_asked_to_end
+            .fetch_or(asks_to_end, Ordering::Relaxed);
+        if let Ok(mut socket) = self.socket.lock() {
             let _ = socket.write_all(order.line().as_bytes());
         }
+    }
+
+    pub fn has_asked_to_end(&self) -> bool {
+        self.has_asked_to_end.load(Ordering::Relaxed)
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.socket, &other.socket)
     }
 }
 

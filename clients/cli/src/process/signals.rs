@@ -1,10 +1,11 @@
-//! Catching signals: they go on to the command while it runs, and end a wait otherwise.
+//! Catching signals: they go on to the commands that are running, and end a wait otherwise.
 
 use std::io::{self, PipeReader};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 use std::{ptr, thread};
 
 use nix::libc;
@@ -18,7 +19,7 @@ use crate::exit;
 use crate::wait::first_of;
 
 /// The signals that ask a program to end. `beehive cron` ends once its command has.
-const ENDING: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+pub const ENDING: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 /// The signals whose meaning is the command's own.
 const OTHERS: [Signal; 3] = [SIGUSR1, SIGUSR2, SIGALRM];
 
@@ -79,10 +80,20 @@ pub struct Signals {
 
 #[derive(Default)]
 struct State {
-    /// The warden of the command that is running.
-    recipient: Option<Orders>,
+    /// The wardens of the commands that are running.
+    recipients: Vec<Orders>,
     /// The latest signal that asked this process to end.
     ending: Option<Signal>,
+    /// Whether that signal is being kept from the commands.
+    is_draining: bool,
+}
+
+impl State {
+    fn forward(&self, caught: Caught) {
+        for orders in &self.recipients {
+            orders.send(Order::Forward(caught));
+        }
+    }
 }
 
 fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
@@ -90,15 +101,20 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
 }
 
 impl Signals {
-    pub fn listen() -> io::Result<Self> {
+    /// The first SIGTERM is passed on only after `drain`.
+    pub fn listen(drain: Duration) -> io::Result<Self> {
         let (state, (ending, quiet)) = (Arc::default(), io::pipe()?);
         let (shared, mut quiet) = (Arc::clone(&state), Some(quiet));
         catch(&[], move |caught| {
             let is_ctrl_c = caught.signal == SIGINT && caught.is_typed;
             let had_ctrl_c = INTERRUPT_WAS_TYPED.fetch_or(is_ctrl_c, Ordering::Relaxed);
             let mut state = lock(&shared);
-            if let Some(orders) = &state.recipient {
-                orders.send(Order::Forward(caught));
+            if caught.signal == SIGTERM && state.ending.is_none() && !drain.is_zero() {
+                state.is_draining = true;
+                forward_later(Arc::clone(&shared), caught, Moment::now() + drain);
+            } else if !state.recipients.is_empty() {
+                state.is_draining &= !ENDING.contains(&caught.signal);
+                state.forward(caught);
             } else if is_ctrl_c && had_ctrl_c {
                 // A second Ctrl-C does not wait for a server that hangs. The lease cleans up.
                 repeat_typed_interrupt(exit::by_signal(SIGINT));
@@ -122,18 +138,44 @@ impl Signals {
         lock(&self.state).ending
     }
 
-    /// Forwards signals to a warden while `wait` runs.
-    pub fn forward_during<T>(&self, orders: &Orders, wait: impl FnOnce() -> T) -> T {
+    pub fn is_ending(&self) -> bool {
+        lock(&self.state).ending.is_some()
+    }
+
+    /// Whether this process's own shutdown is why a command has failed with `code`. While it
+    /// drains, only a signal to the whole group or service reaches the command.
+    pub fn explains(&self, code: u8) -> bool {
+        let state = lock(&self.state);
+        (state.ending).is_some_and(|it| !state.is_draining || code == exit::by_signal(it))
+    }
+
+    /// Forwards signals to a warden until the result is dropped.
+    pub fn forward_to(&self, orders: &Orders) -> Forwarding {
         let mut state = lock(&self.state);
-        state.recipient = Some(orders.clone());
+        state.recipients.push(orders.clone());
         // A signal may have come after the grant, but too early for the command to get it.
-        if let Some(signal) = state.ending {
+        if let Some(signal) = state.ending.filter(|_| !state.is_draining) {
             let is_typed = false;
             orders.send(Order::Forward(Caught { signal, is_typed }));
         }
-        drop(state);
-        let result = wait();
-        lock(&self.state).recipient = None;
-        result
+        Forwarding(Arc::clone(&self.state), orders.clone())
+    }
+}
+
+fn forward_later(state: Arc<Mutex<State>>, caught: Caught, at: Moment) {
+    thread::spawn(move || {
+        first_of(&[], at);
+        let mut state = lock(&state);
+        if std::mem::take(&mut state.is_draining) {
+            state.forward(caught);
+        }
+    });
+}
+
+pub struct Forwarding(Arc<Mutex<State>>, Orders);
+
+impl Drop for Forwarding {
+    fn drop(&mut self) {
+        lock(&self.0).recipients.retain(|it| !it.is_same(&self.1));
     }
 }

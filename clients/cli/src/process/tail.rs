@@ -1,59 +1,72 @@
-//! Passing on a command's standard error while keeping its end.
+//! Passing on a command's output while keeping its end.
 
 use std::io::{self, Read, Write};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use crate::stderr;
-
 const KEPT_BYTES: usize = 2000;
 
-/// How long to wait for the end of the stream. The command may have handed the pipe to a process
-/// that it did not start, as ssh does to its control master.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// The end of the stream is given up after two idle looks, this far apart. The command may have
+/// handed the pipe to a process that it did not start, as ssh does to its control master.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+type Destination = fn(&[u8]) -> io::Result<()>;
+
+#[derive(Default)]
+struct Shared {
+    kept: Mutex<Vec<u8>>,
+    is_writing: AtomicBool,
+}
 
 pub struct Tail {
-    kept: Arc<Mutex<Vec<u8>>>,
+    shared: Arc<Shared>,
     /// Disconnected at the end of the stream.
     copying: Receiver<()>,
 }
 
 impl Tail {
-    /// Starts to copy `stream` to this process's standard error.
-    pub fn start(mut stream: impl Read + Send + 'static) -> Self {
+    /// Starts to copy `stream`. It is closed if the destination fails, so the command finds out.
+    pub fn start(mut stream: impl Read + Send + 'static, destination: Destination) -> Self {
         let (is_copying, copying) = mpsc::channel();
-        let kept = Arc::default();
-        let mut tee = Tee(Arc::clone(&kept));
-        thread::spawn(move || {
+        let shared = Arc::default();
+        let mut tee = Tee(Arc::clone(&shared), destination);
+        let _ = thread::Builder::new().spawn(move || {
             let _ = io::copy(&mut stream, &mut tee);
             drop(is_copying);
         });
-        Self { kept, copying }
+        Self { shared, copying }
     }
 
-    pub fn drain(&self) {
-        let _ = self.copying.recv_timeout(DRAIN_TIMEOUT);
-    }
-
-    pub fn text(&self) -> String {
-        let kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        String::from_utf8_lossy(&kept).into_owned()
+    /// The end of the stream. Waits for a slow reader while `is_patient`, as the command would have.
+    pub fn finish(self, is_patient: impl Fn() -> bool) -> String {
+        let mut idle = 0;
+        while idle < 2 && self.copying.recv_timeout(LOOK_INTERVAL) == Err(RecvTimeoutError::Timeout)
+        {
+            let is_busy = self.shared.is_writing.load(Ordering::Relaxed) && is_patient();
+            idle = if is_busy { 0 } else { idle + 1 };
+        }
+        let kept = self.shared.kept.lock();
+        String::from_utf8_lossy(&kept.unwrap_or_else(PoisonError::into_inner)).into_owned()
     }
 }
 
-struct Tee(Arc<Mutex<Vec<u8>>>);
+struct Tee(Arc<Shared>, Destination);
 
 impl Write for Tee {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Self(shared, destination) = self;
+        let mut kept = shared.kept.lock().unwrap_or_else(PoisonError::into_inner);
         kept.extend(bytes);
         let excess = kept.len().saturating_sub(KEPT_BYTES);
         kept.drain(..excess);
         drop(kept);
-        stderr::write(bytes);
-        Ok(bytes.len())
+        shared.is_writing.store(true, Ordering::Relaxed);
+        let written = destination(bytes);
+        shared.is_writing.store(false, Ordering::Relaxed);
+        written.map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -211,7 +211,7 @@ impl Warden {
     }
 
     fn signal_all(&self, signals: &[Signal]) {
-        let mut others = family::descendants();
+        let mut others = family::descendants(&[]);
         others.retain(|pid| Some(*pid) != self.command);
         for pid in self.command.into_iter().chain(others) {
             for signal in signals {

@@ -10,13 +10,13 @@ use super::assert_exit;
 use crate::wait_for_renewal;
 
 /// A schedule with exactly one run due, and no other for years.
-const LEAP_DAY: &str = "0 0 29 feb *";
+pub const LEAP_DAY: &str = "0 0 29 feb *";
 const EVERY_SECOND: &str = "* * * * * *";
 
-const ATTEMPTS: &str = "SELECT attempt, state, error FROM beehive_job_runs ORDER BY attempt";
+pub const ATTEMPTS: &str = "SELECT attempt, state, error FROM beehive_job_runs ORDER BY attempt";
 
 /// `beehive cron OPTIONS backup SCHEDULE -- sh -c SCRIPT`, with the options split at spaces.
-fn cron(database: &Database, options: &str, schedule: &str, script: &str) -> Command {
+pub fn cron(database: &Database, options: &str, schedule: &str, script: &str) -> Command {
     let mut command = database.command(beehive_program());
     command.args(["cron", "--catch-up=9years"]);
     command.args(options.split_whitespace());
@@ -24,7 +24,7 @@ fn cron(database: &Database, options: &str, schedule: &str, script: &str) -> Com
     command
 }
 
-fn once(database: &Database, options: &str, script: &str) -> Process {
+pub fn once(database: &Database, options: &str, script: &str) -> Process {
     let options = format!("--once --backoff=100ms {options}");
     Process::start(cron(database, &options, LEAP_DAY, script))
 }
@@ -75,6 +75,16 @@ fn once_leaves_a_run_to_the_host_that_has_taken_over_its_retry() {
     first.exits_with(0);
     let attempts = ["1|failed|exit code 1", "2|succeeded|NULL"];
     assert_eq!(database.connect().rows(ATTEMPTS), attempts);
+}
+
+#[test]
+fn once_does_not_wait_for_the_retry_of_a_paused_job() {
+    let database = Database::new();
+    let mut host = once(&database, "", "echo ready; read -r _; exit 7");
+    host.expect("ready");
+    database.connect().run("SELECT beehive_job_pause('backup')");
+    host.send("");
+    host.exits_with(7);
 }
 
 #[test]
@@ -168,7 +178,7 @@ fn sigterm_reaches_a_running_command_whose_end_is_recorded_before_cron_exits() {
     signal(host.pid(), Signal::SIGTERM);
     host.exits_with(0);
     let attempts = database.connect().rows(ATTEMPTS);
-    assert_eq!(attempts, ["1|failed|exit code 9\ncut short"]);
+    assert_eq!(attempts, ["1|interrupted|exit code 9\ncut short"]);
 }
 
 #[test]

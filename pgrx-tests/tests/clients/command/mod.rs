@@ -1,7 +1,10 @@
 //! What only the `beehive` command does.
 
 mod connecting;
+mod control;
 mod cron;
+mod ending;
+mod output;
 mod running;
 mod stopping;
 mod terminal;

@@ -22,6 +22,7 @@ fn a_wrong_command_line_is_refused_with_its_cause() {
         ("run --shared --permits 2 x", "cannot be used with"),
         ("run --shared --path x", "cannot be used with"),
         ("run --permits 0 x", "0 is not in 1.."),
+        ("run --timeout 0s x", "leave it out"),
         ("run", "<LOCK>"),
         ("cron nightly", "<SCHEDULE>"),
     ] {
@@ -33,7 +34,18 @@ fn a_wrong_command_line_is_refused_with_its_cause() {
 fn the_man_page_and_the_completions_have_every_option_that_the_help_has() {
     let page = printed(&["man"]).replace('\\', "");
     let scripts = ["bash", "zsh", "fish"].map(|shell| printed(&["completions", shell]));
-    let help = printed(&["run", "--help"]) + " " + &printed(&["cron", "--help"]);
+    let actions = [
+        "run",
+        "cron",
+        "status",
+        "jobs",
+        "job pause",
+        "job cancel",
+        "recall",
+    ];
+    let help = actions
+        .map(|it| printed(&Vec::from_iter(it.split(' ').chain(["--help"]))))
+        .join(" ");
     let words = help.split([' ', ',', '\n']);
     let options = Vec::from_iter(words.filter_map(|word| word.strip_prefix("--")));
     assert!(options.contains(&"no-wait") && options.contains(&"time-zone"));
@@ -41,6 +53,7 @@ fn the_man_page_and_the_completions_have_every_option_that_the_help_has() {
         assert!(options.iter().all(|option| text.contains(option)), "{text}");
         assert!(!text.contains("warden"), "{text}");
     }
+    assert!(page.contains("BEEHIVE JOB TRIGGER"), "{page}");
     assert!(page.contains(".TH beehive 1") && page.contains("BEEHIVE_TOKEN"));
 }
 

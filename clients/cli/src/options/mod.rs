@@ -1,5 +1,8 @@
 //! The command line. `--help`, the man page and the completions are all made from it.
 
+pub mod control;
+mod durations;
+
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -8,14 +11,13 @@ use clap::{Args, Parser, Subcommand, ValueHint, value_parser};
 use clap_complete::Shell;
 
 use crate::lease::Lease;
-
-/// The longest duration that the server takes.
-const CENTURY: Duration = Duration::from_secs(36_525 * 24 * 3600);
+use durations::{duration, lease, timeout};
 
 const RUN_EXIT_CODES: &str = "\
 Exits with the command's code, or 128 plus the signal that ended it. Otherwise:
-  69   the command had to be stopped, since the lock was lost or could not be renewed
+  69   the command had to be stopped, since the lock was lost, was recalled or could not be renewed
   75   the command did not run, since the lock was taken or the server could not be reached
+  124  the command was stopped at its --timeout
   125  a mistake in the settings, or the server refused the call
   126  the command could not be executed
   127  the command was not found";
@@ -24,17 +26,23 @@ const CRON_EXIT_CODES: &str = "\
 With --once, exits with 0 if nothing was due or every run succeeded. Otherwise it exits as \
 `beehive run` would have for the last attempt of the run that failed.";
 
+const CONTROL_EXIT_CODES: &str = "\
+Exits with 0, or else:
+  1    there is no such job, no such holder, or nothing to cancel
+  75   the server could not be reached
+  125  a mistake in the settings, or the server refused the call";
+
 /// Run a command under a lock, or on a schedule, that many hosts share through PostgreSQL
 ///
 /// beehive connects as psql does: through the PG* variables, --dbname, and the password and service
 /// files. It never asks for a password. The database must have the beehive extension.
 ///
 /// The command gets the hold's fencing token in BEEHIVE_TOKEN, and beehive's standard streams,
-/// terminal and signals. beehive renews the lease while the command runs. If the lock is lost, if
-/// no renewal gets through for three quarters of the lease, or if beehive is killed, the command
-/// and all that it started get SIGTERM, and then SIGKILL before the lease ends. So does whatever
-/// is still running a second after the command has ended. On systems other than Linux, only the
-/// command itself is signalled.
+/// terminal and signals. beehive renews the lease while the command runs. If the lock is lost or
+/// recalled, if no renewal gets through for three quarters of the lease, or if beehive is killed,
+/// the command and all that it started get SIGTERM, and then SIGKILL before the lease ends. So does
+/// whatever is still running a second after the command has ended. On systems other than Linux,
+/// only the command itself is signalled.
 #[derive(Parser)]
 #[command(name = "beehive", version, max_term_width = 100)]
 pub struct Options {
@@ -51,9 +59,24 @@ pub enum Action {
     ///
     /// The command also gets the run's moment in BEEHIVE_SCHEDULED_AT, and the attempt's number in
     /// BEEHIVE_ATTEMPT. A failure is recorded in the view beehive_job_runs, with the exit code and
-    /// the end of standard error.
+    /// the end of standard error, or of standard output if that is all there is.
     #[command(after_help = CRON_EXIT_CODES)]
     Cron(Cron),
+    /// Show who holds each lock, since when, and who waits
+    #[command(after_help = CONTROL_EXIT_CODES)]
+    Status(control::Status),
+    /// Show the scheduled jobs, or one job's runs
+    #[command(after_help = CONTROL_EXIT_CODES)]
+    Jobs(control::Jobs),
+    /// Pause, resume, trigger or cancel a job, on all hosts
+    #[command(after_help = CONTROL_EXIT_CODES)]
+    Job(control::Job),
+    /// Tell a lock's holders to stop
+    ///
+    /// The lock passes on when its holder releases it or the lease ends, so no second worker starts
+    /// beside the first.
+    #[command(after_help = CONTROL_EXIT_CODES)]
+    Recall(control::Recall),
     /// Print a shell's completion script
     Completions {
         /// The shell
@@ -73,6 +96,9 @@ pub struct Run {
     /// Give up after this long, such as 5m [default: never]
     #[arg(short, long, value_name = "DURATION", value_parser = duration)]
     pub wait: Option<Duration>,
+    /// Stop the command once it has run for this long [default: never]
+    #[arg(short, long, value_name = "DURATION", value_parser = timeout)]
+    pub timeout: Option<Duration>,
     /// Hold the lock beside other shared holders
     #[arg(short, long, conflicts_with = "permits")]
     pub shared: bool,
@@ -91,27 +117,14 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Cron {
-    /// The schedule's time zone, such as Europe/Berlin
-    #[arg(short = 'z', long, value_name = "ZONE", default_value = "UTC")]
-    pub time_zone: String,
     /// Run what is due now or within ten seconds, retries included, and exit
     #[arg(long)]
     pub once: bool,
-    /// How often a run is attempted
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(i32).range(1..))]
-    pub max_attempts: i32,
-    /// The pause after a failure, doubled each time
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
-    pub backoff: Duration,
-    /// How late a run may still begin
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
-    pub catch_up: Duration,
-    /// Of several runs that are due, run each and not only the latest
-    #[arg(long)]
-    pub backfill: bool,
-    /// Begin a run even while another host is busy with an earlier one
-    #[arg(long)]
-    pub overlap: bool,
+    /// After SIGTERM, let a running attempt go on for this long before it gets the signal
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
+    pub drain: Duration,
+    #[command(flatten)]
+    pub policy: Policy,
     /// The job's name
     #[arg(value_parser = NonEmpty::new())]
     pub job: String,
@@ -120,6 +133,32 @@ pub struct Cron {
     pub schedule: String,
     #[command(flatten)]
     pub common: Common,
+}
+
+/// How a job's runs are timed and retried.
+#[derive(Args, Clone, PartialEq)]
+pub struct Policy {
+    /// The schedule's time zone, such as Europe/Berlin
+    #[arg(short = 'z', long, value_name = "ZONE", default_value = "UTC")]
+    pub time_zone: String,
+    /// Stop an attempt that lasts longer, and count it as failed [default: never]
+    #[arg(short, long, value_name = "DURATION", value_parser = timeout)]
+    pub timeout: Option<Duration>,
+    /// How often a run is attempted
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(i32).range(1..))]
+    pub max_attempts: i32,
+    /// The pause after a failure, doubled each time
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    pub backoff: Duration,
+    /// How late a run may still begin. Given, it also lets a new job reach back [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub catch_up: Option<Duration>,
+    /// Of several runs that are due, run each and not only the latest
+    #[arg(long)]
+    pub backfill: bool,
+    /// Begin a run even while another host is busy with an earlier one
+    #[arg(long)]
+    pub overlap: bool,
 }
 
 #[derive(Args)]
@@ -145,30 +184,6 @@ pub struct Warden {
     pub command: Vec<OsString>,
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
-    if text.trim().parse::<f64>().is_ok_and(f64::is_normal) {
-        return Err(format!("give a unit, as in {0}s or {0}m", text.trim()));
-    }
-    if text
-        .split(|it: char| !it.is_alphabetic())
-        .any(|unit| unit == "M")
-    {
-        return Err("write m for minutes, or months".into());
-    }
-    match humantime::parse_duration(text) {
-        Ok(duration) if duration > CENTURY => Err("it must be at most 100 years".into()),
-        Ok(duration) => Ok(duration),
-        Err(error) => Err(format!("{error}; write it like 500ms, 30s, 5m or 1h30m")),
-    }
-}
-
-fn lease(text: &str) -> Result<Lease, String> {
-    match duration(text)? {
-        short if short < Lease::SHORTEST => Err("it must be at least 100ms".into()),
-        lease => Ok(Lease(lease)),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use clap::CommandFactory;
@@ -178,40 +193,5 @@ mod tests {
     #[test]
     fn the_options_do_not_contradict_each_other() {
         Options::command().debug_assert();
-    }
-
-    #[test]
-    fn durations_are_read_as_people_write_them() {
-        let written = [
-            ("250ms", 250),
-            ("1.5s", 1500),
-            ("30 s", 30_000),
-            ("5m", 300_000),
-            ("5min", 300_000),
-            ("1h30m", 5_400_000),
-            ("0s", 0),
-        ];
-        for (text, millis) in written {
-            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_bad_duration_is_refused_with_its_cause() {
-        let refused = [
-            ("30", "give a unit, as in 30s"),
-            ("0.5", "give a unit"),
-            ("", "write it like"),
-            ("-1s", "write it like"),
-            ("5 fortnights", "unknown time unit"),
-            ("5M", "m for minutes"),
-            ("1h 30M", "m for minutes"),
-            ("101years", "at most 100 years"),
-            ("99ms", "at least 100ms"),
-        ];
-        for (text, cause) in refused {
-            let error = lease(text).expect_err(text);
-            assert!(error.contains(cause), "{text}: {error}");
-        }
     }
 }

@@ -1,0 +1,254 @@
+//! Serving any number of scheduled jobs from one thread, on one connection.
+//!
+//! Each [turn](Scheduler::turn) renews the attempts that are running, records one that has ended,
+//! or else asks for triggers and claims one job, as far as these are due. So a crowd of claims delays no
+//! renewal. Each attempt has its own warden, which stops it in time whatever happens here.
+
+mod agenda;
+mod attempt;
+mod job;
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use agenda::Agenda;
+pub use attempt::Ended;
+use attempt::{Attempt, FAIL};
+pub use job::Job;
+use job::{Answer, LONGEST_SLEEP};
+
+use crate::clock::Moment;
+use crate::database::{Database, Error, Row, text};
+use crate::exit::{Failure, say};
+use crate::hold::{self, End, Running};
+use crate::process::signals::Signals;
+use crate::wait::first_of;
+
+const TRIGGERED: &str = "SELECT to_json(beehive_job_triggered())";
+const TRIGGER_INTERVAL: Duration = Duration::from_millis(1500);
+const SLEEP_AFTER_ERROR: Duration = Duration::from_secs(1);
+
+/// What a turn has for the scheduler's owner.
+pub enum Event {
+    /// A claim found nothing to do, and the job has no attempt here.
+    Idle,
+    /// A claim failed. It is made again, soon if the error is transient.
+    Failed(Error),
+    /// An attempt is over, and has been recorded if that was possible.
+    Over(Box<Ended>),
+}
+
+pub struct Scheduler {
+    pub database: Database,
+    pub signals: Signals,
+    node: String,
+    agenda: Agenda,
+    running: Vec<(Attempt, Running)>,
+    unrecorded: VecDeque<Ended>,
+    triggers_due: Moment,
+    /// How many claims in a row have met a transient error, and until when claims pause for it.
+    outage: (u32, Moment),
+}
+
+impl Scheduler {
+    /// After SIGTERM, running attempts get `drain` before the signal is passed on.
+    pub fn new(database: Database, drain: Duration) -> Result<Self, Failure> {
+        Ok(Self {
+            database,
+            signals: Signals::listen(drain)?,
+            node: hold::new_node()?,
+            agenda: Agenda::default(),
+            running: Vec::new(),
+            unrecorded: VecDeque::new(),
+            triggers_due: Moment::now() + TRIGGER_INTERVAL,
+            outage: (0, Moment::now()),
+        })
+    }
+
+    /// Serves these jobs from now on. An attempt that is running goes on as it was started.
+    pub fn replace_jobs(&mut self, jobs: Vec<Job>) {
+        let held = self.running.iter().map(|(_, it)| it.hold.lease);
+        if let Some(shortest) = jobs.iter().map(|job| job.lease).chain(held).min() {
+            self.database.set_lease(shortest);
+        }
+        self.agenda.replace(jobs);
+    }
+
+    /// Has the job claimed by `moment`, whatever the server has advised.
+    pub fn hasten(&mut self, job: &str, moment: Moment) {
+        self.agenda.hasten(job, moment);
+    }
+
+    /// Whether a signal has asked for the end, or no job is left, and every attempt is over.
+    pub fn is_done(&self) -> bool {
+        self.is_leaving() && self.running.is_empty() && self.unrecorded.is_empty()
+    }
+
+    fn is_leaving(&self) -> bool {
+        self.signals.is_ending() || self.agenda.entries().next().is_none()
+    }
+
+    /// Sleeps until something is due, which is within two seconds, and does it.
+    pub fn turn(&mut self) -> Option<Event> {
+        self.sleep();
+        self.renew();
+        let over = self.record();
+        if over.is_some() || self.is_leaving() {
+            return over;
+        }
+        self.ask_for_triggers();
+        self.claim()
+    }
+
+    /// Wakes early for a signal, or for an attempt whose program has gone.
+    fn sleep(&mut self) {
+        let mut sources = Vec::from_iter(self.running.iter().map(|(_, it)| it.ended()));
+        let renewals = self.running.iter().filter_map(|(_, it)| it.renewal_due());
+        let mut dues = Vec::from_iter(renewals.chain(self.unrecorded.front().map(|it| it.due)));
+        if !self.is_leaving() {
+            sources.push(self.signals.ending());
+            let claim = self.agenda.entries().map(|entry| entry.due).min();
+            dues.extend(claim.map(|due| due.max(self.outage.1)));
+            dues.push(self.triggers_due);
+        } else if self.is_done() {
+            return;
+        }
+        let end = dues
+            .into_iter()
+            .fold(Moment::now() + TRIGGER_INTERVAL, Moment::min);
+        if let Some(index) = first_of(&sources, end).filter(|it| *it < self.running.len()) {
+            let (attempt, running) = self.running.remove(index);
+            let end = running.finish(&mut self.database);
+            self.unrecorded.push_front(attempt.end(end, &self.signals));
+        }
+    }
+
+    fn renew(&mut self) {
+        let mut live = Vec::from_iter(self.running.iter_mut().map(|(_, it)| it));
+        live.retain(|it| it.renewal_due().is_some());
+        if !live
+            .iter()
+            .any(|it| it.renewal_due().is_some_and(Moment::has_passed))
+        {
+            return;
+        }
+        let held = Vec::from_iter(live.iter().map(|it| it.hold.token));
+        let news = self.database.attend(&[], &self.node, &held, Duration::ZERO);
+        for running in live {
+            running.hear(&news);
+        }
+        // A claim that was given up has got through after all. Its run goes back, uncounted.
+        for (name, token) in news.iter().flat_map(|news| &news.gained) {
+            let running = self.running.iter().map(|(_, it)| &it.hold);
+            let mut known = running.chain(self.unrecorded.iter().map(|it| &it.hold));
+            if !known.any(|hold| hold.token == *token) {
+                let error = "the reply to its claim was lost";
+                let arguments = [
+                    text(name),
+                    text(&self.node),
+                    text(token),
+                    text(error),
+                    text(true),
+                ];
+                let _ = self.database.call(FAIL, &arguments);
+            }
+        }
+    }
+
+    fn record(&mut self) -> Option<Event> {
+        self.unrecorded.front().filter(|it| it.due.has_passed())?;
+        let (mut ended, is_leaving) = (self.unrecorded.pop_front()?, self.is_leaving());
+        // With a fixed moment, the owner leaves once that moment's runs are over.
+        let is_leaving = is_leaving || ended.attempt.job.due_at.is_some();
+        if !ended.record(&mut self.database, is_leaving) {
+            self.unrecorded.push_back(ended);
+            return None;
+        }
+        self.agenda.hasten(&ended.attempt.job.name, Moment::now());
+        Some(Event::Over(Box::new(ended)))
+    }
+
+    /// An error is left to the claims to report.
+    fn ask_for_triggers(&mut self) {
+        if !self.triggers_due.has_passed() {
+            return;
+        }
+        let row = (self.database).call_unless(&[self.signals.ending()], TRIGGERED, &[]);
+        self.triggers_due = Moment::now() + TRIGGER_INTERVAL;
+        let jobs: serde_json::Value = row.ok().and_then(|row| row.get(0)).unwrap_or_default();
+        for job in jobs
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it.as_str())
+        {
+            if !is_busy(&self.running, &self.unrecorded, job) {
+                self.agenda.hasten(job, Moment::now());
+            }
+        }
+    }
+
+    fn claim(&mut self) -> Option<Event> {
+        let is_open = self.outage.1.has_passed() && !self.signals.is_ending();
+        let entry = (self.agenda.first()).filter(|it| is_open && it.due.has_passed())?;
+        let job = Rc::clone(&entry.job);
+        let is_busy = is_busy(&self.running, &self.unrecorded, &job.name);
+        entry.due = Moment::now() + LONGEST_SLEEP;
+        // The server may have ended an attempt whose program is still being stopped.
+        let mut own = self
+            .running
+            .iter()
+            .filter(|(it, _)| it.job.name == job.name);
+        if own.any(|(_, it)| it.renewal_due().is_none()) {
+            return None;
+        }
+        let answer = match entry.is_unsure && !is_busy {
+            true => job.claim_again(&mut self.database, &self.node),
+            false => job.claim(&mut self.database, &self.node, is_busy),
+        };
+        entry.is_unsure = answer.is_err();
+        let errors = std::mem::take(&mut self.outage.0);
+        match answer {
+            Ok(Answer::Granted(row)) => self.start(job, &row),
+            Ok(Answer::AskAgainIn(_)) if is_busy => {}
+            Ok(Answer::AskAgainIn(sleep)) => {
+                entry.due = Moment::now() + sleep;
+                return Some(Event::Idle);
+            }
+            Err(error) if error.is_transient => {
+                // A connection that was closed while it was idle is worth no pause and no message.
+                let pause = SLEEP_AFTER_ERROR * errors.min(1);
+                entry.due = Moment::now() + pause;
+                self.outage = (errors.saturating_add(1), entry.due);
+                if errors == 1 {
+                    say(format_args!("trying again: {}", error.message));
+                }
+                return Some(Event::Failed(error));
+            }
+            Err(error) => return Some(Event::Failed(error)),
+        }
+        None
+    }
+
+    fn start(&mut self, job: Rc<Job>, grant: &Row) {
+        let (attempt, hold) = Attempt::granted(job, &self.node, grant);
+        match Running::start(&hold, attempt.program(), None, &self.signals) {
+            Ok(running) => self.running.push((attempt, running)),
+            Err(error) => {
+                let (outcome, tail) = (Err(error.into()), String::new());
+                let end = End {
+                    hold,
+                    outcome,
+                    tail,
+                };
+                self.unrecorded.push_front(attempt.end(end, &self.signals));
+            }
+        }
+    }
+}
+
+fn is_busy(running: &[(Attempt, Running)], unrecorded: &VecDeque<Ended>, job: &str) -> bool {
+    let running = running.iter().map(|(attempt, _)| attempt);
+    (running.chain(unrecorded.iter().map(|it| &it.attempt))).any(|it| it.job.name == job)
+}

@@ -262,10 +262,9 @@ SELECT pg_catalog.pg_extension_config_dump('beehive_private.job_runs', '');
 CREATE FUNCTION beehive_private.may_read() RETURNS boolean LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'beehive_may_read';
 COMMENT ON FUNCTION beehive_private.may_read IS 'True, or an error if the caller has no level.';
 
--- It is declared STABLE so that the planner may merge the view into a query, and use the index for one job.
+-- The library no longer has this function, and the next part drops it.
 CREATE FUNCTION beehive_private.is_abandoned(job text, section smallint, place bigint, token bigint) RETURNS boolean
-    LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'beehive_is_abandoned';
-COMMENT ON FUNCTION beehive_private.is_abandoned IS 'Whether an attempt that is recorded as running has no live hold.';
+    LANGUAGE sql STABLE RETURN false;
 
 CREATE VIEW beehive_job_runs AS
     SELECT job, scheduled_at, attempt, node,

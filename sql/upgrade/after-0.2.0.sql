@@ -95,7 +95,7 @@ COMMENT ON FUNCTION beehive_private.attempt_state IS 'The state of an attempt th
 CREATE OR REPLACE VIEW @extschema@.beehive_job_runs AS
     SELECT job, scheduled_at, attempt, node,
            CASE WHEN state OPERATOR(pg_catalog.<>) 'running' THEN state
-                ELSE beehive_private.attempt_state(job, section, place, token) END AS state,
+                ELSE beehive_private.attempt_state(job, section, place, token) COLLATE pg_catalog."default" END AS state,
            started_at, CASE WHEN attempt IS NOT NULL THEN ended_at END AS finished_at, error, name, missed_until
     FROM (SELECT * FROM beehive_private.job_runs) AS runs  -- With the table alone here, the view could be written to.
     WHERE beehive_private.may_read() AND state OPERATOR(pg_catalog.<>) 'watermark' AND section OPERATOR(pg_catalog.<>) ALL ('{6,7}');

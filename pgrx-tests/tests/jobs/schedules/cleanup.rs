@@ -4,7 +4,8 @@ use beehive_tests::{Conn, Locks};
 
 use super::support::{Schedules, hosts};
 
-const STORED: &str = "SELECT count(*) FROM beehive_private.job_runs";
+/// The rows of the history, apart from the latest run and success that `beehive_schedules` shows.
+const STORED: &str = "SELECT count(*) FROM beehive_private.job_runs WHERE section < 6";
 
 /// Cleans up with a retention that whatever has ended by now is past.
 fn clean(conn: &mut Conn) {

@@ -7,7 +7,7 @@ use super::support::{Schedules, claim, hosts, time_of};
 #[test]
 fn a_run_is_granted_once_as_an_ordinary_hold() {
     let (mut a, mut b) = hosts();
-    let attempt = a.claims("03:10", "lease => '90 s'", "03:00 #1");
+    let attempt = a.claims("03:00", "lease => '90 s'", "03:00 #1");
     assert_eq!(attempt.name, "job@2024-05-01T03:00:00Z");
     let expected = format!("held|a|{}|00:01:30", attempt.token);
     b.sees(&attempt.name, "state, node, token, lease", &expected);
@@ -149,11 +149,11 @@ fn a_long_gap_is_one_row() {
 #[test]
 fn next_at_is_the_next_run_a_retry_or_the_end_of_a_lease() {
     let (mut a, mut b) = hosts();
-    let next_at = |arguments| format!("SELECT next_at FROM {}", claim("03:10", arguments));
+    let next_at = |arguments| format!("SELECT next_at FROM {}", claim("03:00", arguments));
     let next_run = a.text("SELECT '2024-05-01 04:00Z'::timestamptz");
     a.gives(&next_at(""), &next_run);
     let lease_end = a.text("SELECT expires_at FROM beehive_locks");
-    b.gives(&next_at(""), &lease_end);
+    b.gives(&next_at("backoff => '1 hour'"), &lease_end);
 
     a.run("SELECT beehive_job_fail(name) FROM beehive_jobs");
     let retry = a.text("SELECT finished_at + '10 min' FROM beehive_job_runs");

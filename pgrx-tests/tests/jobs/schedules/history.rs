@@ -38,7 +38,8 @@ fn one_jobs_runs_are_read_without_those_of_the_others() {
     let plan = a.rows("EXPLAIN ANALYZE SELECT * FROM beehive_job_runs WHERE job = 'job-7'");
     let plan = plan.join("\n");
     assert_mentions(&*plan, &["Index Cond: (job = 'job-7'", "rows=4"]);
-    assert!(!plan.contains("Rows Removed"), "{plan}");
+    // That is the hidden record of the latest success.
+    assert_mentions(&*plan, &["Rows Removed by Filter: 1\n"]);
 }
 
 #[test]

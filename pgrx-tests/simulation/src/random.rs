@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use beehive_rules::time::SECOND;
 use fastrand::Rng;
 
 use super::bugs::{BUGS, Bug, NO_BUG};

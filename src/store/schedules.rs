@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use beehive_rules::jobs::{Declaration, Pause, Schedule, Sightings};
+use beehive_rules::jobs::{Announcement, Declaration, Pause, Schedule, Sightings};
 
 use super::columns::columns;
 use super::{table_wait, tokens};
@@ -23,6 +23,7 @@ columns! {
     Allowance: Int8,
     Retired: Bool,
     Announced: Timestamp,
+    AnnouncedAt: Timestamp,
     PausedAt: Timestamp,
     Job: Text,
     Schedule: Text,
@@ -125,7 +126,10 @@ fn declaration(row: &Row) -> Declaration {
             reason: maybe(row, Column::Reason),
         }),
         is_retired: get(row, Column::Retired),
-        announced: maybe(row, Column::Announced),
+        announced: maybe(row, Column::Announced).map(|run| Announcement {
+            run,
+            since: get(row, Column::AnnouncedAt),
+        }),
         allowance: get(row, Column::Allowance),
         seen: Sightings {
             claimed_at: get(row, Column::ClaimedAt),
@@ -152,7 +156,12 @@ fn fill(columns: &mut Columns, new: &Declaration) {
     set(
         columns,
         Column::Announced,
-        new.announced.map(Value::Timestamp),
+        new.announced.map(|it| Value::Timestamp(it.run)),
+    );
+    set(
+        columns,
+        Column::AnnouncedAt,
+        new.announced.map(|it| Value::Timestamp(it.since)),
     );
     set(columns, Column::PausedAt, paused_at);
     set(columns, Column::Schedule, new.schedule.text.as_deref());

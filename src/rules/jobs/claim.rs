@@ -10,8 +10,8 @@ use super::progress::Progress;
 use super::run_name::run_name;
 use super::runs::Runs;
 use super::{
-    Attempt, Backlog, Declaration, History, Pacing, Record, RecordChange, RecordState, Schedule,
-    Section, pacing, recording,
+    Announcement, Attempt, Backlog, Declaration, History, Pacing, Record, RecordChange,
+    RecordState, Schedule, Section, pacing, recording,
 };
 use crate::leases::acquire;
 use crate::time::{MINUTE, Micros, NEVER, SECOND};
@@ -42,7 +42,8 @@ pub fn claim(history: &impl History, claim: &Claim, backlog: &mut Backlog) -> An
         claim,
         at: claim.at.unwrap_or(clock.now.wall),
         oldest_open: NEVER,
-        has_other_hosts: false,
+        head_start_from: None,
+        is_giving_way: false,
         answer: Answer::new(clock.now.wall),
     };
     match clock.quiet_until() {
@@ -59,7 +60,10 @@ struct Claiming<'a, H> {
     at: Micros,
     /// The [`Record::oldest_open`] of the records that the call makes.
     oldest_open: Micros,
-    has_other_hosts: bool,
+    /// Set if other hosts serve the job: no retry could begin before this moment.
+    head_start_from: Option<Micros>,
+    /// A retry is due, and is being left to those hosts.
+    is_giving_way: bool,
     answer: Answer,
 }
 
@@ -73,7 +77,6 @@ impl<H: History> Claiming<'_, H> {
         let (stored, node) = (stored.as_ref(), &claim.caller.node);
         let mut job = Declaration::after_claim(stored, &claim.schedule, node, history.clock());
         job.source = claim.source.clone().or(job.source);
-        self.has_other_hosts = job.seen.show_another_host(self.now());
 
         let progress = Progress::read_runs(history, backlog.runs_to_read(history, claim.pacing));
         if progress.is_undecided() {
@@ -81,6 +84,9 @@ impl<H: History> Claiming<'_, H> {
             return self.wait_for_writers(progress.records());
         }
         self.oldest_open = progress.oldest_open();
+        let blocking = progress.last_end().filter(|_| !claim.pacing.overlap);
+        self.head_start_from = (job.seen.show_another_host(self.now()))
+            .then(|| blocking.unwrap_or(Micros::MIN).min(self.now()));
         if stored.is_none() {
             recording::remember_earlier_success(history);
         }
@@ -95,7 +101,11 @@ impl<H: History> Claiming<'_, H> {
             self.advance(&job, runs, &progress, reached, backlog);
         });
         if self.answer.is_due && job.schedule.text.is_none() {
-            job.announced = job.announced.max(announced);
+            let is_news = |run: &Micros| job.announced.is_none_or(|it| it.run < *run);
+            if let Some(run) = announced.filter(is_news) {
+                let since = self.now();
+                job.announced = Some(Announcement { run, since });
+            }
             // The caller's scheduler is waiting for the answer.
             self.answer.ask_again_soon();
         }
@@ -143,13 +153,18 @@ impl<H: History> Claiming<'_, H> {
         if may_begin {
             self.retry(Section::Triggered, triggered.iter().map(|(run, _)| *run));
         }
+        if !may_begin && !(triggered.is_empty() && backlog.ready().next().is_none()) {
+            // Or else the host that is working would always be the first to ask.
+            self.answer.ask_again_soon();
+        }
         let is_triggered = self.answer.granted.is_some();
         let is_active = job.pause.is_none();
         let is_backlog_true =
             !(may_begin && is_active) || self.retry(Section::Open, backlog.ready());
 
         let owed_after = (!self.claim.reaches_back).then_some(at - OWED - 1);
-        let next = pacing.next_run(runs, self.history.clock(), reached.or(owed_after), at);
+        let clock = self.history.clock();
+        let next = pacing.next_run(runs, clock, reached.or(owed_after), at, job.announced);
         let next = next.filter(|_| is_active);
         match reached {
             Some(reached) => {
@@ -161,7 +176,10 @@ impl<H: History> Claiming<'_, H> {
             None => {}
         }
         self.answer.is_due = next.is_some();
-        if may_begin && let Some(run) = next {
+        if may_begin
+            && (pacing.overlap || !self.is_giving_way)
+            && let Some(run) = next
+        {
             self.begin_run(runs, run);
         }
         match &self.answer.granted {
@@ -203,10 +221,9 @@ impl<H: History> Claiming<'_, H> {
                 }
                 Ok(Fate::Live { attempt, until }) => {
                     self.answer.ask_again_at(until);
-                    // Should it fail, this host has to know before the retry is due.
-                    if attempt.node != caller.node && attempt.counted() < attempt.limit {
-                        let pause = pacing.pause_after(&attempt).max(SECOND);
-                        self.answer.ask_again_at(self.now() + pause);
+                    if attempt.node != caller.node {
+                        self.answer
+                            .ask_again_at(self.now() + pacing.watch_interval(&attempt));
                     }
                 }
                 Err(stop) => self.answer.wait_for(stop),
@@ -231,8 +248,12 @@ impl<H: History> Claiming<'_, H> {
                 continue;
             };
             let was_callers = |last: &Attempt| last.node == self.claim.caller.node;
-            if self.has_other_hosts && over.attempt.as_ref().is_some_and(was_callers) {
-                due += pacing.head_start();
+            if let Some(from) = self.head_start_from
+                && over.attempt.as_ref().is_some_and(was_callers)
+                && due <= self.now()
+            {
+                due = due.max(from) + pacing.head_start();
+                self.is_giving_way |= due > self.now();
             }
             if self.answer.granted.is_some() {
                 self.answer.ask_again_at(due);

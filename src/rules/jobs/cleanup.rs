@@ -44,6 +44,13 @@ pub fn remove(history: &impl History, record: Record, retention: Micros) -> bool
     if record.section.is_scheduled() && has_outcome && is_last_run() {
         recording::remember(history, Section::LastRun, record.at, &record);
     }
+    if record.state == RecordState::Succeeded && record.section.is_scheduled() {
+        // Left alone, an earlier failure would let a trigger repeat the run.
+        let of_run = history.records(record.section, record.at..=record.at);
+        for earlier in Vec::from_iter(of_run.filter(|it| it.is_settled() && it.id != record.id)) {
+            history.write(RecordChange::Delete(earlier));
+        }
+    }
     let shows_progress = matches!(record.section, Section::Closed | Section::Open);
     if !shows_progress || latest().is_some_and(is_covered) {
         history.write(RecordChange::Delete(record));

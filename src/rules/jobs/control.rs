@@ -200,10 +200,11 @@ fn reopen(
         .into_iter()
         .next()
         .or_else(|| gap_with(history, job, run));
-    // Cleanup may have removed the success that followed so old a record.
+    // Cleanup may have removed the success that followed so old a record. A retention of zero is for ever.
     let now = history.clock().now.wall;
     let is_known = |it: &Record| {
-        it.state != RecordState::Watermark && !cleanup::may_be_due(it, now, retention)
+        it.state != RecordState::Watermark
+            && (retention == 0 || !cleanup::may_be_due(it, now, retention))
     };
     let last = (last.filter(is_known)).ok_or_else(|| refuse("is not in the job's history"))?;
     if last.state == RecordState::Succeeded {

@@ -27,10 +27,17 @@ pub struct Declaration {
     /// Its callers have said that they no longer serve the job.
     pub is_retired: bool,
     /// For a job with no schedule: the latest run that was said to be due, and could not begin.
-    pub announced: Option<Micros>,
+    pub announced: Option<Announcement>,
     /// How long the transaction that wrote this tuple may stall before it is evicted.
     pub allowance: Micros,
     pub seen: Sightings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Announcement {
+    pub run: Micros,
+    /// When a host first said so.
+    pub since: Micros,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -4,7 +4,7 @@ use super::{Attempt, History, Record, RecordState, Section};
 use crate::leases::grant;
 use crate::leases::release::wait_if_guarded;
 use crate::liveness::expiry::Lease;
-use crate::liveness::{self, Liveness, blocking};
+use crate::liveness::{self, Liveness, blocking, recall};
 use crate::time::Micros;
 use crate::{
     BlockingTransaction, Change, Decision, Entry, Holder, Lane, Lock, Obstacle, Outcome, Plan,
@@ -36,15 +36,29 @@ pub(super) fn settle(
 /// The record of an attempt whose `hold` has expired or is gone, with no word from its host.
 fn abandoned(lock: &impl Lock, record: &Record, hold: Option<&Entry>) -> Record {
     let clock = lock.clock();
-    let expiry = |hold: &Entry| clock.wall(Lease::with_heartbeats(lock, hold).until, hold.stamp);
-    // A release leaves a marker, and a takeover the next hold. Cleanup leaves nothing, but comes late.
-    let successor = || lock.lane(Lane::Exclusive).map(|row| row.stamp.wall).max();
-    let started = record
-        .attempt
-        .as_ref()
-        .map_or(record.at, |it| it.started_at);
-    let at = hold.map(expiry).or_else(successor).unwrap_or(started);
-    record.ended(RecordState::Abandoned, at.min(clock.now.wall), None)
+    let (at, has_timed_out) = match (hold, &record.attempt) {
+        (Some(hold), _) => {
+            let expiry = Lease::with_heartbeats(lock, hold).until;
+            let timeout = recall::timeout(hold).map(|it| clock.steady(it));
+            (
+                clock.wall(expiry, hold.stamp),
+                timeout.is_some_and(|it| it <= expiry),
+            )
+        }
+        (None, attempt) => {
+            // A release leaves a marker, and a takeover the next hold. Cleanup leaves nothing, but comes late.
+            let successor = lock.lane(Lane::Exclusive).map(|row| row.stamp.wall).max();
+            let at = successor.unwrap_or(attempt.as_ref().map_or(record.at, |it| it.started_at));
+            let deadline = attempt.as_ref().and_then(|it| it.deadline);
+            (at, deadline.is_some_and(|it| it <= at))
+        }
+    };
+    record.ended(
+        RecordState::Abandoned,
+        at.min(clock.now.wall),
+        has_timed_out,
+        None,
+    )
 }
 
 fn tuples(lock: &impl Lock, token: Token) -> Vec<Entry> {

@@ -156,7 +156,7 @@ pub struct Attempt {
     /// How many of them were interrupted.
     pub interruptions: i32,
     pub started_at: Micros,
-    /// When it times out.
+    /// When it times out. While it has its hold, that tells, since it goes by the steady clock.
     pub deadline: Option<Micros>,
 }
 
@@ -209,11 +209,16 @@ impl Record {
 
     /// This running record once its attempt has ended `at` that moment, in this `state` unless it
     /// was cancelled or has timed out.
-    pub(super) fn ended(&self, state: RecordState, at: Micros, error: Option<Rc<str>>) -> Self {
-        let deadline = self.attempt.as_ref().and_then(|it| it.deadline);
+    pub(super) fn ended(
+        &self,
+        state: RecordState,
+        at: Micros,
+        has_timed_out: bool,
+        error: Option<Rc<str>>,
+    ) -> Self {
         let (state, error) = if self.is_cancelled {
             (RecordState::Cancelled, None)
-        } else if deadline.is_some_and(|deadline| deadline <= at) {
+        } else if has_timed_out {
             let told = error.map_or_else(String::new, |error| format!(": {error}"));
             (RecordState::Failed, Some(format!("timed out{told}").into()))
         } else {

@@ -43,7 +43,7 @@ pub mod trouble;
 pub use answer::Answer;
 pub use backlog::Backlog;
 pub use cron::Cron;
-pub use declaration::{Declaration, Pause, Schedule, Sightings};
+pub use declaration::{Announcement, Declaration, Pause, Schedule, Sightings};
 pub use fate::state_of;
 pub use history::{ALL_TIME, Attempt, History, Record, RecordChange, RecordState, Section};
 pub use overview::Overview;

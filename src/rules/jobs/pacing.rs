@@ -1,9 +1,9 @@
 //! Which of a job's runs may begin, which are missed, and when a failed one is tried again.
 
 use super::runs::Runs;
-use super::{Attempt, History, Record, RecordChange, RecordState, Section};
+use super::{Announcement, Attempt, History, Record, RecordChange, RecordState, Section};
 use crate::limits::LONGEST_DURATION;
-use crate::time::{Clock, DAY, Micros, SECOND};
+use crate::time::{Clock, DAY, Micros, NEVER, SECOND};
 
 /// More missed runs in a row than this are summed up in one record.
 const MOST_MISSED_RECORDS: usize = 100;
@@ -32,10 +32,19 @@ impl Pacing {
         clock: &Clock,
         reached: Option<Micros>,
         at: Micros,
+        waiting: Option<Announcement>,
     ) -> Option<Micros> {
         let too_late = (at - self.lateness_allowed(clock)).max(YEAR_ONE) - 1;
         let after = reached.map_or(too_late, |reached| reached.max(too_late));
-        if self.backfill {
+        if let Runs::Announced(_) = runs {
+            // Only one run can wait, and its caller's `at` does not tell for how long it has.
+            let is_over = |run, waiting: Announcement| {
+                let is_late = clock.now.wall - waiting.since > self.lateness_allowed(clock);
+                run < waiting.run || (run == waiting.run && is_late)
+            };
+            (runs.last_between(after, at))
+                .filter(|run| !waiting.is_some_and(|it| is_over(*run, it)))
+        } else if self.backfill {
             runs.first_after(after).filter(|run| *run <= at)
         } else {
             runs.last_between(after, at)
@@ -83,9 +92,20 @@ impl Pacing {
     }
 
     /// The pause if this attempt fails.
-    pub(super) fn pause_after(&self, attempt: &Attempt) -> Micros {
+    fn pause_after(&self, attempt: &Attempt) -> Micros {
         let factor = 2_i64.saturating_pow(attempt.earlier_failures.unsigned_abs());
         self.backoff.saturating_mul(factor).min(LONGEST_DURATION)
+    }
+
+    /// How often to ask while another host makes this attempt, so as to be there for a retry.
+    pub(super) fn watch_interval(&self, attempt: &Attempt) -> Micros {
+        let has_retry = attempt.counted() < attempt.limit;
+        let pause = if has_retry {
+            self.pause_after(attempt)
+        } else {
+            NEVER
+        };
+        pause.min(self.catch_up / 2).max(SECOND)
     }
 
     /// How much later than the others the host that has failed may retry. It is never too late.
@@ -162,7 +182,7 @@ mod tests {
                 quiet: 30 * MINUTE,
                 ..Clock::default()
             };
-            POLICY.next_run(&hourly(), &clock, Some(0), wall)
+            POLICY.next_run(&hourly(), &clock, Some(0), wall, None)
         };
         assert_eq!(run_at(70, None), Some(HOUR));
         assert_eq!(run_at(71, None), None);

@@ -92,6 +92,15 @@ impl Progress {
         self.open.iter().chain(&self.triggered)
     }
 
+    /// When the last of these records' attempts ended.
+    pub fn last_end(&self) -> Option<Micros> {
+        let attempts = self.closed.iter().chain(self.unfinished());
+        attempts
+            .filter(|it| it.attempt.is_some())
+            .filter_map(|it| it.ended_at)
+            .max()
+    }
+
     pub fn oldest_open(&self) -> Micros {
         let runs = self.open.iter().map(|record| record.at);
         runs.min().unwrap_or(NEVER)

@@ -8,6 +8,7 @@ use super::hold::Ending;
 use super::{
     ALL_TIME, Attempt, History, Record, RecordChange, RecordState, Section, parse_run_name,
 };
+use crate::liveness::recall;
 use crate::time::Micros;
 use crate::{Entry, Job, JobKind, TokenCheck};
 
@@ -70,6 +71,9 @@ pub fn record_end(
         Ending::Interruption => RecordState::Interrupted,
     };
     let now = history.clock().now.wall;
+    let clock = history.clock();
+    let has_timed_out =
+        recall::timeout(hold).is_some_and(|it| clock.steady(it) <= clock.now.steady);
     let expected = running(name, hold);
     let is_its = |record: &Record| {
         record.is_settled() && record.running().is_some_and(|it| it.token == hold.token)
@@ -86,7 +90,7 @@ pub fn record_end(
         },
         None => expected,
     };
-    let mut new = running.ended(state, now, error);
+    let mut new = running.ended(state, now, has_timed_out, error);
     new.allowance = hold.lease;
     let has_attempts_left = new
         .next_attempt()

@@ -21,7 +21,8 @@ impl Runs<'_> {
         work(&match job.schedule.cron() {
             Some(cron) => Runs::ByTimetable(Timetable { cron, utc_offset }),
             None => {
-                let mut runs = Vec::from_iter(job.announced.into_iter().chain(announced));
+                let mut runs =
+                    Vec::from_iter(job.announced.map(|it| it.run).into_iter().chain(announced));
                 runs.sort_unstable();
                 Runs::Announced(runs)
             }

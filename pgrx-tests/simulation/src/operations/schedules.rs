@@ -120,9 +120,15 @@ impl Operation for Schedule {
         } = *self
         else {
             let history = JobView::new(world, who, Flush::Optional);
-            let records = Section::ALL.map(|section| history.records(section, ALL_TIME));
-            for record in records.into_iter().flatten() {
-                cleanup::remove(&history, record, RETENTION);
+            let all = || {
+                Section::ALL
+                    .into_iter()
+                    .flat_map(|it| history.records(it, ALL_TIME))
+            };
+            for seen in Vec::from_iter(all()) {
+                if all().any(|record| record == seen) {
+                    cleanup::remove(&history, seen, RETENTION);
+                }
             }
             return;
         };

@@ -254,7 +254,7 @@ fn a_retry_is_left_to_another_host_at_first_and_that_host_is_told_to_look() {
     a.gets_nothing("03:00", ARGUMENTS);
     let second = b.claims("03:00", ARGUMENTS, "03:00 #2");
     assert!(b.reports_failure(&second));
-    clock.step(3);
+    clock.step(100);
     b.claims("03:00", ARGUMENTS, "03:00 #3");
 }
 
@@ -279,4 +279,53 @@ fn a_retry_is_not_made_later_than_catch_up_however_the_attempt_ended() {
         "SELECT state FROM beehive_job_runs ORDER BY job",
         "failed\nabandoned",
     );
+}
+
+#[test]
+fn a_host_that_fails_slowly_leaves_the_waiting_retry_and_the_next_run_to_another() {
+    let (clock, _server, db) = with_clock();
+    let (mut bad, mut good) = (db.node("bad"), db.node("good"));
+    let first = bad.claims("03:00", "", "03:00 #1");
+    assert!(bad.reports_failure(&first));
+    let second = bad.claims("04:00", "", "04:00 #1");
+    clock.step(60);
+    let call = claim("04:00", "");
+    assert!(good.is(&format!(
+        "SELECT next_at <= clock_timestamp() + '1 s' FROM {call}"
+    )));
+    // The failure's moment stays ahead of the clock, however slow the test is.
+    clock.step(100);
+    assert!(bad.reports_failure(&second));
+    clock.step(-90);
+    bad.gets_nothing("05:00", "");
+    good.claims("05:00", "", "03:00 #2");
+}
+
+#[test]
+fn another_host_asks_in_time_to_take_up_an_attempt_that_is_interrupted() {
+    const ARGUMENTS: &str = "max_attempts => 1, catch_up => '10 s', lease => '1 hour'";
+    let (mut a, mut b) = hosts();
+    a.claims("03:00", ARGUMENTS, "03:00 #1");
+    let call = claim("03:00", ARGUMENTS);
+    assert!(b.is(&format!(
+        "SELECT next_at < clock_timestamp() + '10 s' FROM {call}"
+    )));
+}
+
+#[test]
+fn a_step_of_the_clock_times_no_attempt_out() {
+    let (clock, _server, db) = with_clock();
+    let mut a = db.node("a");
+    let attempt = a.claims("03:00", "timeout => '1 hour'", "03:00 #1");
+    clock.step(7_200);
+    assert!(a.finishes(&attempt));
+}
+
+#[test]
+fn a_run_can_be_triggered_where_history_is_kept_for_ever() {
+    let (mut a, _) = hosts();
+    a.run("SET beehive.retention = 0");
+    let first = a.claims("03:00", ONCE, "03:00 #1");
+    assert!(a.reports_failure(&first));
+    a.gives(&rerun("03:00"), &first.name);
 }

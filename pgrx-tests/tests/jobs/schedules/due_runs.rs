@@ -153,7 +153,10 @@ fn next_at_is_the_next_run_a_retry_or_the_end_of_a_lease() {
     let next_run = a.text("SELECT '2024-05-01 04:00Z'::timestamptz");
     a.gives(&next_at(""), &next_run);
     let lease_end = a.text("SELECT expires_at FROM beehive_locks");
-    b.gives(&next_at("backoff => '1 hour'"), &lease_end);
+    b.gives(
+        &next_at("backoff => '1 hour', catch_up => '1 day'"),
+        &lease_end,
+    );
 
     a.run("SELECT beehive_job_fail(name) FROM beehive_jobs");
     let retry = a.text("SELECT finished_at + '10 min' FROM beehive_job_runs");

@@ -61,3 +61,13 @@ fn a_paused_job_skips_its_ticks_and_a_trigger_goes_before_the_next() {
     finish(&mut a, "04:00:00");
     assert_eq!(tick(&mut a, "05:00"), "05:00:00|f");
 }
+
+#[test]
+fn a_run_that_is_said_to_be_due_after_a_later_one_or_waits_past_catch_up_is_missed() {
+    let (mut a, mut b) = hosts();
+    tick(&mut a, "03:00");
+    assert_eq!(tick(&mut b, "05:00"), "NULL|t");
+    assert_eq!(tick(&mut a, "04:00"), "NULL|f");
+    b.wait_until("SELECT NOT is_due FROM beehive_job_claim('job', NULL, at => '2024-05-01 05:00Z', catch_up => '0')");
+    b.sees_runs(&["03:00 #1 a running", "04:00 missed", "05:00 missed"]);
+}

@@ -25,6 +25,9 @@ pub const HIGH_LIMIT: u8 = 4;
 /// How often a run of the scheduled job is tried.
 pub const MAX_ATTEMPTS: usize = 2;
 
+/// Each of the job's schedules has a run at every multiple of this many milliseconds of its clock.
+pub const ALWAYS_DUE: i64 = 2000;
+
 /// How soon after a fault every contended lock must change hands. Generous, for loaded machines.
 pub const RECOVERY: Duration = Duration::from_secs(15);
 

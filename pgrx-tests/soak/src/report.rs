@@ -65,6 +65,8 @@ pub fn summary(history: &History) {
         let count = records.filter(|record| record.state == state).count();
         println!("{state:22}{count:8}");
     }
+    println!("{:22}{:8}", "triggered", history.schedule.triggered.len());
+    println!("{:22}{:8}", "rerun", history.schedule.reruns.len());
 
     println!("\nfault                    count   slowest recovery");
     let times = recovery_times(history);

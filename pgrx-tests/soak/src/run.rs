@@ -39,7 +39,11 @@ const FIRST_HOST: u8 = 100;
 /// The same for the clients that hold offices.
 const FIRST_LEADER: u8 = 110;
 
-/// The same for the applications. There are two for each kind of client.
+/// The administrator who recalls holds, and the one who controls the job. Both commit durably.
+const RECALLER: u8 = 116;
+const CONTROLLER: u8 = 118;
+
+/// The number of the first application. There are two for each kind of client.
 const FIRST_APPLICATION: u8 = 120;
 
 /// The servers that a run starts.
@@ -179,6 +183,9 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
             scope.spawn(move || leader.hold_offices())
         }));
 
+        let recaller = Client::new(world, RECALLER, Route::Follows, rng.fork());
+        clients.push(scope.spawn(move || recaller.recall_holds()));
+
         clients.extend((applications.into_iter()).map(|it| scope.spawn(move || it.work())));
 
         let is_asynchronous = options.setup.is_asynchronous();
@@ -188,13 +195,15 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
             Records::Cleaned
         };
         prepare_schedule(&mut connect());
-        let hosts: Vec<_> = (FIRST_HOST..)
+        let mut hosts: Vec<_> = (FIRST_HOST..)
             .zip(Route::iter())
             .map(|(id, route)| {
                 let host = Client::new(world, id, route, rng.fork());
                 scope.spawn(move || host.host_schedule(records))
             })
             .collect();
+        let controller = Client::new(world, CONTROLLER, Route::Follows, rng.fork());
+        hosts.push(scope.spawn(move || controller.control_schedule(records)));
 
         let mut injector = Injector::new(world, &mut cluster, rng.fork());
         let faults = inject(options, world, &mut injector, &mut rng);
@@ -211,7 +220,7 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
             connect().run("SELECT beehive_end_quiet()");
         }
         History {
-            schedule: conclude_schedule(&mut connect(), world.now(), stories),
+            schedule: conclude_schedule(&mut connect(), world, stories),
             events,
             applications: names,
             faults,

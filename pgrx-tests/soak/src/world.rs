@@ -25,8 +25,8 @@ pub struct Primary {
 }
 
 pub struct World {
-    /// False in a run that begins on 0.2.0, which lacks `beehive_attend`.
-    pub has_attend: bool,
+    /// False in a run that begins on 0.2.0, which lacks `beehive_attend`, recall and the control of jobs.
+    pub is_current: bool,
     began: Instant,
     primary: Mutex<Primary>,
     /// For each lock, when the latest call that took it over was sent.
@@ -46,9 +46,9 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(primary: Primary, slow_after: Duration, has_attend: bool) -> Self {
+    pub fn new(primary: Primary, slow_after: Duration, is_current: bool) -> Self {
         Self {
-            has_attend,
+            is_current,
             began: Instant::now(),
             primary: Mutex::new(primary),
             handovers: Mutex::default(),

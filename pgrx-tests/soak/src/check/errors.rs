@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::recalls::Recalls;
 use super::{Kind, Violation};
 use crate::history::{CANCELLED, Event, FaultKind, History, Op, Reply, Time};
 use crate::limits::{AFTERMATH, HANG, SHORTEST_LEASE};
@@ -28,6 +29,8 @@ struct Past<'h> {
     previous: Option<&'h Event>,
     /// The end of its last transaction that stayed open for long enough to be evicted.
     stalled: Option<Time>,
+    /// Its last call for a hold that its connection keeps.
+    kept: Option<&'h Event>,
 }
 
 pub fn check(history: &History) -> Vec<Violation> {
@@ -36,13 +39,14 @@ pub fn check(history: &History) -> Vec<Violation> {
         .map(|line| Violation::new(Kind::Crash, line.clone(), []))
         .collect();
     let mut pasts = HashMap::<u8, Past>::new();
+    let recalls = Recalls::of(history);
 
     for event in &history.events {
         let past = pasts.entry(event.client).or_default();
         if event.in_steps && event.duration() >= SHORTEST_LEASE {
             past.stalled = Some(event.told);
         }
-        if let Some((kind, what)) = judge(history, past, event) {
+        if let Some((kind, what)) = judge(history, &recalls, past, event) {
             let evidence = past.previous.into_iter().chain([event]);
             violations.push(Violation::new(
                 kind,
@@ -51,17 +55,26 @@ pub fn check(history: &History) -> Vec<Violation> {
             ));
         }
         past.previous = Some(event);
+        if event.op == Op::AcquireKeepAlive {
+            past.kept = Some(event);
+        }
     }
     violations
 }
 
-fn judge(history: &History, past: &Past, event: &Event) -> Option<(Kind, &'static str)> {
+fn judge(
+    history: &History,
+    recalls: &Recalls,
+    past: &Past,
+    event: &Event,
+) -> Option<(Kind, &'static str)> {
     match &event.reply {
         _ if event.duration() > HANG => Some((Kind::Hang, "hung")),
         // A client may pass on the error of a call that it gave up, which takes no fault.
         _ if event.op.is_order() => None,
         Reply::Phantom => Some((Kind::NotUndone, "found a hold that was never granted")),
         Reply::Lapsed if history.may_be_unconfirmed(&(event.sent..event.told)) => None,
+        Reply::Lapsed if recalls.during(event.lock, event.sent..event.told).count() > 0 => None,
         Reply::Lapsed if event.duration() < SHORTEST_LEASE => {
             Some((Kind::HoldLost, "reported a grant that it did not make"))
         }
@@ -80,13 +93,20 @@ fn judge(history: &History, past: &Past, event: &Event) -> Option<(Kind, &'stati
                     let since = past.previous.map_or(Time::ZERO, |previous| previous.sent);
                     let may_be_evicted = past.stalled.is_some_and(|end| since <= end + AFTERMATH);
                     is_explained(history, code, &(since..event.told))
-                        || (may_be_evicted && is_disconnection(code))
+                        || (is_disconnection(code)
+                            && (may_be_evicted || outstayed_recall(recalls, past, event)))
                 }
             };
             (!explained).then_some((Kind::UnexpectedError, "failed, and no fault explains it"))
         }
         _ => None,
     }
+}
+
+/// Whether the connection may have been closed for keeping a hold for a lease after its recall.
+fn outstayed_recall(recalls: &Recalls, past: &Past, event: &Event) -> bool {
+    let latest = event.told.saturating_sub(SHORTEST_LEASE);
+    (past.kept).is_some_and(|kept| recalls.during(kept.lock, kept.sent..latest).count() > 0)
 }
 
 /// A heartbeat is refused even after the pause, until its node has renewed its holds by name.

@@ -8,6 +8,7 @@ mod losses;
 mod paths;
 mod pause;
 mod progress;
+mod recalls;
 mod schedule;
 mod spans;
 mod tokens;
@@ -29,6 +30,7 @@ pub enum Kind {
     PauseCutShort,
     TokenFell,
     HoldLost,
+    RecallIgnored,
     StaleWrite,
     JobRanTwice,
     RunUnaccounted,

@@ -83,7 +83,7 @@ pub fn coverage(history: &History) -> Vec<Violation> {
         own.any(|event| event.op == Op::Leave && event.reply.is_success())
     };
     let is_upgrade = history.faults.iter().any(|fault| fault.kind.is_upgrade());
-    let is_optional = |op: Op| op.is_order() || (op.attends() && is_upgrade);
+    let is_optional = |op: Op| op.is_order() || (op.is_new() && is_upgrade);
     let missing = Op::iter().filter(|&op| !is_optional(op) && !succeeded(op));
     let idle = (history.applications.iter()).filter(|&(&client, _)| !kept_a_lock(client));
     (missing.map(|op| format!("{op} never succeeded")))

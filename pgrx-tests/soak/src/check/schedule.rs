@@ -7,10 +7,13 @@ use strum::IntoEnumIterator;
 use super::errors::{is_disconnection, is_explained};
 use super::losses::Losses;
 use super::{Kind, Violation};
-use crate::history::{Attempt, FaultKind, History, RunRecord, RunState};
-use crate::limits::MAX_ATTEMPTS;
+use crate::history::{Attempt, FaultKind, History, RunRecord, RunState, Schedule};
+use crate::limits::{ALWAYS_DUE, MAX_ATTEMPTS};
 
 const QUERY_CANCELED: &str = "57014";
+
+/// Among so many attempts, even the outcomes that are left to chance must occur.
+const MANY_ATTEMPTS: usize = 300;
 
 pub fn check(history: &History, losses: &Losses) -> Vec<Violation> {
     let schedule = &history.schedule;
@@ -35,37 +38,69 @@ pub fn check(history: &History, losses: &Losses) -> Vec<Violation> {
     let describe = |error| (Kind::UnexpectedError, format!("{error:?}"));
     let mut found = Vec::from_iter(unexpected.map(describe));
     found.extend(overlaps(&schedule.attempts));
-    let known = runs
-        .keys()
-        .chain(successes.keys().filter(|run| successes[run] > 0));
-    if let Some((&first, &last)) = known.clone().min().zip(known.max()) {
-        for run in first..=last {
-            let mut records = runs.remove(&run).unwrap_or_default();
-            records.sort_by_key(|record| record.attempt);
-            let fault = judge(&records, successes.get(&run).copied().unwrap_or(0));
-            found
-                .extend(fault.map(|(kind, what)| (kind, format!("run {run} {what}: {records:?}"))));
+    let finished = successes.keys().filter(|run| successes[run] > 0);
+    for &run in finished
+        .chain(&schedule.triggered)
+        .chain(schedule.reruns.keys())
+    {
+        runs.entry(run).or_default();
+    }
+    let due = runs.keys().copied().filter(|run| run % ALWAYS_DUE == 0);
+    if let Some((first, last)) = due.clone().min().zip(due.max()) {
+        for run in (first..=last).step_by(ALWAYS_DUE as usize) {
+            runs.entry(run).or_default();
         }
+    }
+    for (run, records) in runs {
+        let fault = judge(
+            schedule,
+            run,
+            &records,
+            successes.get(&run).copied().unwrap_or(0),
+        );
+        found.extend(fault.map(|(kind, what)| (kind, format!("run {run} {what}: {records:?}"))));
     }
     let violation = |(kind, summary)| Violation::new(kind, summary, []);
     found.into_iter().map(violation).collect()
 }
 
 /// What is wrong with one run, given how many hosts were told for good that they had finished it.
-fn judge(records: &[RunRecord], acknowledged: usize) -> Option<(Kind, &'static str)> {
-    let is_success = |record: &&RunRecord| record.state == RunState::Succeeded;
-    let succeeded = records.iter().filter(is_success).count();
-    let is_numbered = (1..).zip(records).all(|(number, it)| it.attempt == number);
-    let is_over = match records {
-        [only] if only.state == RunState::Missed => true,
-        [.., last] if succeeded > 0 => is_numbered && is_success(&last),
-        _ => is_numbered && records.len() == MAX_ATTEMPTS,
+fn judge(
+    schedule: &Schedule,
+    run: i64,
+    records: &[RunRecord],
+    acknowledged: usize,
+) -> Option<(Kind, &'static str)> {
+    use RunState::{Cancelled, Interrupted, Succeeded};
+    let (rerun, is_cancelled) = (schedule.reruns.get(&run), schedule.cancelled.contains(&run));
+    let reruns = usize::from(rerun.is_some());
+    let count = |state| records.iter().filter(|it| it.state == state).count();
+    let attempts = records.iter().filter(|it| it.attempt > 0).count();
+    let counted = attempts.saturating_sub(count(Interrupted));
+
+    // Only a rerun follows the end of a run, or starts the numbers again, as it does after cleanup.
+    let is_restart = |pair: &&[RunRecord]| {
+        pair[0].attempt == 0 || pair[0].state == Cancelled || pair[1].attempt != pair[0].attempt + 1
     };
-    if succeeded.max(acknowledged) > 1 {
+    let may_follow = |pair: &[RunRecord]| pair[0].state != Succeeded && pair[1].attempt > 0;
+    let is_orderly = records.first().is_some_and(|first| first.attempt <= 1)
+        && records.windows(2).all(may_follow)
+        && records.windows(2).filter(is_restart).count() <= reruns
+        && counted <= MAX_ATTEMPTS + reruns
+        && (is_cancelled || count(Cancelled) == 0);
+    let is_over = match (records.last().map(|last| last.state), rerun) {
+        _ if is_cancelled => true,
+        (Some(Interrupted), _) => false,
+        (_, Some(&earlier)) => attempts > earlier,
+        (last, None) => last == Some(Succeeded) || attempts == 0 || counted == MAX_ATTEMPTS,
+    };
+    if count(Succeeded).max(acknowledged) > 1 {
         Some((Kind::JobRanTwice, "succeeded twice"))
-    } else if acknowledged > succeeded {
+    } else if acknowledged > count(Succeeded) {
         Some((Kind::WriteLost, "was finished, and no record says so"))
-    } else if !is_over || records.len() > MAX_ATTEMPTS {
+    } else if is_cancelled && count(Succeeded) > reruns {
+        Some((Kind::RecallIgnored, "succeeded after it was cancelled"))
+    } else if !is_orderly || !is_over {
         Some((Kind::RunUnaccounted, "has no proper outcome"))
     } else {
         None
@@ -81,12 +116,20 @@ fn overlaps(attempts: &[Attempt]) -> Vec<(Kind, String)> {
     overlapping.map(describe).collect()
 }
 
-/// The outcomes that no run had, if the soak had a scheduled job.
+/// The outcomes that no run had, and the orders that never worked, if the soak had a scheduled job.
 pub fn coverage(history: &History) -> impl Iterator<Item = Violation> {
-    let records = &history.schedule.records;
+    use RunState::{Abandoned, Failed, Missed, Succeeded};
+    let schedule = &history.schedule;
+    let is_upgrade = history.faults.iter().any(|fault| fault.kind.is_upgrade());
+    let needs_all = schedule.attempts.len() >= MANY_ATTEMPTS && !is_upgrade;
     let is_absent = |state: &RunState| {
-        !records.is_empty() && records.iter().all(|record| record.state != *state)
+        (needs_all || matches!(state, Succeeded | Failed | Abandoned | Missed))
+            && !schedule.records.is_empty()
+            && schedule.records.iter().all(|record| record.state != *state)
     };
-    let absent = RunState::iter().filter(is_absent);
-    absent.map(|state| Violation::new(Kind::NotExercised, format!("no run was {state}"), []))
+    let mut absent = Vec::from_iter(RunState::iter().filter(is_absent).map(|it| it.to_string()));
+    absent.extend((needs_all && schedule.triggered.is_empty()).then(|| "triggered".to_owned()));
+    absent.extend((needs_all && schedule.reruns.is_empty()).then(|| "rerun".to_owned()));
+    let violation = |what| Violation::new(Kind::NotExercised, format!("no run was {what}"), []);
+    absent.into_iter().map(violation)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::recalls::Recalls;
 use super::{Kind, Violation};
 use crate::history::{Effect, Event, History, Hold, Lock, Node, Op, Reply, Time};
 use crate::limits::{NOTICE, RETENTION};
@@ -25,6 +26,8 @@ pub struct Span<'h> {
     pub doubt: Option<Time>,
     /// The end of the lease by the last renewal that no standby can have missed.
     replicated_until: Time,
+    /// The holder has been told to stop, so nothing renews the hold.
+    is_recalled: bool,
 }
 
 impl<'h> Span<'h> {
@@ -47,6 +50,7 @@ pub fn of(history: &History) -> (Spans<'_>, Vec<Violation>) {
     let mut tracker = Tracker {
         history,
         effects: history.effects().collect(),
+        recalls: Recalls::of(history),
         doubts: HashMap::new(),
         seen: HashSet::new(),
         closed: Spans::new(),
@@ -72,6 +76,7 @@ pub fn of(history: &History) -> (Spans<'_>, Vec<Violation>) {
 struct Tracker<'h> {
     history: &'h History,
     effects: Vec<Effect>,
+    recalls: Recalls<'h>,
     doubts: HashMap<Node, Time>,
     seen: HashSet<(Node, Lock, i64)>,
     closed: Spans<'h>,
@@ -96,6 +101,7 @@ impl<'h> Tracker<'h> {
                     is_new: unseen || event.op == Op::Replace,
                     doubt: self.doubts.get(&event.node).copied(),
                     replicated_until: self.replicated_end(hold, event),
+                    is_recalled: false,
                 });
             }
         }
@@ -116,13 +122,20 @@ impl<'h> Tracker<'h> {
         }
         let is_denied = named && denies(event, span.hold);
         let is_put_off = named && event.reply.is_paused() && uses_hold_by_name(event.op);
-        if is_put_off && self.must_carry_on(&span, event) {
+        let recall = (is_denied || is_put_off)
+            .then(|| self.recall_behind(&span, event))
+            .flatten();
+        if is_put_off && recall.is_none() && self.must_carry_on(&span, event) {
             self.report_loss(&span, event);
         }
         // A lagging standby may never have heard of the hold. The holder has what is left of its
         // lease, and the new primary's confirmation of the hold begins another span.
         if self.commits_lost_between(span.last, event) {
-            if is_denied && !self.is_withheld(event) && self.must_carry_on(&span, event) {
+            if is_denied
+                && recall.is_none()
+                && !self.is_withheld(event)
+                && self.must_carry_on(&span, event)
+            {
                 self.report_loss(&span, event);
             }
             let mut holds = event.reply.holds().iter();
@@ -137,7 +150,17 @@ impl<'h> Tracker<'h> {
                 Some(span)
             };
         }
-        if is_denied {
+        if is_denied && let Some(recall) = recall {
+            // The holder keeps what it was last told. A connection that has answered has kept its
+            // hold so far, for up to a lease after the recall.
+            span.is_recalled = true;
+            if span.hold.terms.keep_alive {
+                let kept = self.lease_end(span.hold, event);
+                span.until = span
+                    .until
+                    .max(kept.min(recall.sent + span.hold.terms.lease));
+            }
+        } else if is_denied {
             if !self.is_withheld(event) && (span.hold.terms.keep_alive || event.told < span.until) {
                 self.report_loss(&span, event);
             }
@@ -147,13 +170,43 @@ impl<'h> Tracker<'h> {
         if span.release.is_some() {
             return self.close(span);
         }
-        if renews(event, &span) {
+        if !span.is_recalled && renews(event, &span) {
+            self.check_not_recalled(&span, event);
             span.last = event;
             span.until = self.lease_end(span.hold, event);
             let replicated = self.replicated_end(span.hold, event);
             span.replicated_until = span.replicated_until.max(replicated);
         }
         Some(span)
+    }
+
+    /// The first recall that may be why this call was denied. None explains a hold that is gone.
+    fn recall_behind(&self, span: &Span, event: &Event) -> Option<&'h Event> {
+        let is_gone = matches!(event.op, Op::Unlock | Op::Release | Op::RolledBackUnlock)
+            || !event.reply.holds().is_empty();
+        let since = span.doubt.unwrap_or(span.first.sent);
+        let mut recalls = self.recalls.during(Some(span.hold.lock), since..event.told);
+        recalls
+            .next()
+            .filter(|_| !is_gone || event.reply.is_paused())
+    }
+
+    /// Reports a renewal that was sent after a recall had certainly met the hold.
+    fn check_not_recalled(&mut self, span: &Span<'h>, renewal: &'h Event) {
+        let (lock, node) = (span.hold.lock, renewal.node);
+        let mut recalls = self
+            .recalls
+            .during(Some(lock), span.last.sent..renewal.sent);
+        let recall = recalls.find(|it| {
+            it.reply.is_success()
+                && [span.first.server, renewal.server] == [it.server; 2]
+                && (span.from() < it.sent && it.told < renewal.sent)
+                && (span.hold.terms.keep_alive || it.told < span.until)
+        });
+        self.violations.extend(recall.map(|recall| {
+            let summary = format!("{node} renewed {lock} after it was recalled");
+            Violation::new(Kind::RecallIgnored, summary, [span.first, recall, renewal])
+        }));
     }
 
     /// Whether the call met a pause with a hold that the promoted server must have, and as live.

@@ -43,6 +43,8 @@ impl Client<'_> {
         };
         match reply {
             Reply::Held(holds) => self.keep(holds.into()),
+            // A hold that was recalled is left to expire.
+            Reply::Lost if want.op == Op::Await && self.rng.bool() => {}
             _ if self.is_in_doubt() || want.op == Op::Await => self.release_node(),
             Reply::Done => self.probe(&want),
             Reply::Refused if !want.wait.is_zero() => self.probe(&want),
@@ -144,7 +146,7 @@ impl Client<'_> {
             self.become_new_node();
             return Reply::Refused;
         }
-        if self.world.has_attend && self.rng.bool() {
+        if self.world.is_current && self.rng.bool() {
             return self.attend(want);
         }
         let sql = want.statement(self.node);

@@ -1,5 +1,6 @@
 //! A client: one connection at a time, and a record of every call made on it.
 
+mod administer;
 mod attend;
 mod balance;
 mod capacity;
@@ -138,7 +139,8 @@ impl<'w> Client<'w> {
         };
         let reply = body(&mut conn, &mut event).unwrap_or_else(|failure| {
             let Failure { sqlstate, message } = failure;
-            if op.needs_hold() && sqlstate.as_deref() == Some(NOT_THE_CALLERS) {
+            let may_be_denied = op.needs_hold() || message.contains("recalled");
+            if may_be_denied && sqlstate.as_deref() == Some(NOT_THE_CALLERS) {
                 Reply::Lost
             } else {
                 Reply::Failed { sqlstate, message }

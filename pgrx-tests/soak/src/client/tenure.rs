@@ -12,9 +12,10 @@ const ODD_TENURES: u32 = 250;
 
 impl Client<'_> {
     pub(super) fn keep(&mut self, mut holds: Vec<Hold>) {
+        let (first, count) = (holds[0], holds.len());
         let Terms {
             lease, keep_alive, ..
-        } = holds[0].terms;
+        } = first.terms;
         for _ in 0..self.rng.u32(..8) {
             self.step(&mut holds);
         }
@@ -36,6 +37,16 @@ impl Client<'_> {
             }
             2 if !keep_alive => return,
             _ => {}
+        }
+        // A holder that is told to stop may be slow to, and nobody else must get in meanwhile.
+        if holds.len() < count && self.rng.bool() {
+            if !keep_alive {
+                return;
+            }
+            while self.link.is_some() && !self.one_in(8) {
+                self.pause(lease / 2);
+                self.confirm(&mut vec![first], 0);
+            }
         }
         self.give_up(&holds);
     }

@@ -50,6 +50,8 @@ pub enum Op {
     /// Closing the connection that keeps a hold alive.
     Disconnect,
     Cleanup,
+    /// An administrator recalls all the holds of a lock. It is refused if there are none.
+    Recall,
     /// An application asks the command or a library for a lock. The reply is the start of its work.
     Enter,
     /// That work is told to end, or says that it was told to stop. The reply says if the lock was lost.
@@ -62,9 +64,9 @@ impl Op {
         matches!(self, Self::Enter | Self::Leave)
     }
 
-    /// Whether it calls `beehive_attend`, which 0.2.0 lacks.
-    pub fn attends(self) -> bool {
-        matches!(self, Self::AttendRequest | Self::AttendHold)
+    /// Whether 0.2.0 lacks its call.
+    pub fn is_new(self) -> bool {
+        matches!(self, Self::AttendRequest | Self::AttendHold | Self::Recall)
     }
 
     /// Whether it asks for a lock that the caller does not believe it has.

@@ -1,5 +1,6 @@
 //! What the hosts of the scheduled job were told, and what its history said.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use strum::{Display, EnumIter, EnumString};
@@ -10,12 +11,18 @@ use super::Time;
 #[derive(Debug, Default)]
 pub struct Schedule {
     pub attempts: Vec<Attempt>,
-    /// Every row that `beehive_job_runs` ever showed as over, cleaned since or not.
+    /// Every row that `beehive_job_runs` ever showed as over, cleaned since or not, in order.
     pub records: Vec<RunRecord>,
+    /// The runs that `beehive_job_trigger` made.
+    pub triggered: BTreeSet<i64>,
+    /// The runs that it was to repeat, each with how many attempts it had had at least.
+    pub reruns: BTreeMap<i64, usize>,
+    /// The runs whose attempt, retry or trigger `beehive_job_cancel` stopped.
+    pub cancelled: BTreeSet<i64>,
     pub errors: Vec<HostError>,
 }
 
-/// A host's call that failed.
+/// A call about the job that failed.
 #[derive(Clone, Debug)]
 pub struct HostError {
     pub during: Range<Time>,
@@ -27,7 +34,7 @@ pub struct HostError {
 /// An attempt that a host was granted.
 #[derive(Clone, Debug)]
 pub struct Attempt {
-    /// The second of the schedule.
+    /// The run's moment, in milliseconds.
     pub run: i64,
     /// The primary that granted it.
     pub server: u16,
@@ -40,7 +47,7 @@ pub struct Attempt {
 #[derive(Clone, Copy, Debug)]
 pub struct RunRecord {
     pub run: i64,
-    /// 0 for a missed run.
+    /// 0 for a run that had no attempt.
     pub attempt: i32,
     pub state: RunState,
 }
@@ -52,4 +59,9 @@ pub enum RunState {
     Failed,
     Abandoned,
     Missed,
+    Skipped,
+    Cancelled,
+    Interrupted,
+    /// Failed, by its timeout.
+    TimedOut,
 }

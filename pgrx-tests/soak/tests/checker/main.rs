@@ -8,6 +8,7 @@ mod ledger;
 mod paths;
 mod pause;
 mod progress;
+mod recall;
 mod schedule;
 mod story;
 mod survival;

@@ -1,10 +1,13 @@
 //! Histories of the scheduled job.
 
 use beehive_soak::check::{self, Kind};
-use beehive_soak::history::RunState::{self, Abandoned, Failed, Missed, Succeeded};
+use beehive_soak::history::RunState::{
+    self, Abandoned, Cancelled, Failed, Interrupted, Missed, Skipped, Succeeded, TimedOut,
+};
 use beehive_soak::history::{
     Attempt, Effect, Fault, FaultKind, History, HostError, Reply, RunRecord,
 };
+use beehive_soak::limits::ALWAYS_DUE;
 
 use crate::story::{Story, ms};
 
@@ -12,10 +15,13 @@ use crate::story::{Story, ms};
 fn with_runs(runs: &[&[RunState]]) -> History {
     let mut history = History::default();
     for (run, states) in (0..).zip(runs) {
-        for (number, &state) in (1..).zip(*states) {
-            let attempt = if state == Missed { 0 } else { number };
+        let mut number = 0;
+        for &state in *states {
+            let is_attempt = !matches!(state, Missed | Skipped);
+            number += i32::from(is_attempt);
+            let attempt = if is_attempt { number } else { 0 };
             (history.schedule.records).push(RunRecord {
-                run,
+                run: run * ALWAYS_DUE,
                 attempt,
                 state,
             });
@@ -41,7 +47,13 @@ fn kinds(history: &History) -> Vec<Kind> {
 #[test]
 fn every_run_has_one_proper_outcome() {
     let verdict = |middle| kinds(&with_runs(&[&[Succeeded], middle, &[Missed]]));
-    for proper in [&[Missed][..], &[Failed, Succeeded], &[Abandoned, Failed]] {
+    for proper in [
+        &[Missed][..],
+        &[Failed, Succeeded],
+        &[Abandoned, Failed],
+        &[Skipped],
+        &[Interrupted, TimedOut, Succeeded],
+    ] {
         assert_eq!(verdict(proper), []);
     }
     assert_eq!(verdict(&[Succeeded, Succeeded]), [Kind::JobRanTwice]);
@@ -51,9 +63,60 @@ fn every_run_has_one_proper_outcome() {
         &[Succeeded, Failed],
         &[Missed, Succeeded],
         &[Failed, Failed, Succeeded],
+        &[Missed, Skipped],
+        &[Failed, Interrupted],
+        &[Cancelled],
     ] {
         assert_eq!(verdict(improper), [Kind::RunUnaccounted]);
     }
+}
+
+#[test]
+fn an_attempt_has_one_state() {
+    let mut history = with_runs(&[&[Abandoned, Succeeded]]);
+    history.schedule.records[1].attempt = 1;
+    assert_eq!(kinds(&history), [Kind::RunUnaccounted]);
+}
+
+#[test]
+fn a_rerun_is_one_more_attempt_at_a_run_that_has_not_succeeded() {
+    let verdict = |earlier, states| {
+        let mut history = with_runs(&[states]);
+        history.schedule.reruns.insert(0, earlier);
+        kinds(&history)
+    };
+    assert_eq!(verdict(0, &[Skipped, Failed]), []);
+    assert_eq!(verdict(2, &[Failed, Failed, Succeeded]), []);
+    assert_eq!(verdict(1, &[Succeeded, Succeeded]), [Kind::JobRanTwice]);
+    for improper in [&[Failed][..], &[Succeeded, Failed], &[Failed; 4]] {
+        assert_eq!(verdict(1, improper), [Kind::RunUnaccounted]);
+    }
+}
+
+#[test]
+fn a_cancel_ends_a_run() {
+    let verdict = |states| {
+        let mut history = with_runs(&[states]);
+        history.schedule.cancelled.insert(0);
+        kinds(&history)
+    };
+    assert_eq!(verdict(&[Cancelled]), []);
+    assert_eq!(verdict(&[Failed]), []);
+    assert_eq!(verdict(&[Succeeded]), [Kind::RecallIgnored]);
+    assert_eq!(verdict(&[Cancelled, Failed]), [Kind::RunUnaccounted]);
+}
+
+#[test]
+fn a_triggered_run_has_an_outcome() {
+    let mut history = with_runs(&[&[Succeeded]]);
+    history.schedule.triggered.insert(1);
+    assert_eq!(kinds(&history), [Kind::RunUnaccounted]);
+    history.schedule.records.push(RunRecord {
+        run: 1,
+        attempt: 1,
+        state: Succeeded,
+    });
+    assert_eq!(kinds(&history), []);
 }
 
 #[test]
@@ -93,7 +156,7 @@ fn attempts_at_two_runs_do_not_overlap() {
     for (start, expected) in [(20, &[][..]), (19, &[Kind::Overlap])] {
         let mut history = with_runs(&[&[Succeeded], &[Succeeded]]);
         let next = Attempt {
-            run: 1,
+            run: ALWAYS_DUE,
             ..finished(start, 30)
         };
         history.schedule.attempts = vec![finished(10, 20), next];

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use beehive_rules::Micros;
 use beehive_rules::jobs::claim::Claim;
 use beehive_rules::jobs::{self, Cron, Pacing, RUN_SUFFIX_CHARACTERS, Schedule, Timetable, period};
 use beehive_rules::limits::{self, BadArgument, Checked};
 use beehive_rules::time::HOUR;
+use beehive_rules::{Micros, Quoted};
 
 use super::Allowed::{At, OnLockAt};
 use super::args::{self, Args};
@@ -29,20 +29,18 @@ export!(
 fn job_claim(args: &mut Args) -> Result<()> {
     let longest = limits::NAME_CHARACTERS - RUN_SUFFIX_CHARACTERS;
     let job = args::within("job", args.subject_named("job")?, longest)?;
-    let text = args.text("schedule", limits::DESCRIPTION_CHARACTERS)?;
-    text.as_deref().map(Cron::parse).transpose()?;
+    let (schedule, _) = read_schedule(args)?;
     let caller = args.node()?;
-    let zone = read_zone(args)?;
     let catch_up = args.not_negative("catch_up")?;
     let at = read_moment(args, "at")?;
-    if text.is_none() && at.is_none() {
+    if schedule.text.is_none() && at.is_none() {
         let hint =
             "Give a schedule, or in at the moment of the run that your own scheduler says is due.";
         return Err(args::is_null("schedule").hint(hint).into());
     }
     let claim = Claim {
         caller,
-        schedule: Schedule { text, zone },
+        schedule,
         source: args.text("source", limits::NAME_CHARACTERS)?,
         lease: args.lease()?.unwrap_or_else(|| DEFAULT_LEASE.duration()),
         timeout: args.positive("timeout")?,
@@ -64,9 +62,8 @@ fn job_claim(args: &mut Args) -> Result<()> {
 }
 
 fn job_times(args: &mut Args) -> Result<()> {
-    let schedule = args.text("schedule", limits::DESCRIPTION_CHARACTERS)?;
-    let cron = Cron::parse(&schedule.ok_or_else(|| args::is_null("schedule"))?)?;
-    let zone = read_zone(args)?;
+    let (Schedule { zone, .. }, cron) = read_schedule(args)?;
+    let cron = cron.ok_or_else(|| args::is_null("schedule"))?;
     let after = read_moment(args, "after")?.unwrap_or_else(time::wall);
     let count = usize::try_from(args.required::<i32>("count")?)
         .map_err(|_| BadArgument::new("count must not be negative"))?;
@@ -103,9 +100,30 @@ fn attempt_state(args: &mut Args) -> Result<&'static str> {
     })
 }
 
+/// `schedule` and `time_zone`. A zone in front of the schedule replaces the default of `time_zone`.
+fn read_schedule(args: &mut Args) -> Checked<(Schedule, Option<Cron>)> {
+    let given = args.text("schedule", limits::DESCRIPTION_CHARACTERS)?;
+    let (in_front, text) = given.as_deref().map(Cron::split_zone).unzip();
+    let cron = text.map(Cron::parse).transpose()?;
+    let mut zone = read_zone(args)?;
+    if let Some(in_front) = in_front.flatten() {
+        if *zone != *"UTC" && !zone.eq_ignore_ascii_case(in_front) {
+            let (in_front, zone) = (Quoted(in_front), Quoted(&zone));
+            let message = format!("schedule names the zone {in_front}, but time_zone is {zone}");
+            return Err(BadArgument::new(message).hint("Give only one."));
+        }
+        zone = known_zone(in_front.into())?;
+    }
+    let text = text.map(Rc::from);
+    Ok((Schedule { text, zone }, cron))
+}
+
 /// `time_zone`, which is the IANA name of a zone that the server knows.
 pub(super) fn read_zone(args: &mut Args) -> Checked<Rc<str>> {
-    let zone = args.word("time_zone")?;
+    known_zone(args.word("time_zone")?)
+}
+
+fn known_zone(zone: Rc<str>) -> Checked<Rc<str>> {
     if period::may_be_iana_zone(&zone) && time::utc_offset(&zone, 0).is_some() {
         Ok(zone)
     } else {

@@ -3,11 +3,13 @@
 //! When summer time begins, the zone's clock skips some local times: a *gap*. When it ends, the
 //! clock shows some a second time: a *repeat*. A schedule for every hour fires whenever the clock
 //! shows a match, and so keeps its real spacing. Any other schedule names fixed times of the day.
-//! Those in a gap fire once, at its end, and those in a repeat only the first time round.
+//! Those in a gap fire once, at its end. Those in a repeat fire only the first time round, unless the
+//! schedule fires several times an hour.
 
-use chrono::{DateTime, NaiveDateTime};
+use chrono::{DateTime, Datelike, NaiveDateTime};
 
 use super::Cron;
+use super::cron::Pattern;
 use crate::time::{Micros, SECOND, UNIX_TO_2000};
 
 /// A moment, or a reading of a zone's clock, in whole seconds from 2000-01-01.
@@ -26,11 +28,22 @@ pub struct Timetable<'a> {
 impl Timetable<'_> {
     /// The first firing that is later than `moment`. None after the year 9999.
     pub fn first_after(&self, moment: Micros) -> Option<Micros> {
-        let mut start = moment.div_euclid(SECOND) + 1;
+        let start = moment.div_euclid(SECOND) + 1;
+        match &self.cron {
+            Cron::Pattern(pattern) => self.first_from(pattern, start),
+            Cron::Every(interval) => {
+                let firing = start + (-start - UNIX_TO_2000 / SECOND).rem_euclid(*interval);
+                (calendar(firing)?.year() <= 9999).then_some(firing * SECOND)
+            }
+        }
+    }
+
+    fn first_from(&self, pattern: &Pattern, mut start: Seconds) -> Option<Micros> {
         // Each round looks at up to a day from `start`, as far as the offset stays the same.
         loop {
             let offset = self.offset(start);
-            let local = self.first_match_from(self.earliest_local_time(start, offset))?;
+            let earliest = calendar(self.earliest_local_time(pattern, start, offset))?;
+            let local = pattern.first_from(earliest)?.and_utc().timestamp() - UNIX_TO_2000 / SECOND;
             let firing = (local - offset).max(start);
             start = match self.change_between(start, firing.min(start + DAY)) {
                 Some(change) => change,
@@ -62,26 +75,25 @@ impl Timetable<'_> {
     }
 
     /// The earliest local time that can fire at `start` or later.
-    fn earliest_local_time(&self, start: Seconds, offset: Seconds) -> Seconds {
+    fn earliest_local_time(&self, pattern: &Pattern, start: Seconds, offset: Seconds) -> Seconds {
         let shown = start + offset;
-        if self.cron.is_for_every_hour() {
+        if pattern.is_for_every_hour() {
             return shown;
         }
         let Some(change) = self.change_between(start - DAY, start) else {
             return shown;
         };
         let shown_without_change = change + self.offset(change - 1);
-        if change == start {
+        let earliest = if change == start {
             // The times in a gap are still to fire, and those in a repeat have fired.
             shown_without_change
         } else {
             shown.max(shown_without_change)
+        };
+        match pattern.fires_several_times_an_hour() {
+            true => earliest.min(shown),
+            false => earliest,
         }
-    }
-
-    fn first_match_from(&self, local: Seconds) -> Option<Seconds> {
-        let found = self.cron.first_from(calendar(local)?)?;
-        Some(found.and_utc().timestamp() - UNIX_TO_2000 / SECOND)
     }
 
     /// The first second with a new offset, if that is later than `after` and not than `until`.
@@ -206,9 +218,32 @@ mod tests {
         );
     }
 
+    #[test]
+    fn a_schedule_for_several_times_an_hour_keeps_its_spacing_through_a_repeat() {
+        assert_eq!(
+            BERLIN.firings("*/5 0-6 * * *", "2026-10-25 00:50"),
+            "25 00:55, 25 01:00, 25 01:05"
+        );
+    }
+
+    #[test]
+    fn an_interval_counts_from_1970_whatever_the_zone() {
+        assert_eq!(
+            BERLIN.firings("@every 90m", "2026-10-24 22:30"),
+            "25 00:00, 25 01:30, 25 03:00"
+        );
+        assert_eq!(
+            BERLIN.firings("@every 168h", "2026-01-01 00:00"),
+            "08 00:00, 15 00:00, 22 00:00"
+        );
+    }
+
     /// Watches the zone's clock minute by minute, as a cron daemon does.
     fn by_watching(cron: &Cron, offset: impl Fn(Micros) -> i32, start: Micros) -> Vec<Micros> {
         let local = |at: Micros| at / SECOND + Seconds::from(offset(at));
+        let Cron::Pattern(cron) = cron else {
+            unreachable!()
+        };
         let matches = |local| cron.first_from(calendar(local).unwrap()) == calendar(local);
         let mut latest_shown = local(start);
         let fires = |at: &Micros| {
@@ -217,7 +252,7 @@ mod tests {
             if cron.is_for_every_hour() {
                 matches(local(*at))
             } else {
-                passed.any(matches)
+                passed.any(matches) || (cron.fires_several_times_an_hour() && matches(local(*at)))
             }
         };
         let minutes = (1..=4 * 24 * 60).map(|minute| start + minute * MINUTE);

@@ -20,7 +20,7 @@ fn both_changes_of_summer_time_follow_the_rules_in_every_zone() {
         "Europe/Berlin | 30 * * * * | 2024-03-31 01:00 | 31 01:30+01, 31 03:30+02, 31 04:30+02",
         "Europe/Berlin | 30 * * * * | 2024-10-27 01:45 | 27 02:30+02, 27 02:30+01, 27 03:30+01",
         "America/New_York | */30 2 * * * | 2024-03-10 | 10 03:00-04, 11 02:00-04, 11 02:30-04",
-        "America/New_York | */30 1 * * * | 2024-11-03 | 03 01:00-04, 03 01:30-04, 04 01:00-05",
+        "America/New_York | */30 1 * * * | 2024-11-03 | 03 01:00-04, 03 01:30-04, 03 01:00-05",
         "America/New_York | @hourly | 2024-11-03 | 03 01:00-04, 03 01:00-05, 03 02:00-05",
         "America/Santiago | @daily | 2024-09-06 12:00 | 07 00:00-04, 08 01:00-03, 09 00:00-03",
         "America/Santiago | 30 23 * * * | 2024-04-05 | 05 23:30-03, 06 23:30-03, 07 23:30-04",
@@ -28,6 +28,9 @@ fn both_changes_of_summer_time_follow_the_rules_in_every_zone() {
         "Australia/Lord_Howe | 45 1 * * * | 2024-04-06 | 06 01:45+11, 07 01:45+11, 08 01:45+10:30",
         "Australia/Lord_Howe | */30 * * * * | 2024-10-06 01:00 | 06 01:30+10:30, 06 02:30+11, 06 03:00+11",
         "Australia/Lord_Howe | */30 * * * * | 2024-04-07 01:00 | 07 01:30+11, 07 01:30+10:30, 07 02:00+10:30",
+        "Europe/London | */5 0-6 * * * | 2024-10-27 00:50Z | 27 01:55+01, 27 01:00+00, 27 01:05+00",
+        "CET | 0 0 12 ? * SUN#5 * | 2024-01-01 | 31 12:00+02, 30 12:00+02, 29 12:00+02",
+        "UTC | CRON_TZ=Asia/Tokyo @daily | 2024-05-01 | 01 15:00+00, 02 15:00+00, 03 15:00+00",
         // Samoa skipped 30 December.
         "Pacific/Apia | 0 12 * * * | 2011-12-29 | 29 12:00-10, 31 00:00+14, 31 12:00+14",
         "Asia/Kathmandu | 30 3 * * Mon-Fri | 2024-05-03 | 03 03:30+05:45, 06 03:30+05:45, 07 03:30+05:45",
@@ -84,12 +87,15 @@ fn it_ends_with_its_count_or_the_year_9999() {
 #[test]
 fn a_bad_argument_is_named() {
     let mut conn = Database::new().connect();
-    let error = conn.fails("SELECT beehive_job_times('30 3 * * monday')", "22023");
-    assert_mentions(error.message(), &["day of week", "\"monday\""]);
+    let error = conn.fails("SELECT beehive_job_times('30 3 * * mondays')", "22023");
+    assert_mentions(error.message(), &["day of week", "\"mondays\""]);
     assert_hinted(&error);
     for (arguments, word) in [
         ("NULL", "schedule"),
         ("'@daily', 'localtime'", "time_zone"),
+        ("'CRON_TZ=Mars/Base @daily'", "Mars/Base"),
+        ("'CRON_TZ=Asia/Tokyo @daily', 'Europe/Berlin'", "time_zone"),
+        ("'0 0 8 1-7 * SAT'", "ambiguous"),
         ("'@daily', after => 'infinity'", "after"),
         ("'@daily', count => -1", "count"),
         ("'@daily', count => 100001", "count"),

@@ -11,6 +11,7 @@ mod psql;
 mod reader;
 mod recipes;
 mod reference;
+mod runbook;
 mod surface;
 mod version;
 

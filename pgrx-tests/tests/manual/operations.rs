@@ -1,6 +1,6 @@
 //! docs/operations.md from top to bottom, each block run by the role that it is meant for.
 
-use beehive_tests::{Database, Inspect, POSTGRES, Server};
+use beehive_tests::{Database, POSTGRES, Server};
 
 use crate::page::{Page, run_as};
 
@@ -34,9 +34,6 @@ fn incident(page: &mut Page, database: &Database) {
     let waiter = database.connect_as(APP);
     let waiter = waiter.spawn("SELECT beehive_acquire('billing', 'worker-8')");
     holder.wait_until("SELECT EXISTS (SELECT FROM beehive_requests)");
-    let stuck_at = holder.now();
-    // The history leaves out a briefer hold.
-    holder.outlast("1 s");
 
     let seen = on_call(&page.under("A lock is stuck"));
     let [description, hold, request] = seen.lines().collect::<Vec<_>>()[..] else {
@@ -63,11 +60,6 @@ fn incident(page: &mut Page, database: &Database) {
     let events = on_call(&page.under("Afterwards"));
     assert!(events.contains("|force_unlock|worker-7|"), "{events}");
     assert!(events.ends_with("|on_call|worker hangs"), "{events}");
-
-    let who_held = page.under("Afterwards");
-    let holder_at = |moment: &str| on_call(&who_held.replace("2026-03-13 02:14", moment));
-    assert!(holder_at(&stuck_at).starts_with("worker-7|"));
-    assert!(holder_at(&holder.now()).starts_with("worker-8|"));
 }
 
 fn settings(page: &mut Page, database: &Database) {

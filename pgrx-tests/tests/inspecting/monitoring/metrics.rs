@@ -99,15 +99,14 @@ fn awkward_names_reach_the_alerts() {
 #[test]
 fn the_exporters_role_can_run_the_pages_queries_but_change_no_lock() {
     let (_server, db) = healthy_server();
-    let [_, _, find_locks, find_dead_jobs] = page_sql();
+    let [_, _, find_locks] = page_sql();
     let (mut a, mut monitor) = (db.node("a"), db.connect_as("prometheus"));
     monitor.fails("SELECT beehive_try_acquire('x')", "42501");
     monitor.fails("SELECT beehive_force_unlock('leader')", "42501");
 
     a.run(
         "SELECT beehive_acquire('invoice:held'), beehive_create('invoice:free'),
-                beehive_job_finish(beehive_job_start('invoices', permanent => true)),
-                beehive_job_start('dead', permanent => true, lease => '1 ms')",
+                beehive_job_finish(beehive_job_start('invoices', permanent => true))",
     );
     a.takes_and_outlives("invoice:expired");
     let mut names = |sql: &str| {
@@ -117,7 +116,6 @@ fn the_exporters_role_can_run_the_pages_queries_but_change_no_lock() {
                 .filter_map(|row| Some(row.split_once('|')?.0.to_owned())),
         )
     };
-    assert_eq!(names(find_dead_jobs), ["dead"]);
     let expected = ["invoice:held", "invoice:free"];
     for (query, name) in find_locks.split(';').zip(expected) {
         assert_eq!(names(query), [""; 0]);

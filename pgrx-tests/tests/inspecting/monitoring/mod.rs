@@ -15,9 +15,9 @@ const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/promethe
 /// The arguments of a claim whose job has one run due, and then none for years.
 const ONE_RUN: &str = "schedule => '0 0 29 feb *', catch_up => '9 years'";
 
-/// The page's blocks of SQL: the role, the warnings, finding locks, and jobs that died.
-fn page_sql() -> [&'static str; 4] {
-    code_blocks(PAGE, "sql").try_into().expect("four blocks")
+/// The page's blocks of SQL: the role, the warnings, and finding locks.
+fn page_sql() -> [&'static str; 3] {
+    code_blocks(PAGE, "sql").try_into().expect("three blocks")
 }
 
 /// A server with the page's role, whose counters no other test moves. Its database is as the

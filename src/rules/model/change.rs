@@ -3,6 +3,10 @@
 use crate::{Entry, Token};
 
 #[derive(Clone, Debug)]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "most changes are updates, and a box would cost each an allocation"
+)]
 pub enum Change {
     Insert(Entry),
     Update {

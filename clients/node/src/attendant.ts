@@ -9,21 +9,27 @@ const ATTEND = "CALL beehive_attend($1, $2, $3)";
 // With no token, it also ends a request, and a grant whose reply was lost.
 const RELEASE = "SELECT beehive_release($1, $2, thread => $3)";
 const RELEASE_TOKEN = "SELECT beehive_release($1, $2, thread => $3, token => $4)";
+export const FAIL = "SELECT beehive_job_fail($1, $2, token => $3, error => $4, interrupted => $5)";
 
 const LONGEST_RELEASE = 5000;
 // Timers do not count the time that the host is suspended, so none is longer than this.
 const LONGEST_SLEEP = 250;
 const SHORT_PAUSE = 25;
 const LONG_PAUSE = 1000;
+// How soon an attempt asks whether it was cancelled. After that the server sets the pace.
+const FIRST_LOOK = 1000;
 
 export const TAKEN_AWAY = "the server no longer has this hold";
 const NOT_RENEWED = "no renewal got through in time";
+export const NOT_BEGUN = "the host did not begin this attempt";
 
 export type Holder = [name: string, node: string, thread: string | null];
 
 interface News {
   gained: { name: string; thread: string | null; token: number; job: string | null }[];
   lost: number[];
+  /** Why a lost hold was recalled, by token. */
+  reasons?: Record<string, string | null>;
   requests: number;
   next_in: number;
 }
@@ -44,6 +50,8 @@ export class Grant {
   readonly controller = new AbortController();
   isLive = true;
   loss?: string;
+  /** For an attempt at a job: when to ask whether it was recalled. */
+  lookAt = Infinity;
 
   /** `sent` is when the latest call that renewed it was sent. */
   constructor(
@@ -69,8 +77,12 @@ export class Grant {
 export class Attendant {
   /** By thread. */
   readonly waiters = new Map<string | null, Waiter>();
-  /** The claims that are under way, or whose reply was lost. */
-  readonly claims = new Set<{ job: string }>();
+  /** The job whose claim is under way. */
+  claiming?: string;
+  /** The attempts that were handed to work here, and that the server may still have. */
+  readonly begun = new Set<number>();
+  /** Hears of a run that was given back because its claim's reply was lost. */
+  onRunFreed?: (job: string) => void;
   readonly #node: string;
   readonly #connections: Connections;
   readonly #grants = new Map<number, Grant>();
@@ -84,6 +96,7 @@ export class Attendant {
   /** What the last call told, unless it failed. */
   #lastNews?: string = "";
   #attending = false;
+  #isInDoubt = false;
   #closed = false;
 
   constructor(node: string, connections: Connections) {
@@ -94,7 +107,8 @@ export class Attendant {
   keep(grant: Grant): Grant {
     this.#grants.set(grant.token, grant);
     this.#connections.hurry(grant.lease / 4 + timeLimit(grant.lease));
-    this.#wakeBy(grant.after(1));
+    if (this.begun.has(grant.token)) grant.lookAt = grant.sent + FIRST_LOOK;
+    this.#wakeBy(Math.min(grant.after(1), grant.lookAt));
     return grant;
   }
 
@@ -113,6 +127,12 @@ export class Attendant {
     this.#wakeBy(Infinity);
     this.#ask();
     return signal;
+  }
+
+  /** Makes a call even if nothing is held, which shows an attempt that nobody has heard of. */
+  lookForStrays(): void {
+    this.#isInDoubt = true;
+    this.#ask();
   }
 
   isHeld(grant: Grant, moment = now()): boolean {
@@ -196,9 +216,12 @@ export class Attendant {
     }
   }
 
-  async #discard(holder: Holder, token: number, lease: number): Promise<void> {
+  async #discard({ name, thread, token, job }: News["gained"][0], lease: number): Promise<void> {
     this.#leaving.set(token, Infinity);
-    const outcome = await this.#farewell(RELEASE_TOKEN, [...holder, token], lease, 0);
+    const outcome = await (job === null || this.begun.has(token)
+      ? this.#farewell(RELEASE_TOKEN, [name, this.#node, thread, token], lease, 0)
+      : this.#farewell(FAIL, [name, this.#node, token, NOT_BEGUN, true], lease, 0));
+    if (job !== null) this.onRunFreed?.(job);
     this.#leaving.set(token, outcome === undefined ? now() + LONGEST_SLEEP : 0);
     this.#ask();
   }
@@ -224,11 +247,11 @@ export class Attendant {
     const moment = now();
     const grants = [...this.#grants.values()].filter((grant) => this.isHeld(grant, moment));
     const queued = [...this.waiters.values()].filter((it) => isQueued(it, moment));
-    if (grants.length + queued.length === 0) {
+    if (grants.length + queued.length === 0 && !this.#isInDoubt) {
       if (this.#closed && this.#grants.size === 0) this.#connections.close();
       return;
     }
-    const renewAt = least(grants, (grant) => grant.after(1));
+    const renewAt = this.#isInDoubt ? 0 : least(grants, (it) => Math.min(it.after(1), it.lookAt));
     const due = Math.max(
       Math.min(renewAt, queued.length > 0 ? this.#askAt : Infinity),
       this.#notBefore,
@@ -240,6 +263,7 @@ export class Attendant {
 
   async #attend(grants: Grant[], queued: Waiter[]): Promise<void> {
     this.#attending = true;
+    this.#isInDoubt = false;
     this.#askAt = Infinity;
     const began = now();
     for (const [token, until] of this.#leaving) if (until <= began) this.#leaving.delete(token);
@@ -269,7 +293,10 @@ export class Attendant {
       const { row, sent } = await this.#connections.call(ATTEND, values, timeLimit(lease), wait);
       const news = JSON.parse(row[0] ?? "") as News;
       this.#takeIn(news, sent, lease);
-      for (const grant of grants) if (this.isHeld(grant)) grant.sent = sent;
+      for (const grant of grants) {
+        if (this.isHeld(grant)) grant.sent = sent;
+        if (grant.lookAt < Infinity) grant.lookAt = now() + news.next_in * 1000;
+      }
       const left = queued.filter(
         (waiter, at) => isQueued(waiter, sent) && waiter.wake === wakes[at],
       );
@@ -296,20 +323,20 @@ export class Attendant {
     this.#tick();
   }
 
-  #takeIn({ gained, lost }: News, sent: number, lease: number): void {
+  #takeIn({ gained, lost, reasons }: News, sent: number, lease: number): void {
+    // A recalled hold still keeps the next holder out, so it ends only when its work has.
     for (const token of lost) {
-      const grant = this.#grants.get(token);
-      if (grant) this.lose(grant, TAKEN_AWAY);
-      if (grant) void this.#discard(grant.holder, token, lease);
+      const [grant, reason] = [this.#grants.get(token), reasons?.[token]];
+      if (grant) this.lose(grant, reason == null ? TAKEN_AWAY : `it was recalled: ${reason}`);
       this.#leaving.delete(token);
     }
-    for (const { name, thread, token, job } of gained) {
+    for (const gain of gained) {
+      const { thread, token, job } = gain;
       if (this.#grants.has(token) || this.#leaving.has(token)) continue;
       const waiter = this.waiters.get(thread);
       if (waiter) this.offer(waiter, token, sent);
-      else if (![...this.claims].some((claim) => claim.job === job)) {
-        void this.#discard([name, this.#node, thread], token, lease);
-      }
+      else if (job === this.claiming) this.#isInDoubt = true;
+      else void this.#discard(gain, lease);
     }
   }
 }

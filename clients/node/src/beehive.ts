@@ -1,18 +1,22 @@
 // The client: locks, elections and schedules.
 
 import { AsyncLocalStorage } from "node:async_hooks";
+import { setMaxListeners } from "node:events";
 import { inspect, types } from "node:util";
 import type { ClientConfig } from "pg";
 
 import { LockLostError } from "./errors.js";
 import { holdOf } from "./hold.js";
-import type { Grant } from "./attendant.js";
-import { jobSpec, lockSpec, settingsOf } from "./options.js";
-import { type Claim, Protocol } from "./protocol.js";
+import { type Grant, NOT_BEGUN } from "./attendant.js";
+import { duration, jobSpec, lockSpec, settingsOf } from "./options.js";
+import { Protocol } from "./protocol.js";
+import type { Claim } from "./scheduler.js";
 import { pause } from "./time.js";
 import type { AcquiredHold, ElectionOptions, Hold, JobOptions, LockOptions, Run } from "./types.js";
 
 type Work<Given, T> = (given: Given) => T | PromiseLike<T>;
+
+type Serving = Pick<JobOptions, "signal"> & Required<Pick<JobOptions, "drain" | "onError">>;
 
 /** The holds of the blocks that the running code was started in. */
 const enclosing = new AsyncLocalStorage<Grant[]>();
@@ -102,12 +106,15 @@ export class Beehive {
     ...rest: [Work<Run, unknown>] | [JobOptions, Work<Run, unknown>]
   ) {
     const [given, work] = rest.length === 1 ? [{} as JobOptions, rest[0]] : rest;
-    const { signal, onError = printFailure, ...options } = given;
+    const { signal, drain = Infinity, onError = printFailure, ...options } = given;
     requireFunction("the work", work);
     const spec = jobSpec(job, schedule, options);
     requireFunction("onError", onError);
-    for (let claim; (claim = await this.#protocol.claim(spec, signal));) {
-      await this.#runJob(claim, work, onError);
+    duration("drain", drain);
+    // Many schedules may share it.
+    if (signal) setMaxListeners(0, signal);
+    for (let claim; (claim = await this.#protocol.scheduler.next(spec, signal));) {
+      await this.#runJob(claim, work, { signal, drain, onError });
     }
   }
 
@@ -131,20 +138,32 @@ export class Beehive {
     return result;
   }
 
-  async #runJob(claim: Claim, work: Work<Run, unknown>, onError: typeof printFailure) {
+  async #runJob(claim: Claim, work: Work<Run, unknown>, { signal, drain, onError }: Serving) {
+    const { attendant, scheduler } = this.#protocol;
     const { grant, ...when } = claim;
-    const run = { ...holdOf(this.#protocol.attendant, grant), ...when };
+    const run = { ...holdOf(attendant, grant), ...when };
+    if (signal?.aborted || !run.isHeld()) return scheduler.finish(grant, NOT_BEGUN, true);
     const report = (error: unknown) =>
       void new Promise((end) => end(onError(error, run))).catch((own) => printFailure(own, run));
+    const settled = new AbortController();
+    void pause(Infinity, signal, settled.signal)
+      .then(() => pause(drain, settled.signal))
+      .then(() => settled.signal.aborted || grant.controller.abort(signal?.reason));
     try {
-      if (run.isHeld()) await work(run);
+      try {
+        await work(run);
+      } finally {
+        settled.abort();
+      }
       // Work that returns because it was told to stop has not succeeded.
       if (!run.isHeld()) throw grant.error();
+      run.signal.throwIfAborted();
     } catch (error) {
-      await this.#protocol.finish(grant, describe(error));
-      return report(error);
+      const isInterrupted = run.isHeld() && (run.signal.aborted || isCausedBy(error, signal));
+      await scheduler.finish(grant, describe(error), isInterrupted);
+      return isInterrupted ? undefined : report(error);
     }
-    await this.#protocol.finish(grant);
+    await scheduler.finish(grant);
     if (grant.loss) report(grant.error());
   }
 }

@@ -87,24 +87,30 @@ export function lockSpec(name: string, options: Omit<LockOptions, "signal">): Lo
 export function jobSpec(
   job: string,
   schedule: string,
-  options: Omit<JobOptions, "signal" | "onError">,
+  options: Omit<JobOptions, "signal" | "drain" | "onError">,
 ): JobSpec {
-  const { lease, timeZone, maxAttempts, backoff, catchUp, backfill, overlap, ...rest } = options;
+  const { lease, timeZone, maxAttempts, backoff, catchUp, backfill, overlap, timeout, ...rest } =
+    options;
   refuseUnknown(rest);
   const spec = { job, schedule, lease: leaseOf(lease) };
   const named = Object.entries({
     lease: interval(spec.lease),
     time_zone: timeZone,
     max_attempts: maxAttempts,
-    backoff: backoff === undefined ? undefined : interval(duration("backoff", backoff)),
-    catch_up: catchUp === undefined ? undefined : interval(duration("catchUp", catchUp)),
+    backoff: optional("backoff", backoff),
+    catch_up: optional("catchUp", catchUp),
     backfill,
     overlap,
+    timeout: optional("timeout", timeout),
   }).filter(([, value]) => value !== undefined);
   return { ...spec, named };
 }
 
-function duration(option: string, value: number): number {
+function optional(option: string, value?: number): string | undefined {
+  return value === undefined ? undefined : interval(duration(option, value));
+}
+
+export function duration(option: string, value: number): number {
   if (typeof value !== "number" || Number.isNaN(value)) {
     throw new TypeError(`${option} must be a number of milliseconds, not ${String(value)}`);
   }

@@ -1,4 +1,4 @@
-// The calls that take locks and jobs.
+// The calls that take locks.
 
 import { randomBytes } from "node:crypto";
 import { setMaxListeners } from "node:events";
@@ -6,17 +6,11 @@ import { hostname } from "node:os";
 import type { ClientConfig } from "pg";
 
 import { Connections } from "./connections.js";
-import {
-  isOutage,
-  isTransient,
-  NoReplyError,
-  NOT_THE_HOLDER,
-  NotAcquiredError,
-  sqlstateOf,
-} from "./errors.js";
-import { Grant, Attendant, type Waiter } from "./attendant.js";
-import type { JobSpec, LockSpec } from "./options.js";
-import { clamp, now, pause, timeLimit } from "./time.js";
+import { isTransient, NoReplyError, NotAcquiredError } from "./errors.js";
+import { type Grant, Attendant, type Waiter } from "./attendant.js";
+import type { LockSpec } from "./options.js";
+import { Scheduler } from "./scheduler.js";
+import { now, pause, timeLimit } from "./time.js";
 
 const PATH_ARGUMENTS = "$2, $3, thread => $4, lease => $5, description => $6";
 const ARGUMENTS = `${PATH_ARGUMENTS}, shared => $7, permits => $8, metadata => $9`;
@@ -25,42 +19,25 @@ const ASK = `SELECT t, CASE WHEN t IS NULL AND $1 THEN beehive_request(${ARGUMEN
   FROM beehive_acquire(${ARGUMENTS}, wait => '0') t`;
 const ASK_PATH = `SELECT t, CASE WHEN t IS NULL AND $1 THEN beehive_request_path(${PATH_ARGUMENTS})::text END
   FROM beehive_acquire_path(${PATH_ARGUMENTS}, wait => '0') t`;
-const CLAIMED = `name, token, extract(epoch FROM scheduled_at), attempt,
-  extract(epoch FROM next_at - clock_timestamp())`;
-// The attempt, renewed, that a claim whose reply was lost has granted. Otherwise a row of NULLs.
-const RECOVER = `
-  SELECT granted.* FROM (SELECT) AS always LEFT JOIN (
-    SELECT name, beehive_token(name, node), extract(epoch FROM scheduled_at), attempt,
-           0, beehive_renew(name, node)
-    FROM beehive_job_runs
-    WHERE job = $1 AND node = $2 AND state = 'running' AND beehive_token(name, node) <> ALL ($3)
-  ) AS granted ON true`;
-const FINISH = "SELECT beehive_job_finish($1, $2, token => $3)";
-const FAIL = "SELECT beehive_job_fail($1, $2, token => $3, error => $4)";
-
-// A success that is not recorded is run again, so it is worth more patience than a release.
-const LONGEST_FINISH = 60_000;
-const LONGEST_ERROR_TEXT = 3900;
-
-export interface Claim {
-  grant: Grant;
-  scheduledAt: Date;
-  attempt: number;
-}
 
 /** A client's identity and connections. */
 export class Protocol {
   readonly attendant: Attendant;
+  readonly scheduler: Scheduler;
   readonly #node = `${hostname()}:${process.pid}:${randomBytes(8).toString("hex")}`;
   readonly #connections: Connections;
   readonly #closing = new AbortController();
-  /** The attempts that have begun here, and that the server may still have. None begins twice. */
-  readonly #begun = new Set<number>();
   #threads = 0;
 
   constructor(config: ClientConfig) {
     this.#connections = new Connections(config);
     this.attendant = new Attendant(this.#node, this.#connections);
+    this.scheduler = new Scheduler(
+      this.#node,
+      this.#connections,
+      this.attendant,
+      this.#closing.signal,
+    );
     setMaxListeners(0, this.#closing.signal);
   }
 
@@ -133,74 +110,6 @@ export class Protocol {
     if (this.attendant.isHeld(waiter.grant)) return waiter.grant;
     await this.attendant.release(waiter.grant);
     return this.acquire({ ...lock, wait: giveUpAt - now() }, signal, enclosing);
-  }
-
-  /** Gives the next run that this host wins, which is being renewed, unless `signal` fires first. */
-  async claim(spec: JobSpec, signal?: AbortSignal): Promise<Claim | undefined> {
-    const { job, schedule, lease, named } = spec;
-    const list = named.map(([name], at) => `${name} => $${at + 4}`).join(", ");
-    const sql = `SELECT ${CLAIMED} FROM beehive_job_claim($1, $2, $3, ${list})`;
-    const values = [job, schedule, this.#node, ...named.map(([, value]) => value)];
-    let isInDoubt = false;
-    try {
-      while (!signal?.aborted) {
-        this.#closing.signal.throwIfAborted();
-        this.attendant.claims.add(spec);
-        let sleep = Math.min(1000, lease / 10);
-        try {
-          const { row, sent } = await (isInDoubt
-            ? this.#connections.call(RECOVER, [job, this.#node, [...this.#begun]], timeLimit(lease))
-            : this.#connections.call(sql, values, timeLimit(lease)));
-          const [name, token, scheduledAt, attempt, nextIn] = row;
-          if (name && token && !this.#begun.has(Number(token))) {
-            this.#begun.add(Number(token));
-            const grant = this.attendant.keep(
-              new Grant([name, this.#node, null], Number(token), lease, sent),
-            );
-            return {
-              grant,
-              scheduledAt: new Date(Number(scheduledAt) * 1000),
-              attempt: Number(attempt),
-            };
-          }
-          sleep = clamp(Number(nextIn) * 1000, 50, 60_000);
-          isInDoubt = false;
-        } catch (error) {
-          const isGone = sqlstateOf(error) === NOT_THE_HOLDER;
-          const mayPass =
-            this.#connections.hasConnected || error instanceof NoReplyError
-              ? isTransient
-              : isOutage;
-          if (!isGone && !mayPass(error)) throw error;
-          if (!isGone && !isInDoubt) {
-            const { message, code } = error as NodeJS.ErrnoException;
-            console.error(
-              'beehive: cannot claim the job "%s", and will keep trying: %s',
-              job,
-              message || code,
-            );
-          }
-          isInDoubt = !isGone;
-        }
-        if (!isInDoubt) this.attendant.claims.delete(spec);
-        await pause(sleep, signal, this.#closing.signal);
-      }
-    } finally {
-      this.attendant.claims.delete(spec);
-    }
-  }
-
-  /** Records how a run ended: with this error text, or else as a success. */
-  async finish(grant: Grant, error?: string): Promise<void> {
-    const values = [grant.holder[0], this.#node, grant.token];
-    if (error !== undefined) values.push(error.replaceAll("\0", "").slice(0, LONGEST_ERROR_TEXT));
-    const isOver = await this.attendant.release(
-      grant,
-      error === undefined ? FINISH : FAIL,
-      values,
-      LONGEST_FINISH,
-    );
-    if (isOver) this.#begun.delete(grant.token);
   }
 
   /** Ends with a grant, at the end of the wait, or when the request has to be made again. */

@@ -62,8 +62,13 @@ export interface ElectionOptions extends Omit<LockOptions, "wait"> {
 
 /** The arguments of `beehive_job_claim` default as they do there, except `lease`. */
 export interface JobOptions {
-  /** Stops claiming. An attempt that is under way may finish. */
+  /** Stops claiming. An attempt that is under way may finish, within `drain`. */
   signal?: AbortSignal;
+  /**
+   * How long after `signal` the attempt's own signal fires. It is then interrupted: it is not
+   * counted, and is made again. The default is never.
+   */
+  drain?: number;
   /** Hears of each attempt that failed. The default prints to standard error. */
   onError?: (error: unknown, run: Run) => void;
   /** 30,000 by default. */
@@ -74,4 +79,6 @@ export interface JobOptions {
   catchUp?: number;
   backfill?: boolean;
   overlap?: boolean;
+  /** An attempt that lasts longer is told to stop, and has failed. */
+  timeout?: number;
 }

@@ -79,3 +79,45 @@ test("a server that is down is reported and waited for, and a wrong role is not"
     { code: /^28/ },
   );
 });
+
+test("a cancelled attempt keeps its hold until its work has stopped", async () => {
+  const stop = new AbortController();
+  let [isHeld, reason] = [false, ""];
+  const options = { ...OPTIONS, lease: PATIENCE, signal: stop.signal, onError() {} };
+  await hive.schedule("stuck", YEARLY, options, async ({ name, signal }) => {
+    stop.abort();
+    await admin.value("SELECT beehive_job_cancel('stuck', 'it hangs')");
+    await eventually(() => signal.aborted);
+    reason = signal.reason.message;
+    // A release would go before this call.
+    isHeld = (await hive.withLock("later", admin.held)).includes(name);
+  });
+  assert.ok(isHeld);
+  assert.match(reason, /it was recalled: it hangs/);
+  assert.equal((await admin.rows(RUNS, "stuck"))[0][1], "cancelled");
+});
+
+test("a recalled lock is kept until its block ends", async () => {
+  /** @type {string[]} */
+  let held = [];
+  const block = hive.withLock("r", { lease: LEASE }, async ({ signal }) => {
+    await admin.value("SELECT beehive_recall('r', reason => 'for repairs')");
+    await eventually(() => signal.aborted);
+    held = await hive.withLock("later", admin.held);
+  });
+  await assert.rejects(block, { name: "LockLostError", message: /for repairs/ });
+  assert.deepEqual(held, ["later", "r"]);
+});
+
+test("work that a shutdown stops is interrupted, and not reported", async (t) => {
+  const onError = t.mock.fn();
+  for (const drain of [10, undefined]) {
+    const [stop, job] = [new AbortController(), `drain ${drain}`];
+    await hive.schedule(job, YEARLY, { ...OPTIONS, signal: stop.signal, drain, onError }, (run) => {
+      stop.abort();
+      return sleep(PATIENCE, null, { signal: drain ? run.signal : stop.signal });
+    });
+    assert.equal((await admin.rows(RUNS, job))[0][1], "interrupted");
+  }
+  assert.equal(onError.mock.callCount(), 0);
+});

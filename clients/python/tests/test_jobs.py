@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import psycopg
 import pytest
-from support import LEASE, PATIENCE, Admin, soon
+from support import LEASE, PATIENCE, Admin, eventually, soon
 
 import beehive
 
@@ -59,7 +59,7 @@ def test_a_bad_schedule_is_an_error_at_once(hive: beehive.Client) -> None:
         hive.schedule("bad", "61 * * * *", print)
 
 
-def test_an_async_job_outlives_a_loss_and_records_its_cancellation(admin: Admin) -> None:
+def test_an_async_job_outlives_a_loss_and_is_interrupted_by_its_cancellation(admin: Admin) -> None:
     attempts = []
 
     async def work(run: beehive.AsyncRun) -> None:
@@ -77,7 +77,7 @@ def test_an_async_job_outlives_a_loss_and_records_its_cancellation(admin: Admin)
             assert loop.cancelled()
 
     asyncio.run(main())
-    assert admin.rows(RUNS, "async")[1] == (2, "failed", "asyncio.exceptions.CancelledError")
+    assert admin.rows(RUNS, "async")[1] == (2, "interrupted", "asyncio.exceptions.CancelledError")
 
 
 def test_a_coroutine_function_is_refused_before_any_claim(
@@ -109,7 +109,7 @@ def test_sys_exit_in_a_signal_handler_ends_the_schedule(hive: beehive.Client, ad
     signal.signal(signal.SIGUSR1, lambda *_: sys.exit(0))
     with pytest.raises(SystemExit):
         hive.schedule("signalled", YEARLY, lambda _: signal.raise_signal(signal.SIGUSR1), **OPTIONS)
-    assert admin.rows(RUNS, "signalled") == [(1, "failed", "SystemExit: 0")]
+    assert admin.rows(RUNS, "signalled") == [(1, "interrupted", "SystemExit: 0")]
 
 
 def test_an_async_schedule_outlives_a_cancelled_task_and_runs_a_plain_function_once(
@@ -130,3 +130,64 @@ def test_an_async_schedule_outlives_a_cancelled_task_and_runs_a_plain_function_o
 
     asyncio.run(main())
     assert [state for _, state, _ in admin.rows(RUNS, "plain")] == ["failed", "succeeded"]
+
+
+def test_a_cancelled_attempt_keeps_its_hold_until_its_work_has_stopped(
+    hive: beehive.Client, admin: Admin, caplog: pytest.LogCaptureFixture
+) -> None:
+    stop, held = threading.Event(), []
+
+    def work(run: beehive.Run) -> None:
+        stop.set()
+        admin.value("SELECT beehive_job_cancel('stuck', 'it hangs')")
+        run.lost.wait(PATIENCE)
+        # A release would go before this call.
+        with hive.lock("later"):
+            held.append(run.name in admin.held())
+
+    hive.schedule("stuck", YEARLY, work, stop=stop, **{**OPTIONS, "lease": PATIENCE})
+    assert held == [True]
+    assert [state for _, state, _ in admin.rows(RUNS, "stuck")] == ["cancelled"]
+    assert "it was recalled: it hangs" in caplog.text
+
+
+def test_a_recalled_lock_is_kept_until_its_block_ends(hive: beehive.Client, admin: Admin) -> None:
+    with pytest.raises(beehive.LockLost, match="for repairs"), hive.lock("r", lease=LEASE) as hold:
+        admin.value("SELECT beehive_recall('r', reason => 'for repairs')")
+        hold.lost.wait(PATIENCE)
+        with hive.lock("later"):
+            held = admin.held()
+    assert held == ["later", "r"]
+
+
+@pytest.mark.parametrize("state", ["interrupted", "succeeded"])
+def test_stopping_a_schedule_interrupts_only_work_that_heard_of_it(
+    hive: beehive.Client, admin: Admin, state: str
+) -> None:
+    began = threading.Event()
+
+    def work(run: beehive.Run) -> None:
+        began.set()
+        if state == "interrupted":
+            run.lost.wait(PATIENCE)
+        admin.wait_for_renewal(run.token)
+
+    schedule = hive.start_schedule(state, YEARLY, work, **OPTIONS)
+    assert began.wait(PATIENCE)
+    schedule.stop()
+    assert [it for _, it, _ in admin.rows(RUNS, state)] == [state]
+
+
+def test_a_schedule_in_the_background_raises_only_its_first_error(
+    hive: beehive.Client, admin: Admin, caplog: pytest.LogCaptureFixture
+) -> None:
+    with pytest.raises(psycopg.errors.InvalidParameterValue):
+        hive.start_schedule("bad", "61 * * * *", print)
+    ran = threading.Event()
+    schedule = hive.start_schedule("steady", "* * * * * *", lambda _: ran.set())
+    admin.connection.execute("ALTER FUNCTION beehive_job_claim RENAME TO moved")
+    eventually(lambda: "does not exist" in caplog.text)
+    ran.clear()
+    admin.connection.execute("ALTER FUNCTION moved RENAME TO beehive_job_claim")
+    assert ran.wait(PATIENCE)
+    schedule.stop()

@@ -1,9 +1,11 @@
 """Locks, leader election and scheduled jobs on PostgreSQL's beehive extension."""
 
 from ._async_client import AsyncClient, AsyncHold, AsyncRun
-from ._client import Client, Hold, Run
+from ._client import Client
 from ._errors import Error, LockLost, NotAcquired
+from ._hold import Hold, Run
 from ._options import JobOptions, LockOptions
+from ._schedule import Schedule
 
 __all__ = [
     "AsyncClient",
@@ -17,4 +19,5 @@ __all__ = [
     "LockOptions",
     "NotAcquired",
     "Run",
+    "Schedule",
 ]

@@ -15,7 +15,7 @@ from ._link import parse
 from ._node import Node, NodePerProcess
 from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
 from ._ticket import Ticket
-from ._work import ELECTION_PAUSE, record, require_body
+from ._work import ELECTION_PAUSE, begin, record, require_body
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -93,7 +93,7 @@ class _CancelOnLoss:
     def _look(self) -> None:
         is_inside = self.is_watching and not self._ticket.has_left
         if is_inside and self._ticket.loss and not self._has_cancelled:
-            self._has_cancelled = self._task.cancel()
+            self._has_cancelled = self._task.cancel(str(self._ticket.lock_lost()))
 
     def stop(self, error: BaseException | None) -> bool:
         """Whether `error` is a cancellation that nobody else has asked of this task."""
@@ -210,8 +210,8 @@ class AsyncClient:
     ) -> None:
         """Awaits `work` whenever this host wins a run, until it is cancelled.
 
-        `schedule` is a crontab line's fields. An exception from `work`, a loss or a cancellation is
-        logged and recorded as the attempt's failure.
+        `schedule` is a crontab line's fields. An exception from `work`, or a loss, is logged and
+        recorded as the attempt's failure. A cancellation is recorded as an interruption.
         """
         require_body(work, can_await=True)
         spec = JobSpec(job, schedule, options)
@@ -247,13 +247,15 @@ class AsyncClient:
 async def _attempt(run: AsyncRun, work: Callable[[AsyncRun], object]) -> None:
     ticket = run._ticket
     watch = _CancelOnLoss(ticket)
+    if not begin(ticket):
+        watch.stop(None)
+        return
     try:
-        if not ticket.is_lost():
-            await _result_of(work(run))
+        await _result_of(work(run))
     except BaseException as error:
         if watch.stop(error):
             record(ticket, ticket.lock_lost() if ticket.loss else error)
-        elif not record(ticket, error):
+        elif not record(ticket, error, isinstance(error, asyncio.CancelledError)):
             raise
     else:
         watch.stop(None)

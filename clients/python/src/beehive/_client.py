@@ -1,82 +1,23 @@
 """The client for threads."""
 
-import asyncio
-import math
 import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
 from functools import partial, wraps
-from queue import Empty, SimpleQueue
-from time import monotonic
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, ParamSpec, Self, TypeVar, Unpack
 
 from ._errors import Error, LockLost, NotAcquired, log
-from ._guard import guard
+from ._hold import Hold, Run, leave, take
 from ._link import parse
 from ._node import Node, NodePerProcess
 from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
+from ._schedule import Schedule, attempt
 from ._ticket import Ticket
-from ._work import ELECTION_PAUSE, record, require_body, require_finished
+from ._work import ELECTION_PAUSE, require_body, require_finished
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-class _LossEvent(threading.Event):
-    def __init__(self, ticket: Ticket) -> None:
-        super().__init__()
-        self._ticket = ticket
-
-    def is_set(self) -> bool:
-        return self._ticket.is_lost()
-
-    def wait(self, timeout: float | None = None) -> bool:
-        _wait(self._ticket, self.is_set, math.inf if timeout is None else timeout)
-        return self.is_set()
-
-
-class Hold:
-    """One acquisition of a lock, renewed in the background."""
-
-    name: str
-    token: int
-    """Greater than every earlier token of this lock. Pass it to what the work writes to."""
-    lost: threading.Event
-    """Set when the work must stop. Unless the lock was forced, a quarter of the lease is left."""
-
-    def __init__(self, node: Node, ticket: Ticket) -> None:
-        self.name, self.token, self.lost = ticket.name, ticket.token, _LossEvent(ticket)
-        self._node, self._ticket = node, ticket
-
-    def guard(self, connection: Any) -> None:
-        """Lets the connection's open transaction commit only if this hold has not ended.
-
-        Takes a connection of psycopg, SQLAlchemy or Django, or a Session. Raises `LockLost` if the
-        hold has ended already. If it ends later, the commit fails with SQLSTATE 55000.
-        """
-        guard(self._ticket, connection)
-
-    def release(self) -> None:
-        """Ends the hold, and raises `LockLost` if it had been lost. A second call does nothing."""
-        if self._ticket.thread is None:
-            raise Error("an attempt ends when its function returns")
-        if not self._ticket.has_left:
-            _leave(self._node, self._ticket)
-            self._ticket.report()
-
-
-class Run(Hold):
-    """One attempt at one run of a scheduled job."""
-
-    scheduled_at: datetime
-    attempt: int
-    """Counts from 1."""
-
-    def __init__(self, node: Node, ticket: Ticket) -> None:
-        super().__init__(node, ticket)
-        self.scheduled_at, self.attempt = ticket.scheduled_at, ticket.attempt
 
 
 class _WatchedExit:
@@ -109,11 +50,11 @@ class Block:
         ticket.owner = threading.current_thread()
         if self._statement():
             ticket.block = self._statement
-        return _take(node, ticket)
+        return take(node, ticket)
 
     def _exit(self, _: object, error: BaseException | None, __: object) -> None:
         if self._entered and not self._entered[1].has_left:
-            _leave(*self._entered)
+            leave(*self._entered)
             self._entered[1].report(error)
 
     if TYPE_CHECKING:
@@ -166,7 +107,7 @@ class Client:
         **options: Unpack[LockOptions],
     ) -> Hold:
         """As `lock`, for a hold that lasts until any thread calls its `release`."""
-        return _take(*self._ticket(LockSpec(name, options), wait, cancel))
+        return take(*self._ticket(LockSpec(name, options), wait, cancel))
 
     def elect(
         self,
@@ -220,12 +161,23 @@ class Client:
         while not stop.is_set():
             try:
                 with suppress(NotAcquired), Block(partial(self._ticket, spec, None, stop)) as hold:
-                    _attempt(Run(hold._node, hold._ticket), work)
+                    attempt(Run(hold._node, hold._ticket), work)
             except LockLost as error:
                 log.warning("%s", error)
 
+    def start_schedule(
+        self, job: str, schedule: str, work: Callable[[Run], object], **options: Unpack[JobOptions]
+    ) -> Schedule:
+        """As `schedule`, in the background, with a thread only while an attempt runs.
+
+        It returns after the first claim, which raises for a wrong schedule or password, or once it
+        has found the server down. Later errors are logged, and the schedule goes on.
+        """
+        require_body(work, can_await=False)
+        return Schedule(self._nodes.get(), JobSpec(job, schedule, options), work)
+
     def close(self) -> None:
-        """Ends waits, and disconnects. Holds go on until their blocks end."""
+        """Ends waits and schedules, and disconnects. Holds go on until their blocks end."""
         self._nodes.get().close()
 
     def __enter__(self) -> Self:
@@ -242,46 +194,3 @@ class Client:
         if cancel:
             ticket.cancelled = cancel.is_set
         return node, ticket
-
-
-def _attempt(run: Run, work: Callable[[Run], object]) -> None:
-    try:
-        if not run.lost.is_set():
-            require_finished(work(run))
-    except BaseException as error:
-        is_own = record(run._ticket, error) or isinstance(error, asyncio.CancelledError)
-        if not is_own:
-            raise
-    else:
-        record(run._ticket, None)
-
-
-def _take(node: Node, ticket: Ticket) -> Hold:
-    try:
-        node.ask(ticket)
-        _wait(ticket, ticket.is_answered, math.inf)
-        if ticket.refusal:
-            raise ticket.refusal
-        if ticket.is_lost():
-            raise ticket.lock_lost()
-        return Hold(node, ticket)
-    except BaseException:
-        _leave(node, ticket)
-        raise
-
-
-def _leave(node: Node, ticket: Ticket) -> None:
-    _wait(ticket, ticket.is_done, node.leave(ticket))
-
-
-def _wait(ticket: Ticket, condition: Callable[[], bool], timeout: float) -> None:
-    changes: SimpleQueue[None] = SimpleQueue()
-    end = monotonic() + timeout
-    ticket.listeners.append(changes.put)
-    try:
-        while not condition() and (left := end - monotonic()) > 0:
-            changes.get(timeout=None if left > threading.TIMEOUT_MAX else left)
-    except Empty:
-        pass
-    finally:
-        ticket.listeners.remove(changes.put)

@@ -1,7 +1,8 @@
 """The one thread that talks to the server for a client, for threads and for asyncio alike.
 
 Callers only hand it tickets and wait, so no interrupt or cancellation can stop a call half way.
-It has at most two calls under way: `beehive_attend`, and one for a ticket.
+It has at most two calls under way: `beehive_attend`, and one for a ticket or for triggers.
+A schedule that is idle is only a ticket that waits for its next claim.
 """
 
 import itertools
@@ -13,14 +14,13 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from ._errors import (
     CANCELLED,
-    NOT_THE_HOLDER,
     Error,
     NoReply,
     NotAcquired,
@@ -29,7 +29,7 @@ from ._errors import (
     log,
 )
 from ._link import Link, Row
-from ._options import JobSpec, LockSpec, encode, interval
+from ._options import DEFAULT_LEASE, JobSpec, LockSpec, encode, interval
 from ._process import clock, this_process
 from ._switchboard import Call, Switchboard
 from ._ticket import TAKEN_AWAY, State, Ticket, time_limit
@@ -44,20 +44,13 @@ _ATTEND = b"CALL beehive_attend($1, $2, $3)"
 _RELEASE = b"SELECT beehive_release($1, $2, thread => $3)"
 _ABANDON = b"SELECT beehive_release($1, $2, token => $3)"
 _FINISH = b"SELECT beehive_job_finish($1, $2, token => $3)"
-_FAIL = b"SELECT beehive_job_fail($1, $2, token => $3, error => $4)"
+_FAIL = b"SELECT beehive_job_fail($1, $2, token => $3, error => $4, interrupted => $5)"
 _BRIEFLY = b" FROM set_config('lock_timeout', '100ms', true)"
 _CLAIM = b"""
     SELECT token, name, extract(epoch FROM scheduled_at), attempt,
-           extract(epoch FROM next_at - clock_timestamp())
+           extract(epoch FROM next_at) - extract(epoch FROM clock_timestamp())
     FROM beehive_job_claim(node => $1, %b)"""
-# The attempt, renewed, that a claim whose reply was lost has granted. Otherwise a row of NULLs.
-_RECOVER = b"""
-    SELECT granted.* FROM (SELECT) AS always LEFT JOIN (
-        SELECT beehive_token(name, node), name, extract(epoch FROM scheduled_at), attempt,
-               0, beehive_renew(name, node)
-        FROM beehive_job_runs WHERE node = $1 AND job = $2 AND state = 'running'
-            AND beehive_token(name, node) <> ALL ($3::bigint[]) LIMIT 1
-    ) AS granted ON true"""
+_TRIGGERED = b"SELECT to_json(beehive_job_triggered())"
 
 # How often the clock and the callers' events are looked at. A timer stands still in a suspend.
 _TICK = 0.1
@@ -67,6 +60,11 @@ _LONGEST_TURN = 15.0
 _LONGEST_RELEASE = 5.0
 # A success that is not recorded is run again, so it is worth more patience.
 _LONGEST_FINISH = 60.0
+# The server forgets a schedule that no host brings.
+_CLAIM_EVERY = 110.0
+_POLL_EVERY = 1.5
+# How soon an attempt asks whether it was cancelled. After that the server sets the pace.
+_FIRST_LOOK = 1.0
 
 
 class Node:
@@ -87,7 +85,10 @@ class Node:
         self._queue: deque[Ticket] = deque()
         self._calling: Ticket | None = None
         self._attending: Call | None = None
-        self._attend_at = self._sweep_at = math.inf
+        self._attend_at = self._sweep_at = self._poll_at = math.inf
+        self._is_polling = False
+        # A claim whose reply was lost may have left an attempt, which `beehive_attend` will show.
+        self._is_in_doubt = False
 
     def ticket(self, spec: LockSpec | JobSpec, wait: float = math.inf) -> Ticket:
         return Ticket(spec, self._id, str(next(self._numbers)), wait)
@@ -159,8 +160,10 @@ class Node:
             hold.is_lost()
             self._holds.discard(hold)
             # A release before then would take away the work's time to stop in.
-            if now >= hold.after(1):
+            if now >= hold.after(1) and not hold.is_disowned:
                 self._end(hold)
+            elif now >= hold.after(1) and hold.job is None:
+                self._forget(hold)
             return
         self._sweep_by(hold.after(3 / 4))
         if now >= hold.after(1 / 2):
@@ -184,20 +187,23 @@ class Node:
             self._sweep_by(give_up_at)
 
     def _dispatch(self, now: float) -> None:
-        if not (self._holds or self._waiters):
+        if not (self._holds or self._waiters or self._is_in_doubt):
             self._attend_at = math.inf
         while True:
             while self._queue and self._queue[0].state in (State.HELD, State.DONE):
                 self._queue.popleft().is_calling = False
             must_attend = now >= self._attend_at and not self._attending
-            if not must_attend and (self._calling or not self._queue):
+            must_poll = now >= self._poll_at
+            may_call = not (self._calling or self._is_polling)
+            if not (must_attend or (may_call and (self._queue or must_poll))):
                 return
             if (link := self._board.free_link()) is None:
-                leases = (ticket.lease for ticket in self._holds or self._tickets.values())
-                self._board.open_another(now, min(leases))
+                self._board.open_another(now, _shortest(self._holds or self._tickets.values()))
                 return
             if must_attend:
                 self._attend(link)
+            elif must_poll and not (self._queue and self._queue[0].state is State.ENDING):
+                self._poll(link)
             else:
                 self._call(link, self._queue.popleft())
 
@@ -228,7 +234,8 @@ class Node:
         if ticket.state is State.ENDING:
             on_reply, sql = self._ended, _RELEASE if ticket.thread else _ABANDON
             if ticket.outcome:
-                sql, values = _FAIL, [*values, encode(ticket.outcome)]
+                sql = _FAIL
+                values += [encode(ticket.outcome), encode(ticket.is_interrupted)]
             elif ticket.outcome is not None:
                 sql = _FINISH
             # An open transaction on this lock must not keep the other tickets waiting each time.
@@ -237,8 +244,6 @@ class Node:
             call, values = _PATH if spec.path else _PLAIN, values + spec.values
             sql = _TRY_OR_REQUEST % (call, call) if now < ticket.give_up_at else _TRY % call
             on_reply = self._asked if now < ticket.give_up_at else self._tried
-        elif ticket.is_uncertain:
-            sql, values = _RECOVER, [values[1], values[0], self._known_tokens()]
         else:
             sql, values = _CLAIM % spec.arguments, [values[1], *spec.values]
         self._calling, ticket.is_uncertain = ticket, True
@@ -258,25 +263,27 @@ class Node:
     def _asked(self, ticket: Ticket, row: Row, sent: float) -> None:
         self._returned(ticket)
         ticket.has_tried, token, now = True, int(row[0] or 0), clock()
-        is_job = ticket.thread is None
+        is_job = ticket.job is not None
         if token and ticket.state is State.ASKING and now - sent > ticket.lease / 2:
-            # Asking again renews the hold, and gives a deadline that leaves time to work.
+            # Asking again gives a deadline that leaves time to work.
             self._failed(ticket, NoReply("the grant came too late to be used"))
             return
-        if is_job:
-            ticket.is_uncertain = False
+        if is_job and ticket.failures:
+            self._is_in_doubt, self._attend_at, ticket.failures = True, now, 0
         if is_job and token:
             ticket.name, ticket.attempt = row[1], int(row[3])
             ticket.scheduled_at = datetime.fromtimestamp(float(row[2]), UTC)
         if ticket.state is State.ENDING:
             ticket.token = ticket.token or token
-            self._enqueue(ticket)
+            (self._enqueue if ticket.token or not is_job else self._forget)(ticket)
         elif ticket.state is State.HELD:
             return
         elif token:
             self._grant(ticket, token, sent)
         elif is_job:
-            self._call_again(ticket, min(max(float(row[4] or 0), 0.05), 60))
+            self._call_again(ticket, min(max(float(row[4] or 0), 0.05), _CLAIM_EVERY))
+            self._poll_at = min(self._poll_at, now + _POLL_EVERY)
+            ticket.notify()
         elif self._waits_for_itself(ticket):
             cause = "this block holds it already, and would wait for itself for ever"
             self._refuse(ticket, Error(f"cannot wait for the lock {ticket.name!r}: {cause}"))
@@ -302,14 +309,17 @@ class Node:
         self._known[token] = ticket
         ticket.state, ticket.confirmed_at, ticket.call_at = State.HELD, sent, math.inf
         ticket.failure, ticket.token = None, token
-        self._attend_at = min(self._attend_at, ticket.after(1 / 4))
+        first_look = math.inf if ticket.job is None else sent + _FIRST_LOOK
+        self._attend_at = min(self._attend_at, ticket.after(1 / 4), first_look)
         self._sweep_by(ticket.after(3 / 4))
         ticket.notify()
 
     def _failed(self, ticket: Ticket, error: Exception) -> None:
         self._returned(ticket, error)
         ticket.failures += 1
-        if ticket.state is State.ENDING:
+        if ticket.state is State.ENDING and ticket.job is not None and not ticket.token:
+            self._forget(ticket)
+        elif ticket.state is State.ENDING:
             is_over = clock() >= ticket.after(1) or not is_transient(error)
             if is_over:
                 ticket.outcome = None
@@ -321,20 +331,21 @@ class Node:
             else:
                 self._call_again(ticket, min((ticket.failures - 1) / 10, 1))
         elif ticket.state is State.ASKING:
-            # A connection that died while it was idle says nothing about the lock.
-            ticket.has_tried |= ticket.failures > 1 or isinstance(error, NoReply)
-            if ticket.thread is None and getattr(error, "sqlstate", None) == NOT_THE_HOLDER:
-                ticket.is_uncertain = False
-            elif self._is_fatal(ticket, error):
+            if self._is_fatal(ticket, error):
                 ticket.is_uncertain &= ticket.failures > 1 or ticket in self._waiters
                 self._refuse(ticket, error)
                 return
-            self._call_again(ticket, min((ticket.failures - 1) / 10, ticket.lease / 10, 1))
+            # A connection that died while it was idle says nothing about the lock.
+            ticket.has_tried |= ticket.failures > 1 or isinstance(error, NoReply)
+            pause = min((ticket.failures - 1) / 10, ticket.lease / 10, 1)
+            self._call_again(ticket, pause if is_transient(error) else _POLL_EVERY)
             ticket.notify()
 
     def _is_fatal(self, ticket: Ticket, error: Exception) -> bool:
+        if ticket.is_in_background and ticket.has_tried:
+            return False
         # A wrong password or address must not look like a long wait. A schedule awaits its server.
-        is_wrong = ticket.thread is not None or isinstance(error, Refused)
+        is_wrong = ticket.job is None or isinstance(error, Refused)
         return not is_transient(error) or (is_wrong and not self._board.has_connected)
 
     def _unreachable(self, error: Exception) -> None:
@@ -342,6 +353,7 @@ class Node:
         for ticket in queued:
             self._failed(ticket, error)
         self._not_attended(error)
+        self._plan_poll()
 
     def _refuse(self, ticket: Ticket, refusal: Exception) -> None:
         if isinstance(refusal, NotAcquired):
@@ -357,7 +369,9 @@ class Node:
         self._waiters.discard(ticket)
         ticket.state, ticket.failures = State.ENDING, 0
         ticket.confirmed_at = min(ticket.confirmed_at, clock())
-        if ticket.token or ticket.is_uncertain:
+        if ticket.job is not None and not ticket.has_begun:
+            ticket.outcome, ticket.is_interrupted = "the host did not begin this attempt", True
+        if ticket.token or (ticket.is_uncertain if ticket.job is None else ticket is self._calling):
             self._enqueue(ticket)
         else:
             self._forget(ticket)
@@ -371,6 +385,8 @@ class Node:
         if any(waiter.name.startswith(root) for waiter in self._waiters):
             self._attend_at = sent
         self._forget(ticket)
+        if ticket.job is not None and not ticket.has_begun:
+            self._claim_now({ticket.job})
 
     def _forget(self, ticket: Ticket) -> None:
         self._tickets.pop(ticket.number, None)
@@ -378,15 +394,42 @@ class Node:
         ticket.state, ticket.call_at = State.DONE, math.inf
         ticket.notify()
 
-    # The call for the whole node.
+    # Triggers.
 
-    def _known_tokens(self) -> bytes:
-        return b"{%b}" % ",".join(map(str, self._known)).encode()
+    def _idle_schedules(self) -> list[Ticket]:
+        jobs = (ticket for ticket in self._tickets.values() if ticket.job is not None)
+        return [ticket for ticket in jobs if ticket.state is State.ASKING]
+
+    def _plan_poll(self) -> None:
+        self._poll_at = clock() + _POLL_EVERY if self._idle_schedules() else math.inf
+
+    def _poll(self, link: Link) -> None:
+        def polled(jobs: set[str]) -> None:
+            self._is_polling = False
+            self._claim_now(jobs)
+
+        now, limit = clock(), time_limit(_shortest(self._tickets.values()))
+        call = Call(
+            lambda row, _: polled(set(json.loads(row[0] or "[]"))),
+            lambda _: polled(set()),
+            now,
+            now + limit,
+        )
+        self._plan_poll()
+        self._is_polling = True
+        self._board.send(link, _TRIGGERED, [], call)
+
+    def _claim_now(self, jobs: set[str]) -> None:
+        for ticket in self._idle_schedules():
+            if ticket.job in jobs:
+                self._enqueue(ticket)
+
+    # The call for the whole node.
 
     def _attend(self, link: Link) -> None:
         now, wait = clock(), 0.0
         holds = [hold for hold in self._holds if now < hold.after(3 / 4)]
-        lease = min(ticket.lease for ticket in self._holds | self._waiters)
+        lease = _shortest(self._holds | self._waiters)
         blocks = bool(self._waiters) and link.is_direct and now >= self._board.poll_until
         if blocks and all(now < hold.after(1 / 4) for hold in holds):
             # A holder waits for less, so that a call that hangs leaves time for another.
@@ -395,8 +438,9 @@ class Node:
         queued = [waiter for waiter in self._waiters if not waiter.is_calling]
         on_reply = partial(self._attended, holds, queued, blocks)
         call = Call(on_reply, self._not_attended, now, now + wait + time_limit(lease), wait > 0)
-        self._attending, self._attend_at = call, math.inf
-        values = [self._id.encode(), self._known_tokens(), encode(interval(wait))]
+        self._attending, self._attend_at, self._is_in_doubt = call, math.inf, False
+        held = ",".join(str(token) for token, it in self._known.items() if not it.is_disowned)
+        values = [self._id.encode(), encode(f"{{{held}}}"), encode(interval(wait))]
         self._board.send(link, _ATTEND, values, call)
 
     def _attended(
@@ -404,14 +448,18 @@ class Node:
     ) -> None:
         self._attending, news, now = None, json.loads(row[0]), clock()
         for token in news["lost"]:
-            if (lost := self._known.pop(token, None)) and lost.state is State.HELD:
-                lost.lose(TAKEN_AWAY)
-                self._end(lost)
+            # A recalled hold still keeps the next holder out, so it ends only when its work has.
+            if lost := self._known.get(token):
+                reason = news.get("reasons", {}).get(str(token))
+                lost.lose(TAKEN_AWAY if reason is None else f"it was recalled: {reason}")
+                lost.is_disowned = True
+                self._holds.discard(lost)
         for hold in holds:
             if hold.state is State.HELD and now < hold.after(3 / 4) and not hold.loss:
                 hold.confirmed_at, hold.failure = sent, None
         unwanted = {it["token"] for it in news["gained"] if not self._take_up(it, sent)}
         repeats, self._unwanted = unwanted & self._unwanted, unwanted
+        self._is_in_doubt |= bool(unwanted)
         queued = [waiter for waiter in queued if waiter in self._waiters]
         for waiter in queued:
             waiter.failure = None
@@ -434,19 +482,19 @@ class Node:
                 return False
             self._grant(ticket, token, sent)
             return True
-        claims = (it for it in self._tickets.values() if it.thread is None and it.is_uncertain)
+        is_claiming = job is not None and self._calling and self._calling.job == job
         # The first news of it may be older than the end of its ticket.
-        if token not in self._unwanted or any(claim.spec.name == job for claim in claims):
+        if token not in self._unwanted or is_claiming:
             return False
         stray = self.ticket(LockSpec(gained["name"], {}))
-        stray.thread, stray.token = gained["thread"], token
+        stray.thread, stray.token, stray.job = gained["thread"], token, job
         self._tickets[stray.number] = self._known[token] = stray
         self._end(stray)
         return True
 
     def _not_attended(self, error: Exception) -> None:
         tickets = self._holds | self._waiters
-        self._attending = None
+        self._attending, self._is_in_doubt = None, False
         self._attend_at = clock() + min([_TICK, *(ticket.lease / 20 for ticket in tickets)])
         if getattr(error, "sqlstate", None) == CANCELLED:  # As by the role's statement_timeout.
             self._board.poll_until = clock() + 60
@@ -456,6 +504,10 @@ class Node:
                 self._refuse(ticket, error)
             elif ticket.state is State.ASKING:
                 ticket.notify()
+
+
+def _shortest(tickets: Iterable[Ticket]) -> float:
+    return min((ticket.lease for ticket in tickets), default=DEFAULT_LEASE)
 
 
 class NodePerProcess:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypedDict
 Duration: TypeAlias = float | timedelta
 """Seconds, or a timedelta."""
 
-_DEFAULT_LEASE = 30.0
+DEFAULT_LEASE = 30.0
 _SHORTEST_LEASE = 0.1
 
 
@@ -39,6 +39,8 @@ class JobOptions(TypedDict, total=False):
     catch_up: Duration
     backfill: bool
     overlap: bool
+    timeout: Duration | None
+    """An attempt that lasts longer is told to stop, and has failed."""
 
 
 def seconds(argument: str, duration: Duration) -> float:
@@ -59,7 +61,7 @@ def interval(duration: float) -> str:
 
 
 def _lease_of(options: LockOptions | JobOptions) -> float:
-    lease = seconds("lease", options.get("lease", _DEFAULT_LEASE))
+    lease = seconds("lease", options.get("lease", DEFAULT_LEASE))
     if not _SHORTEST_LEASE <= lease < math.inf:
         raise ValueError(f"lease must be finite and at least {_SHORTEST_LEASE} s, not {lease}")
     return lease
@@ -113,8 +115,8 @@ class JobSpec:
         self.name = job
         self.lease = _lease_of(options)
         named = {"job": job, "schedule": schedule, **options, "lease": interval(self.lease)}
-        for name in ("backoff", "catch_up"):
-            if name in options:
-                named[name] = interval(seconds(name, options[name]))
+        for name in ("backoff", "catch_up", "timeout"):
+            if (duration := options.get(name)) is not None:
+                named[name] = interval(seconds(name, duration))
         self.arguments = ", ".join(f"{name} => ${at}" for at, name in enumerate(named, 2)).encode()
         self.values = [encode(value) for value in named.values()]

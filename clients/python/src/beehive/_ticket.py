@@ -38,9 +38,19 @@ class Ticket:
     """The thread or task whose block this is."""
     block: Callable[[], object] | None = None
     """Gives None once the `with` statement is over."""
+    is_in_background = False
+    """Nobody waits for it, so once it has been tried, no error ends it."""
     has_left = False
+    has_begun = False
+    """For an attempt: its work has been called."""
+    must_stop = False
+    """For an attempt: its host is shutting down. Unlike a lost hold, it is still renewed."""
+    has_heard = False
+    """The work has seen `must_stop`."""
     outcome: str | None = None
     """For an attempt that has ended: its error, or an empty text."""
+    is_interrupted = False
+    """That error is the host's doing, and does not count against the run."""
 
     # What the node's thread sets.
     state = State.ASKING
@@ -50,6 +60,8 @@ class Ticket:
     confirmed_at = math.inf
     """When the last call that granted or renewed it was sent."""
     loss: str | None = None
+    is_disowned = False
+    """The server has said that it will not renew it."""
     refusal: Exception | None = None
     """Why it will not be granted."""
     failure: Exception | None = None
@@ -68,11 +80,12 @@ class Ticket:
         self.name, self.lease = spec.name, spec.lease
         self.node, self.number = node, number
         self.thread = number if isinstance(spec, LockSpec) else None
+        self.job = spec.name if isinstance(spec, JobSpec) else None
         self.process = this_process()
         self.asked_at = clock()
         self.give_up_at = self.asked_at + wait
         self.listeners: list[Callable[[None], object]] = []
-        self._has_warned = False
+        self._warned_of: type = type(None)
 
     def notify(self) -> None:
         for listener in self.listeners.copy():
@@ -86,10 +99,14 @@ class Ticket:
         """Also logs a failure, since a log that blocks must not hold up the node's thread."""
         if self.token or self.refusal:
             return True
-        if (failure := self.failure) and not self._has_warned:
+        if (failure := self.failure) and self.has_news():
             log.warning("a call for %r failed, and will be tried again: %s", self.name, failure)
-        self._has_warned = failure is not None
+        self._warned_of = type(failure)
         return False
+
+    def has_news(self) -> bool:
+        """Whether its calls have begun or ceased to fail since `is_answered` last looked."""
+        return type(self.failure) is not self._warned_of
 
     def is_done(self) -> bool:
         return self.state is State.DONE

@@ -1,11 +1,12 @@
 """The application's functions: which would not run when called, and how an attempt ended."""
 
+import asyncio
 import inspect
 import signal
 import traceback
 from collections.abc import Callable
 
-from ._errors import log
+from ._errors import Error, log
 from ._process import this_process
 from ._ticket import Ticket
 
@@ -31,21 +32,38 @@ def require_finished(result: object) -> None:
         raise TypeError(f"{result!r} has not run: a coroutine needs AsyncClient")
 
 
-def record(ticket: Ticket, error: BaseException | None) -> bool:
-    """Notes how an attempt ended, and says whether `error` is the work's own affair."""
-    is_exit = isinstance(error, SystemExit) and not _is_from_signal_handler(error)
-    is_own = error is None or is_exit or isinstance(error, Exception)
+def begin(ticket: Ticket) -> bool:
+    """Says whether an attempt's work should still be called."""
+    ticket.has_begun = not (ticket.is_lost() or ticket.must_stop)
+    return ticket.has_begun
+
+
+def record(ticket: Ticket, error: BaseException | None, is_cancelled: bool = False) -> bool:
+    """Notes how an attempt ended, and says whether `error` is the work's own affair.
+
+    `is_cancelled` says that `error` is the cancellation of the schedule's own task.
+    """
+    is_signal = isinstance(error, SystemExit) and _is_from_signal_handler(error)
+    is_shutdown = is_signal or is_cancelled or isinstance(error, KeyboardInterrupt)
+    is_exit = isinstance(error, SystemExit) and not is_signal
+    is_ordinary = error is None or is_exit or isinstance(error, Exception | asyncio.CancelledError)
+    is_own = is_ordinary and not is_shutdown
     if isinstance(error, SystemExit) and is_exit and error.code in (0, None):
         error = None
     # Work that returns because it was told to stop has not succeeded.
     if error is None and ticket.is_lost():
         error = ticket.lock_lost()
+    elif error is None and ticket.has_heard:
+        error = Error("the schedule was stopped")
     if ticket.process != this_process():
         return is_own and not is_exit
     text = "".join(traceback.format_exception_only(error)).strip() if error is not None else ""
     text = text.replace("\0", "").encode(errors="backslashreplace").decode()
+    ticket.is_interrupted = is_shutdown or ticket.has_heard
     ticket.outcome = text[:_LONGEST_ERROR_TEXT]
-    if error is not None:
+    if ticket.is_interrupted:
+        log.info("the job %r was interrupted", ticket.name)
+    elif error is not None:
         log.error("the job %r failed", ticket.name, exc_info=error)
     return is_own
 

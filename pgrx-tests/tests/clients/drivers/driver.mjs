@@ -1,5 +1,6 @@
 // Drives the Node library by the scenario suite's lines.
 
+import { once } from "node:events";
 import { readdirSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -85,6 +86,30 @@ const verbs = {
       say("ran", id, attempt);
       if (attempt <= Number(fails)) throw new Error("planned failure");
     });
+  },
+
+  slow(id, job, lease, timeout, ...schedule) {
+    const options = {
+      lease: Number(lease),
+      timeout: timeout === "none" ? undefined : Number(timeout),
+      backoff: 200,
+      signal: stops[id].signal,
+      drain: 0,
+    };
+    return hive.schedule(job, schedule.join(" "), options, async ({ attempt, signal }) => {
+      say("ran", id, attempt);
+      await once(signal, "abort");
+      say("lost", id);
+    });
+  },
+
+  jobs(id, prefix, count, ...schedule) {
+    const [before, { signal }] = [countThreads(), stops[id]];
+    const serving = Array.from({ length: Number(count) }, (_, n) =>
+      hive.schedule(prefix + n, schedule.join(" "), { signal }, () => say("ran", id, prefix + n)),
+    );
+    say("serving", id, countThreads() - before);
+    return Promise.all(serving);
   },
 
   async bench(id, name, count) {

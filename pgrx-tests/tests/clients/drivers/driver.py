@@ -7,6 +7,7 @@ import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack
+from functools import partial
 from time import perf_counter, sleep
 from typing import Any
 
@@ -37,6 +38,15 @@ def attempt(id: str, fails: str, run: beehive.Run | beehive.AsyncRun) -> None:
     say("ran", id, run.attempt)
     if run.attempt <= int(fails):
         raise RuntimeError("planned failure")
+
+
+def slow_options(lease: str, timeout: str) -> beehive.JobOptions:
+    limit = None if timeout == "none" else int(timeout) / 1000
+    return {"lease": int(lease) / 1000, "timeout": limit, "backoff": 0.2}
+
+
+def ran(id: str, job: str, _: object) -> None:
+    say("ran", id, job)
 
 
 def library_threads() -> int:
@@ -115,6 +125,27 @@ class Threads:
             lease=int(lease) / 1000,
             backoff=0.2,
         )
+
+    def slow(self, id: str, job: str, lease: str, timeout: str, *schedule: str) -> None:
+        def work(run: beehive.Run) -> None:
+            say("ran", id, run.attempt)
+            run.lost.wait()
+            say("lost", id)
+
+        options = slow_options(lease, timeout)
+        serving = self.hive.start_schedule(job, " ".join(schedule), work, **options)
+        self.stops[id].wait()
+        serving.stop()
+
+    def jobs(self, id: str, prefix: str, count: str, *schedule: str) -> None:
+        schedules = [
+            self.hive.start_schedule(job, " ".join(schedule), partial(ran, id, job))
+            for job in (f"{prefix}{n}" for n in range(int(count)))
+        ]
+        say("serving", id, library_threads())
+        self.stops[id].wait()
+        for serving in schedules:
+            serving.stop()
 
     def bench(self, id: str, name: str, count: str) -> None:
         client = bare = 0.0
@@ -229,6 +260,24 @@ class Tasks:
         await self.hive.schedule(
             job, " ".join(schedule), work, lease=int(lease) / 1000, backoff=0.2
         )
+
+    async def slow(self, id: str, job: str, lease: str, timeout: str, *schedule: str) -> None:
+        async def work(run: beehive.AsyncRun) -> None:
+            say("ran", id, run.attempt)
+            try:
+                await asyncio.Event().wait()
+            finally:
+                say("lost", id)
+
+        await self.hive.schedule(job, " ".join(schedule), work, **slow_options(lease, timeout))
+
+    async def jobs(self, id: str, prefix: str, count: str, *schedule: str) -> None:
+        async with asyncio.TaskGroup() as group:
+            for job in (f"{prefix}{n}" for n in range(int(count))):
+                work = partial(ran, id, job)
+                group.create_task(self.hive.schedule(job, " ".join(schedule), work))
+            await asyncio.sleep(0)
+            say("serving", id, library_threads())
 
     async def bench(self, id: str, name: str, count: str) -> None:
         client = bare = 0.0

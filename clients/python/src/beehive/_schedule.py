@@ -1,0 +1,97 @@
+"""A job's attempts, in the caller's thread or in the background."""
+
+import math
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from ._errors import LockLost, log
+from ._hold import Run, leave, wait_for
+from ._node import Node
+from ._options import JobSpec
+from ._process import this_process
+from ._ticket import State, Ticket
+from ._work import begin, record, require_finished
+
+
+def attempt(run: Run, work: Callable[[Run], object]) -> None:
+    if not begin(run._ticket):
+        return
+    try:
+        require_finished(work(run))
+    except BaseException as error:
+        if not record(run._ticket, error):
+            raise
+    else:
+        record(run._ticket, None)
+
+
+class Schedule:
+    """What `Client.start_schedule` returns."""
+
+    def __init__(self, node: Node, spec: JobSpec, work: Callable[[Run], object]) -> None:
+        self._node, self._spec, self._work = node, spec, work
+        self._is_stopped = False
+        self._granted: Ticket | None = None
+        self._worker: threading.Thread | None = None
+        first = self._ask(is_first=True)
+        try:
+            wait_for(first, lambda: first.has_tried or first.refusal is not None, math.inf)
+        except BaseException:
+            self.stop()
+            raise
+        if first.refusal:
+            raise first.refusal
+
+    def stop(self) -> None:
+        """Ends the schedule, sets `lost` of an attempt that is running, and waits for that to end.
+
+        If the work saw `lost`, the attempt is interrupted: it is not counted, and is made again.
+        """
+        self._is_stopped = True
+        ticket = self._ticket
+        ticket.must_stop = True
+        ticket.notify()
+        # A worker that names itself after this sees `must_stop`, and does not begin.
+        if (worker := self._worker) is not threading.current_thread():
+            if worker:
+                worker.join()
+            leave(self._node, ticket)
+
+    def _ask(self, is_first: bool = False) -> Ticket:
+        ticket = self._ticket = self._node.ticket(self._spec)
+        ticket.is_in_background, ticket.has_tried = True, not is_first
+        ticket.cancelled = lambda: self._is_stopped
+        ticket.listeners.append(partial(self._look, ticket))
+        self._node.ask(ticket)
+        return ticket
+
+    def _look(self, ticket: Ticket, _: None) -> None:
+        """Runs in the node's thread, which neither work nor a log may hold up."""
+        if ticket.state is State.ASKING and ticket.has_news():
+            _in_thread(ticket.is_answered)
+        elif ticket.state is State.HELD and ticket.token and ticket is not self._granted:
+            self._granted = ticket
+            try:
+                _in_thread(partial(self._serve, ticket))
+            except RuntimeError as error:  # The process can start no more threads.
+                ticket.has_begun, ticket.outcome = True, repr(error)
+                self._node.leave(ticket)
+                self._ask()
+
+    def _serve(self, ticket: Ticket) -> None:
+        self._worker = threading.current_thread()
+        try:
+            attempt(Run(self._node, ticket), self._work)
+        finally:
+            leave(self._node, ticket)
+            if not self._is_stopped and ticket.process == this_process():
+                self._ask()
+        try:
+            ticket.report()
+        except LockLost as error:
+            log.warning("%s", error)
+
+
+def _in_thread(task: Callable[[], object]) -> None:
+    threading.Thread(target=task, name="beehive-job", daemon=True).start()

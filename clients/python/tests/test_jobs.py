@@ -145,7 +145,7 @@ def test_a_cancelled_attempt_keeps_its_hold_until_its_work_has_stopped(
         with hive.lock("later"):
             held.append(run.name in admin.held())
 
-    hive.schedule("stuck", YEARLY, work, stop=stop, **{**OPTIONS, "lease": PATIENCE})
+    hive.schedule("stuck", YEARLY, work, stop=stop, catch_up=OPTIONS["catch_up"])
     assert held == [True]
     assert [state for _, state, _ in admin.rows(RUNS, "stuck")] == ["cancelled"]
     assert "it was recalled: it hangs" in caplog.text
@@ -161,7 +161,7 @@ def test_a_recalled_lock_is_kept_until_its_block_ends(hive: beehive.Client, admi
 
 
 @pytest.mark.parametrize("state", ["interrupted", "succeeded"])
-def test_stopping_a_schedule_interrupts_only_work_that_heard_of_it(
+def test_closing_interrupts_only_work_that_heard_of_it(
     hive: beehive.Client, admin: Admin, state: str
 ) -> None:
     began = threading.Event()
@@ -172,9 +172,9 @@ def test_stopping_a_schedule_interrupts_only_work_that_heard_of_it(
             run.lost.wait(PATIENCE)
         admin.wait_for_renewal(run.token)
 
-    schedule = hive.start_schedule(state, YEARLY, work, **OPTIONS)
+    hive.serve(state, YEARLY, work, **OPTIONS)
     assert began.wait(PATIENCE)
-    schedule.stop()
+    hive.close()
     assert [it for _, it, _ in admin.rows(RUNS, state)] == [state]
 
 
@@ -182,9 +182,9 @@ def test_a_schedule_in_the_background_raises_only_its_first_error(
     hive: beehive.Client, admin: Admin, caplog: pytest.LogCaptureFixture
 ) -> None:
     with pytest.raises(psycopg.errors.InvalidParameterValue):
-        hive.start_schedule("bad", "61 * * * *", print)
+        hive.serve("bad", "61 * * * *", print)
     ran = threading.Event()
-    schedule = hive.start_schedule("steady", "* * * * * *", lambda _: ran.set())
+    schedule = hive.serve("steady", "* * * * * *", lambda _: ran.set())
     admin.connection.execute("ALTER FUNCTION beehive_job_claim RENAME TO moved")
     eventually(lambda: "does not exist" in caplog.text)
     ran.clear()

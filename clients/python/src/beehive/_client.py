@@ -82,6 +82,7 @@ class Client:
 
     def __init__(self, conninfo: str = "", **keywords: str | int | None) -> None:
         self._nodes = NodePerProcess(parse(conninfo, keywords))
+        self._schedules: set[Schedule] = set()
 
     def lock(
         self,
@@ -165,7 +166,7 @@ class Client:
             except LockLost as error:
                 log.warning("%s", error)
 
-    def start_schedule(
+    def serve(
         self, job: str, schedule: str, work: Callable[[Run], object], **options: Unpack[JobOptions]
     ) -> Schedule:
         """As `schedule`, in the background, with a thread only while an attempt runs.
@@ -174,10 +175,15 @@ class Client:
         has found the server down. Later errors are logged, and the schedule goes on.
         """
         require_body(work, can_await=False)
-        return Schedule(self._nodes.get(), JobSpec(job, schedule, options), work)
+        return Schedule(self._nodes, JobSpec(job, schedule, options), work, self._schedules)
 
     def close(self) -> None:
-        """Ends waits and schedules, and disconnects. Holds go on until their blocks end."""
+        """Ends waits, stops what `serve` began, and disconnects. Blocks keep their holds."""
+        schedules = self._schedules.copy()
+        for schedule in schedules:
+            schedule._interrupt()
+        for schedule in schedules:
+            schedule.stop()
         self._nodes.get().close()
 
     def __enter__(self) -> Self:

@@ -114,9 +114,10 @@ class JobSpec:
         _refuse_unknown(options, JobOptions.__optional_keys__)
         self.name = job
         self.lease = _lease_of(options)
-        named = {"job": job, "schedule": schedule, **options, "lease": interval(self.lease)}
+        named: dict[str, Any] = {"job": job, "schedule": schedule, **options}
+        named["lease"] = interval(self.lease)
         for name in ("backoff", "catch_up", "timeout"):
-            if (duration := options.get(name)) is not None:
+            if (duration := named.get(name)) is not None:
                 named[name] = interval(seconds(name, duration))
         self.arguments = ", ".join(f"{name} => ${at}" for at, name in enumerate(named, 2)).encode()
         self.values = [encode(value) for value in named.values()]

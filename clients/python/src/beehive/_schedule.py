@@ -7,7 +7,7 @@ from functools import partial
 
 from ._errors import LockLost, log
 from ._hold import Run, leave, wait_for
-from ._node import Node
+from ._node import NodePerProcess
 from ._options import JobSpec
 from ._process import this_process
 from ._ticket import State, Ticket
@@ -27,36 +27,50 @@ def attempt(run: Run, work: Callable[[Run], object]) -> None:
 
 
 class Schedule:
-    """What `Client.start_schedule` returns."""
+    """What `Client.serve` returns."""
 
-    def __init__(self, node: Node, spec: JobSpec, work: Callable[[Run], object]) -> None:
-        self._node, self._spec, self._work = node, spec, work
+    def __init__(
+        self,
+        nodes: NodePerProcess,
+        spec: JobSpec,
+        work: Callable[[Run], object],
+        active: set["Schedule"],
+    ) -> None:
+        # The node would close if the application dropped its client, and nothing kept `nodes`.
+        self._nodes, self._node = nodes, nodes.get()
+        self._spec, self._work, self._active = spec, work, active
         self._is_stopped = False
         self._granted: Ticket | None = None
         self._worker: threading.Thread | None = None
         first = self._ask(is_first=True)
         try:
+            active.add(self)
             wait_for(first, lambda: first.has_tried or first.refusal is not None, math.inf)
+            if first.refusal:
+                raise first.refusal
         except BaseException:
             self.stop()
             raise
-        if first.refusal:
-            raise first.refusal
 
     def stop(self) -> None:
         """Ends the schedule, sets `lost` of an attempt that is running, and waits for that to end.
 
         If the work saw `lost`, the attempt is interrupted: it is not counted, and is made again.
         """
-        self._is_stopped = True
-        ticket = self._ticket
-        ticket.must_stop = True
-        ticket.notify()
+        ticket = self._interrupt()
         # A worker that names itself after this sees `must_stop`, and does not begin.
         if (worker := self._worker) is not threading.current_thread():
             if worker:
                 worker.join()
             leave(self._node, ticket)
+        self._active.discard(self)
+
+    def _interrupt(self) -> Ticket:
+        self._is_stopped = True
+        ticket = self._ticket
+        ticket.must_stop = True
+        ticket.notify()
+        return ticket
 
     def _ask(self, is_first: bool = False) -> Ticket:
         ticket = self._ticket = self._node.ticket(self._spec)

@@ -133,13 +133,13 @@ class Threads:
             say("lost", id)
 
         options = slow_options(lease, timeout)
-        serving = self.hive.start_schedule(job, " ".join(schedule), work, **options)
+        serving = self.hive.serve(job, " ".join(schedule), work, **options)
         self.stops[id].wait()
         serving.stop()
 
     def jobs(self, id: str, prefix: str, count: str, *schedule: str) -> None:
         schedules = [
-            self.hive.start_schedule(job, " ".join(schedule), partial(ran, id, job))
+            self.hive.serve(job, " ".join(schedule), partial(ran, id, job))
             for job in (f"{prefix}{n}" for n in range(int(count)))
         ]
         say("serving", id, library_threads())

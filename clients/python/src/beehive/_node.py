@@ -160,10 +160,8 @@ class Node:
             hold.is_lost()
             self._holds.discard(hold)
             # A release before then would take away the work's time to stop in.
-            if now >= hold.after(1) and not hold.is_disowned:
+            if now >= hold.after(1):
                 self._end(hold)
-            elif now >= hold.after(1) and hold.job is None:
-                self._forget(hold)
             return
         self._sweep_by(hold.after(3 / 4))
         if now >= hold.after(1 / 2):
@@ -448,11 +446,12 @@ class Node:
     ) -> None:
         self._attending, news, now = None, json.loads(row[0]), clock()
         for token in news["lost"]:
-            # A recalled hold still keeps the next holder out, so it ends only when its work has.
+            # A recalled hold still keeps the next holder out. It is given up when its work has
+            # stopped, or a lease from now, when it has surely expired.
             if lost := self._known.get(token):
                 reason = news.get("reasons", {}).get(str(token))
                 lost.lose(TAKEN_AWAY if reason is None else f"it was recalled: {reason}")
-                lost.is_disowned = True
+                lost.is_disowned, lost.confirmed_at = True, now
                 self._holds.discard(lost)
         for hold in holds:
             if hold.state is State.HELD and now < hold.after(3 / 4) and not hold.loss:

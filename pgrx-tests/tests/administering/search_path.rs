@@ -39,7 +39,8 @@ fn temporary_tables_shadow_nothing() {
     assert!(!admin.tries("taken"));
     assert_level(&mut admin, Level::Admin);
     admin.gives("SELECT count(*) FROM pg_temp.entries", "0");
-    db.connect().gives("SELECT name FROM beehive_events", "x");
+    let forced = "SELECT name FROM beehive_events WHERE event = 'force_unlock'";
+    db.connect().gives(forced, "x");
 }
 
 #[test]

@@ -160,7 +160,7 @@ fn the_private_functions_withstand_calls_that_they_were_not_made_for() {
         "'', '-1', -1, -1",
         "repeat('x', 100000), '32767', 9223372036854775807, 0",
     ] {
-        let outcome = conn.try_rows(&format!("SELECT is_abandoned({arguments})"));
+        let outcome = conn.try_rows(&format!("SELECT attempt_state({arguments})"));
         let code = outcome.as_ref().err().map(|error| error.code());
         let is_orderly = code.is_none_or(|code| code.is_some_and(|code| code.code() == "22023"));
         assert!(is_orderly, "{arguments}: {outcome:?}");

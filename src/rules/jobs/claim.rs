@@ -153,7 +153,7 @@ impl<H: History> Claiming<'_, H> {
         if may_begin {
             self.retry(Section::Triggered, triggered.iter().map(|(run, _)| *run));
         }
-        if !may_begin && !(triggered.is_empty() && backlog.ready().next().is_none()) {
+        if !may_begin && (!triggered.is_empty() || backlog.ready().next().is_some()) {
             // Or else the host that is working would always be the first to ask.
             self.answer.ask_again_soon();
         }

@@ -9,6 +9,7 @@ const PAUSE: &str = "SELECT beehive_job_pause($1, $2)";
 const RESUME: &str = "SELECT beehive_job_resume($1)";
 const TRIGGER: &str = "SELECT beehive_job_trigger($1, $2)";
 const CANCEL: &str = "SELECT beehive_job_cancel($1, $2)";
+const IS_TRIGGERED: &str = "SELECT $1 = ANY (beehive_job_triggered())";
 
 pub fn change(options: &Job) -> Outcome {
     let (sql, job, detail) = match &options.change {
@@ -19,6 +20,7 @@ pub fn change(options: &Job) -> Outcome {
     };
     let database = &mut connect(&options.server)?;
     jobs::require(database, job)?;
+    let was_triggered = database.call(IS_TRIGGERED, &[text(job)])?.is_true(0);
     let arguments = Vec::from_iter([text(job)].into_iter().chain(detail.cloned()));
     let result: String = database.call(sql, &arguments)?.get(0).unwrap_or_default();
     answer(match (&options.change, result.as_str()) {
@@ -31,8 +33,14 @@ pub fn change(options: &Job) -> Outcome {
         (Change::Trigger { .. }, run) => {
             format!("Triggered {run}. A host that serves the job will take it up.")
         }
+        (Change::Cancel { .. }, "0") if was_triggered => {
+            format!("Withdrew the trigger of \"{job}\".")
+        }
         (Change::Cancel { .. }, "0") => {
-            let message = format!("\"{}\" has no attempt to cancel", words::visible(job));
+            let message = format!(
+                "\"{}\" has no attempt to cancel. No retry will follow.",
+                words::visible(job)
+            );
             return Err(Failure::new(exit::NO_MATCH, message));
         }
         (Change::Cancel { .. }, "1") => format!("Told the attempt at \"{job}\" to stop."),

@@ -7,7 +7,7 @@ use crate::exit::{self, Failure, Outcome};
 use crate::options::control::Jobs;
 use crate::stdout;
 
-const SCHEDULE_COLUMNS: [Column; 10] = [
+const SCHEDULE_COLUMNS: [Column; 11] = [
     Column::Text("JOB", "job"),
     Column::Text("SCHEDULE", "schedule"),
     Column::Text("ZONE", "time_zone"),
@@ -16,6 +16,7 @@ const SCHEDULE_COLUMNS: [Column; 10] = [
     Column::Moment("LAST RUN", "last_run_at"),
     Column::Text("RESULT", "last_state"),
     Column::Moment("LAST SUCCESS", "last_success_at"),
+    Column::Moment("HOST SEEN", "last_claimed_at"),
     Column::Text("REASON", "reason"),
     Column::Gist(
         "ERROR",

@@ -18,7 +18,8 @@ const COLUMNS: [Column; 8] = [
     Column::Text("NOTE", "note"),
 ];
 const HOLDS_AND_REQUESTS: &str = r#"(
-    SELECT name, 0 AS place, CASE WHEN recalled_at IS NULL THEN state ELSE 'recalled' END AS state,
+    SELECT name, 0 AS place,
+           CASE WHEN job_state = 'finished' THEN job_state WHEN recalled_at IS NULL THEN state ELSE 'recalled' END AS state,
            mode, node, token, acquired_at AS since, expires_at, description AS note
     FROM beehive_held_locks
     UNION ALL
@@ -72,6 +73,7 @@ pub fn recall(options: &Recall) -> Outcome {
         true => format!("\"{lock}\" is held, but not by that node or token"),
         false => format!("nobody holds \"{lock}\""),
     };
-    let message = words::visible(&message) + ". `beehive status` lists the holders.";
+    let message = words::visible(&message)
+        + ". `beehive status` lists the holders, and `beehive job cancel` stops a job.";
     Err(Failure::new(exit::NO_MATCH, message))
 }

@@ -111,7 +111,7 @@ require_rivals() {
 
 # What the clients are built, checked and tested with. Python's and Node's stay inside the checkout.
 require_clients() {
-    require libpq-dev openssl python3-venv npm default-jdk-headless libpostgresql-jdbc-java junit5 libhikaricp-java
+    require libpq-dev cron openssl python3-venv npm default-jdk-headless libpostgresql-jdbc-java junit5 libhikaricp-java
     use_clients
 
     local venv=$target/venv requirements=clients/python/requirements-dev.txt

@@ -99,7 +99,7 @@ impl Running {
         let (orders, work) = Work::start(&program, deadline(hold, timeout), hold.lease.grace())?;
         Ok(Self {
             hold: hold.clone(),
-            _signals: signals.forward_to(&orders),
+            _signals: signals.forward_to(&orders, program.drain),
             orders,
             work,
             timeout,
@@ -152,7 +152,9 @@ impl Running {
         let outcome = match (report, self.trouble, timeout) {
             (Report::Ended(code), ..) => Ok(code),
             (Report::Outlived(code), ..) => {
-                say("stopped the processes that the command left running");
+                say(format_args!(
+                    "stopped the processes that the command left running under \"{name}\""
+                ));
                 Ok(code)
             }
             (Report::NotStarted(code, message), ..) => Err(Failure::new(code, message)),

@@ -7,6 +7,7 @@
 mod clock;
 mod control;
 mod cron;
+mod crontab;
 mod database;
 mod exit;
 mod hold;
@@ -30,6 +31,7 @@ fn main() -> ExitCode {
     let outcome = match Options::parse().action {
         Action::Run(options) => run::run(&options),
         Action::Cron(options) => cron::cron(&options),
+        Action::Crontab(options) => crontab::crontab(&options),
         Action::Status(options) => control::locks::status(&options),
         Action::Jobs(options) => control::jobs::list(&options),
         Action::Job(options) => control::job::change(&options),
@@ -37,6 +39,7 @@ fn main() -> ExitCode {
         Action::Completions { shell } => manual::print_completions(shell),
         Action::Man => manual::print_man_page(),
         Action::Warden(options) => process::warden::serve(&options),
+        Action::Detach => process::detached::serve(),
     };
     let code = outcome.unwrap_or_else(|failure| {
         exit::say(&failure.message);

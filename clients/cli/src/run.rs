@@ -49,7 +49,7 @@ pub fn run(options: &Run) -> Outcome {
         is_queued: false,
         needs_release: false,
     };
-    let signals = Signals::listen(Duration::ZERO)?;
+    let signals = Signals::listen()?;
     let hold = match claim.acquire(&signals) {
         Ok(hold) => hold,
         Err(failure) => {

@@ -3,7 +3,7 @@
 pub mod job;
 pub mod jobs;
 pub mod locks;
-mod table;
+pub mod table;
 mod words;
 
 use std::fmt::Display;

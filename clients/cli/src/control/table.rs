@@ -58,20 +58,30 @@ pub fn query(
     let Some(rows) = rows.as_array().filter(|rows| !rows.is_empty()) else {
         return Ok(None);
     };
-    let mut lines = vec![String::new(); rows.len() + 1];
+    let mut lines = vec![Vec::new(); rows.len() + 1];
     for (index, column) in columns.iter().enumerate() {
         if rows.iter().all(|row| row[index].is_null()) {
             continue;
         }
         let cells = rows.iter().map(|row| row[index].as_str());
         let cells = cells.map(|value| value.map_or("-".into(), |it| column.cell(it)));
-        let cells = Vec::from_iter([column.heading().to_owned()].into_iter().chain(cells));
-        let width = cells.iter().map(|it| it.width()).max().unwrap_or_default();
-        for (line, cell) in lines.iter_mut().zip(&cells) {
+        let cells = [column.heading().to_owned()].into_iter().chain(cells);
+        for (line, cell) in lines.iter_mut().zip(cells) {
+            line.push(cell);
+        }
+    }
+    Ok(Some(align(&lines)))
+}
+
+/// The text of rows that have the same number of cells.
+pub fn align(rows: &[Vec<String>]) -> String {
+    let mut lines = vec![String::new(); rows.len()];
+    for index in 0..rows.first().map_or(0, Vec::len) {
+        let cells = rows.iter().map(|row| &row[index]);
+        let width = cells.clone().map(|it| it.width()).max().unwrap_or_default();
+        for (line, cell) in lines.iter_mut().zip(cells) {
             line.extend([cell.as_str(), &" ".repeat(width - cell.width() + 2)]);
         }
     }
-    Ok(Some(
-        lines.iter().flat_map(|it| [it.trim_end(), "\n"]).collect(),
-    ))
+    lines.iter().flat_map(|it| [it.trim_end(), "\n"]).collect()
 }

@@ -6,6 +6,7 @@ use crate::database::Database;
 use crate::exit::Outcome;
 use crate::options::Cron;
 use crate::process::program::{Output, Program};
+use crate::process::signals::Signals;
 use crate::scheduler::{Event, Job, Scheduler};
 
 pub fn cron(options: &Cron) -> Outcome {
@@ -15,27 +16,27 @@ pub fn cron(options: &Cron) -> Outcome {
         schedule: options.schedule.clone(),
         policy: options.policy.clone(),
         lease: common.lease,
+        source: None,
         due_at: None,
-        program: Program::new(&common.command, Output::KeepTail),
+        program: Program {
+            drain: options.drain,
+            ..Program::new(&common.command, Output::KeepTail)
+        },
     };
     let database = Database::new(common.dbname.as_deref(), common.lease)?;
-    let mut scheduler = Scheduler::new(database, options.drain)?;
+    let mut scheduler = Scheduler::new(database, Signals::listen()?)?;
     let outcome = match options.once {
         true => once::serve(&mut scheduler, job),
         false => serve(&mut scheduler, job),
     };
-    // An error ends the claims, but not an attempt that is running.
-    scheduler.replace_jobs(Vec::new());
-    while !scheduler.is_done() {
-        scheduler.turn();
-    }
+    scheduler.leave();
     outcome
 }
 
 fn serve(scheduler: &mut Scheduler, job: Job) -> Outcome {
     scheduler.replace_jobs(vec![job]);
     while !scheduler.is_done() {
-        if let Some(Event::Failed(error)) = scheduler.turn()
+        if let Some(Event::Failed(_, error)) = scheduler.turn()
             && !error.is_transient
         {
             return Err(error.into());

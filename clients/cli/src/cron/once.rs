@@ -61,7 +61,7 @@ pub fn serve(scheduler: &mut Scheduler, mut job: Job) -> Outcome {
                 continue;
             }
             Some(Event::Idle) => failures.await_retry(&mut scheduler.database),
-            Some(Event::Failed(error)) => Err(error),
+            Some(Event::Failed(_, error)) => Err(error),
         };
         match awaits_retry {
             Ok(true) => patience.since = None,

@@ -1,6 +1,7 @@
 //! The command line. `--help`, the man page and the completions are all made from it.
 
 pub mod control;
+pub mod crontab;
 mod durations;
 
 use std::ffi::OsString;
@@ -25,6 +26,10 @@ Exits with the command's code, or 128 plus the signal that ended it. Otherwise:
 const CRON_EXIT_CODES: &str = "\
 With --once, exits with 0 if nothing was due or every run succeeded. Otherwise it exits as \
 `beehive run` would have for the last attempt of the run that failed.";
+
+const CRONTAB_EXIT_CODES: &str = "\
+Exits with 0, or else:
+  125  a mistake in the file or the settings, or the server refused every line";
 
 const CONTROL_EXIT_CODES: &str = "\
 Exits with 0, or else:
@@ -62,6 +67,14 @@ pub enum Action {
     /// the end of standard error, or of standard output if that is all there is.
     #[command(after_help = CRON_EXIT_CODES)]
     Cron(Cron),
+    /// Run a crontab, each line on one of the hosts that do the same
+    ///
+    /// The file is read as cron reads it, and again on SIGHUP and when it changes. A line gets cron's
+    /// environment and one attempt. Its output is mailed if MAILTO is set, and else printed behind
+    /// its job's name. A comment right above a line gives it a name and options of `beehive cron`,
+    /// as in `# beehive: backup --max-attempts 3 --timeout 2h`.
+    #[command(after_help = CRONTAB_EXIT_CODES)]
+    Crontab(crontab::Crontab),
     /// Show who holds each lock, since when, and who waits
     #[command(after_help = CONTROL_EXIT_CODES)]
     Status(control::Status),
@@ -86,6 +99,8 @@ pub enum Action {
     Man,
     #[command(hide = true)]
     Warden(Warden),
+    #[command(hide = true)]
+    Detach,
 }
 
 #[derive(Args)]
@@ -180,6 +195,8 @@ pub struct Warden {
     pub socket: i32,
     pub stop_at_micros: u64,
     pub grace_micros: u64,
+    #[arg(long)]
+    pub isolated: bool,
     #[arg(last = true, required = true)]
     pub command: Vec<OsString>,
 }

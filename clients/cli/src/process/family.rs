@@ -5,6 +5,9 @@
 //! and /proc shows that tree. Other systems have neither, and there only children are known.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
+use std::process::{Child, ExitStatus};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -15,6 +18,56 @@ use nix::unistd::Pid;
 
 /// How soon to look again for processes that were forked while the others were being killed.
 pub const KILL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// The children that this process has started, and will wait for. Any other is an orphan.
+static STARTED: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+
+fn started() -> MutexGuard<'static, Vec<Pid>> {
+    STARTED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn pid_of(child: &Child) -> Pid {
+    Pid::from_raw(child.id().cast_signed())
+}
+
+/// Starts a child that is not taken for an orphan. No other is started meanwhile.
+pub fn start(spawn: impl FnOnce() -> io::Result<Child>) -> io::Result<Child> {
+    let mut started = started();
+    spawn().inspect(|child| started.push(pid_of(child)))
+}
+
+/// Waits for a child of [`start`].
+pub fn wait(child: &mut Child) -> io::Result<ExitStatus> {
+    let status = child.wait();
+    started().retain(|pid| *pid != pid_of(child));
+    status
+}
+
+/// On Linux this is the running version, even after an upgrade has replaced the file.
+pub fn this_program() -> io::Result<PathBuf> {
+    match cfg!(target_os = "linux") {
+        true => Ok("/proc/self/exe".into()),
+        false => std::env::current_exe(),
+    }
+}
+
+/// Collects the orphans that have ended, such as those that sendmail leaves to deliver its mail.
+pub fn collect_orphans() {
+    let started = started();
+    loop {
+        // SAFETY: zeroes are a valid `siginfo_t`, which the call fills in if a child has ended.
+        let pid = Pid::from_raw(unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            let only_look = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+            libc::waitid(libc::P_ALL, 0, &raw mut info, only_look);
+            info.si_pid()
+        });
+        if pid.as_raw() == 0 || started.contains(&pid) {
+            return;
+        }
+        let _ = waitpid(pid, Some(WaitPidFlag::WNOHANG));
+    }
+}
 
 /// Makes this process the parent of any descendant whose own parent ends.
 pub fn adopt_orphans() -> io::Result<()> {
@@ -69,10 +122,11 @@ pub fn reap(mut ended: impl FnMut(Pid, u8)) -> bool {
     }
 }
 
-/// Kills and collects the [`descendants`], and returns whether there were any. One that forks
-/// meanwhile cannot hide, since a child stays in /proc until it is collected here.
-pub fn kill_all_but(spared: &[Pid]) -> bool {
-    let doomed = descendants(spared);
+/// Kills and collects the orphans and their descendants, and returns whether there were any. One that
+/// forks meanwhile cannot hide, since a child stays in /proc until it is collected here.
+pub fn kill_orphans() -> bool {
+    let started = started();
+    let doomed = descendants(&started);
     for pid in &doomed {
         let _ = kill(*pid, Signal::SIGKILL);
         let _ = waitpid(*pid, Some(WaitPidFlag::WNOHANG));

@@ -1,8 +1,12 @@
 //! Starting the user's command, passing signals to it, and making sure that it stops.
 
-mod family;
+pub mod detached;
+pub mod family;
+pub mod isolation;
+pub mod mail;
 pub mod orders;
 pub mod program;
+pub mod relay;
 pub mod signals;
 mod tail;
 pub mod warden;

@@ -80,19 +80,42 @@ pub struct Signals {
 
 #[derive(Default)]
 struct State {
-    /// The wardens of the commands that are running.
-    recipients: Vec<Orders>,
+    recipients: Vec<Recipient>,
     /// The latest signal that asked this process to end.
     ending: Option<Signal>,
-    /// Whether that signal is being kept from the commands.
-    is_draining: bool,
+    /// When that came, if it is a SIGTERM and the first.
+    draining_since: Option<Moment>,
+    is_reload_asked: bool,
+}
+
+/// The warden of a command that is running.
+#[derive(Clone)]
+struct Recipient {
+    orders: Orders,
+    drain: Duration,
 }
 
 impl State {
-    fn forward(&self, caught: Caught) {
-        for orders in &self.recipients {
-            orders.send(Order::Forward(caught));
-        }
+    /// Until when the signal to end is kept from a command, if it still is.
+    fn drain_end(&self, drain: Duration) -> Option<Moment> {
+        let end = self.draining_since.map(|since| since + drain);
+        end.filter(|end| !end.has_passed())
+    }
+
+    fn forward(&self, shared: &Arc<Mutex<Self>>, to: &Recipient, caught: Caught) {
+        let Some(end) = self
+            .drain_end(to.drain)
+            .filter(|_| caught.signal == SIGTERM)
+        else {
+            return to.orders.send(Order::Forward(caught));
+        };
+        let (shared, orders) = (Arc::clone(shared), to.orders.clone());
+        let _ = thread::Builder::new().spawn(move || {
+            first_of(&[], end);
+            if lock(&shared).draining_since.is_some() {
+                orders.send(Order::Forward(caught));
+            }
+        });
     }
 }
 
@@ -101,21 +124,35 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
 }
 
 impl Signals {
-    /// The first SIGTERM is passed on only after `drain`.
-    pub fn listen(drain: Duration) -> io::Result<Self> {
+    /// For a process that stands in for its one command.
+    pub fn listen() -> io::Result<Self> {
+        Self::start(false)
+    }
+
+    /// For a process with many commands. SIGHUP asks it to reload, and only a signal to end goes on.
+    pub fn listen_as_daemon() -> io::Result<Self> {
+        Self::start(true)
+    }
+
+    fn start(is_daemon: bool) -> io::Result<Self> {
         let (state, (ending, quiet)) = (Arc::default(), io::pipe()?);
         let (shared, mut quiet) = (Arc::clone(&state), Some(quiet));
-        catch(&[], move |caught| {
+        catch(is_daemon.then_some(SIGHUP).as_slice(), move |caught| {
             let is_ctrl_c = caught.signal == SIGINT && caught.is_typed;
             let had_ctrl_c = INTERRUPT_WAS_TYPED.fetch_or(is_ctrl_c, Ordering::Relaxed);
             let mut state = lock(&shared);
-            if caught.signal == SIGTERM && state.ending.is_none() && !drain.is_zero() {
-                state.is_draining = true;
-                forward_later(Arc::clone(&shared), caught, Moment::now() + drain);
-            } else if !state.recipients.is_empty() {
-                state.is_draining &= !ENDING.contains(&caught.signal);
-                state.forward(caught);
-            } else if is_ctrl_c && had_ctrl_c {
+            if is_daemon && (caught.signal == SIGHUP || OTHERS.contains(&caught.signal)) {
+                state.is_reload_asked |= caught.signal == SIGHUP;
+                return;
+            }
+            if ENDING.contains(&caught.signal) {
+                let drains = caught.signal == SIGTERM && state.ending.is_none();
+                state.draining_since = drains.then(Moment::now);
+            }
+            for recipient in &state.recipients {
+                state.forward(&shared, recipient, caught);
+            }
+            if state.recipients.is_empty() && is_ctrl_c && had_ctrl_c {
                 // A second Ctrl-C does not wait for a server that hangs. The lease cleans up.
                 repeat_typed_interrupt(exit::by_signal(SIGINT));
             }
@@ -144,38 +181,40 @@ impl Signals {
 
     /// Whether this process's own shutdown is why a command has failed with `code`. While it
     /// drains, only a signal to the whole group or service reaches the command.
-    pub fn explains(&self, code: u8) -> bool {
+    pub fn explains(&self, code: u8, drain: Duration) -> bool {
         let state = lock(&self.state);
-        (state.ending).is_some_and(|it| !state.is_draining || code == exit::by_signal(it))
+        let is_draining = state.drain_end(drain).is_some();
+        (state.ending).is_some_and(|it| !is_draining || code == exit::by_signal(it))
     }
 
-    /// Forwards signals to a warden until the result is dropped.
-    pub fn forward_to(&self, orders: &Orders) -> Forwarding {
+    /// Whether a SIGHUP has come since the last call.
+    pub fn take_reload(&self) -> bool {
+        std::mem::take(&mut lock(&self.state).is_reload_asked)
+    }
+
+    /// Forwards signals to a warden until the result is dropped, the first SIGTERM after `drain`.
+    pub fn forward_to(&self, orders: &Orders, drain: Duration) -> Forwarding {
         let mut state = lock(&self.state);
-        state.recipients.push(orders.clone());
+        let recipient = Recipient {
+            orders: orders.clone(),
+            drain,
+        };
         // A signal may have come after the grant, but too early for the command to get it.
-        if let Some(signal) = state.ending.filter(|_| !state.is_draining) {
+        if let Some(signal) = state.ending {
             let is_typed = false;
-            orders.send(Order::Forward(Caught { signal, is_typed }));
+            state.forward(&self.state, &recipient, Caught { signal, is_typed });
         }
+        state.recipients.push(recipient);
         Forwarding(Arc::clone(&self.state), orders.clone())
     }
-}
-
-fn forward_later(state: Arc<Mutex<State>>, caught: Caught, at: Moment) {
-    thread::spawn(move || {
-        first_of(&[], at);
-        let mut state = lock(&state);
-        if std::mem::take(&mut state.is_draining) {
-            state.forward(caught);
-        }
-    });
 }
 
 pub struct Forwarding(Arc<Mutex<State>>, Orders);
 
 impl Drop for Forwarding {
     fn drop(&mut self) {
-        lock(&self.0).recipients.retain(|it| !it.is_same(&self.1));
+        lock(&self.0)
+            .recipients
+            .retain(|it| !it.orders.is_same(&self.1));
     }
 }

@@ -13,7 +13,8 @@ const KEPT_BYTES: usize = 2000;
 /// handed the pipe to a process that it did not start, as ssh does to its control master.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
-type Destination = fn(&[u8]) -> io::Result<()>;
+pub trait Destination: FnMut(&[u8]) -> io::Result<()> + Send + 'static {}
+impl<F: FnMut(&[u8]) -> io::Result<()> + Send + 'static> Destination for F {}
 
 #[derive(Default)]
 struct Shared {
@@ -29,7 +30,7 @@ pub struct Tail {
 
 impl Tail {
     /// Starts to copy `stream`. It is closed if the destination fails, so the command finds out.
-    pub fn start(mut stream: impl Read + Send + 'static, destination: Destination) -> Self {
+    pub fn start(mut stream: impl Read + Send + 'static, destination: impl Destination) -> Self {
         let (is_copying, copying) = mpsc::channel();
         let shared = Arc::default();
         let mut tee = Tee(Arc::clone(&shared), destination);
@@ -53,9 +54,9 @@ impl Tail {
     }
 }
 
-struct Tee(Arc<Shared>, Destination);
+struct Tee<D>(Arc<Shared>, D);
 
-impl Write for Tee {
+impl<D: Destination> Write for Tee<D> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Self(shared, destination) = self;
         let mut kept = shared.kept.lock().unwrap_or_else(PoisonError::into_inner);

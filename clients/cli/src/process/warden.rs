@@ -20,6 +20,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp, setpgid};
 
+use super::isolation::Isolation;
 use super::orders::{Order, Report};
 use super::witness::{self, Sieve};
 use super::{family, signals};
@@ -41,6 +42,8 @@ pub fn serve(options: &options::Warden) -> Outcome {
     fcntl(&socket, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map_err(io::Error::from)?;
     #[cfg(target_os = "linux")]
     let _ = nix::sys::prctl::set_name(NAME);
+    let isolation = (options.isolated).then(|| serde_json::from_reader(io::stdin().lock()));
+    let isolation: Option<Isolation> = isolation.transpose().map_err(io::Error::from)?;
     let (mut to_witness, to_warden) = UnixStream::pair()?;
     // SAFETY: this process has only one thread so far.
     if let ForkResult::Parent { child } = unsafe { fork() }.map_err(io::Error::from)? {
@@ -53,7 +56,7 @@ pub fn serve(options: &options::Warden) -> Outcome {
     let events = listen(socket.try_clone()?, to_witness.try_clone()?)?;
 
     let stop_at = Moment::from_micros(options.stop_at_micros);
-    let report = match start(&options.command, stop_at) {
+    let report = match start(&options.command, isolation, stop_at) {
         Err(report) => report,
         Ok(command) => {
             let group = getpgrp();
@@ -98,12 +101,14 @@ fn listen(beehive: UnixStream, witness: UnixStream) -> io::Result<Receiver<Optio
     Ok(events)
 }
 
-fn start(words: &[OsString], stop_at: Moment) -> Result<Pid, Report> {
+fn start(words: &[OsString], isolation: Option<Isolation>, stop_at: Moment) -> Result<Pid, Report> {
     if stop_at.has_passed() {
         return Err(Report::Stopped);
     }
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
+    // This comes first, since a change of user undoes the next step.
+    let isolated = isolation.map_or(Ok(()), |it| it.apply(&mut command));
     #[cfg(target_os = "linux")]
     // If the warden and `beehive` are killed together, at least the command itself dies with them.
     // SAFETY: between fork and exec the closure makes one system call, and allocates nothing.
@@ -112,7 +117,7 @@ fn start(words: &[OsString], stop_at: Moment) -> Result<Pid, Report> {
             Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)
         });
     }
-    let child = command.spawn().map_err(|error| {
+    let child = isolated.and_then(|()| command.spawn()).map_err(|error| {
         let code = match error.kind() {
             ErrorKind::NotFound => exit::NOT_FOUND,
             _ => exit::CANNOT_EXECUTE,

@@ -1,37 +1,32 @@
 //! The command as `beehive` sees it: a warden to give orders to, and to wait for.
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal, PipeReader, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::unistd::Pid;
 
 use super::orders::{Orders, Report};
 use super::program::{Output, Program};
+use super::relay::Relay;
 use super::tail::Tail;
 use super::{family, warden};
 use crate::clock::Moment;
 use crate::wait::Task;
 use crate::{stderr, stdout};
 
-/// The children of this process that watch over a command. Any other is an orphan.
-static WARDENS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
-
-fn wardens() -> MutexGuard<'static, Vec<Pid>> {
-    WARDENS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub struct Work {
     warden: Child,
     socket: UnixStream,
     orders: Orders,
+    /// The program's isolation, which the warden reads from its standard input.
+    isolation: Vec<u8>,
+    relay: Option<(Relay, PipeReader)>,
 }
 
 impl Work {
@@ -48,22 +43,38 @@ impl Work {
         family::adopt_orphans()?;
         let (socket, wardens_socket) = UnixStream::pair()?;
         let orders = Orders::new(socket.try_clone()?);
-        fcntl(&wardens_socket, FcntlArg::F_SETFD(FdFlag::empty()))?;
-        let mut command = Command::new(this_program()?);
+        let mut command = Command::new(family::this_program()?);
         command
             .arg0(warden::NAME.to_string_lossy().as_ref())
             .arg("warden")
             .arg(wardens_socket.as_raw_fd().to_string())
             .arg(stop_at.as_micros().to_string())
-            .arg(grace.as_micros().to_string())
-            .arg("--")
-            .args(&program.command)
-            .envs(program.variables.iter().cloned());
-        if program.output == Output::KeepTail {
-            command.stderr(Stdio::piped());
-            // Programs behave differently at a terminal, where a person sees the error anyway.
-            if !io::stdout().is_terminal() {
-                command.stdout(Stdio::piped());
+            .arg(grace.as_micros().to_string());
+        // The warden may have more rights than an isolated program, so it gets none of its variables.
+        let mut isolation = Vec::new();
+        match program.isolation.clone() {
+            None => _ = command.envs(program.variables.iter().cloned()),
+            Some(mut it) => {
+                it.variables.extend(program.variables.iter().cloned());
+                isolation = serde_json::to_vec(&it)?;
+                command.arg("--isolated").stdin(Stdio::piped());
+            }
+        }
+        command.arg("--").args(&program.command);
+        let mut relay = None;
+        match &program.output {
+            Output::Inherit => {}
+            Output::KeepTail => {
+                command.stderr(Stdio::piped());
+                // Programs behave differently at a terminal, where a person sees the error anyway.
+                if !io::stdout().is_terminal() {
+                    command.stdout(Stdio::piped());
+                }
+            }
+            Output::Relay(it) => {
+                let (reader, writer) = io::pipe()?;
+                command.stdout(writer.try_clone()?).stderr(writer);
+                relay = Some((it.clone(), reader));
             }
         }
         // Nothing may fail once the program runs, or its lock would be given up beside it.
@@ -72,54 +83,61 @@ impl Work {
             Ok(work) => work.wait(),
             Err(_) => (Report::WardenDied, String::new()),
         })?;
-        let mut wardens = wardens();
-        let warden = command.spawn()?;
-        wardens.push(pid_of(&warden));
+        let warden = family::start(move || {
+            let for_this_child_only = wardens_socket;
+            fcntl(&for_this_child_only, FcntlArg::F_SETFD(FdFlag::empty()))?;
+            command.spawn()
+        })?;
         let _ = hand_over.send(Self {
             warden,
             socket,
             orders: orders.clone(),
+            isolation,
+            relay,
         });
         Ok((orders, task))
     }
 
     fn wait(mut self) -> (Report, String) {
+        if let Some(mut input) = self.warden.stdin.take() {
+            let _ = input.write_all(&self.isolation);
+        }
         let errors = self.warden.stderr.take().map(|stream| {
-            Tail::start(stream, |bytes| {
+            Tail::start(stream, |bytes: &[u8]| {
                 stderr::write(bytes);
                 Ok(())
             })
         });
         let output = (self.warden.stdout.take()).map(|it| Tail::start(it, stdout::pass_on));
+        let relayed = self.relay.map(|(relay, stream)| {
+            let relay = relay.start();
+            let writer = relay.clone();
+            let write = move |bytes: &[u8]| {
+                writer.write(bytes);
+                Ok(())
+            };
+            (relay, Tail::start(stream, write))
+        });
+        let (relay, both) = relayed.unzip();
 
         let mut answer = Vec::new();
         // This ends with an error if the warden left an order unread, but after the whole answer.
         let _ = self.socket.read_to_end(&mut answer);
-        let _ = self.warden.wait();
-        wardens().retain(|pid| *pid != pid_of(&self.warden));
+        let _ = family::wait(&mut self.warden);
         let report = Report::parse(&String::from_utf8_lossy(&answer));
         if let Report::WardenDied = report {
-            while family::kill_all_but(&wardens()) {
+            while family::kill_orphans() {
                 thread::sleep(family::KILL_INTERVAL);
             }
         }
 
         let has_ended = matches!(report, Report::Ended(_) | Report::Outlived(_));
         let is_patient = || has_ended && !self.orders.has_asked_to_end();
-        let tails = [errors, output].map(|tail| tail.map(|it| it.finish(is_patient)));
+        let tails = [errors, output, both].map(|tail| tail.map(|it| it.finish(is_patient)));
+        if let Some(relay) = relay {
+            relay.finish(matches!(report, Report::Ended(0) | Report::Outlived(0)));
+        }
         let tail = tails.into_iter().flatten().find(|it| !it.trim().is_empty());
         (report, tail.unwrap_or_default())
-    }
-}
-
-fn pid_of(child: &Child) -> Pid {
-    Pid::from_raw(child.id().cast_signed())
-}
-
-/// On Linux this is the running version, even after an upgrade has replaced the file.
-fn this_program() -> io::Result<PathBuf> {
-    match cfg!(target_os = "linux") {
-        true => Ok("/proc/self/exe".into()),
-        false => std::env::current_exe(),
     }
 }

@@ -48,7 +48,9 @@ impl Attempt {
     }
 
     pub fn end(self, end: End, signals: &Signals) -> Ended {
-        let is_interrupted = matches!(end.outcome, Ok(code) if code != 0 && signals.explains(code));
+        let drain = self.job.program.drain;
+        let is_interrupted =
+            matches!(end.outcome, Ok(code) if code != 0 && signals.explains(code, drain));
         let timeout = self.job.policy.timeout;
         let is_overtime = timeout.is_some_and(|it| self.claimed_at.elapsed() >= it);
         let failure = match end.outcome {

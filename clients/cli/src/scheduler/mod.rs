@@ -1,8 +1,8 @@
 //! Serving any number of scheduled jobs from one thread, on one connection.
 //!
 //! Each [turn](Scheduler::turn) renews the attempts that are running, records one that has ended,
-//! or else asks for triggers and claims one job, as far as these are due. So a crowd of claims delays no
-//! renewal. Each attempt has its own warden, which stops it in time whatever happens here.
+//! or else asks for triggers and claims a few jobs, as far as these are due. So a crowd of claims
+//! delays no renewal. Each attempt has its own warden, which stops it in time whatever happens here.
 
 mod agenda;
 mod attempt;
@@ -31,10 +31,10 @@ const SLEEP_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 /// What a turn has for the scheduler's owner.
 pub enum Event {
-    /// A claim found nothing to do, and the job has no attempt here.
+    /// A job's claim found nothing to do, and the job has no attempt here.
     Idle,
     /// A claim failed. It is made again, soon if the error is transient.
-    Failed(Error),
+    Failed(Rc<Job>, Error),
     /// An attempt is over, and has been recorded if that was possible.
     Over(Box<Ended>),
 }
@@ -44,6 +44,8 @@ pub struct Scheduler {
     pub signals: Signals,
     node: String,
     agenda: Agenda,
+    shortest_lease: Duration,
+    has_left: bool,
     running: Vec<(Attempt, Running)>,
     unrecorded: VecDeque<Ended>,
     triggers_due: Moment,
@@ -52,13 +54,14 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// After SIGTERM, running attempts get `drain` before the signal is passed on.
-    pub fn new(database: Database, drain: Duration) -> Result<Self, Failure> {
+    pub fn new(database: Database, signals: Signals) -> Result<Self, Failure> {
         Ok(Self {
             database,
-            signals: Signals::listen(drain)?,
+            signals,
             node: hold::new_node()?,
             agenda: Agenda::default(),
+            shortest_lease: Duration::ZERO,
+            has_left: false,
             running: Vec::new(),
             unrecorded: VecDeque::new(),
             triggers_due: Moment::now() + TRIGGER_INTERVAL,
@@ -71,6 +74,7 @@ impl Scheduler {
         let held = self.running.iter().map(|(_, it)| it.hold.lease);
         if let Some(shortest) = jobs.iter().map(|job| job.lease).chain(held).min() {
             self.database.set_lease(shortest);
+            self.shortest_lease = shortest.0;
         }
         self.agenda.replace(jobs);
     }
@@ -80,18 +84,31 @@ impl Scheduler {
         self.agenda.hasten(job, moment);
     }
 
-    /// Whether a signal has asked for the end, or no job is left, and every attempt is over.
+    /// Ends the claims, and serves the attempts that are running until they are over.
+    pub fn leave(&mut self) {
+        self.has_left = true;
+        while !self.is_done() {
+            self.turn();
+        }
+    }
+
+    /// Whether the end has been asked for, and every attempt is over.
     pub fn is_done(&self) -> bool {
         self.is_leaving() && self.running.is_empty() && self.unrecorded.is_empty()
     }
 
     fn is_leaving(&self) -> bool {
-        self.signals.is_ending() || self.agenda.entries().next().is_none()
+        self.signals.is_ending() || self.has_left
     }
 
     /// Sleeps until something is due, which is within two seconds, and does it.
     pub fn turn(&mut self) -> Option<Event> {
-        self.sleep();
+        self.turn_by(Moment::now() + TRIGGER_INTERVAL)
+    }
+
+    /// [`Self::turn`], with no sleep beyond `latest`.
+    pub fn turn_by(&mut self, latest: Moment) -> Option<Event> {
+        self.sleep(latest);
         self.renew();
         let over = self.record();
         if over.is_some() || self.is_leaving() {
@@ -102,7 +119,7 @@ impl Scheduler {
     }
 
     /// Wakes early for a signal, or for an attempt whose program has gone.
-    fn sleep(&mut self) {
+    fn sleep(&mut self, latest: Moment) {
         let mut sources = Vec::from_iter(self.running.iter().map(|(_, it)| it.ended()));
         let renewals = self.running.iter().filter_map(|(_, it)| it.renewal_due());
         let mut dues = Vec::from_iter(renewals.chain(self.unrecorded.front().map(|it| it.due)));
@@ -114,9 +131,7 @@ impl Scheduler {
         } else if self.is_done() {
             return;
         }
-        let end = dues
-            .into_iter()
-            .fold(Moment::now() + TRIGGER_INTERVAL, Moment::min);
+        let end = dues.into_iter().fold(latest, Moment::min);
         if let Some(index) = first_of(&sources, end).filter(|it| *it < self.running.len()) {
             let (attempt, running) = self.running.remove(index);
             let end = running.finish(&mut self.database);
@@ -190,45 +205,65 @@ impl Scheduler {
     }
 
     fn claim(&mut self) -> Option<Event> {
-        let is_open = self.outage.1.has_passed() && !self.signals.is_ending();
-        let entry = (self.agenda.first()).filter(|it| is_open && it.due.has_passed())?;
-        let job = Rc::clone(&entry.job);
-        let is_busy = is_busy(&self.running, &self.unrecorded, &job.name);
-        entry.due = Moment::now() + LONGEST_SLEEP;
-        // The server may have ended an attempt whose program is still being stopped.
-        let mut own = self
-            .running
-            .iter()
-            .filter(|(it, _)| it.job.name == job.name);
-        if own.any(|(_, it)| it.renewal_due().is_none()) {
+        if !self.outage.1.has_passed() || self.signals.is_ending() {
             return None;
         }
-        let answer = match entry.is_unsure && !is_busy {
-            true => job.claim_again(&mut self.database, &self.node),
-            false => job.claim(&mut self.database, &self.node, is_busy),
+        let mut entries = self.agenda.next_claims(self.shortest_lease);
+        entries.retain_mut(|entry| {
+            entry.due = Moment::now() + LONGEST_SLEEP;
+            // The server may have ended an attempt whose program is still being stopped.
+            let mut own = (self.running.iter()).filter(|(it, _)| it.job.name == entry.job.name);
+            own.all(|(_, it)| it.renewal_due().is_some())
+        });
+        let is_busy = |job: &Job| is_busy(&self.running, &self.unrecorded, &job.name);
+        let jobs = Vec::from_iter(entries.iter().map(|it| (&*it.job, is_busy(&it.job))));
+        let first = Rc::clone(&entries.first()?.job);
+        let answers = match entries[0].is_unsure && !is_busy(&first) {
+            true => first.claim_again(&mut self.database, &self.node),
+            false => job::claim(&mut self.database, &self.node, &jobs),
         };
-        entry.is_unsure = answer.is_err();
+        for entry in &mut entries {
+            entry.is_unsure = answers
+                .as_ref()
+                .is_err_and(|it| it.is_transient || entry.is_unsure);
+            entry.is_suspect = answers.as_ref().is_err_and(|it| !it.is_transient);
+        }
         let errors = std::mem::take(&mut self.outage.0);
-        match answer {
-            Ok(Answer::Granted(row)) => self.start(job, &row),
-            Ok(Answer::AskAgainIn(_)) if is_busy => {}
-            Ok(Answer::AskAgainIn(sleep)) => {
-                entry.due = Moment::now() + sleep;
-                return Some(Event::Idle);
-            }
+        let answers = match answers {
+            Ok(answers) => answers,
             Err(error) if error.is_transient => {
                 // A connection that was closed while it was idle is worth no pause and no message.
-                let pause = SLEEP_AFTER_ERROR * errors.min(1);
-                entry.due = Moment::now() + pause;
-                self.outage = (errors.saturating_add(1), entry.due);
+                let due = Moment::now() + SLEEP_AFTER_ERROR * errors.min(1);
+                entries.iter_mut().for_each(|entry| entry.due = due);
+                self.outage = (errors.saturating_add(1), due);
                 if errors == 1 {
                     say(format_args!("trying again: {}", error.message));
                 }
-                return Some(Event::Failed(error));
+                return Some(Event::Failed(first, error));
             }
-            Err(error) => return Some(Event::Failed(error)),
+            Err(error) if entries.len() == 1 => return Some(Event::Failed(first, error)),
+            Err(_) => {
+                entries
+                    .iter_mut()
+                    .for_each(|entry| entry.due = Moment::now());
+                return None;
+            }
+        };
+        let (mut grants, mut event) = (Vec::new(), None);
+        for (entry, answer) in entries.into_iter().zip(answers) {
+            match answer {
+                Answer::Granted(row) => grants.push((Rc::clone(&entry.job), row)),
+                Answer::AskAgainIn(_) if is_busy(&entry.job) => {}
+                Answer::AskAgainIn(sleep) => {
+                    entry.due = Moment::now() + sleep;
+                    event = Some(Event::Idle);
+                }
+            }
         }
-        None
+        for (job, row) in grants {
+            self.start(job, &row);
+        }
+        event
     }
 
     fn start(&mut self, job: Rc<Job>, grant: &Row) {

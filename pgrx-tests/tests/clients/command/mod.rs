@@ -3,6 +3,7 @@
 mod connecting;
 mod control;
 mod cron;
+mod crontab;
 mod ending;
 mod output;
 mod running;

@@ -37,6 +37,7 @@ fn the_man_page_and_the_completions_have_every_option_that_the_help_has() {
     let actions = [
         "run",
         "cron",
+        "crontab",
         "status",
         "jobs",
         "job pause",

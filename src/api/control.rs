@@ -29,7 +29,7 @@ export!(
 );
 
 fn job_pause(args: &mut Args) -> Result<bool> {
-    let job = args.subject_named("job")?;
+    let job = args.word("job")?;
     let reason = args.text("reason", limits::DESCRIPTION_CHARACTERS)?;
     carry_out(&job, reason, |history, order| {
         control::pause(history, order)
@@ -37,17 +37,17 @@ fn job_pause(args: &mut Args) -> Result<bool> {
 }
 
 fn job_resume(args: &mut Args) -> Result<bool> {
-    let job = args.subject_named("job")?;
+    let job = args.word("job")?;
     carry_out(&job, None, |history, order| control::resume(history, order))
 }
 
 fn job_retire(args: &mut Args) -> Result<bool> {
-    let job = args.subject_named("job")?;
+    let job = args.word("job")?;
     carry_out(&job, None, |history, order| control::retire(history, order))
 }
 
 fn job_trigger(args: &mut Args) -> Result<String> {
-    let job = args.subject_named("job")?;
+    let job = args.word("job")?;
     let run = read_moment(args, "scheduled_at")?;
     let name = carry_out(&job, None, |history, order| {
         control::trigger(history, order, run, RETENTION.duration())
@@ -56,7 +56,7 @@ fn job_trigger(args: &mut Args) -> Result<String> {
 }
 
 fn job_cancel(args: &mut Args) -> Result<i64> {
-    let job = args.subject_named("job")?;
+    let job = args.word("job")?;
     let reason = args.text("reason", limits::DESCRIPTION_CHARACTERS)?;
     let recalled = Cell::new(0);
     carry_out(&job, reason, |history, order| {

@@ -14,6 +14,7 @@ cp -R "%{tree}/." "%{buildroot}"
 
 %files
 /usr/bin/beehive
+/usr/lib/systemd/system/beehive-crontab.service
 /usr/share/man/man1/beehive.1.gz
 /usr/share/bash-completion/completions/beehive
 /usr/share/fish/vendor_completions.d/beehive.fish

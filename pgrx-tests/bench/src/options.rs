@@ -52,6 +52,8 @@ pub enum Section {
     Balance,
     /// Claiming a scheduled job after a million runs and after a year's gap, and many idle jobs
     Schedules,
+    /// `beehive crontab` with 1,000 lines: its start, and its cost while idle
+    Crontab,
     /// This program's PostgreSQL client, beside pgbench
     Pgbench,
 }
@@ -99,7 +101,7 @@ pub struct Options {
     /// Numbers of clients to measure with
     #[arg(long, value_delimiter = ',', default_value = "1,8", value_parser = value_parser!(u32).range(1..=32))]
     pub clients: Vec<u32>,
-    /// Length of the measurements that keep a steady pace, in `scale`, `churn` and `schedules`
+    /// Length of the measurements that keep a steady pace, in `scale`, `churn`, `schedules` and `crontab`
     #[arg(long = "minutes", value_name = "MINUTES", default_value = "2", value_parser = minutes)]
     pub long_run: Duration,
     /// Rows in the largest tables, in thousands. A crowd or an old snapshot has a tenth as many

@@ -92,7 +92,8 @@ pub fn own_zone() -> Result<TimeZone, String> {
         // /etc/localtime is a copy, which does not say of what.
         None => fs::read_to_string("/etc/timezone").unwrap_or_default(),
     };
-    zone(name.trim()).map_err(|_| {
+    // Hosts that spell one zone in two ways would replace each other's schedules.
+    zone(&name.trim().replace("Etc/UTC", "UTC")).map_err(|_| {
         "this host's time zone has no IANA name. Put a line such as CRON_TZ=Europe/Berlin above.".into()
     })
 }

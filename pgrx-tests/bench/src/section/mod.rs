@@ -4,6 +4,7 @@ mod bulk;
 mod churn;
 mod clients;
 mod contention;
+mod crontab;
 mod crowd;
 mod fleet;
 mod following;
@@ -51,6 +52,7 @@ pub fn run(section: Section, options: &Options, report: &mut Report) {
         Section::Follow => following::follow,
         Section::Balance => shards::run,
         Section::Schedules => schedules::run,
+        Section::Crontab => crontab::run,
         Section::Pgbench => pgbench::run,
     };
     report.begin(section.name());

@@ -1,6 +1,6 @@
 //! What a line takes from its host: users, time zones and the system's variables.
 
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
 use std::path::Path;
 use std::{env, fs};
 
@@ -10,14 +10,13 @@ use jiff::tz::TimeZone;
 use nix::unistd::{User, geteuid};
 
 use super::syntax::{self, Variables};
-use crate::process::isolation::Ids;
 
 #[derive(Clone)]
 pub struct Account {
     pub name: String,
     pub home: OsString,
-    /// None if a program need not change its user.
-    pub ids: Option<Ids>,
+    /// Whether a program has to become this user.
+    pub is_assumed: bool,
 }
 
 /// In a container, this process's user may have no name.
@@ -32,7 +31,7 @@ pub fn own_account() -> Account {
     Account {
         name,
         home,
-        ids: None,
+        is_assumed: false,
     }
 }
 
@@ -48,25 +47,11 @@ pub fn account(name: &str, is_to_run: bool) -> Result<Account, String> {
             "only root can run a line as the user {name}. Start beehive as root."
         ));
     }
-    let ids = Ids {
-        user: user.uid.as_raw(),
-        group: user.gid.as_raw(),
-        groups: groups_of(&user).map_err(unreadable)?,
-    };
     Ok(Account {
         name: user.name,
         home: user.dir.into(),
-        ids: geteuid().is_root().then_some(ids),
+        is_assumed: geteuid().is_root(),
     })
-}
-
-fn groups_of(user: &User) -> nix::Result<Vec<u32>> {
-    let _name = CString::new(user.name.as_str()).unwrap_or_default();
-    #[cfg(not(target_vendor = "apple"))]
-    let groups = nix::unistd::getgrouplist(&_name, user.gid)?;
-    #[cfg(target_vendor = "apple")]
-    let groups = [user.gid];
-    Ok(Vec::from_iter(groups.iter().map(|it| it.as_raw())))
 }
 
 /// A zone by a name that the server takes.

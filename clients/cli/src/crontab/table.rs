@@ -150,9 +150,9 @@ impl<'a> Loader<'a> {
             ("USER".into(), account.name.clone().into()),
         ]);
         variables.extend(Variables::clone(&line.variables));
-        variables.insert("LOGNAME".into(), account.name.into());
+        variables.insert("LOGNAME".into(), account.name.clone().into());
         let isolation = Isolation {
-            user: account.ids,
+            user: account.is_assumed.then_some(account.name),
             variables: Vec::from_iter(variables),
             input: line.input.clone(),
             open_files: self.open_files,

@@ -9,13 +9,13 @@ use std::thread;
 
 use nix::libc;
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
-use nix::unistd::{Gid, Uid, chdir, setgid, setsid, setuid};
+use nix::unistd::{User, chdir, setgid, setsid, setuid};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Isolation {
     /// None for `beehive`'s own.
-    pub user: Option<Ids>,
+    pub user: Option<String>,
     /// The whole environment, in which a later value replaces an earlier. `HOME` is the directory.
     pub variables: Vec<(OsString, OsString)>,
     pub input: Vec<u8>,
@@ -23,11 +23,15 @@ pub struct Isolation {
     pub open_files: libc::rlim_t,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Ids {
-    pub user: u32,
-    pub group: u32,
-    pub groups: Vec<u32>,
+/// A user and its groups. They are read for each program, so that no right outlasts its withdrawal.
+fn look_up(name: &str) -> io::Result<(User, Vec<libc::gid_t>)> {
+    let gone = || io::Error::other(format!("the user {name} does not exist"));
+    let user = User::from_name(name)?.ok_or_else(gone)?;
+    #[cfg(not(target_vendor = "apple"))]
+    let groups = nix::unistd::getgrouplist(&CString::new(name)?, user.gid)?;
+    #[cfg(target_vendor = "apple")]
+    let groups = [user.gid];
+    Ok((user, Vec::from_iter(groups.iter().map(|it| it.as_raw()))))
 }
 
 /// Lets this process open as many files as it may, and returns the limit that it had.
@@ -45,6 +49,7 @@ impl Isolation {
 
     pub fn apply(self, command: &mut Command) -> io::Result<()> {
         let home = CString::new(self.variable("HOME").unwrap_or_default().as_bytes())?;
+        let user = self.user.as_deref().map(look_up).transpose()?;
         let (_, hard) = getrlimit(RLIMIT_NOFILE)?;
         let (reader, mut writer) = io::pipe()?;
         thread::Builder::new().spawn(move || writer.write_all(&self.input))?;
@@ -62,13 +67,13 @@ impl Isolation {
                 );
             }
             setrlimit(RLIMIT_NOFILE, self.open_files.min(hard), hard)?;
-            if let Some(ids) = &self.user {
+            if let Some((user, groups)) = &user {
                 // SAFETY: the length is the list's.
-                if unsafe { libc::setgroups(ids.groups.len() as _, ids.groups.as_ptr()) } != 0 {
+                if unsafe { libc::setgroups(groups.len() as _, groups.as_ptr()) } != 0 {
                     return Err(io::Error::last_os_error());
                 }
-                setgid(Gid::from_raw(ids.group))?;
-                setuid(Uid::from_raw(ids.user))?;
+                setgid(user.gid)?;
+                setuid(user.uid)?;
             }
             // Many system users have no home.
             Ok(chdir(home.as_c_str()).or_else(|_| chdir(c"/"))?)

@@ -102,13 +102,13 @@ fn listen(beehive: UnixStream, witness: UnixStream) -> io::Result<Receiver<Optio
 }
 
 fn start(words: &[OsString], isolation: Option<Isolation>, stop_at: Moment) -> Result<Pid, Report> {
-    if stop_at.has_passed() {
-        return Err(Report::Stopped);
-    }
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
     // This comes first, since a change of user undoes the next step.
     let isolated = isolation.map_or(Ok(()), |it| it.apply(&mut command));
+    if stop_at.has_passed() {
+        return Err(Report::Stopped);
+    }
     #[cfg(target_os = "linux")]
     // If the warden and `beehive` are killed together, at least the command itself dies with them.
     // SAFETY: between fork and exec the closure makes one system call, and allocates nothing.

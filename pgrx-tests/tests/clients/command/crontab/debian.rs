@@ -205,3 +205,18 @@ fn a_start_in_the_minute_after_cron_was_stopped_loses_and_repeats_no_run() {
         [minute - 1, minute].map(|it| [(it % 60).to_string()])
     );
 }
+
+#[test]
+fn a_line_loses_a_group_as_soon_as_its_user_does() {
+    let Some([sandbox, _]) = sandboxes("# beehive: who\n0 0 29 2 * ann id -G\n") else {
+        return;
+    };
+    let database = Database::new();
+    let (mut beehive, mut admin) = (beehive(&sandbox, &database), database.connect());
+    admin.wait_until("SELECT count(*) = 1 FROM beehive_schedules");
+    for groups in ["4002 4003", "4002"] {
+        admin.run("SELECT beehive_job_trigger('who')");
+        assert_eq!(beehive.expect("who:"), groups);
+        sandbox.write("etc/group", "");
+    }
+}

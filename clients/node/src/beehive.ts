@@ -8,11 +8,19 @@ import type { ClientConfig } from "pg";
 import { LockLostError } from "./errors.js";
 import { holdOf } from "./hold.js";
 import { type Grant, NOT_BEGUN } from "./attendant.js";
-import { duration, jobSpec, lockSpec, settingsOf } from "./options.js";
+import { duration, jobSpec, lockSpec, settingsOf, tickSpec } from "./options.js";
 import { Protocol } from "./protocol.js";
 import type { Claim } from "./scheduler.js";
 import { pause } from "./time.js";
-import type { AcquiredHold, ElectionOptions, Hold, JobOptions, LockOptions, Run } from "./types.js";
+import type {
+  AcquiredHold,
+  ElectionOptions,
+  Hold,
+  JobOptions,
+  LockOptions,
+  OnceOptions,
+  Run,
+} from "./types.js";
 
 type Work<Given, T> = (given: Given) => T | PromiseLike<T>;
 
@@ -118,6 +126,41 @@ export class Beehive {
     }
   }
 
+  /**
+   * Runs a tick of another scheduler on one host, and tells whether that was this one. `at` is the
+   * moment for which the tick was scheduled, not that at which its timer fired.
+   *
+   * `work` is first given any run of the job that was triggered or is to be retried. The call
+   * rejects with the first failure, once the tick has been dealt with.
+   */
+  once(job: string, at: Date, work: Work<Run, unknown>): Promise<boolean>;
+  once(job: string, at: Date, options: OnceOptions, work: Work<Run, unknown>): Promise<boolean>;
+  async once(
+    job: string,
+    at: Date,
+    ...rest: [Work<Run, unknown>] | [OnceOptions, Work<Run, unknown>]
+  ) {
+    const [{ signal, ...options }, work] = rest.length === 1 ? [{} as OnceOptions, rest[0]] : rest;
+    requireFunction("the work", work);
+    const spec = tickSpec(job, at, options);
+    const tick = Math.floor(at.getTime() / 1000) * 1000;
+    const failures: unknown[] = [];
+    const serving = { signal, drain: Infinity, onError: (error: unknown) => failures.push(error) };
+    let hasRun = false;
+    try {
+      for (let claim; (claim = await this.#protocol.scheduler.next(spec, signal));) {
+        const hasBegun = await this.#runJob(claim, work, serving);
+        hasRun ||= hasBegun && claim.scheduledAt.getTime() === tick;
+        if (hasBegun && !claim.isDue) break;
+      }
+    } catch (error) {
+      failures.push(error);
+    }
+    if (failures.length > 0) throw failures[0];
+    if (!hasRun) signal?.throwIfAborted();
+    return hasRun;
+  }
+
   /** Ends waits, and disconnects. Holds go on until their work has settled. */
   close(): void {
     this.#protocol.close();
@@ -138,11 +181,15 @@ export class Beehive {
     return result;
   }
 
+  /** Makes an attempt and records its end. Tells whether the work began. */
   async #runJob(claim: Claim, work: Work<Run, unknown>, { signal, drain, onError }: Serving) {
     const { attendant, scheduler } = this.#protocol;
-    const { grant, ...when } = claim;
-    const run = { ...holdOf(attendant, grant), ...when };
-    if (signal?.aborted || !run.isHeld()) return scheduler.finish(grant, NOT_BEGUN, true);
+    const { grant, scheduledAt, attempt } = claim;
+    const run = { ...holdOf(attendant, grant), scheduledAt, attempt };
+    if (signal?.aborted || !run.isHeld()) {
+      await scheduler.finish(grant, NOT_BEGUN, true);
+      return false;
+    }
     const report = (error: unknown) =>
       void new Promise((end) => end(onError(error, run))).catch((own) => printFailure(own, run));
     const settled = new AbortController();
@@ -161,10 +208,12 @@ export class Beehive {
     } catch (error) {
       const isInterrupted = run.isHeld() && (run.signal.aborted || isCausedBy(error, signal));
       await scheduler.finish(grant, describe(error), isInterrupted);
-      return isInterrupted ? undefined : report(error);
+      if (!isInterrupted) report(error);
+      return true;
     }
     await scheduler.finish(grant);
     if (grant.loss) report(grant.error());
+    return true;
   }
 }
 

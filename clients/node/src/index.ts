@@ -1,3 +1,11 @@
 export { Beehive } from "./beehive.js";
 export { LockLostError, NotAcquiredError } from "./errors.js";
-export type { AcquiredHold, ElectionOptions, Hold, JobOptions, LockOptions, Run } from "./types.js";
+export type {
+  AcquiredHold,
+  ElectionOptions,
+  Hold,
+  JobOptions,
+  LockOptions,
+  OnceOptions,
+  Run,
+} from "./types.js";

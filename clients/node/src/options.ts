@@ -1,8 +1,9 @@
 // Checks the options of clients, locks and jobs, and turns them into parameters.
 
+import { types } from "node:util";
 import type { ClientConfig } from "pg";
 
-import type { JobOptions, LockOptions } from "./types.js";
+import type { JobOptions, LockOptions, OnceOptions } from "./types.js";
 
 const DEFAULT_LEASE = 30_000;
 const SHORTEST_LEASE = 100;
@@ -34,7 +35,8 @@ export interface LockSpec {
 
 export interface JobSpec {
   job: string;
-  schedule: string;
+  /** Null if the caller has a scheduler of its own. */
+  schedule: string | null;
   lease: number;
   /** The named arguments of `beehive_job_claim`. */
   named: [string, unknown][];
@@ -86,7 +88,7 @@ export function lockSpec(name: string, options: Omit<LockOptions, "signal">): Lo
 
 export function jobSpec(
   job: string,
-  schedule: string,
+  schedule: string | null,
   options: Omit<JobOptions, "signal" | "drain" | "onError">,
 ): JobSpec {
   const { lease, timeZone, maxAttempts, backoff, catchUp, backfill, overlap, timeout, ...rest } =
@@ -104,6 +106,16 @@ export function jobSpec(
     timeout: optional("timeout", timeout),
   }).filter(([, value]) => value !== undefined);
   return { ...spec, named };
+}
+
+export function tickSpec(job: string, at: Date, options: Omit<OnceOptions, "signal">): JobSpec {
+  if (!types.isDate(at) || Number.isNaN(at.getTime())) {
+    throw new TypeError("at must be a valid Date: the moment for which the tick was scheduled");
+  }
+  const { lease, maxAttempts = 1, backoff, catchUp, overlap, timeout, ...rest } = options;
+  refuseUnknown(rest);
+  const spec = jobSpec(job, null, { lease, maxAttempts, backoff, catchUp, overlap, timeout });
+  return { ...spec, named: [...spec.named, ["at", at.toISOString()]] };
 }
 
 function optional(option: string, value?: number): string | undefined {

@@ -7,7 +7,7 @@ import type { JobSpec } from "./options.js";
 import { clamp, now, pause, timeLimit } from "./time.js";
 
 const CLAIMED = `name, token, extract(epoch FROM scheduled_at), attempt,
-  extract(epoch FROM next_at) - extract(epoch FROM clock_timestamp())`;
+  extract(epoch FROM next_at) - extract(epoch FROM clock_timestamp()), is_due`;
 const TRIGGERED = "SELECT to_json(beehive_job_triggered())";
 const FINISH = "SELECT beehive_job_finish($1, $2, token => $3)";
 
@@ -22,14 +22,16 @@ export interface Claim {
   grant: Grant;
   scheduledAt: Date;
   attempt: number;
+  /** Another run is due behind this one. */
+  isDue: boolean;
 }
 
-/** A schedule that has no attempt under way. */
+/** A schedule or a tick that has no attempt under way. */
 interface Idle {
   spec: JobSpec;
   claimAt: number;
-  /** Its last claim failed, and may yet have been granted. */
-  isInDoubt: boolean;
+  /** Since when its claims have failed. One of them may yet have been granted. */
+  failingSince?: number;
   /** Fires when it has an outcome, or must have one. */
   over: AbortController;
   claiming?: Promise<void>;
@@ -55,11 +57,14 @@ export class Scheduler {
     attendant.onRunFreed = (job) => this.#claimNow([job]);
   }
 
-  /** Gives the next run that this host wins, which is being renewed, unless `signal` fires first. */
+  /**
+   * Gives the next run that this host wins, which is being renewed. Gives nothing if `signal` fires
+   * first, or for a tick, once nothing is due.
+   */
   async next(spec: JobSpec, signal?: AbortSignal): Promise<Claim | undefined> {
     if (signal?.aborted) return;
     this.#closing.throwIfAborted();
-    const idle: Idle = { spec, claimAt: now(), isInDoubt: false, over: new AbortController() };
+    const idle: Idle = { spec, claimAt: now(), over: new AbortController() };
     this.#idle.add(idle);
     if (this.#wake) this.#wake.abort();
     else void this.#loop();
@@ -68,7 +73,7 @@ export class Scheduler {
     this.#wake?.abort();
     await idle.claiming;
     if (idle.refusal) throw idle.refusal;
-    if (!idle.claim && !signal?.aborted) this.#closing.throwIfAborted();
+    if (!idle.over.signal.aborted && !signal?.aborted) this.#closing.throwIfAborted();
     return idle.claim;
   }
 
@@ -119,12 +124,16 @@ export class Scheduler {
     const list = named.map(([name], at) => `${name} => $${at + 4}`).join(", ");
     const sql = `SELECT ${CLAIMED} FROM beehive_job_claim($1, $2, $3, ${list})`;
     const values = [job, schedule, this.#node, ...named.map(([, value]) => value)];
+    const isTick = schedule === null;
+    const began = now();
+    let isOver = false;
     let sleep = Math.min(1000, lease / 10);
     idle.claimAt = Infinity;
     this.#attendant.claiming = job;
     try {
       const { row, sent } = await this.#connections.call(sql, values, timeLimit(lease));
-      const [name, token, scheduledAt, attempt, nextIn] = row;
+      const [name, token, scheduledAt, attempt, nextIn, due] = row;
+      const isDue = due === "t";
       if (name && token) {
         this.#attendant.begun.add(Number(token));
         idle.claim = {
@@ -133,25 +142,28 @@ export class Scheduler {
           ),
           scheduledAt: new Date(Math.round(Number(scheduledAt) * 1000)),
           attempt: Number(attempt),
+          isDue,
         };
       }
-      if (idle.isInDoubt) this.#attendant.lookForStrays();
-      idle.isInDoubt = false;
+      if (idle.failingSince !== undefined) this.#attendant.lookForStrays();
+      idle.failingSince = undefined;
+      isOver = isTick && !isDue;
       sleep = clamp(Number(nextIn) * 1000, 50, CLAIM_EVERY);
     } catch (error) {
       const { message, code } = error as NodeJS.ErrnoException;
       const mayPass =
         this.#connections.hasConnected || error instanceof NoReplyError ? isTransient : isOutage;
-      if (!mayPass(error)) idle.refusal = error as Error;
-      else if (!idle.isInDoubt) {
+      const isTooLate = isTick && now() - (idle.failingSince ?? began) >= lease;
+      if (!mayPass(error) || isTooLate) idle.refusal = error as Error;
+      else if (!isTick && idle.failingSince === undefined) {
         const text = 'beehive: cannot claim the job "%s", and will keep trying: %s';
         console.error(text, job, message || code);
       }
-      idle.isInDoubt = true;
+      idle.failingSince ??= began;
     }
     this.#attendant.claiming = undefined;
     idle.claimAt = Math.min(idle.claimAt, now() + sleep);
-    if (idle.claim || idle.refusal) {
+    if (idle.claim || idle.refusal || isOver) {
       this.#idle.delete(idle);
       idle.over.abort();
     }

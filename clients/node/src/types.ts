@@ -82,3 +82,12 @@ export interface JobOptions {
   /** An attempt that lasts longer is told to stop, and has failed. */
   timeout?: number;
 }
+
+/** As for a schedule, but `maxAttempts` is 1 by default. */
+export interface OnceOptions extends Pick<
+  JobOptions,
+  "lease" | "maxAttempts" | "backoff" | "catchUp" | "overlap" | "timeout"
+> {
+  /** Ends the wait for an earlier run. An attempt that is under way goes on. */
+  signal?: AbortSignal;
+}

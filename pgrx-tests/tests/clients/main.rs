@@ -10,6 +10,7 @@ mod faults;
 mod jobs;
 mod libraries;
 mod locking;
+mod once;
 mod pooler;
 mod relay;
 

@@ -112,6 +112,16 @@ const verbs = {
     return Promise.all(serving);
   },
 
+  async once(id, job, at, lease, outcome) {
+    const options = { lease: Number(lease) };
+    const hasRun = await hive.once(job, new Date(Number(at)), options, async (run) => {
+      say("ran", id, run.attempt);
+      if (outcome === "fail") throw new Error("planned failure");
+      if (outcome === "hang") await work(id, [run.signal]);
+    });
+    say("once", id, hasRun);
+  },
+
   async bench(id, name, count) {
     const connection = await connect();
     let [client, bare] = [0, 0];
@@ -160,7 +170,7 @@ async function obey(verb, id, words) {
   if (verb !== "guard") stops[id] = new AbortController();
   try {
     await verbs[verb](id, ...words);
-    if (verb !== "guard" && verb !== "bench") say("left", id, "ok");
+    if (!["guard", "once", "bench"].includes(verb)) say("left", id, "ok");
   } catch (error) {
     if (error instanceof LockLostError) say(verb === "guard" ? "guarded" : "left", id, "lost");
     else if (error instanceof NotAcquiredError) say("refused", id);

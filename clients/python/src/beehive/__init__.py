@@ -4,7 +4,7 @@ from ._async_client import AsyncClient, AsyncHold, AsyncRun
 from ._client import Client
 from ._errors import Error, LockLost, NotAcquired
 from ._hold import Hold, Run
-from ._options import JobOptions, LockOptions
+from ._options import JobOptions, LockOptions, OnceOptions
 from ._schedule import Schedule
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "LockLost",
     "LockOptions",
     "NotAcquired",
+    "OnceOptions",
     "Run",
     "Schedule",
 ]

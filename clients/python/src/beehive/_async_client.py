@@ -9,13 +9,13 @@ from datetime import datetime
 from functools import partial, wraps
 from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
-from ._errors import Error, LockLost, log
+from ._errors import Error, LockLost, NotAcquired, log
 from ._guard import guard, guard_async
 from ._link import parse
 from ._node import Node, NodePerProcess
-from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
+from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, OnceOptions, patience
 from ._ticket import Ticket
-from ._work import ELECTION_PAUSE, begin, record, require_body
+from ._work import ELECTION_PAUSE, Once, begin, record, require_body
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -214,20 +214,34 @@ class AsyncClient:
         recorded as the attempt's failure. A cancellation is recorded as an interruption.
         """
         require_body(work, can_await=True)
-        spec = JobSpec(job, schedule, options)
+        spec = JobSpec.scheduled(job, schedule, options)
         while True:
             node, ticket = self._ticket(spec, None)
             await _take(node, ticket)
-            try:
-                await _attempt(AsyncRun(node, ticket), work)
-            except BaseException as error:
-                await _leave(node, ticket, error)
-                raise
-            await _leave(node, ticket)
+            await _attempt(AsyncRun(node, ticket), work)
             try:
                 ticket.report()
             except LockLost as error:
                 log.warning("%s", error)
+
+    async def once(
+        self,
+        job: str,
+        at: datetime,
+        work: Callable[[AsyncRun], object],
+        **options: Unpack[OnceOptions],
+    ) -> bool:
+        """As `Client.once`. A loss cancels `work`, and raises `LockLost`."""
+        require_body(work, can_await=True)
+        spec, once = JobSpec.once(job, at, options), Once()
+        while once.is_due:
+            node, ticket = self._ticket(spec, None)
+            try:
+                await _take(node, ticket)
+            except NotAcquired:
+                break
+            once.note(ticket, await _attempt(AsyncRun(node, ticket), work))
+        return once.result()
 
     async def close(self) -> None:
         """Ends waits, and disconnects. Holds go on until their blocks end."""
@@ -244,22 +258,35 @@ class AsyncClient:
         return node, node.ticket(spec, patience(wait))
 
 
-async def _attempt(run: AsyncRun, work: Callable[[AsyncRun], object]) -> None:
+async def _attempt(run: AsyncRun, work: Callable[[AsyncRun], object]) -> BaseException | None:
+    """Returns the work's own error once the attempt has been left, and raises a shutdown."""
+    try:
+        failure = await _work(run, work)
+    except BaseException as error:
+        await _leave(run._node, run._ticket, error)
+        raise
+    await _leave(run._node, run._ticket)
+    return failure
+
+
+async def _work(run: AsyncRun, work: Callable[[AsyncRun], object]) -> BaseException | None:
     ticket = run._ticket
     watch = _CancelOnLoss(ticket)
     if not begin(ticket):
         watch.stop(None)
-        return
+        return None
     try:
         await _result_of(work(run))
     except BaseException as error:
         if watch.stop(error):
-            record(ticket, ticket.lock_lost() if ticket.loss else error)
-        elif not record(ticket, error, isinstance(error, asyncio.CancelledError)):
+            record(ticket, failure := ticket.lock_lost() if ticket.loss else error)
+            return failure
+        if not record(ticket, error, isinstance(error, asyncio.CancelledError)):
             raise
-    else:
-        watch.stop(None)
-        record(ticket, None)
+        return error
+    watch.stop(None)
+    record(ticket, None)
+    return None
 
 
 async def _take(node: Node, ticket: Ticket) -> None:

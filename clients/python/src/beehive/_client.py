@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from functools import partial, wraps
 from typing import TYPE_CHECKING, ParamSpec, Self, TypeVar, Unpack
 
@@ -11,10 +12,10 @@ from ._errors import Error, LockLost, NotAcquired, log
 from ._hold import Hold, Run, leave, take
 from ._link import parse
 from ._node import Node, NodePerProcess
-from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, patience
+from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, OnceOptions, patience
 from ._schedule import Schedule, attempt
 from ._ticket import Ticket
-from ._work import ELECTION_PAUSE, require_body, require_finished
+from ._work import ELECTION_PAUSE, Once, require_body, require_finished
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -158,7 +159,7 @@ class Client:
         the attempt's failure, and the server decides when the next attempt is due.
         """
         require_body(work, can_await=False)
-        spec, stop = JobSpec(job, schedule, options), stop or threading.Event()
+        spec, stop = JobSpec.scheduled(job, schedule, options), stop or threading.Event()
         while not stop.is_set():
             try:
                 with suppress(NotAcquired), Block(partial(self._ticket, spec, None, stop)) as hold:
@@ -175,7 +176,31 @@ class Client:
         has found the server down. Later errors are logged, and the schedule goes on.
         """
         require_body(work, can_await=False)
-        return Schedule(self._nodes, JobSpec(job, schedule, options), work, self._schedules)
+        return self._serve(JobSpec.scheduled(job, schedule, options), work)
+
+    def once(
+        self, job: str, at: datetime, work: Callable[[Run], object], **options: Unpack[OnceOptions]
+    ) -> bool:
+        """Runs a tick of another scheduler on one host, and says whether that was this one.
+
+        `at` is the moment for which the tick was scheduled, not the time now. `work` runs in this
+        thread, also for a triggered run or a retry that is due first. Its error is raised.
+        """
+        require_body(work, can_await=False)
+        spec, once = JobSpec.once(job, at, options), Once()
+        while once.is_due:
+            node, ticket = self._ticket(spec, None, None)
+            try:
+                take(node, ticket)
+                error = attempt(Run(node, ticket), work)
+            except NotAcquired:
+                break
+            except LockLost:  # Before it began, so the run is due again.
+                continue
+            finally:
+                leave(node, ticket)
+            once.note(ticket, error)
+        return once.result()
 
     def close(self) -> None:
         """Ends waits, stops what `serve` began, and disconnects. Blocks keep their holds."""
@@ -191,6 +216,9 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _serve(self, spec: JobSpec, work: Callable[[Run], object]) -> Schedule:
+        return Schedule(self._nodes, spec, work, self._schedules)
 
     def _ticket(
         self, spec: LockSpec | JobSpec, wait: Duration | None, cancel: threading.Event | None

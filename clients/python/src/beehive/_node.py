@@ -48,7 +48,7 @@ _FAIL = b"SELECT beehive_job_fail($1, $2, token => $3, error => $4, interrupted 
 _BRIEFLY = b" FROM set_config('lock_timeout', '100ms', true)"
 _CLAIM = b"""
     SELECT token, name, extract(epoch FROM scheduled_at), attempt,
-           extract(epoch FROM next_at) - extract(epoch FROM clock_timestamp())
+           extract(epoch FROM next_at) - extract(epoch FROM clock_timestamp()), is_due
     FROM beehive_job_claim(node => $1, %b)"""
 _TRIGGERED = b"SELECT to_json(beehive_job_triggered())"
 
@@ -105,6 +105,9 @@ class Node:
         self._post(partial(self._end, ticket))
         patience = _LONGEST_RELEASE if ticket.outcome is None else _LONGEST_FINISH
         return min(patience, max(ticket.after(1) - clock(), time_limit(ticket.lease)))
+
+    def claim_now(self, job: str) -> None:
+        self._post(partial(self._claim_now, {job}))
 
     def close(self) -> None:
         self._closed = True
@@ -243,7 +246,8 @@ class Node:
             sql = _TRY_OR_REQUEST % (call, call) if now < ticket.give_up_at else _TRY % call
             on_reply = self._asked if now < ticket.give_up_at else self._tried
         else:
-            sql, values = _CLAIM % spec.arguments, [values[1], *spec.values]
+            claim = ticket.claimed_with = spec.claim
+            sql, values = _CLAIM % claim.arguments, [values[1], *claim.values]
         self._calling, ticket.is_uncertain = ticket, True
         handlers = partial(on_reply, ticket), partial(self._failed, ticket)
         self._board.send(link, sql, values, Call(*handlers, now, now + time_limit(ticket.lease)))
@@ -252,6 +256,7 @@ class Node:
         if ticket is self._calling:
             self._calling = None
         ticket.is_calling, ticket.failure = False, failure
+        ticket.failing_since = min(ticket.failing_since, clock()) if failure else math.inf
 
     def _tried(self, ticket: Ticket, row: Row, sent: float) -> None:
         if not (row[0] or ticket.failures or ticket in self._waiters):
@@ -267,7 +272,11 @@ class Node:
             self._failed(ticket, NoReply("the grant came too late to be used"))
             return
         if is_job and ticket.failures:
-            self._is_in_doubt, self._attend_at, ticket.failures = True, now, 0
+            ticket.doubted_at, ticket.failures = now, 0
+        if ticket.doubted_at < math.inf:
+            self._is_in_doubt, self._attend_at = True, now
+        if is_job:
+            ticket.is_due = row[5] == "t"
         if is_job and token:
             ticket.name, ticket.attempt = row[1], int(row[3])
             ticket.scheduled_at = datetime.fromtimestamp(float(row[2]), UTC)
@@ -279,9 +288,7 @@ class Node:
         elif token:
             self._grant(ticket, token, sent)
         elif is_job:
-            self._call_again(ticket, min(max(float(row[4] or 0), 0.05), _CLAIM_EVERY))
-            self._poll_at = min(self._poll_at, now + _POLL_EVERY)
-            ticket.notify()
+            self._plan_claim(ticket, float(row[4] or 0))
         elif self._waits_for_itself(ticket):
             cause = "this block holds it already, and would wait for itself for ever"
             self._refuse(ticket, Error(f"cannot wait for the lock {ticket.name!r}: {cause}"))
@@ -291,6 +298,23 @@ class Node:
             self._watch_wait(ticket, now)
             if ticket in self._waiters:
                 self._attend_at = now
+
+    def _plan_claim(self, ticket: Ticket, pause: float) -> None:
+        assert isinstance(ticket.spec, JobSpec)
+        if ticket.claimed_with is not ticket.spec.claim:
+            pause = 0
+        elif ticket.tick and not ticket.is_due:
+            if ticket.doubted_at == math.inf:
+                self._refuse(ticket, NotAcquired(f"no run of {ticket.name!r} is due"))
+                return
+            pause = _TICK
+        elif pause < -_POLL_EVERY and not ticket.is_due:
+            pause = (
+                _POLL_EVERY  # Another host's scheduler has told of a later tick than this one's.
+            )
+        self._call_again(ticket, min(max(pause, 0.05), _CLAIM_EVERY))
+        self._poll_at = min(self._poll_at, clock() + _POLL_EVERY)
+        ticket.notify()
 
     def _waits_for_itself(self, ticket: Ticket) -> bool:
         if ticket.give_up_at < math.inf or not isinstance(spec := ticket.spec, LockSpec):
@@ -342,6 +366,8 @@ class Node:
     def _is_fatal(self, ticket: Ticket, error: Exception) -> bool:
         if ticket.is_in_background and ticket.has_tried:
             return False
+        if ticket.tick and clock() >= ticket.failing_since + ticket.lease:
+            return True
         # A wrong password or address must not look like a long wait. A schedule awaits its server.
         is_wrong = ticket.job is None or isinstance(error, Refused)
         return not is_transient(error) or (is_wrong and not self._board.has_connected)
@@ -459,6 +485,9 @@ class Node:
         unwanted = {it["token"] for it in news["gained"] if not self._take_up(it, sent)}
         repeats, self._unwanted = unwanted & self._unwanted, unwanted
         self._is_in_doubt |= bool(unwanted)
+        for ticket in self._idle_schedules():
+            if ticket.doubted_at <= sent and not unwanted:
+                ticket.doubted_at = math.inf
         queued = [waiter for waiter in queued if waiter in self._waiters]
         for waiter in queued:
             waiter.failure = None

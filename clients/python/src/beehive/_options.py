@@ -2,8 +2,9 @@
 
 import json
 import math
-from datetime import timedelta
-from typing import Any, TypeAlias, TypedDict
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple, Self, TypeAlias, TypedDict
 
 Duration: TypeAlias = float | timedelta
 """Seconds, or a timedelta."""
@@ -29,18 +30,23 @@ class LockOptions(TypedDict, total=False):
     """JSON for whoever looks at the lock, such as the leader's address."""
 
 
-class JobOptions(TypedDict, total=False):
-    """The arguments of `beehive_job_claim`. All but `lease` default as they do there."""
+class OnceOptions(TypedDict, total=False):
+    """The arguments of `beehive_job_claim` for a tick. `max_attempts` is 1 by default."""
 
     lease: Duration
-    time_zone: str
     max_attempts: int
     backoff: Duration
     catch_up: Duration
-    backfill: bool
     overlap: bool
     timeout: Duration | None
     """An attempt that lasts longer is told to stop, and has failed."""
+
+
+class JobOptions(OnceOptions, total=False):
+    """The arguments of `beehive_job_claim`. All but `lease` default as they do there."""
+
+    time_zone: str
+    backfill: bool
 
 
 def seconds(argument: str, duration: Duration) -> float:
@@ -60,14 +66,14 @@ def interval(duration: float) -> str:
     return f"{duration * 1000:.3f} ms"
 
 
-def _lease_of(options: LockOptions | JobOptions) -> float:
+def _lease_of(options: LockOptions | OnceOptions) -> float:
     lease = seconds("lease", options.get("lease", DEFAULT_LEASE))
     if not _SHORTEST_LEASE <= lease < math.inf:
         raise ValueError(f"lease must be finite and at least {_SHORTEST_LEASE} s, not {lease}")
     return lease
 
 
-def _refuse_unknown(options: LockOptions | JobOptions, known: frozenset[str]) -> None:
+def _refuse_unknown(options: LockOptions | OnceOptions, known: frozenset[str]) -> None:
     if unknown := options.keys() - known:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
@@ -107,17 +113,46 @@ class LockSpec:
         self.values = [encode(value) for value in values]
 
 
-class JobSpec:
-    """A job's name and checked options. `values` are the parameters that `arguments` names."""
+class Claim(NamedTuple):
+    """The arguments of `beehive_job_claim` after the node, and their parameters from $2 on."""
 
-    def __init__(self, job: str, schedule: str, options: JobOptions) -> None:
+    arguments: bytes
+    values: list[bytes | None]
+
+
+def claim_of(job: str, options: OnceOptions, **others: object) -> Claim:
+    named: dict[str, Any] = {"job": job, **options, **others}
+    named["lease"] = _lease_of(options)
+    for name in ("lease", "backoff", "catch_up", "timeout"):
+        if (duration := named.get(name)) is not None:
+            named[name] = interval(seconds(name, duration))
+    arguments = ", ".join(f"{name} => ${at}" for at, name in enumerate(named, 2))
+    return Claim(arguments.encode(), [encode(value) for value in named.values()])
+
+
+@dataclass
+class JobSpec:
+    """A job's name and checked options."""
+
+    name: str
+    lease: float
+    claim: Claim
+    """Another thread may replace it, when the job's own scheduler has come to its next tick."""
+    tick: datetime | None = None
+    """For `once`: the run that is asked for. The asking ends when that is no longer due."""
+
+    @classmethod
+    def scheduled(cls, job: str, schedule: str, options: JobOptions) -> Self:
         _refuse_unknown(options, JobOptions.__optional_keys__)
-        self.name = job
-        self.lease = _lease_of(options)
-        named: dict[str, Any] = {"job": job, "schedule": schedule, **options}
-        named["lease"] = interval(self.lease)
-        for name in ("backoff", "catch_up", "timeout"):
-            if (duration := named.get(name)) is not None:
-                named[name] = interval(seconds(name, duration))
-        self.arguments = ", ".join(f"{name} => ${at}" for at, name in enumerate(named, 2)).encode()
-        self.values = [encode(value) for value in named.values()]
+        return cls(job, _lease_of(options), claim_of(job, options, schedule=schedule))
+
+    @classmethod
+    def once(cls, job: str, at: datetime, options: OnceOptions) -> Self:
+        _refuse_unknown(options, OnceOptions.__optional_keys__)
+        if not isinstance(at, datetime):
+            raise TypeError(f"at must be a datetime, not {at!r}")
+        if at.utcoffset() is None:
+            raise ValueError(f"at must have a time zone, so that all hosts mean one moment: {at}")
+        tick = at.astimezone(UTC).replace(microsecond=0)
+        claim = claim_of(job, {"max_attempts": 1, **options}, schedule=None, at=tick)
+        return cls(job, _lease_of(options), claim, tick)

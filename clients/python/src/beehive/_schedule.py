@@ -14,16 +14,18 @@ from ._ticket import State, Ticket
 from ._work import begin, record, require_finished
 
 
-def attempt(run: Run, work: Callable[[Run], object]) -> None:
+def attempt(run: Run, work: Callable[[Run], object]) -> BaseException | None:
+    """Returns the work's own error, and raises one that is a shutdown."""
     if not begin(run._ticket):
-        return
+        return None
     try:
         require_finished(work(run))
     except BaseException as error:
         if not record(run._ticket, error):
             raise
-    else:
-        record(run._ticket, None)
+        return error
+    record(run._ticket, None)
+    return None
 
 
 class Schedule:

@@ -9,7 +9,7 @@ from datetime import datetime
 from enum import Enum
 
 from ._errors import LockLost, log
-from ._options import JobSpec, LockSpec
+from ._options import Claim, JobSpec, LockSpec
 from ._process import clock, this_process
 
 TAKEN_AWAY = "the server no longer has this hold"
@@ -57,6 +57,11 @@ class Ticket:
     token = 0
     scheduled_at: datetime
     attempt: int
+    claimed_with: Claim | None = None
+    is_due = True
+    """Its last claim has left a run that is due and has not begun."""
+    doubted_at = math.inf
+    """Since when it is unknown whether a claim whose reply was lost has begun an attempt."""
     confirmed_at = math.inf
     """When the last call that granted or renewed it was sent."""
     loss: str | None = None
@@ -67,6 +72,7 @@ class Ticket:
     failure: Exception | None = None
     """The error of its last call."""
     failures = 0
+    failing_since = math.inf
     has_tried = False
     was_queued = False
     is_uncertain = False
@@ -81,6 +87,7 @@ class Ticket:
         self.node, self.number = node, number
         self.thread = number if isinstance(spec, LockSpec) else None
         self.job = spec.name if isinstance(spec, JobSpec) else None
+        self.tick = spec.tick if isinstance(spec, JobSpec) else None
         self.process = this_process()
         self.asked_at = clock()
         self.give_up_at = self.asked_at + wait

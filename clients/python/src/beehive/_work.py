@@ -6,7 +6,7 @@ import signal
 import traceback
 from collections.abc import Callable
 
-from ._errors import Error, log
+from ._errors import Error, LockLost, log
 from ._process import this_process
 from ._ticket import Ticket
 
@@ -63,9 +63,38 @@ def record(ticket: Ticket, error: BaseException | None, is_cancelled: bool = Fal
     ticket.outcome = text[:_LONGEST_ERROR_TEXT]
     if ticket.is_interrupted:
         log.info("the job %r was interrupted", ticket.name)
-    elif error is not None:
+    elif error is not None and not ticket.tick:
         log.error("the job %r failed", ticket.name, exc_info=error)
     return is_own
+
+
+class Once:
+    """What the attempts of one call of `once` come to. It may be given other runs than its tick."""
+
+    def __init__(self) -> None:
+        self.is_due = True
+        self._has_run = False
+        self._error: BaseException | None = None
+
+    def note(self, ticket: Ticket, error: BaseException | None) -> None:
+        """For an attempt that has been left. Its error waits, so that the tick is not lost to it."""
+        if not ticket.has_begun:
+            return
+        self.is_due = ticket.is_due
+        self._has_run |= ticket.scheduled_at == ticket.tick
+        try:
+            ticket.report(error)
+        except LockLost as loss:
+            error = loss
+        if error is not None:
+            if self._error is not None:
+                log.error("the job %r failed", ticket.job, exc_info=self._error)
+            self._error = error
+
+    def result(self) -> bool:
+        if self._error is not None:
+            raise self._error
+        return self._has_run
 
 
 def _is_from_signal_handler(error: BaseException) -> bool:

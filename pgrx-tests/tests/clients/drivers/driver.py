@@ -7,6 +7,7 @@ import threading
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack
+from datetime import UTC, datetime
 from functools import partial
 from time import perf_counter, sleep
 from typing import Any
@@ -38,6 +39,10 @@ def attempt(id: str, fails: str, run: beehive.Run | beehive.AsyncRun) -> None:
     say("ran", id, run.attempt)
     if run.attempt <= int(fails):
         raise RuntimeError("planned failure")
+
+
+def moment(milliseconds: str) -> datetime:
+    return datetime.fromtimestamp(int(milliseconds) / 1000, UTC)
 
 
 def slow_options(lease: str, timeout: str) -> beehive.JobOptions:
@@ -73,7 +78,7 @@ class Threads:
     def obey(self, verb: str, id: str, words: list[str]) -> None:
         try:
             getattr(self, verb)(id, *words)
-            if verb not in ("guard", "bench"):
+            if verb not in ("guard", "bench", "once"):
                 say("left", id, "ok")
         except beehive.LockLost:
             say("guarded" if verb == "guard" else "left", id, "lost")
@@ -136,6 +141,21 @@ class Threads:
         serving = self.hive.serve(job, " ".join(schedule), work, **options)
         self.stops[id].wait()
         serving.stop()
+
+    def once(self, id: str, job: str, at: str, lease: str, kind: str) -> None:
+        def work(run: beehive.Run) -> None:
+            say("ran", id, run.attempt)
+            if kind == "fail":
+                raise RuntimeError("planned failure")
+            while kind == "hang" and not self.stops[id].is_set() and not run.lost.wait(0.01):
+                pass
+
+        try:
+            has_run = self.hive.once(job, moment(at), work, lease=int(lease) / 1000)
+        except (RuntimeError, beehive.LockLost) as error:
+            say("error", id, error)
+        else:
+            say("once", id, str(has_run).lower())
 
     def jobs(self, id: str, prefix: str, count: str, *schedule: str) -> None:
         schedules = [
@@ -204,7 +224,7 @@ class Tasks:
     async def obey(self, verb: str, id: str, words: list[str]) -> None:
         try:
             await getattr(self, verb)(id, *words)
-            if verb not in ("guard", "bench"):
+            if verb not in ("guard", "bench", "once"):
                 say("left", id, "ok")
         except asyncio.CancelledError:
             say(f"cancelled {id}" if verb == "lock" else f"left {id} ok")
@@ -270,6 +290,23 @@ class Tasks:
                 say("lost", id)
 
         await self.hive.schedule(job, " ".join(schedule), work, **slow_options(lease, timeout))
+
+    async def once(self, id: str, job: str, at: str, lease: str, kind: str) -> None:
+        leave = self.leaves[id] = asyncio.Event()
+
+        async def work(run: beehive.AsyncRun) -> None:
+            say("ran", id, run.attempt)
+            if kind == "fail":
+                raise RuntimeError("planned failure")
+            if kind == "hang":
+                await leave.wait()
+
+        try:
+            has_run = await self.hive.once(job, moment(at), work, lease=int(lease) / 1000)
+        except (RuntimeError, beehive.LockLost) as error:
+            say("error", id, error)
+        else:
+            say("once", id, str(has_run).lower())
 
     async def jobs(self, id: str, prefix: str, count: str, *schedule: str) -> None:
         async with asyncio.TaskGroup() as group:

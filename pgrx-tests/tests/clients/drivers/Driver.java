@@ -1,6 +1,7 @@
 import beehive.Beehive;
 import beehive.ClusterLock;
 import beehive.Hold;
+import beehive.Job;
 import beehive.JobOptions;
 import beehive.LockLostException;
 import beehive.LockOptions;
@@ -14,6 +15,7 @@ import java.sql.Connection;
 import java.sql.PreparedStatement;
 import java.sql.SQLException;
 import java.time.Duration;
+import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -92,6 +94,7 @@ final class Driver {
         case "job" -> job();
         case "slow" -> slow();
         case "jobs" -> jobs();
+        case "once" -> once();
         case "bench" -> bench();
         case "many" -> many();
         case "turns" -> turns();
@@ -101,7 +104,7 @@ final class Driver {
       say(verb.equals("lock") ? "cancelled" : "left", verb.equals("lock") ? "" : "ok");
     } catch (LockLostException e) {
       say(verb.equals("guard") ? "guarded" : "left", "lost");
-    } catch (SQLException | RuntimeException e) {
+    } catch (Exception e) {
       say("error", e);
     }
   }
@@ -226,6 +229,20 @@ final class Driver {
     } finally {
       served.forEach(Schedule::close);
     }
+  }
+
+  private void once() throws Exception {
+    Job work =
+        run -> {
+          say("ran", run.attempt());
+          if (words.get(3).equals("fail")) {
+            throw new IOException("planned failure");
+          } else if (words.get(3).equals("hang")) {
+            end.await();
+          }
+        };
+    Instant at = Instant.ofEpochMilli(Long.parseLong(words.get(1)));
+    say("once", HIVE.once(words.get(0), at, JobOptions.defaults().lease(duration(2)), work));
   }
 
   private void bench() throws SQLException {

@@ -1,9 +1,12 @@
 package beehive;
 
 import java.time.Duration;
+import java.time.Instant;
+import java.time.temporal.ChronoUnit;
 import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Consumer;
 import javax.sql.DataSource;
 
@@ -87,6 +90,7 @@ public final class Beehive implements AutoCloseable {
    */
   public void schedule(String name, String schedule, JobOptions options, Job job)
       throws InterruptedException {
+    Objects.requireNonNull(schedule, "schedule");
     node.scheduler.serveHere(new Schedule(node.scheduler, name, schedule, options, job, true));
   }
 
@@ -98,7 +102,37 @@ public final class Beehive implements AutoCloseable {
    * @throws BeehiveException if the server refuses the first claim, but not if it is down
    */
   public Schedule serve(String name, String schedule, JobOptions options, Job job) {
+    Objects.requireNonNull(schedule, "schedule");
     return node.scheduler.serve(new Schedule(node.scheduler, name, schedule, options, job, false));
+  }
+
+  /** The same as {@link #once(String, Instant, JobOptions, Job)}, with the default options. */
+  public boolean once(String name, Instant at, Job job) throws Exception {
+    return once(name, at, JobOptions.defaults(), job);
+  }
+
+  /**
+   * Runs a tick of another scheduler on one host, and tells whether that was this one. The job runs
+   * in this thread, and is first given any run that was triggered or is to be retried.
+   *
+   * @param at the moment for which the tick was scheduled, not that at which its timer fired
+   * @param options a run has one attempt, unless these say otherwise
+   * @throws BeehiveException if the server refuses the claim, or is out of reach for a lease
+   * @throws LockLostException if an attempt was lost, cancelled or past its timeout
+   * @throws Exception the first that the job threw, once the tick has been dealt with
+   */
+  public boolean once(String name, Instant at, JobOptions options, Job job) throws Exception {
+    Objects.requireNonNull(job, "job");
+    Instant tick = Objects.requireNonNull(at, "at").truncatedTo(ChronoUnit.SECONDS);
+    AtomicBoolean hasRun = new AtomicBoolean();
+    Job noting =
+        run -> {
+          hasRun.compareAndSet(false, run.scheduledAt().equals(tick));
+          job.run(run);
+        };
+    node.scheduler.tick(
+        new Schedule(node.scheduler, name, null, options.forTick(tick), noting, true));
+    return hasRun.get();
   }
 
   /** Ends waits and schedules, and gives the connections back. Holds go on until they are left. */

@@ -94,24 +94,16 @@ public final class Hold implements AutoCloseable {
     }
   }
 
-  /** Records how a job's attempt ended, with null if the job returned. */
-  void endAttempt(Throwable thrown, boolean isShutdown) {
+  /** Records how a job's attempt ended, with null if the job returned. Gives its failure, if any. */
+  Throwable endAttempt(Throwable thrown, boolean isShutdown) {
     // Work that returns because it was told to stop has not succeeded.
     boolean isLost = !isHeld();
     Throwable error = isLost ? lost(thrown) : thrown;
     if (error == null) {
-      if (!node.end(this, Farewells.finish(holder, token))) {
-        Threads.LOG.log(System.Logger.Level.WARNING, lost(null).getMessage());
-      }
-      return;
+      return node.end(this, Farewells.finish(holder, token)) ? null : lost(null);
     }
-    boolean isInterrupted = isShutdown && !isLost;
-    if (isInterrupted) {
-      Threads.LOG.log(System.Logger.Level.INFO, "the job " + name() + " was stopped: " + error);
-    } else {
-      Threads.LOG.log(System.Logger.Level.ERROR, "the job " + name() + " failed", error);
-    }
-    node.end(this, Farewells.fail(holder, token, error.toString(), isInterrupted));
+    node.end(this, Farewells.fail(holder, token, error.toString(), isShutdown && !isLost));
+    return error;
   }
 
   /** A renewal also brings the news of a cancel or a timeout, so an attempt has one each second. */

@@ -1,6 +1,7 @@
 package beehive;
 
 import java.time.Duration;
+import java.time.Instant;
 import java.time.ZoneId;
 import java.time.ZoneOffset;
 import java.util.Map;
@@ -11,6 +12,8 @@ import java.util.TreeMap;
  * immutable: each method returns a changed copy.
  */
 public final class JobOptions {
+  private static final String MAX_ATTEMPTS = "max_attempts => ?";
+
   final long lease;
 
   /** Each named argument as SQL with one placeholder, and its value. */
@@ -38,7 +41,7 @@ public final class JobOptions {
 
   /** How often each run is attempted, counting failed and abandoned attempts. */
   public JobOptions maxAttempts(int attempts) {
-    return with("max_attempts => ?", attempts);
+    return with(MAX_ATTEMPTS, attempts);
   }
 
   /** The pause after a failure, doubled each time. */
@@ -64,6 +67,11 @@ public final class JobOptions {
   /** Whether a run may begin while another host is still at an earlier one. */
   public JobOptions overlap(boolean overlap) {
     return with("overlap => ?", overlap);
+  }
+
+  JobOptions forTick(Instant at) {
+    return with(MAX_ATTEMPTS, arguments.getOrDefault(MAX_ATTEMPTS, 1))
+        .with("at => ?::timestamptz", at.toString());
   }
 
   private JobOptions with(String name, Duration duration) {

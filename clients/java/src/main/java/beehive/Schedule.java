@@ -6,7 +6,10 @@ import java.util.Objects;
 /** A job that this host serves in the background. */
 public final class Schedule implements AutoCloseable {
   final String name;
+
+  /** Null for one tick of another scheduler. */
   final String expression;
+
   final JobOptions options;
   final Job job;
 
@@ -17,6 +20,12 @@ public final class Schedule implements AutoCloseable {
   long dueAt;
   boolean isClaiming;
   SQLException refusal;
+
+  /** Since when its claims have failed. One of them may yet have been granted. */
+  long failingSince = Time.FOREVER;
+
+  /** It is a tick, and the server has said that nothing more is due. */
+  boolean isSettled;
 
   /** The call that made it is waiting for the answer to its first claim. */
   boolean isAwaited;
@@ -38,7 +47,7 @@ public final class Schedule implements AutoCloseable {
       boolean isBlocking) {
     this.scheduler = scheduler;
     this.name = Objects.requireNonNull(name, "name");
-    this.expression = Objects.requireNonNull(expression, "schedule");
+    this.expression = expression;
     this.options = Objects.requireNonNull(options, "options");
     this.job = Objects.requireNonNull(job, "job");
     this.isBlocking = isBlocking;
@@ -51,6 +60,10 @@ public final class Schedule implements AutoCloseable {
   @Override
   public void close() {
     scheduler.stop(this::equals);
+  }
+
+  boolean isTick() {
+    return expression == null;
   }
 
   boolean isBusy() {

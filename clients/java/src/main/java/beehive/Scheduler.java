@@ -3,6 +3,7 @@ package beehive;
 import java.sql.SQLException;
 import java.time.Instant;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Comparator;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -16,7 +17,7 @@ final class Scheduler {
   private static final String CLAIM =
       "SELECT name, token, (extract(epoch FROM scheduled_at) * 1000)::bigint, attempt,"
           + " ceil(extract(epoch FROM least(next_at, now() + '2 min') - clock_timestamp()) * 1000)"
-          + "::bigint FROM beehive_job_claim(?, ?, ?, %s)";
+          + "::bigint, is_due::text FROM beehive_job_claim(?, ?, ?, %s)";
   private static final String TRIGGERED = "SELECT to_jsonb(beehive_job_triggered())::text";
 
   private static final long POLL_PERIOD = 1500;
@@ -50,12 +51,39 @@ final class Scheduler {
 
   /** Makes the schedule's attempts in this thread, and ends only by an exception. */
   void serveHere(Schedule schedule) throws InterruptedException {
+    attemptAll(schedule);
+    throwWhyItEnded(schedule);
+  }
+
+  /** Makes attempts in this thread until nothing is due, and then throws the first failure. */
+  void tick(Schedule tick) throws Exception {
+    Throwable failure = attemptAll(tick);
+    if (failure instanceof InterruptedException) {
+      Thread.interrupted();
+    }
+    if (failure instanceof Error error) {
+      throw error;
+    } else if (failure != null) {
+      throw failure instanceof Exception exception ? exception : new Exception(failure);
+    } else if (!tick.isSettled) {
+      throwWhyItEnded(tick);
+    }
+  }
+
+  /** Gives the first failure, if any. */
+  private Throwable attemptAll(Schedule schedule) {
     if (!Thread.currentThread().isInterrupted()) {
       add(schedule);
     }
+    Throwable first = null;
     while (awaitRun(schedule)) {
-      attempt(schedule);
+      Throwable failure = attempt(schedule);
+      first = first == null ? failure : first;
     }
+    return first;
+  }
+
+  private static void throwWhyItEnded(Schedule schedule) throws InterruptedException {
     if (Thread.interrupted()) {
       throw new InterruptedException();
     } else if (schedule.refusal != null) {
@@ -172,7 +200,8 @@ final class Scheduler {
 
   private void claim(Schedule schedule) {
     JobOptions options = schedule.options;
-    List<Object> parameters = new ArrayList<>(List.of(schedule.name, schedule.expression, node.id));
+    List<Object> parameters =
+        new ArrayList<>(Arrays.asList(schedule.name, schedule.expression, node.id));
     parameters.addAll(options.arguments.values());
     String sql = CLAIM.formatted(String.join(", ", options.arguments.keySet()));
     node.isClaiming = true;
@@ -198,9 +227,19 @@ final class Scheduler {
     isFailing = false;
     schedule.isAwaited = false;
     List<String> row = reply.row();
+    boolean wasInDoubt = schedule.failingSince != Time.FOREVER;
+    schedule.failingSince = Time.FOREVER;
+    schedule.isSettled = schedule.isTick() && !Boolean.parseBoolean(row.get(5));
     if (row.get(1) == null) {
-      long nextAt = Time.now() + Math.max(Long.parseLong(row.get(4)), 50);
-      schedule.dueAt = Math.min(schedule.dueAt, nextAt);
+      long pause = Math.max(Long.parseLong(row.get(4)), 50);
+      if (schedule.isSettled && wasInDoubt) {
+        // The tick may have gone to a claim whose reply was lost. Giving it back ends this pause.
+        schedule.isSettled = false;
+        pause = Link.timeLimit(schedule.options.lease);
+      } else if (schedule.isSettled) {
+        remove(schedule);
+      }
+      schedule.dueAt = Math.min(schedule.dueAt, Time.now() + pause);
       return;
     }
     Holder holder = new Holder(row.get(0), node.id, null);
@@ -215,7 +254,9 @@ final class Scheduler {
 
   private synchronized void noteFailure(Schedule schedule, SQLException error) {
     String message = "could not claim the job " + schedule.name + ", and will keep trying: ";
-    if (SqlStates.isTransient(error)) {
+    schedule.failingSince = Math.min(schedule.failingSince, Time.now());
+    boolean isLate = Time.now() >= schedule.failingSince + schedule.options.lease;
+    if (SqlStates.isTransient(error) && !(schedule.isTick() && isLate)) {
       if (!isFailing) {
         Threads.LOG.log(System.Logger.Level.WARNING, message + error);
       }
@@ -254,7 +295,8 @@ final class Scheduler {
     return !schedules.contains(schedule);
   }
 
-  private void attempt(Schedule schedule) {
+  /** Gives its failure, if any. */
+  private Throwable attempt(Schedule schedule) {
     Hold hold = schedule.run.hold();
     Throwable error = null;
     try {
@@ -270,15 +312,31 @@ final class Scheduler {
       }
     }
     try {
-      hold.endAttempt(error, isOver(schedule));
+      boolean isShutdown = isOver(schedule);
+      Throwable failure = hold.endAttempt(error, isShutdown);
+      if (failure != null && !schedule.isTick()) {
+        log(hold, failure, isShutdown && failure == error);
+      }
+      return failure;
     } finally {
       synchronized (this) {
         schedule.run = null;
         schedule.worker = null;
         schedule.dueAt = Time.now();
-        isOver(schedule);
+        if (isOver(schedule) || schedule.isSettled) {
+          remove(schedule);
+        }
         notifyAll();
       }
+    }
+  }
+
+  private static void log(Hold hold, Throwable failure, boolean wasStopped) {
+    String job = "the job " + hold.name();
+    if (wasStopped) {
+      Threads.LOG.log(System.Logger.Level.INFO, job + " was stopped: " + failure);
+    } else {
+      Threads.LOG.log(System.Logger.Level.ERROR, job + " failed", failure);
     }
   }
 

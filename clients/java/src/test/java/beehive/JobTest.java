@@ -147,6 +147,38 @@ class JobTest extends Fixture {
     assertThrows(IllegalStateException.class, () -> hive.serve("c", "@yearly", OPTIONS, it -> {}));
   }
 
+  @Test
+  void tickWaitsForServerThatIsDownForOneLease() throws Exception {
+    try (Relay relay = new Relay();
+        Beehive client = new Beehive(relay.source(""))) {
+      relay.refuses = true;
+      JobOptions brief = JobOptions.defaults().lease(Duration.ofMillis(200));
+      assertThrows(BeehiveException.class, () -> client.once("o", Instant.now(), brief, run -> {}));
+      int visits = relay.visits.get();
+      Future<Boolean> tick = threads.submit(() -> client.once("o", Instant.now(), run -> {}));
+      eventually(() -> relay.visits.get() > visits);
+      relay.refuses = false;
+      assertTrue(tick.get());
+      assertEquals("succeeded", states("o"));
+    }
+  }
+
+  @Test
+  void tickThatIsInterruptedOrCancelledThrows() {
+    Instant at = Instant.now();
+    Job interrupted =
+        run -> {
+          throw new InterruptedException();
+        };
+    assertThrows(InterruptedException.class, () -> hive.once("i", at, interrupted));
+    assertFalse(Thread.interrupted());
+    assertEquals("interrupted", states("i"));
+
+    Job cancelled = run -> value("SELECT beehive_job_cancel('k')");
+    assertThrows(LockLostException.class, () -> hive.once("k", at, cancelled));
+    assertEquals("cancelled", states("k"));
+  }
+
   private static Job hang(BlockingQueue<Run> runs) {
     return run -> {
       runs.add(run);

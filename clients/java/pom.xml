@@ -5,17 +5,20 @@
   <modelVersion>4.0.0</modelVersion>
 
   <groupId>beehive</groupId>
-  <artifactId>beehive-client</artifactId>
+  <artifactId>beehive-parent</artifactId>
   <version>0.3.0</version>
-  <packaging>jar</packaging>
+  <packaging>pom</packaging>
 
-  <name>beehive-client</name>
-  <description>Locks, leader election and scheduled jobs on PostgreSQL's beehive extension</description>
   <licenses>
     <license>
       <name>PostgreSQL</name>
     </license>
   </licenses>
+
+  <modules>
+    <module>client</module>
+    <module>shedlock</module>
+  </modules>
 
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
@@ -27,7 +30,7 @@
   <build>
     <resources>
       <resource>
-        <directory>../..</directory>
+        <directory>../../..</directory>
         <includes>
           <include>LICENSE</include>
         </includes>
@@ -36,10 +39,103 @@
     </resources>
     <plugins>
       <plugin>
-        <!-- Maven 3.8's default version does not know modules. -->
+        <artifactId>maven-resources-plugin</artifactId>
+        <version>3.3.1</version>
+      </plugin>
+      <plugin>
         <artifactId>maven-compiler-plugin</artifactId>
-        <version>3.10.1</version>
+        <version>3.13.0</version>
+      </plugin>
+      <plugin>
+        <artifactId>maven-surefire-plugin</artifactId>
+        <version>3.5.2</version>
+      </plugin>
+      <plugin>
+        <artifactId>maven-jar-plugin</artifactId>
+        <version>3.4.2</version>
+      </plugin>
+      <plugin>
+        <artifactId>maven-install-plugin</artifactId>
+        <version>3.1.3</version>
       </plugin>
     </plugins>
   </build>
+
+  <profiles>
+    <profile>
+      <!-- With -Dtests.directory=DIRECTORY, builds each module and its tests there, beside the jars that they need. -->
+      <id>tests</id>
+      <activation>
+        <property>
+          <name>tests.directory</name>
+        </property>
+      </activation>
+      <properties>
+        <maven.test.skip>false</maven.test.skip>
+        <skipTests>true</skipTests>
+      </properties>
+      <dependencyManagement>
+        <dependencies>
+          <dependency>
+            <!-- It also gives the versions of JUnit, HikariCP, SLF4J and the JDBC driver. -->
+            <groupId>org.springframework.boot</groupId>
+            <artifactId>spring-boot-dependencies</artifactId>
+            <version>3.5.16</version>
+            <type>pom</type>
+            <scope>import</scope>
+          </dependency>
+        </dependencies>
+      </dependencyManagement>
+      <dependencies>
+        <dependency>
+          <groupId>org.postgresql</groupId>
+          <artifactId>postgresql</artifactId>
+          <scope>test</scope>
+        </dependency>
+        <dependency>
+          <groupId>com.zaxxer</groupId>
+          <artifactId>HikariCP</artifactId>
+          <scope>test</scope>
+        </dependency>
+        <dependency>
+          <groupId>org.slf4j</groupId>
+          <artifactId>slf4j-simple</artifactId>
+          <scope>test</scope>
+        </dependency>
+        <dependency>
+          <groupId>org.junit.jupiter</groupId>
+          <artifactId>junit-jupiter-engine</artifactId>
+          <scope>test</scope>
+        </dependency>
+        <dependency>
+          <groupId>org.junit.platform</groupId>
+          <artifactId>junit-platform-console</artifactId>
+          <scope>test</scope>
+        </dependency>
+      </dependencies>
+      <build>
+        <directory>${tests.directory}/${project.artifactId}</directory>
+        <plugins>
+          <plugin>
+            <artifactId>maven-compiler-plugin</artifactId>
+            <configuration>
+              <useModulePath>false</useModulePath>
+            </configuration>
+          </plugin>
+          <plugin>
+            <artifactId>maven-dependency-plugin</artifactId>
+            <version>3.8.1</version>
+            <executions>
+              <execution>
+                <phase>package</phase>
+                <goals>
+                  <goal>copy-dependencies</goal>
+                </goals>
+              </execution>
+            </executions>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
+  </profiles>
 </project>

@@ -3,28 +3,37 @@
 
 # Lets python3 and java find the libraries, and what require_clients installed.
 use_clients() {
-    local jar jars=("$target/clients/"{beehive-client.jar,test-classes} "${JDBC_JAR:-/usr/share/java/postgresql.jar}")
-    for jar in HikariCP slf4j-{api,nop} junit-jupiter-{api,engine} junit-platform-{commons,console,engine,launcher,reporting} \
-        apiguardian-api opentest4j{,-reporting-events,-reporting-schema} picocli; do
-        jars+=("/usr/share/java/$jar.jar")
-    done
-    CLASSPATH=$(IFS=: && echo "${jars[*]}")
+    local client=$target/maven/beehive-client shedlock=$target/maven/beehive-shedlock
+    CLASSPATH="$client/*:$client/dependency/*:$client/test-classes"
+    export SHEDLOCK_CLASSPATH="$shedlock/*:$shedlock/dependency/*:$shedlock/test-classes"
     export CLASSPATH PYTHONPATH=$PWD/clients/python/src PYTHONPYCACHEPREFIX=$target/pycache
     unset PYTHONDONTWRITEBYTECODE # Or, with that prefix, each start would compile the standard library.
     PATH=$target/venv/bin:$PATH
 }
 
-# Compiles the Node and Java libraries, and Java's tests and driver, unless their sources are as they were last time.
+# Compiles the libraries, unless their sources are as they were last time.
 build_clients() {
-    local out=$target/clients java_tests=(clients/java/src/test/java/beehive/*.java pgrx-tests/tests/clients/drivers/*.java)
-    local sources
-    sources=$(find clients/java clients/node/{src,tsconfig.json} "${java_tests[@]}" -type f -exec cksum {} +)
+    local out=$target/clients sources
+    build_java
+    sources=$(find clients/node/{src,tsconfig.json} -type f -exec cksum {} +)
     [[ ! -d clients/node/dist || $sources != "$(cat "$out/sources" 2>/dev/null)" ]] || return 0
 
-    say "Building the Node and Java clients"
+    say "Building the Node client"
     rm -rf "$out" clients/node/dist
     (cd clients/node && npm run --silent build >&2)
-    clients/java/build "$out"
-    javac -encoding UTF-8 -d "$out/test-classes" "${java_tests[@]}"
+    mkdir -p "$out"
+    echo "$sources" >"$out/sources"
+}
+
+# Builds Java's modules, tests and driver, and fetches what the tests need, unless the sources are as they were last time.
+build_java() {
+    local out=$target/maven driver=pgrx-tests/tests/clients/drivers/Driver.java sources
+    sources=$(find clients/java/{pom.xml,*/pom.xml,*/src} LICENSE $driver -type f -exec cksum {} +)
+    [[ $sources != "$(cat "$out/sources" 2>/dev/null)" ]] || return 0
+
+    say "Building the Java client"
+    rm -rf "$out"
+    MAVEN_OPTS="-XX:TieredStopAtLevel=1 ${MAVEN_OPTS:-}" mvn --batch-mode --quiet --file clients/java -Dtests.directory="$out" package >&2
+    javac -J-XX:TieredStopAtLevel=1 -encoding UTF-8 -d "$out/beehive-client/test-classes" $driver
     echo "$sources" >"$out/sources"
 }

@@ -26,9 +26,7 @@ is_present() {
     libpq-dev) [[ -e /usr/include/postgresql/libpq-fe.h ]] || pkg-config --exists libpq 2>/dev/null ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     default-jdk-headless) has javac ;;
-    libpostgresql-jdbc-java) [[ -e ${JDBC_JAR:-/usr/share/java/postgresql.jar} ]] ;;
-    junit5) [[ -e /usr/share/java/junit-platform-console.jar ]] ;;
-    libhikaricp-java) [[ -e /usr/share/java/HikariCP.jar ]] ;;
+    maven) has mvn ;;
     rpm) has rpmbuild ;;
     *) has "$1" ;;
     esac
@@ -111,7 +109,7 @@ require_rivals() {
 
 # What the clients are built, checked and tested with. Python's and Node's stay inside the checkout.
 require_clients() {
-    require libpq-dev cron openssl python3-venv npm default-jdk-headless libpostgresql-jdbc-java junit5 libhikaricp-java
+    require libpq-dev cron openssl python3-venv npm default-jdk-headless maven
     use_clients
 
     local venv=$target/venv requirements=clients/python/requirements-dev.txt

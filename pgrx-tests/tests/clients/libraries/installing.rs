@@ -116,8 +116,16 @@ fn node_from_its_tarball_with_types() {
 
 #[test]
 fn java_from_its_jar_with_its_pom() {
+    for page in ["docs/clients.md", "clients/java/README.md"] {
+        run_from_the_jar(&first_block(page, "java"));
+    }
+}
+
+fn run_from_the_jar(example: &str) {
     let project = Project::new();
-    project.build(r#"clients/java/build "$0""#);
+    project.build(
+        r#"cd "$CARGO_TARGET_DIR/maven/beehive-client"; cp *.jar dependency/postgresql-* "$0""#,
+    );
     let source = format!(
         r#"import beehive.*;
            import java.sql.*;
@@ -126,15 +134,14 @@ fn java_from_its_jar_with_its_pom() {
              public static void main(String[] args) throws Exception {{
                var dataSource = new org.postgresql.ds.PGSimpleDataSource();
                dataSource.setUrl(System.getenv("JDBC_URL"));
-               {}
+               {example}
              }}
-           }}"#,
-        example("java")
+           }}"#
     );
     project.write("Example.java", &source);
     let pom = project.run(
-        r#"java -cp "beehive-client.jar:${JDBC_JAR:-/usr/share/java/postgresql.jar}" Example.java
-           jar --extract --file beehive-client.jar
+        r#"java -XX:TieredStopAtLevel=1 -cp '*' Example.java
+           jar --extract --file beehive-client-*.jar
            cat META-INF/maven/beehive/beehive-client/pom.xml"#,
     );
     assert!(pom.contains(&format!("<version>{VERSION}</version>")));

@@ -5,6 +5,7 @@ mod installing;
 mod own_tests;
 mod readme;
 mod scenarios;
+mod shedlock;
 
 use std::fs;
 use std::process::Command;

@@ -39,11 +39,17 @@ fn node() {
 
 #[test]
 fn java() {
-    let directory = "clients/java/src/test/java/beehive";
+    let directory = "clients/java/client/src/test/java/beehive";
     for_each_file(directory, "Test.java", |database, file| {
         let class = format!("--select-class=beehive.{}", file.trim_end_matches(".java"));
         let launcher = "org.junit.platform.console.ConsoleLauncher";
-        let java = ["java", "-XX:TieredStopAtLevel=1", launcher, &class];
+        let java = [
+            "java",
+            "-XX:TieredStopAtLevel=1",
+            launcher,
+            "execute",
+            &class,
+        ];
         output_of(
             with_clients(database, &java).args(["--fail-if-no-tests", "--disable-ansi-colors"]),
         );

@@ -1,32 +1,37 @@
-//! From ShedLock. Releases 1 and 2 exclude each other by ShedLock's own lock, which is unchanged,
-//! so this tests the class that releases 2 and 3 share.
+//! From ShedLock, with its own provider for a table.
 
-use std::env;
-
+use beehive_tests::checkout::path;
 use beehive_tests::{Database, Sandbox, output_of};
 
 use super::blocks;
 
 #[test]
-fn the_pages_class_keeps_shedlocks_promises() {
-    let [class, _annotated_method] = blocks("Moving from ShedLock", "java");
-    // Java runs the first class of a source file, so that one goes right after the imports.
-    let (imports, class) = class.split_once("\n\n").expect("imports, then the class");
-    let source = [imports, include_str!("UseJobLocks.java"), class].join("\n");
+fn release_two_excludes_shedlocks_table_and_beehive() {
+    let [second] = blocks("Moving from ShedLock", "java");
+    let source = include_str!("Releases.java").replace("// The manual's code.", second);
     let (db, sandbox) = (Database::new(), Sandbox::new());
-    let jar = env::var_os("JDBC_JAR").unwrap_or("/usr/share/java/postgresql.jar".into());
-    let mut java = db.command("java");
-    java.env("CLASSPATH", jar);
-    let output = output_of(java.arg(sandbox.write("UseJobLocks.java", &source)));
+    db.connect().run(
+        "CREATE TABLE shedlock (name varchar(64) PRIMARY KEY, lock_until timestamp NOT NULL,
+             locked_at timestamp NOT NULL, locked_by varchar(255) NOT NULL)",
+    );
+    let mut java = db.command(path("scripts/with-clients"));
+    let script = r#"java -XX:TieredStopAtLevel=1 -cp "$SHEDLOCK_CLASSPATH" "$@""#;
+    java.args(["sh", "-c", script, "sh"]);
+    java.arg(sandbox.write("Releases.java", &source));
+    let (port, name) = (db.port(), db.name());
+    java.arg(format!(
+        "jdbc:postgresql://127.0.0.1:{port}/{name}?user=postgres"
+    ));
     assert_eq!(
-        Vec::from_iter(output.lines()),
+        Vec::from_iter(output_of(&mut java).lines()),
         [
-            "while it runs: skipped",
-            "after it has run: ran",
-            "after it has thrown: ran",
-            "within its least time: skipped",
-            "past its most time: ran",
-            "after the late finish: skipped",
+            "while 1 runs: 3",
+            "afterwards: 2 1 3",
+            "while 2 runs:",
+            "afterwards: 2 1 3",
+            "while 3 runs: 1",
+            "afterwards: 2 1 3",
+            "within the least time of 2's extension:",
         ]
     );
 }

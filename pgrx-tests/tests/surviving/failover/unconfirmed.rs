@@ -1,8 +1,9 @@
 //! PostgreSQL reports a commit as a success if its wait for the synchronous standby is cancelled.
 //! The standby may have been promoted by then, so no client may act on such a commit of a lock.
 
-use std::{env, thread};
+use std::thread;
 
+use beehive_tests::checkout::path;
 use beehive_tests::postgres::Error;
 use beehive_tests::postgres::error::Severity;
 use beehive_tests::{
@@ -174,21 +175,18 @@ fn psql_is_told_why_its_connection_closes() {
 #[test]
 fn a_jdbc_query_timeout_does_not_turn_a_renewal_into_a_success() {
     let cut_off = CutOff::after("SELECT beehive_acquire('x')");
-    let (db, jar) = (&cut_off.db, env::var_os("JDBC_JAR"));
-    let mut java = db.command("java");
-    java.env(
-        "CLASSPATH",
-        jar.unwrap_or("/usr/share/java/postgresql.jar".into()),
-    )
-    .arg(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/tests/surviving/failover/RenewWithTimeout.java"
-    ))
-    .arg(format!(
-        "jdbc:postgresql://127.0.0.1:{}/{}?user=postgres",
-        db.port(),
-        db.name()
-    ));
+    let db = &cut_off.db;
+    let mut java = db.command(path("scripts/with-clients"));
+    java.arg("java")
+        .arg(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/surviving/failover/RenewWithTimeout.java"
+        ))
+        .arg(format!(
+            "jdbc:postgresql://127.0.0.1:{}/{}?user=postgres",
+            db.port(),
+            db.name()
+        ));
     assert_eq!(output_of(&mut java), "08007");
 }
 

@@ -106,7 +106,7 @@ public final class Beehive implements AutoCloseable {
     return node.scheduler.serve(new Schedule(node.scheduler, name, schedule, options, job, false));
   }
 
-  /** The same as {@link #once(String, Instant, JobOptions, Job)}, with the default options. */
+  /** Runs a tick of another scheduler on one host, with the default options. */
   public boolean once(String name, Instant at, Job job) throws Exception {
     return once(name, at, JobOptions.defaults(), job);
   }

@@ -94,7 +94,7 @@ public final class Hold implements AutoCloseable {
     }
   }
 
-  /** Records how a job's attempt ended, with null if the job returned. Gives its failure, if any. */
+  /** Records how an attempt ended, with null if the job returned. Gives its failure, if any. */
   Throwable endAttempt(Throwable thrown, boolean isShutdown) {
     // Work that returns because it was told to stop has not succeeded.
     boolean isLost = !isHeld();

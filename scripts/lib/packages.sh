@@ -103,13 +103,13 @@ require_repack() {
 
 # What the benchmark compares beehive with, and the clients that it measures.
 require_rivals() {
-    require redis-server etcd-server
+    require etcd-server
     require_clients
 }
 
 # What the clients are built, checked and tested with. Python's and Node's stay inside the checkout.
 require_clients() {
-    require libpq-dev cron openssl python3-venv npm default-jdk-headless maven
+    require libpq-dev cron redis-server openssl python3-venv npm default-jdk-headless maven
     use_clients
 
     local venv=$target/venv requirements=clients/python/requirements-dev.txt

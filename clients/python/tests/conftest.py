@@ -2,8 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
 
 import pytest
+from replicas import Replicas
 from support import Admin
 
 import beehive
@@ -25,3 +28,10 @@ def admin() -> Iterator[Admin]:
 def hive(admin: Admin) -> Iterator[beehive.Client]:
     with beehive.Client(application_name="hive") as hive:
         yield hive
+
+
+@pytest.fixture
+def replicas(admin: Admin, tmp_path: Path) -> Iterator[Replicas]:
+    with closing(Replicas(tmp_path)) as replicas:
+        yield replicas
+    admin.rows("SELECT beehive_force_unlock(name) FROM beehive_held_locks")

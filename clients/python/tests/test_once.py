@@ -1,5 +1,8 @@
 import asyncio
+import os
+import select
 import socket
+import threading
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta, timezone
 from typing import Any
@@ -82,3 +85,21 @@ def test_a_server_that_stays_down_is_an_error() -> None:
             pytest.raises(psycopg.OperationalError),
         ):
             hive.once("down", AT, fail, lease=0.5)
+
+
+def test_a_tick_whose_grant_was_lost_on_the_way_still_runs(admin: Admin) -> None:
+    def relay(listener: socket.socket) -> None:
+        for must_cut in (True, False):
+            address = "127.0.0.1", int(os.environ["PGPORT"])
+            with listener.accept()[0] as client, socket.create_connection(address) as server:
+                while data := (end := select.select([client, server], [], [])[0][0]).recv(65536):
+                    if must_cut and b"cut@" in data:
+                        break
+                    (client if end is server else server).sendall(data)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=relay, args=[listener], daemon=True).start()
+        port = listener.getsockname()[1]
+        with beehive.Client(host="127.0.0.1", port=port, sslmode="disable") as hive:
+            assert hive.once("cut", AT, id)
+    assert [state for state, _ in admin.rows(RUNS, "cut")] == ["interrupted", "succeeded"]

@@ -3,8 +3,8 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from contextlib import aclosing, suppress
 from datetime import datetime
 from functools import partial, wraps
 from typing import Any, ParamSpec, Self, TypeVar, Unpack
@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack
 from ._errors import Error, LockLost, NotAcquired, log
 from ._guard import guard, guard_async
 from ._link import parse
+from ._locked import F, decorate, is_kind
 from ._node import Node, NodePerProcess
 from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, OnceOptions, patience
 from ._ticket import Ticket
@@ -146,6 +147,69 @@ class AsyncBlock:
         return locked
 
 
+def is_async(function: object) -> bool:
+    return any(
+        is_kind(it, function) for it in (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+    )
+
+
+def wrap_for_asyncio(
+    new_ticket: Callable[[str], tuple[Node, Ticket]],
+    function: Callable[..., Any],
+    name: Callable[..., str],
+) -> Callable[..., Any]:
+    if not is_async(function):
+        raise TypeError(f"{function!r} is not an async def, so it needs Client")
+
+    async def call(*arguments: object, **keywords: object) -> object:
+        async with AsyncBlock(partial(new_ticket, name(*arguments, **keywords))):
+            return await function(*arguments, **keywords)
+
+    async def generate(*arguments: object, **keywords: object) -> AsyncGenerator[object, object]:
+        node, ticket = new_ticket(name(*arguments, **keywords))
+        ticket.owner, failure = asyncio.current_task(), None
+        await _take(node, ticket)
+        try:
+            async with aclosing(function(*arguments, **keywords)) as steps:
+                step = partial(steps.asend, None)
+                while True:
+                    item = await _step(ticket, step)
+                    try:
+                        step = partial(steps.asend, (yield item))
+                    except GeneratorExit:
+                        return
+                    except BaseException as error:  # noqa: BLE001 - it is the generator's to handle.
+                        step = partial(steps.athrow, error)
+        except StopAsyncIteration:
+            return
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            await _leave(node, ticket, failure)
+            ticket.report(failure)
+
+    return generate if is_kind(inspect.isasyncgenfunction, function) else call
+
+
+async def _step(ticket: Ticket, step: Callable[[], Awaitable[T]]) -> T:
+    """A loss cancels a generator's step, but never its consumer's work between two steps."""
+    watch, ticket.owner = _CancelOnLoss(ticket), asyncio.current_task()
+    try:
+        if ticket.is_lost():
+            raise ticket.lock_lost()
+        item = await step()
+    except BaseException as error:
+        if watch.stop(error) and ticket.loss:
+            raise ticket.lock_lost() from error
+        raise
+    finally:
+        # After a `break`, the event loop closes the generator, so its consumer may wait for that.
+        ticket.owner = None
+    watch.stop(None)
+    return item
+
+
 class AsyncClient:
     """`Client` for asyncio. To end a wait, an election or a schedule, cancel its task."""
 
@@ -161,6 +225,14 @@ class AsyncClient:
         the block, which then raises `LockLost`.
         """
         return AsyncBlock(partial(self._ticket, LockSpec(name, options), wait))
+
+    def locked(
+        self, name: str, *, wait: Duration | None = None, **options: Unpack[LockOptions]
+    ) -> Callable[[F], F]:
+        """As `Client.locked`, for a coroutine function or an async generator."""
+        LockSpec(name, options), patience(wait)
+        wrap = partial(wrap_for_asyncio, lambda it: self._ticket(LockSpec(it, options), wait))
+        return lambda function: decorate(name, wrap, function)
 
     async def acquire(
         self, name: str, *, wait: Duration | None = None, **options: Unpack[LockOptions]

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial, wraps
-from typing import TYPE_CHECKING, ParamSpec, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, Unpack
 
+from ._async_client import is_async, wrap_for_asyncio
 from ._errors import Error, LockLost, NotAcquired, log
 from ._hold import Hold, Run, leave, take
 from ._link import parse
+from ._locked import F, decorate, wrap_for_threads
 from ._node import Node, NodePerProcess
 from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, OnceOptions, patience
 from ._schedule import Schedule, attempt
@@ -99,6 +101,25 @@ class Client:
         set. Leaving the block raises `LockLost` if the lock was lost meanwhile.
         """
         return Block(partial(self._ticket, LockSpec(name, options), wait, cancel))
+
+    def locked(
+        self, name: str, *, wait: Duration | None = None, **options: Unpack[LockOptions]
+    ) -> Callable[[F], F]:
+        """Decorates a function, so that each call holds the lock as a block of `lock` does.
+
+        `name` is filled from the call's arguments, as in "customer:{customer.id}". A generator holds
+        the lock from its first step until it ends or is closed. Either may be an `async def`.
+        """
+        LockSpec(name, options), patience(wait)
+        threads = partial(wrap_for_threads, lambda it: self.lock(it, wait=wait, **options))
+        tasks = partial(
+            wrap_for_asyncio, lambda it: self._ticket(LockSpec(it, options), wait, None)
+        )
+
+        def wrap(function: Callable[..., Any], name: Callable[..., str]) -> Callable[..., Any]:
+            return (tasks if is_async(function) else threads)(function, name)
+
+        return lambda function: decorate(name, wrap, function)
 
     def acquire(
         self,

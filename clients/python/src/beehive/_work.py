@@ -86,10 +86,10 @@ class Once:
             ticket.report(error)
         except LockLost as loss:
             error = loss
-        if error is not None:
-            if self._error is not None:
-                log.error("the job %r failed", ticket.job, exc_info=self._error)
+        if self._error is None:
             self._error = error
+        elif error is not None:
+            log.error("the job %r failed", ticket.job, exc_info=error)
 
     def result(self) -> bool:
         if self._error is not None:

@@ -72,6 +72,15 @@ fn install_python(project: &Project, requirement: &str) {
     assert_eq!(version, VERSION);
     project.assert_is_licence("venv/lib/*/site-packages/beehive_client-*/licenses/LICENSE");
     project.assert_example_ran();
+    project.write(
+        "readme.py",
+        &first_block("clients/python/README.md", "python"),
+    );
+    let printed = project.run("venv/bin/python readme.py");
+    assert_eq!(
+        printed,
+        "holding invoice:123\nsyncing 42\nreporting on one host"
+    );
 }
 
 #[test]

@@ -1,6 +1,10 @@
 //! Long runs of steps that are drawn from a seed. A failure prints the seed, and the few steps of the
 //! run that it takes to break the promise.
 //!
+//! The steps cover every mode, requests, heartbeats, jobs, schedules, timeouts, recalls, forcing,
+//! cleanup, clock steps, outages of the table, copies of it that lack renewals, crashes that lose
+//! unflushed commits, and promotions of synchronous and lagging standbys.
+//!
 //! `BEEHIVE_SEEDS=n` runs that many seeds in place of the usual number.
 
 use std::collections::BTreeMap;

@@ -18,6 +18,11 @@ fn section(heading: &str) -> String {
     rest.split("\n#").next().expect("a first part").to_owned()
 }
 
+/// The text's code blocks, each on one line that begins with its language.
+fn blocks(text: &str) -> Vec<String> {
+    text.split("```").skip(1).step_by(2).map(one_line).collect()
+}
+
 /// The first cell of each row of the text's first table, below its header.
 fn first_column(text: &str) -> BTreeSet<&str> {
     let is_row = |line: &&str| line.starts_with('|');
@@ -43,28 +48,28 @@ fn as_in_the_reference(declaration: &str) -> String {
 }
 
 #[test]
-fn each_call_has_its_signature_and_then_an_example_with_a_result() {
+fn each_call_has_its_signature_and_is_in_its_chapters_example() {
     let calls = Database::new().connect().rows(
         "SELECT proname, concat(CASE prokind WHEN 'p' THEN 'CALL ' END, proname,
                     '(', pg_get_function_arguments(oid), ')', ' returns ' || pg_get_function_result(oid))
          FROM pg_proc WHERE pronamespace = 'public'::regnamespace",
     );
     assert!(!calls.is_empty());
-    let index = section("Reference");
+    let (page, index) = (read(PAGE), section("Reference"));
     for call in calls {
         let (name, declaration) = call.split_once('|').expect("two columns");
-        let text = section(name);
-        let blocks = Vec::from_iter(text.split("```").skip(1).step_by(2).map(one_line));
-        let [signature, example] = &blocks[..] else {
-            panic!("{name} needs a signature and an example, but has {blocks:#?}");
-        };
         let expected = format!("text {}", as_in_the_reference(declaration));
-        assert_eq!(*signature, expected);
+        assert_eq!(blocks(&section(name)), [expected]);
+
+        let heading = format!("\n### {name}\n");
+        let chapter = page.split("\n## ").find(|text| text.contains(&heading));
+        let chapter = chapter.expect("a chapter");
+        let example = &blocks(chapter)[0];
         let is_example = example.starts_with("sql ") && example.contains(&format!(" {name}("));
-        assert!(is_example, "the example of {name} does not call it");
+        assert!(is_example, "its chapter's example does not call {name}");
         assert!(example.contains("-->"), "{name} shows no result");
-        let link = format!("(#{name})");
-        assert!(index.contains(&link), "the first table lacks {name}");
+        let link = format!("[{}](#", chapter.lines().next().expect("a title"));
+        assert!(index.contains(&link), "nothing at the top leads to {name}");
     }
 }
 

@@ -15,7 +15,7 @@ use_clients() {
 build_clients() {
     local out=$target/clients sources
     build_java
-    sources=$(find clients/node/{src,tsconfig.json} -type f -exec cksum {} +)
+    sources=$(find clients/node/{src,package.json,tsconfig.json} -type f -exec cksum {} +)
     [[ ! -d clients/node/dist || $sources != "$(cat "$out/sources" 2>/dev/null)" ]] || return 0
 
     say "Building the Node client"

@@ -11,7 +11,7 @@ import { type Grant, NOT_BEGUN } from "./attendant.js";
 import { duration, jobSpec, lockSpec, settingsOf, tickSpec } from "./options.js";
 import { Protocol } from "./protocol.js";
 import type { Claim } from "./scheduler.js";
-import { pause } from "./time.js";
+import { clamp, LONGEST_TIMER, now, pause } from "./time.js";
 import type {
   AcquiredHold,
   ElectionOptions,
@@ -66,6 +66,12 @@ export class Beehive {
     );
     let released: Promise<void> | undefined;
     const release = () => (released ??= this.#hold(grant, () => {}));
+    // The server tells of a lost hold until it is released. Before its lease has ended, a release
+    // would let the next holder in beside work that is still stopping.
+    grant.controller.signal.addEventListener("abort", () => {
+      const left = clamp(grant.after(4) - now(), 1, LONGEST_TIMER);
+      setTimeout(() => void release().catch(() => {}), left).unref();
+    });
     return { ...holdOf(this.#protocol.attendant, grant), release };
   }
 
@@ -149,9 +155,9 @@ export class Beehive {
     let hasRun = false;
     try {
       for (let claim; (claim = await this.#protocol.scheduler.next(spec, signal));) {
-        const hasBegun = await this.#runJob(claim, work, serving);
-        hasRun ||= hasBegun && claim.scheduledAt.getTime() === tick;
-        if (hasBegun && !claim.isDue) break;
+        const isCounted = await this.#runJob(claim, work, serving);
+        hasRun ||= isCounted && claim.scheduledAt.getTime() === tick;
+        if (isCounted && !claim.isDue) break;
       }
     } catch (error) {
       failures.push(error);
@@ -181,7 +187,7 @@ export class Beehive {
     return result;
   }
 
-  /** Makes an attempt and records its end. Tells whether the work began. */
+  /** Makes an attempt and records its end. Gives false if it was interrupted, and does not count. */
   async #runJob(claim: Claim, work: Work<Run, unknown>, { signal, drain, onError }: Serving) {
     const { attendant, scheduler } = this.#protocol;
     const { grant, scheduledAt, attempt } = claim;
@@ -209,7 +215,7 @@ export class Beehive {
       const isInterrupted = run.isHeld() && (run.signal.aborted || isCausedBy(error, signal));
       await scheduler.finish(grant, describe(error), isInterrupted);
       if (!isInterrupted) report(error);
-      return true;
+      return !isInterrupted;
     }
     await scheduler.finish(grant);
     if (grant.loss) report(grant.error());

@@ -9,3 +9,5 @@ export type {
   OnceOptions,
   Run,
 } from "./types.js";
+export { lastTick } from "./cron.js";
+export { runCoordinator } from "./node-cron.js";

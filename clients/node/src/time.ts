@@ -1,5 +1,7 @@
 // Waiting, in milliseconds.
 
+export const LONGEST_TIMER = 2 ** 31 - 1;
+
 let suspended = 0;
 let greatestLead = Infinity;
 
@@ -32,7 +34,7 @@ export function pause(duration: number, ...signals: (AbortSignal | undefined)[])
       for (const signal of signals) signal?.removeEventListener("abort", end);
       resolve();
     };
-    const timer = duration < 2 ** 31 ? setTimeout(end, duration) : undefined;
+    const timer = duration <= LONGEST_TIMER ? setTimeout(end, duration) : undefined;
     for (const signal of signals) signal?.addEventListener("abort", end);
   });
 }

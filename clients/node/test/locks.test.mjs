@@ -90,6 +90,16 @@ test("an acquired hold lasts until it is released, and its release reports a los
   await assert.rejects(forced.release(), LockLostError);
 });
 
+test("a lost hold that is never released leaves no notice on the server", async () => {
+  const { release } = await hive.acquire("forgotten", { lease: LEASE });
+  const node = await admin.value("SELECT node FROM beehive_held_locks");
+  await admin.force("forgotten");
+  const lost = () => admin.value("SELECT beehive_heartbeat($1)", node);
+  assert.deepEqual(await lost(), ["forgotten"]);
+  await eventually(async () => (await lost()).length === 0);
+  await assert.rejects(release(), LockLostError);
+});
+
 test("a block that would wait for its own lock for ever gets an error", async () => {
   /** @param {import("../dist/index.js").LockOptions} options @param {() => unknown} work */
   const take = (options, work = () => {}) => hive.withLock("own", options, work);

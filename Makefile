@@ -7,7 +7,7 @@ SETUP ?= plain
 # Bash would take this for its own timer.
 unexport SECONDS
 
-.PHONY: all run test test-assert test-upgrade test-package test-mount test-image model soak bench lint install uninstall package image stage clean help
+.PHONY: all run test test-assert test-upgrade test-package test-node test-mount test-image model soak bench lint install uninstall package image stage clean help
 .NOTPARALLEL:
 
 all: ## Build the extension. Like install, it names the packages that are missing and installs none
@@ -29,6 +29,9 @@ test-package: ## Run the README's example from each package and a fresh clone, a
 	@scripts/test-setup
 	@scripts/test-package
 	@scripts/test-command-package
+
+test-node: ## Test the Node library on the oldest Node that it claims and a recent one. Needs micromamba
+	@scripts/test-node-versions
 
 test-mount: ## Use beehive from a directory outside PostgreSQL 18, as CloudNativePG does
 	@PG=$(or $(PG),18) scripts/test-mount

@@ -106,24 +106,6 @@ fn python_from_a_git_url() {
 }
 
 #[test]
-fn node_from_its_tarball_with_types() {
-    let project = Project::new();
-    // Other tests are reading dist/, so it is packed as it was built.
-    project.build(r#"cd clients/node && npm pack --ignore-scripts --pack-destination "$0""#);
-    project.write("package.json", r#"{ "type": "module" }"#);
-    project.write("example.ts", &example("js"));
-    let tsc = path("clients/node/node_modules/.bin/tsc");
-    project.run(&format!(
-        "npm install --prefer-offline --no-audit --no-fund ./beehive-client-{VERSION}.tgz
-         '{}' --strict --skipLibCheck --module nodenext --target es2022 example.ts
-         node example.js",
-        tsc.display()
-    ));
-    project.assert_is_licence("node_modules/beehive-client/LICENSE");
-    project.assert_example_ran();
-}
-
-#[test]
 fn java_from_its_jar_with_its_pom() {
     for page in ["docs/clients.md", "clients/java/README.md"] {
         run_from_the_jar(&first_block(page, "java"));

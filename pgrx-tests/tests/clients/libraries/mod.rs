@@ -2,6 +2,8 @@
 
 mod applications;
 mod installing;
+mod node_frameworks;
+mod node_package;
 mod own_tests;
 mod readme;
 mod scenarios;

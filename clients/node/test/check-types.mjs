@@ -14,7 +14,12 @@ const FILES = {
   "use.cts": 'import beehive = require("beehive-client");',
   "use.mts": 'import * as beehive from "beehive-client";',
 };
-const SETTINGS = { node10: "commonjs", node16: "node16", nodenext: "nodenext", bundler: "preserve" };
+const SETTINGS = {
+  node10: "commonjs",
+  node16: "node16",
+  nodenext: "nodenext",
+  bundler: "preserve",
+};
 
 for (const [file, start] of Object.entries(FILES)) writeFileSync(file, start + USE);
 for (const [moduleResolution, module] of Object.entries(SETTINGS)) {
@@ -30,5 +35,9 @@ for (const [moduleResolution, module] of Object.entries(SETTINGS)) {
     ...program.getOptionsDiagnostics(),
     ...ours.flatMap((file) => program.getSemanticDiagnostics(file)),
   ];
-  assert.equal(ts.formatDiagnostics(problems, ts.createCompilerHost(options)), "", moduleResolution);
+  assert.equal(
+    ts.formatDiagnostics(problems, ts.createCompilerHost(options)),
+    "",
+    moduleResolution,
+  );
 }

@@ -5,7 +5,7 @@ use std::io;
 
 use nix::sys::signal::Signal;
 
-use crate::stderr;
+use crate::{stderr, visible};
 
 /// The job or the holder that was named does not exist.
 pub const NO_MATCH: u8 = 1;
@@ -46,10 +46,8 @@ impl From<io::Error> for Failure {
     }
 }
 
-/// Writes a message to standard error. Other clients' descriptions end up
-/// here, so control characters are left out: a terminal would obey them.
+/// Writes a message to standard error, as one line whatever other people's text is in it.
 pub fn say(message: impl Display) {
-    let mut line = format!("beehive: {message}\n");
-    line.retain(|character| !character.is_control() || matches!(character, '\n' | '\t'));
+    let line = format!("beehive: {}\n", visible::text(&message.to_string()));
     stderr::write(line.as_bytes());
 }

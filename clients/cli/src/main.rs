@@ -19,6 +19,7 @@ mod run;
 mod scheduler;
 mod stderr;
 mod stdout;
+mod visible;
 mod wait;
 
 use std::process::ExitCode;

@@ -1,6 +1,6 @@
 //! `beehive job`.
 
-use super::{answer, connect, jobs, words};
+use super::{answer, connect, jobs};
 use crate::database::text;
 use crate::exit::{self, Failure, Outcome};
 use crate::options::control::{Change, Job};
@@ -37,10 +37,7 @@ pub fn change(options: &Job) -> Outcome {
             format!("Withdrew the trigger of \"{job}\".")
         }
         (Change::Cancel { .. }, "0") => {
-            let message = format!(
-                "\"{}\" has no attempt to cancel. No retry will follow.",
-                words::visible(job)
-            );
+            let message = format!("\"{job}\" has no attempt to cancel. No retry will follow.");
             return Err(Failure::new(exit::NO_MATCH, message));
         }
         (Change::Cancel { .. }, "1") => format!("Told the attempt at \"{job}\" to stop."),

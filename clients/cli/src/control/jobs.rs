@@ -1,11 +1,12 @@
 //! `beehive jobs`.
 
 use super::table::{self, Column};
-use super::{answer, connect, print_json, words};
+use super::{answer, connect, print_json};
 use crate::database::{Database, text};
 use crate::exit::{self, Failure, Outcome};
 use crate::options::control::Jobs;
 use crate::stdout;
+use crate::visible;
 
 const SCHEDULE_COLUMNS: [Column; 11] = [
     Column::Text("JOB", "job"),
@@ -101,7 +102,7 @@ fn last_error(
     };
     let lines = error
         .lines()
-        .map(|it| format!("  {}\n", words::visible(&it.replace('\t', "    "))));
+        .map(|it| format!("  {}\n", visible::text(&it.replace('\t', "    "))));
     Ok(Some(format!(
         "The last error, of attempt {attempt}:\n{}",
         String::from_iter(lines)
@@ -113,7 +114,6 @@ pub fn require(database: &mut Database, job: &str) -> Result<(), Failure> {
     if database.call(IS_KNOWN, &[text(job)])?.is_true(0) {
         return Ok(());
     }
-    let job = words::visible(job);
     let message = format!("there is no job \"{job}\". `beehive jobs` lists the jobs.");
     Err(Failure::new(exit::NO_MATCH, message))
 }

@@ -1,11 +1,12 @@
 //! `beehive status` and `beehive recall`.
 
 use super::table::{self, Column};
-use super::{answer, connect, print_json, words};
+use super::{answer, connect, print_json};
 use crate::database::text;
 use crate::exit::{self, Failure, Outcome};
 use crate::options::control::{Recall, Status};
 use crate::stdout;
+use crate::visible;
 
 const COLUMNS: [Column; 8] = [
     Column::Text("LOCK", "name"),
@@ -50,7 +51,7 @@ pub fn status(options: &Status) -> Outcome {
             exit::NO_MATCH,
             format_args!(
                 "nobody holds a lock whose name begins with \"{}\"",
-                words::visible(prefix)
+                visible::text(prefix)
             ),
         )),
     }
@@ -73,7 +74,7 @@ pub fn recall(options: &Recall) -> Outcome {
         true => format!("\"{lock}\" is held, but not by that node or token"),
         false => format!("nobody holds \"{lock}\""),
     };
-    let message = words::visible(&message)
-        + ". `beehive status` lists the holders, and `beehive job cancel` stops a job.";
+    let message =
+        message + ". `beehive status` lists the holders, and `beehive job cancel` stops a job.";
     Err(Failure::new(exit::NO_MATCH, message))
 }

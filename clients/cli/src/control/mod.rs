@@ -14,6 +14,7 @@ use crate::exit::Outcome;
 use crate::lease::Lease;
 use crate::options::control::Server;
 use crate::stdout;
+use crate::visible;
 
 fn connect(server: &Server) -> Result<Database, Error> {
     // Nothing is held. This lease only gives calls the longest time limit.
@@ -24,13 +25,13 @@ fn connect(server: &Server) -> Result<Database, Error> {
 
 /// Prints a sentence as the whole answer.
 fn answer(sentence: impl Display) -> Outcome {
-    stdout::print(words::visible(&sentence.to_string()) + "\n")?;
+    stdout::print(visible::text(&sentence.to_string()) + "\n")?;
     Ok(0)
 }
 
 /// Runs a query whose one value is JSON, and prints that.
 fn print_json(database: &mut Database, sql: &str, arguments: &[Option<String>]) -> Outcome {
     let json: String = database.call(sql, arguments)?.get(0).unwrap_or_default();
-    stdout::print(words::visible_json(&json) + "\n")?;
+    stdout::print(visible::json(&json) + "\n")?;
     Ok(0)
 }

@@ -5,6 +5,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::words;
 use crate::database::{Database, Error};
+use crate::visible;
 
 /// A column's heading, and the SQL expression for its cells.
 pub enum Column {
@@ -36,7 +37,7 @@ impl Column {
     }
 
     fn cell(&self, value: &str) -> String {
-        words::visible(&match (self, value.parse()) {
+        visible::text(&match (self, value.parse()) {
             (Self::Moment(..), Ok(seconds)) => words::moment(seconds),
             (Self::Span(..), Ok(seconds)) => words::span(seconds),
             (Self::Gist(..), _) => words::gist(value),

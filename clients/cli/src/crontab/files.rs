@@ -116,6 +116,11 @@ impl Watch {
         earlier == self.seen && self.seen != self.read
     }
 
+    /// Whether the files are still as they were when they were read.
+    pub fn is_settled(&self) -> bool {
+        stamp(&self.path) == self.read
+    }
+
     /// What the last look saw is about to be read.
     pub fn settle(&mut self) {
         self.read.clone_from(&self.seen);

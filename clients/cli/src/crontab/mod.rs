@@ -1,51 +1,48 @@
 //! `beehive crontab`: the scheduler, with a job for each line of a file.
 //!
 //! `files` reads the bytes, `syntax` finds the lines in them, `names` names those, and `table` makes
-//! jobs of them, with what `host` knows of users and zones.
+//! jobs of them, with what `host` knows of users and zones. `reloader` does all that again after an edit.
 
 mod check;
 mod files;
 mod host;
 mod names;
+mod reloader;
 mod removed;
 mod syntax;
 mod table;
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use files::Watch;
+use reloader::{LOOK_INTERVAL, Reloader};
 use removed::Removed;
 use table::{Loader, Table};
 
 use crate::clock::Moment;
 use crate::database::Database;
-use crate::exit::{self, Failure, Outcome, say};
+use crate::exit::{self, Outcome, say};
 use crate::options::crontab::Crontab;
 use crate::process::signals::Signals;
 use crate::process::{detached, family, mail};
 use crate::scheduler::{Event, Scheduler};
 
-/// How often the file is looked at.
-const LOOK_INTERVAL: Duration = Duration::from_millis(500);
-
 pub fn crontab(options: &Crontab) -> Outcome {
     let loader = Loader::new(options)?;
-    let load = || (loader.load()).map_err(|mistakes| Failure::new(exit::FAILED, mistakes));
+    let load = || loader.load().inspect_err(|it| it.iter().for_each(say));
     if options.check {
-        return check::print(&load()?);
+        return load().map_or(Ok(exit::FAILED), |table| check::print(&table));
     }
     let (signals, watch) = (Signals::listen_as_daemon()?, Watch::new(&options.file));
-    let table = load()?;
+    let Ok(table) = load() else {
+        return Ok(exit::FAILED);
+    };
     let database = Database::new(options.dbname.as_deref(), options.lease)?;
-    for entry in table.iter().filter(|entry| entry.times.is_none()) {
-        detached::start(&entry.job.program)?;
-    }
     let mut daemon = Daemon {
         scheduler: Scheduler::new(database, signals)?,
         removed: Removed::new(&loader.source),
-        loader,
-        watch,
+        source: loader.source.clone(),
+        reloader: Reloader::start(loader, watch)?,
     };
     let outcome = daemon.serve(table);
     daemon.scheduler.leave();
@@ -53,24 +50,37 @@ pub fn crontab(options: &Crontab) -> Outcome {
     outcome
 }
 
-struct Daemon<'a> {
+struct Daemon {
     scheduler: Scheduler,
-    loader: Loader<'a>,
-    watch: Watch,
+    source: String,
+    reloader: Reloader,
     removed: Removed,
 }
 
-impl Daemon<'_> {
+impl Daemon {
     fn serve(&mut self, table: Table) -> Outcome {
-        const UNDEFINED_FUNCTION: &str = "42883";
-        let mut unrefused = self.take_up(table);
+        let mut unrefused: HashSet<_> =
+            HashSet::from_iter(table.iter().map(|it| it.job.name.clone()));
+        let at_start = Vec::from_iter(table.iter().filter(|entry| entry.times.is_none()));
+        if !at_start.is_empty() {
+            // Or else they would run again each time that a service manager tries the daemon.
+            self.scheduler.check_settings()?;
+        }
+        for entry in at_start {
+            detached::start(&entry.job.program)?;
+        }
+        self.take_up(table);
         let mut look_at = Moment::now();
         while !self.scheduler.signals.is_ending() {
             if look_at.has_passed() {
                 family::collect_orphans();
-                // Both are asked, so that one edit with a SIGHUP is one reload.
-                if self.scheduler.signals.take_reload() | self.watch.has_changed() {
-                    self.reload();
+                if self.scheduler.signals.take_reload() {
+                    self.reloader.ask();
+                }
+                if let Some(table) = self.reloader.take() {
+                    let count = self.take_up(table);
+                    let jobs = if count == 1 { "job" } else { "jobs" };
+                    say(format_args!("read {} again: {count} {jobs}", self.source));
                     unrefused.clear();
                 }
                 self.removed.retire(&mut self.scheduler)?;
@@ -80,8 +90,7 @@ impl Daemon<'_> {
                 && !error.is_transient
             {
                 let is_last = unrefused.remove(&job.name) && unrefused.is_empty();
-                if is_last || (error.sqlstate.as_deref()).is_none_or(|it| it == UNDEFINED_FUNCTION)
-                {
+                if is_last || error.sqlstate.is_none() || error.is_undefined_function() {
                     return Err(error.into());
                 }
                 say(format_args!(
@@ -93,28 +102,13 @@ impl Daemon<'_> {
         Ok(0)
     }
 
-    fn reload(&mut self) {
-        self.watch.settle();
-        let source = self.loader.source.clone();
-        match self.loader.load() {
-            Ok(table) => {
-                let count = self.take_up(table).len();
-                let jobs = if count == 1 { "job" } else { "jobs" };
-                say(format_args!("read {source} again: {count} {jobs}"));
-            }
-            Err(mistakes) => say(format_args!(
-                "{mistakes}\nbeehive: going on with the last good version of {source}"
-            )),
-        }
-    }
-
-    /// Serves the table's jobs from now on, and returns their names.
-    fn take_up(&mut self, table: Table) -> HashSet<String> {
+    /// Serves the table's jobs from now on, and returns how many they are.
+    fn take_up(&mut self, table: Table) -> usize {
         let scheduled = table.into_iter().filter(|entry| entry.times.is_some());
         let jobs = Vec::from_iter(scheduled.map(|entry| entry.job));
-        let names = HashSet::from_iter(jobs.iter().map(|job| job.name.clone()));
-        self.removed.keep_only(names.clone());
+        let count = jobs.len();
+        (self.removed).keep_only(jobs.iter().map(|job| job.name.clone()).collect());
         self.scheduler.replace_jobs(jobs);
-        names
+        count
     }
 }

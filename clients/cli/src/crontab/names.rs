@@ -1,45 +1,78 @@
 //! The name of a line that has been given none. To change how it is made would rename jobs, and a
 //! run could then be made under both names during an upgrade.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::os::unix::ffi::OsStrExt;
 
 use sha2::{Digest, Sha256};
 
-use super::syntax::Line;
+use super::syntax::{Line, Variables};
 
 /// Commands that only prepare for the one that a person would name the line after.
 const PRELUDES: [&str; 10] = [
     "cd", "test", "[", "[[", ".", "source", "export", "sleep", "umask", "command",
 ];
 
-/// Each line's name. Lines with one command are numbered by what they are, not by where they stand.
+/// Each line's name. Twins, which have one command, are named for what sets each apart and never for
+/// their order, so that no edit gives a line the job of another.
 pub fn of(lines: &[&Line], source: Option<&str>) -> Vec<String> {
-    let mut order = Vec::from_iter(0..lines.len());
-    order.sort_by_key(|index| {
-        let line = lines[*index];
-        (
-            line.schedule.is_none(),
-            &line.variables,
-            &line.schedule,
-            &line.comment,
-        )
-    });
+    let stems = Vec::from_iter(lines.iter().map(|line| stem(line, source)));
+    let known: HashSet<&str> = stems.iter().map(String::as_str).collect();
+    let mut families = HashMap::<&str, Vec<usize>>::new();
+    for (index, line) in lines.iter().enumerate() {
+        // A line whose default name has been written above it stays a twin, or the others' would change.
+        let family = match line.options.name.as_deref() {
+            None => &stems[index],
+            Some(name) if known.contains(name) => name,
+            Some(name) => name.rsplit_once('-').map_or(name, |(stem, _)| stem),
+        };
+        families.entry(family).or_default().push(index);
+    }
     let (mut names, mut counts) = (vec![String::new(); lines.len()], HashMap::new());
-    for index in order {
-        let line = lines[index];
-        names[index] = line.options.name.clone().unwrap_or_else(|| {
-            let name = stem(line, source);
-            match counts
-                .entry(name.clone())
-                .and_modify(|it| *it += 1)
-                .or_insert(1)
-            {
-                1 => name,
-                count => format!("{name}-{count}"),
-            }
-        });
+    for (stem, mut members) in families {
+        members.sort_by_key(|index| &lines[*index].comment);
+        let twins = Vec::from_iter(members.iter().map(|index| lines[*index]));
+        for (index, mark) in members.into_iter().zip(marks(&twins)) {
+            names[index] = lines[index].options.name.clone().unwrap_or_else(|| {
+                let name = mark.map_or(stem.into(), |mark| format!("{stem}-{mark:08x}"));
+                // Copies do the same at the same times, so it does not matter which is which.
+                let count = counts.entry(name.clone()).or_insert(0);
+                *count += 1;
+                match count {
+                    1 => name,
+                    count => format!("{name}-{count}"),
+                }
+            });
+        }
     }
     names
+}
+
+/// For each twin, a hash of the variables that not all share, and of its times too where another has
+/// the same variables. None if nothing sets them apart.
+fn marks(twins: &[&Line]) -> Vec<Option<u32>> {
+    let mut shared = Variables::clone(&twins[0].variables);
+    for twin in twins {
+        shared.retain(|name, value| twin.variables.get(name) == Some(value));
+    }
+    let traits = Vec::from_iter(twins.iter().map(|twin| {
+        let own = (twin.variables.iter()).filter(|(name, _)| !shared.contains_key(*name));
+        let own = own.flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
+        let schedule = twin.schedule.as_deref().unwrap_or_default();
+        let times = format!("{schedule} {}", twin.options.policy.time_zone);
+        (hash(&Vec::from_iter(own).join(&0)), times)
+    }));
+    let mut schedules = HashMap::<u32, HashSet<&str>>::new();
+    for (variables, times) in &traits {
+        schedules.entry(*variables).or_default().insert(times);
+    }
+    let marks = traits
+        .iter()
+        .map(|(variables, times)| match schedules[variables].len() {
+            1 => (schedules.len() > 1).then_some(*variables),
+            _ => Some(hash(format!("{variables} {times}").as_bytes())),
+        });
+    marks.collect()
 }
 
 fn stem(line: &Line, source: Option<&str>) -> String {
@@ -50,11 +83,10 @@ fn stem(line: &Line, source: Option<&str>) -> String {
         line.input.trim_ascii(),
     ];
     let program = program(&String::from_utf8_lossy(&line.command));
-    format!(
-        "{}-{:08x}",
-        program.as_deref().unwrap_or("sh"),
-        hash(&parts.join(&0))
-    )
+    let program = program.as_deref().unwrap_or("sh");
+    // An `@reboot` line has no job, and so is no twin of a line that has.
+    let kind = line.schedule.as_ref().map_or("@reboot", |_| "");
+    format!("{program}-{:08x}{kind}", hash(&parts.join(&0)))
 }
 
 pub fn hash(bytes: &[u8]) -> u32 {

@@ -173,7 +173,7 @@ impl Reader {
             return Err(format!("the command is missing. Write it after {before}."));
         }
         // A sixth field would run a file of the home directory, or nothing.
-        if command.starts_with(b"* ") || command.starts_with(b"? ") {
+        if ["*", "?"].contains(&word(&mut command.as_slice()).as_str()) {
             return Err("the schedule has more than five fields. Leave out the second or the year, or use @every.".into());
         }
         let options = match comment.is_empty() {

@@ -15,11 +15,12 @@ use super::syntax::{self, Line, Variables};
 use super::{files, names};
 use crate::options::Policy;
 use crate::options::crontab::Crontab;
-use crate::process::isolation::{self, Isolation};
+use crate::process::isolation::{self, Directory, Isolation};
 use crate::process::mail::Mail;
 use crate::process::program::{Output, Program};
 use crate::process::relay::Relay;
 use crate::scheduler::Job;
+use crate::visible;
 
 const MOST_MISTAKES_SHOWN: usize = 20;
 
@@ -33,8 +34,8 @@ pub struct Entry {
     pub times: Option<(Cron, TimeZone)>,
 }
 
-pub struct Loader<'a> {
-    options: &'a Crontab,
+pub struct Loader {
+    options: Crontab,
     pub source: String,
     open_files: rlim_t,
 }
@@ -46,20 +47,20 @@ struct Host {
     variables: Variables,
 }
 
-impl<'a> Loader<'a> {
-    pub fn new(options: &'a Crontab) -> io::Result<Self> {
+impl Loader {
+    pub fn new(options: &Crontab) -> io::Result<Self> {
         let path = path::absolute(&options.file)?;
         let file_name = path.file_name().unwrap_or(path.as_os_str());
         Ok(Self {
-            options,
+            options: options.clone(),
             source: (options.source.clone()).unwrap_or(file_name.to_string_lossy().into()),
             open_files: isolation::raise_open_files()?,
         })
     }
 
     /// An error has a line for each mistake.
-    pub fn load(&self) -> Result<Table, String> {
-        let files = files::read(self.options)?;
+    pub fn load(&self) -> Result<Table, Vec<String>> {
+        let files = files::read(&self.options).map_err(|it| vec![it])?;
         let (mut lines, mut mistakes) = (Vec::new(), Vec::new());
         for (file, bytes) in &files {
             let (found, wrong) = syntax::read(bytes, self.options.system);
@@ -76,7 +77,7 @@ impl<'a> Loader<'a> {
         let (mut table, mut places) = (Table::new(), HashMap::new());
         for ((file, line), name) in lines.iter().zip(&names) {
             let place = match file.file_name().filter(|_| **file != self.options.file) {
-                Some(file) => format!("{}:{}", file.display(), line.number),
+                Some(file) => format!("{}:{}", visible::text(&file.to_string_lossy()), line.number),
                 None => line.number.to_string(),
             };
             let entry = match places.insert(name, place.clone()) {
@@ -98,7 +99,7 @@ impl<'a> Loader<'a> {
             .map(|(file, number, problem)| format!("{}, line {number}: {problem}", file.display()));
         let more = mistakes.len().saturating_sub(MOST_MISTAKES_SHOWN);
         let more = (more > 0).then(|| format!("and {more} more"));
-        Err(Vec::from_iter(shown.chain(more)).join("\nbeehive: "))
+        Err(Vec::from_iter(shown.chain(more)))
     }
 
     fn entry(
@@ -109,7 +110,7 @@ impl<'a> Loader<'a> {
         host: &mut Host,
     ) -> Result<Entry, String> {
         let longest = NAME_CHARACTERS - RUN_SUFFIX_CHARACTERS;
-        if name.chars().count() > longest || name.contains(char::is_control) {
+        if name.chars().count() > longest || visible::text(name) != name {
             return Err(format!(
                 "its name is not plain text of at most {longest} characters. Give it another."
             ));
@@ -154,6 +155,10 @@ impl<'a> Loader<'a> {
         let isolation = Isolation {
             user: account.is_assumed.then_some(account.name),
             variables: Vec::from_iter(variables),
+            directory: match line.variables.contains_key(OsStr::new("HOME")) {
+                true => Directory::Home,
+                false => Directory::HomeOrRoot,
+            },
             input: line.input.clone(),
             open_files: self.open_files,
         };

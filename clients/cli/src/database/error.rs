@@ -11,6 +11,8 @@ pub struct Error {
     pub message: String,
     /// Whether the same call may succeed later, or on another of the hosts.
     pub is_transient: bool,
+    /// Whether the call was sent, and may have committed all the same.
+    pub may_have_worked: bool,
 }
 
 const TRANSIENT_CODES: [&str; 8] = [
@@ -45,12 +47,18 @@ fn is_transient(sqlstate: &str) -> bool {
     TRANSIENT_CODES.iter().any(|it| sqlstate.starts_with(it))
 }
 
+/// libpq breaks and indents its messages.
+pub fn one_line(message: &str) -> String {
+    Vec::from_iter(message.lines().map(str::trim)).join(" ")
+}
+
 impl Error {
     pub fn transient(message: impl Display) -> Self {
         Self {
             sqlstate: None,
-            message: message.to_string(),
+            message: one_line(&message.to_string()),
             is_transient: true,
+            may_have_worked: false,
         }
     }
 
@@ -65,7 +73,7 @@ impl Error {
         Self {
             is_transient: is_transient(&sqlstate),
             sqlstate: Some(sqlstate),
-            message,
+            ..Self::transient(message)
         }
     }
 
@@ -82,6 +90,10 @@ impl Error {
         }
     }
 
+    pub fn is_undefined_function(&self) -> bool {
+        self.sqlstate.as_deref() == Some("42883")
+    }
+
     /// Whether the hold is no longer the caller's.
     pub fn is_loss(&self) -> bool {
         self.sqlstate.as_deref() == Some("55000")
@@ -90,13 +102,12 @@ impl Error {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        const UNDEFINED_FUNCTION: &str = "42883";
         if error.is_transient {
             Self::new(exit::NOT_ACQUIRED, error.message)
-        } else if error.sqlstate.as_deref() == Some(UNDEFINED_FUNCTION) {
-            let cause = error.message.lines().next().unwrap_or_default();
+        } else if error.is_undefined_function() {
+            let cause = error.message.split(". ").next().unwrap_or_default();
             let cure = "Have the extension's schema on the search_path.";
-            Self::new(exit::FAILED, format!("{cause}\n{cure}"))
+            Self::new(exit::FAILED, format!("{cause}. {cure}"))
         } else {
             Self::new(exit::FAILED, error.message)
         }

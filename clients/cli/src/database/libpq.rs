@@ -9,7 +9,7 @@ use std::{ptr, thread};
 
 use pq_sys::{self as pq, ConnStatusType, ExecStatusType, PGVerbosity, PGconn, PGresult};
 
-use super::error::Error;
+use super::error::{Error, one_line};
 use super::row::Row;
 use crate::clock::Moment;
 use crate::exit::say;
@@ -159,7 +159,7 @@ impl Connection {
 /// libpq's own way to show a warning blocks if nobody reads standard error.
 unsafe extern "C" fn notice(_: *mut c_void, message: *const c_char) {
     // SAFETY: libpq passes a string.
-    say(unsafe { copy(message) }.unwrap_or_default().trim_end());
+    say(one_line(&unsafe { copy(message) }.unwrap_or_default()));
 }
 
 impl Drop for Connection {
@@ -188,8 +188,11 @@ impl Reply {
         // SAFETY: libpq returns a string that lasts as long as the result, or else null.
         let field = |code: u8| unsafe { copy(pq::PQresultErrorField(self.0, code.into())) };
         let [sqlstate, message, detail, hint] = b"CMDH".map(field);
-        let lines = Vec::from_iter([message, detail, hint].into_iter().flatten());
-        Some(Error::of_call(sqlstate?, lines.join("\n")))
+        let mut text = message.unwrap_or_default();
+        for sentence in [detail, hint].into_iter().flatten() {
+            text.extend([if text.ends_with('.') { " " } else { ". " }, &sentence]);
+        }
+        Some(Error::of_call(sqlstate?, text))
     }
 }
 

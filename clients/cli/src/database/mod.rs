@@ -118,7 +118,11 @@ impl Database {
         arguments: &[Option<String>],
     ) -> Result<Row, Error> {
         self.open(stops)?;
-        self.exchange(stops, sql, arguments, Duration::ZERO)
+        let reply = self.exchange(stops, sql, arguments, Duration::ZERO);
+        reply.map_err(|error| Error {
+            may_have_worked: error.is_transient,
+            ..error
+        })
     }
 
     /// Renews all that the node has. Waits up to `wait` for news, where that takes none of a pool.

@@ -11,7 +11,7 @@ use super::Policy;
 use super::durations::{duration, lease};
 use crate::lease::Lease;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Crontab {
     /// Print each line's name and next runs, and exit. This needs no server
     #[arg(long)]

@@ -2,25 +2,40 @@
 
 use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::thread;
 
+use nix::errno::Errno;
 use nix::libc;
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
-use nix::unistd::{User, chdir, setgid, setsid, setuid};
+use nix::unistd::{User, chdir, setgid, setsid, setuid, write};
 use serde::{Deserialize, Serialize};
+
+use crate::exit;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Isolation {
     /// None for `beehive`'s own.
     pub user: Option<String>,
-    /// The whole environment, in which a later value replaces an earlier. `HOME` is the directory.
+    /// The whole environment, in which a later value replaces an earlier.
     pub variables: Vec<(OsString, OsString)>,
+    pub directory: Directory,
     pub input: Vec<u8>,
     /// The limit on open files that `beehive` was started with.
     pub open_files: libc::rlim_t,
+}
+
+/// Where a program starts.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Directory {
+    /// In `HOME`, or not at all.
+    Home,
+    /// For an account's own home, which many system users lack. Debian's cron runs their lines too.
+    HomeOrRoot,
+    Root,
 }
 
 /// A user and its groups. They are read for each program, so that no right outlasts its withdrawal.
@@ -75,11 +90,26 @@ impl Isolation {
                 setgid(user.gid)?;
                 setuid(user.uid)?;
             }
-            // Many system users have no home.
-            Ok(chdir(home.as_c_str()).or_else(|_| chdir(c"/"))?)
+            match self.directory {
+                Directory::Root => chdir(c"/")?,
+                Directory::HomeOrRoot => chdir(home.as_c_str()).or_else(|_| chdir(c"/"))?,
+                Directory::Home => chdir(home.as_c_str()).unwrap_or_else(|it| refuse_home(it)),
+            }
+            Ok(())
         };
         // SAFETY: between fork and exec the closure only makes system calls, and allocates nothing.
         unsafe { command.pre_exec(enter) };
         Ok(())
+    }
+}
+
+/// Ends a forked child with the cause as its output. An error of `spawn` would blame the shell.
+fn refuse_home(cause: Errno) -> ! {
+    // SAFETY: standard error is open, and `_exit` runs nothing of the parent's.
+    unsafe {
+        for part in ["cannot enter the crontab's HOME: ", cause.desc(), "\n"] {
+            let _ = write(BorrowedFd::borrow_raw(libc::STDERR_FILENO), part.as_bytes());
+        }
+        libc::_exit(exit::CANNOT_EXECUTE.into())
     }
 }

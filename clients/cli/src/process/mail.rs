@@ -12,7 +12,7 @@ use nix::unistd::gethostname;
 use serde::{Deserialize, Serialize};
 
 use super::family;
-use super::isolation::Isolation;
+use super::isolation::{Directory, Isolation};
 use crate::clock::Moment;
 use crate::exit::say;
 use crate::wait::{Task, first_of};
@@ -40,6 +40,8 @@ impl Mail {
         let recipients = self.isolation.variable("MAILTO").unwrap_or_default();
         command.args(recipients.to_string_lossy().split_whitespace());
         command.stdout(Stdio::null()).stderr(Stdio::null());
+        // A home on a dead mount would hang the start, for which every other start waits.
+        self.isolation.directory = Directory::Root;
         self.isolation.apply(&mut command)?;
         match family::wait(&mut family::start(move || command.spawn())?)? {
             status if status.success() => Ok(()),

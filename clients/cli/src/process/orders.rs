@@ -1,9 +1,9 @@
 //! What `beehive` and its warden say to each other, over a pair of sockets.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use nix::sys::signal::Signal;
 
@@ -56,19 +56,23 @@ impl Order {
 /// Sends orders from any thread.
 #[derive(Clone)]
 pub struct Orders {
-    socket: Arc<Mutex<UnixStream>>,
+    socket: Arc<UnixStream>,
+    stop_at: Arc<Mutex<Option<Moment>>>,
     has_asked_to_end: Arc<AtomicBool>,
 }
 
 impl Orders {
-    pub fn new(socket: UnixStream) -> Self {
-        Self {
-            socket: Arc::new(Mutex::new(socket)),
+    /// From now on neither the socket nor a clone of it blocks.
+    pub fn new(socket: UnixStream) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self {
+            socket: Arc::new(socket),
+            stop_at: Arc::default(),
             has_asked_to_end: Arc::default(),
-        }
+        })
     }
 
-    /// An order to a warden that has ended is dropped.
+    /// An order is dropped if the warden has ended, or is frozen and has left its socket full.
     pub fn send(&self, order: Order) {
         let asks_to_end = match order {
             Order::Forward(caught) => ENDING.contains(&caught.signal),
@@ -76,9 +80,18 @@ impl Orders {
         };
         self.has_asked_to_end
             .fetch_or(asks_to_end, Ordering::Relaxed);
-        if let Ok(mut socket) = self.socket.lock() {
-            let _ = socket.write_all(order.line().as_bytes());
+        let mut stop_at = self.stop_at.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_sent = (&*self.socket).write_all(order.line().as_bytes()).is_ok();
+        match order {
+            Order::StopAt(moment) if is_sent => *stop_at = Some(moment),
+            Order::StopNow => *stop_at = Some(stop_at.unwrap_or(Moment::now()).min(Moment::now())),
+            _ => {}
         }
+    }
+
+    /// When the command is to be stopped, if an order has said so.
+    pub fn stop_at(&self) -> Option<Moment> {
+        *self.stop_at.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn has_asked_to_end(&self) -> bool {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mail::{self, Mail};
 use crate::exit::say;
-use crate::stdout;
+use crate::{stdout, visible};
 
 /// A line that has no end yet is logged once it is this long.
 const LONGEST_LINE: usize = 16 << 10;
@@ -86,14 +86,8 @@ fn log(job: &str, lines: &[u8]) {
     static WHOLE_LINES: Mutex<()> = Mutex::new(());
     let mut text = String::new();
     for line in String::from_utf8_lossy(lines).lines() {
-        text.extend([job, ": "]);
-        for character in line.chars() {
-            match character.is_control() && character != '\t' {
-                true => text.extend(character.escape_default()),
-                false => text.push(character),
-            }
-        }
-        text.push('\n');
+        let cells = Vec::from_iter(line.split('\t').map(visible::text));
+        text.extend([job, ": ", &cells.join("\t"), "\n"]);
     }
     if !text.is_empty() {
         let _turn = WHOLE_LINES.lock();

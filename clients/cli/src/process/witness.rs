@@ -25,7 +25,7 @@ const MEMORY: Duration = Duration::from_secs(2);
 /// Tells the warden of signals, from when it says that the command has started until it ends.
 pub fn serve(warden: Pid, mut socket: UnixStream) -> io::Result<()> {
     if socket.read_exact(&mut [0]).is_ok() {
-        let orders = Orders::new(socket);
+        let orders = Orders::new(socket)?;
         signals::catch(&[], move |caught| {
             if !caught.is_typed {
                 orders.send(Order::Witnessed(caught.signal));

@@ -1,7 +1,7 @@
 //! The command as `beehive` sees it: a warden to give orders to, and to wait for.
 
-use std::io::{self, IsTerminal, PipeReader, Read, Write};
-use std::os::fd::AsRawFd;
+use std::io::{self, ErrorKind, IsTerminal, PipeReader, Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -17,8 +17,11 @@ use super::relay::Relay;
 use super::tail::Tail;
 use super::{family, warden};
 use crate::clock::Moment;
-use crate::wait::Task;
+use crate::wait::{Task, first_of};
 use crate::{stderr, stdout};
+
+/// A warden that has not answered this long after its SIGKILL was due is taken to be frozen.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Work {
     warden: Child,
@@ -42,7 +45,7 @@ impl Work {
     ) -> io::Result<(Orders, Task<(Report, String)>)> {
         family::adopt_orphans()?;
         let (socket, wardens_socket) = UnixStream::pair()?;
-        let orders = Orders::new(socket.try_clone()?);
+        let orders = Orders::new(socket.try_clone()?)?;
         let mut command = Command::new(family::this_program()?);
         command
             .arg0(warden::NAME.to_string_lossy().as_ref())
@@ -80,7 +83,7 @@ impl Work {
         // Nothing may fail once the program runs, or its lock would be given up beside it.
         let (hand_over, handed) = mpsc::channel::<Self>();
         let task = Task::start(move || match handed.recv() {
-            Ok(work) => work.wait(),
+            Ok(work) => work.wait(stop_at, grace),
             Err(_) => (Report::WardenDied, String::new()),
         })?;
         let warden = family::start(move || {
@@ -98,7 +101,32 @@ impl Work {
         Ok((orders, task))
     }
 
-    fn wait(mut self) -> (Report, String) {
+    /// The warden's report, or None if that is overdue.
+    fn read_report(&mut self, stop_at: Moment, grace: Duration) -> Option<Report> {
+        let mut answer = Vec::new();
+        // This ends with an error if the warden left an order unread, but after the whole answer.
+        while (self.socket.read_to_end(&mut answer))
+            .is_err_and(|it| it.kind() == ErrorKind::WouldBlock)
+        {
+            let end = self.orders.stop_at().unwrap_or(stop_at) + grace + PATIENCE;
+            if end.has_passed() && answer.is_empty() {
+                return None;
+            }
+            // An order may bring the end forward meanwhile.
+            let look_at = Moment::now() + PATIENCE;
+            first_of(
+                &[self.socket.as_fd()],
+                if answer.is_empty() {
+                    end.min(look_at)
+                } else {
+                    look_at
+                },
+            );
+        }
+        Some(Report::parse(&String::from_utf8_lossy(&answer)))
+    }
+
+    fn wait(mut self, stop_at: Moment, grace: Duration) -> (Report, String) {
         if let Some(mut input) = self.warden.stdin.take() {
             let _ = input.write_all(&self.isolation);
         }
@@ -109,7 +137,7 @@ impl Work {
             })
         });
         let output = (self.warden.stdout.take()).map(|it| Tail::start(it, stdout::pass_on));
-        let relayed = self.relay.map(|(relay, stream)| {
+        let relayed = self.relay.take().map(|(relay, stream)| {
             let relay = relay.start();
             let writer = relay.clone();
             let write = move |bytes: &[u8]| {
@@ -120,16 +148,18 @@ impl Work {
         });
         let (relay, both) = relayed.unzip();
 
-        let mut answer = Vec::new();
-        // This ends with an error if the warden left an order unread, but after the whole answer.
-        let _ = self.socket.read_to_end(&mut answer);
+        let report = self.read_report(stop_at, grace);
+        if report.is_none() {
+            // This child is the witness. Without it, the warden and its program are orphans.
+            let _ = self.warden.kill();
+        }
         let _ = family::wait(&mut self.warden);
-        let report = Report::parse(&String::from_utf8_lossy(&answer));
-        if let Report::WardenDied = report {
+        if let None | Some(Report::WardenDied) = report {
             while family::kill_orphans() {
                 thread::sleep(family::KILL_INTERVAL);
             }
         }
+        let report = report.unwrap_or(Report::Stopped);
 
         let has_ended = matches!(report, Report::Ended(_) | Report::Outlived(_));
         let is_patient = || has_ended && !self.orders.has_asked_to_end();

@@ -28,6 +28,8 @@ use crate::wait::first_of;
 const TRIGGERED: &str = "SELECT to_json(beehive_job_triggered())";
 const TRIGGER_INTERVAL: Duration = Duration::from_millis(1500);
 const SLEEP_AFTER_ERROR: Duration = Duration::from_secs(1);
+/// For how long a process that leaves tries again to give back what it may have been granted.
+const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
 
 /// What a turn has for the scheduler's owner.
 pub enum Event {
@@ -51,6 +53,8 @@ pub struct Scheduler {
     triggers_due: Moment,
     /// How many claims in a row have met a transient error, and until when claims pause for it.
     outage: (u32, Moment),
+    /// Until when this node may hold a run by a claim whose reply was lost.
+    unsure_until: Moment,
 }
 
 impl Scheduler {
@@ -66,7 +70,16 @@ impl Scheduler {
             unrecorded: VecDeque::new(),
             triggers_due: Moment::now() + TRIGGER_INTERVAL,
             outage: (0, Moment::now()),
+            unsure_until: Moment::now(),
         })
+    }
+
+    /// Fails if the server refuses this process, but not if it cannot be reached.
+    pub fn check_settings(&mut self) -> Result<(), Error> {
+        match (self.database).call_unless(&[self.signals.ending()], TRIGGERED, &[]) {
+            Err(error) if !error.is_transient => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Serves these jobs from now on. An attempt that is running goes on as it was started.
@@ -89,6 +102,10 @@ impl Scheduler {
         self.has_left = true;
         while !self.is_done() {
             self.turn();
+        }
+        let end = Moment::now() + PATIENCE_AT_EXIT;
+        while !self.unsure_until.has_passed() && !self.attend() && !end.has_passed() {
+            first_of(&[], Moment::now() + PATIENCE_AT_EXIT / 10);
         }
     }
 
@@ -140,19 +157,22 @@ impl Scheduler {
     }
 
     fn renew(&mut self) {
+        let mut dues = self.running.iter().filter_map(|(_, it)| it.renewal_due());
+        if dues.any(Moment::has_passed) {
+            self.attend();
+        }
+    }
+
+    /// Renews the attempts, and returns whether this node is now sure to hold no other run.
+    fn attend(&mut self) -> bool {
         let mut live = Vec::from_iter(self.running.iter_mut().map(|(_, it)| it));
         live.retain(|it| it.renewal_due().is_some());
-        if !live
-            .iter()
-            .any(|it| it.renewal_due().is_some_and(Moment::has_passed))
-        {
-            return;
-        }
         let held = Vec::from_iter(live.iter().map(|it| it.hold.token));
         let news = self.database.attend(&[], &self.node, &held, Duration::ZERO);
         for running in live {
             running.hear(&news);
         }
+        let mut is_sure = news.is_ok();
         // A claim that was given up has got through after all. Its run goes back, uncounted.
         for (name, token) in news.iter().flat_map(|news| &news.gained) {
             let running = self.running.iter().map(|(_, it)| &it.hold);
@@ -166,9 +186,10 @@ impl Scheduler {
                     text(error),
                     text(true),
                 ];
-                let _ = self.database.call(FAIL, &arguments);
+                is_sure &= self.database.call(FAIL, &arguments).is_ok();
             }
         }
+        is_sure
     }
 
     fn record(&mut self) -> Option<Event> {
@@ -223,6 +244,9 @@ impl Scheduler {
             false => job::claim(&mut self.database, &self.node, &jobs),
         };
         for entry in &mut entries {
+            if answers.as_ref().is_err_and(|it| it.may_have_worked) {
+                self.unsure_until = self.unsure_until.max(Moment::now() + entry.job.lease.0);
+            }
             entry.is_unsure = answers
                 .as_ref()
                 .is_err_and(|it| it.is_transient || entry.is_unsure);

@@ -117,6 +117,30 @@ fn beehive_ends_the_family_itself_when_the_warden_is_killed() {
 }
 
 #[test]
+fn beehive_ends_the_family_itself_when_the_warden_is_frozen_and_takes_no_more_orders() {
+    let database = Database::new();
+    let mut run = start(
+        &database,
+        "run --lease 5s x",
+        "trap '' USR1; echo ids $PPID $$; read -r _",
+    );
+    let ids = run.expect("ids");
+    let (warden, program) = ids.split_once(' ').unwrap();
+    signal(warden.parse().unwrap(), Signal::SIGSTOP);
+    // Each signal is an order, and some hundreds fill the warden's socket.
+    eventually("the program has gone", || {
+        for _ in 0..100 {
+            signal(run.pid(), Signal::SIGUSR1);
+            std::thread::sleep(std::time::Duration::from_micros(100));
+        }
+        !Path::new("/proc").join(program).exists()
+    });
+    run.exits_with(69);
+    assert!(!Path::new("/proc").join(warden).exists());
+    assert_nothing_left(&mut database.connect());
+}
+
+#[test]
 fn what_outlives_the_command_is_ended_before_the_lock_is_released() {
     let database = Database::new();
     let mut family = Family::start(&database, &database);

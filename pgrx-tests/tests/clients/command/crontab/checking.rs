@@ -82,15 +82,60 @@ fn a_file_saved_on_another_system_gives_the_same() {
 
 #[test]
 fn a_name_survives_moving_lines_and_changing_schedules() {
-    let before = names("", "0 1 * * * sync a\n0 2 * * * sync b\n0 3 * * * sync b\n");
-    assert_eq!(before[2], format!("{}-2", before[1]));
-    let mut after = names(
+    let before = names("", "0 1 * * * sync a\n0 2 * * * sync b\n");
+    let after = names(
         "",
-        "0 4 * * * sync b\n0 2 * * * sync b\nA=1\n@hourly sync a \n",
+        "@reboot sync a\n0 4 * * * sync b\nA=1\n@hourly sync a \n",
     );
-    after.reverse();
-    assert_eq!(after, before);
+    assert_eq!(after[1..], [&*before[1], &*before[0]]);
     assert_ne!(names("--source shop", "0 1 * * * sync a")[0], before[0]);
+}
+
+#[test]
+fn an_edit_of_one_twin_neither_renames_another_nor_takes_its_name() {
+    let (a, b) = ("DB=a\n@daily sync\n", "DB=b\n@daily sync\n");
+    let (early, late) = ("0 1 * * * sync\n", "0 2 * * * sync\n");
+    for (edited, other, edits) in [
+        (
+            a,
+            b,
+            [
+                "DB=c\n@daily sync\n",
+                "DB=0\n@daily sync\nDB=c\n@daily sync\n",
+            ],
+        ),
+        (
+            early,
+            late,
+            ["0 3 * * * sync\n", "0 0 * * * sync\n0 3 * * * sync\n"],
+        ),
+    ] {
+        let before = names("", &format!("{other}{edited}"));
+        for edit in edits {
+            let after = names("", &format!("{other}{edit}"));
+            assert_eq!(after[0], before[0]);
+            assert!(
+                after[1..].iter().all(|it| !before.contains(it)),
+                "{after:?}"
+            );
+        }
+        assert_eq!(
+            names("", &format!("PATH=/bin\n{edited}{other}")),
+            [&*before[1], &*before[0]]
+        );
+        let pinned = edited.replace("@", &format!("# beehive: {}\n@", before[1]));
+        assert_eq!(names("", &format!("{other}{pinned}")), before);
+    }
+    assert_eq!(
+        names("", &format!("{a}{}", b.replace("daily", "hourly"))),
+        names("", &format!("{a}{b}"))
+    );
+    assert_eq!(
+        names("", &format!("{early}# beehive: new\n{late}"))[0],
+        names("", early)[0]
+    );
+    let copies = names("", &early.repeat(2));
+    assert_eq!(copies[1], format!("{}-2", copies[0]));
 }
 
 #[test]
@@ -104,6 +149,7 @@ fn each_mistake_is_given_with_its_line_its_field_and_its_cure_and_no_secret() {
         ("", "0 0 * * /bin/x secret", "the day of week is missing"),
         ("", "0 0 * secret x", "the month is missing"),
         ("", "* * * * * * x secret", "more than five fields"),
+        ("", "0 0 12 * * *\tx secret", "more than five fields"),
         ("", "@dayly x secret", "Use @hourly"),
         ("", "@every x secret", "@every 90s"),
         ("", "@daily", "the command is missing"),

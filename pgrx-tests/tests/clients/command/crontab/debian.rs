@@ -9,8 +9,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use beehive_tests::{
     Database, FakeClock, Process, Sandbox, Server, beehive_program, eventually, find_program,
+    output_of,
 };
 use nix::unistd::Uid;
+
+use crate::wait_for_renewal;
 
 /// The sandbox is /mnt there. `see NAME` and sendmail each leave one file in /mnt/seen.
 const ENTER: &str = r#"
@@ -219,4 +222,36 @@ fn a_line_loses_a_group_as_soon_as_its_user_does() {
         assert_eq!(beehive.expect("who:"), groups);
         sandbox.write("etc/group", "");
     }
+}
+
+#[test]
+fn an_edit_is_taken_up_once_its_user_exists_even_with_no_home() {
+    let Some([sandbox, _]) = sandboxes("@reboot root echo up\n") else {
+        return;
+    };
+    let database = Database::new();
+    let mut beehive = beehive(&sandbox, &database);
+    beehive.mentions(": up");
+    sandbox.write("etc/cron.d/ops", "# beehive: new\n* * * * * bob pwd\n");
+    beehive.mentions("going on with the last good version");
+    sandbox.write("etc/passwd", "bob:x:4004:4004::/nonexistent:/bin/false\n");
+    assert_eq!(beehive.expect("new:"), "/");
+}
+
+#[test]
+fn a_reload_that_hangs_holds_up_no_renewal() {
+    let line = "# beehive: long\n* * * * * ann echo $BEEHIVE_TOKEN; sleep 1000\n";
+    let Some([sandbox, _]) = sandboxes(line) else {
+        return;
+    };
+    let database = Database::new();
+    let mut beehive = beehive(&sandbox, &database);
+    let token = beehive.expect("long:").parse().unwrap();
+    let pipe = sandbox.dir().join("etc/environment");
+    fs::remove_file(&pipe).unwrap();
+    output_of(Command::new("mkfifo").arg(&pipe));
+    sandbox.write("etc/cron.d/more", "");
+    // This returns once the reload has opened the other end.
+    let _silent = fs::File::create(&pipe).unwrap();
+    wait_for_renewal(&mut database.connect(), token);
 }

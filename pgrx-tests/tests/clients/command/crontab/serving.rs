@@ -7,6 +7,7 @@ use beehive_tests::{Database, FakeClock, Process, Sandbox, Server, Signal, event
 
 use super::{crontab, stop};
 use crate::command::assert_exit;
+use crate::relay::Relay;
 
 const JOBS: &str = "SELECT job FROM beehive_schedules ORDER BY job";
 
@@ -50,17 +51,19 @@ fn many_lines_run_at_once_on_one_connection_and_stop_when_the_daemon_is_killed()
 #[test]
 fn a_line_gets_one_attempt_unless_it_asks_and_its_output_is_marked() {
     let (database, sandbox) = (Database::new(), Sandbox::new());
-    let text = due("plain", r"echo out; printf 'a\033[2Jb\nend' >&2; exit 3")
-        + &due(
-            "keen --max-attempts 2 --backoff 0s",
-            "exit $BEEHIVE_ATTEMPT",
-        );
+    let text = due(
+        "plain",
+        r"echo out; printf 'a\033[2J\342\200\256\tb\nend' >&2; exit 3",
+    ) + &due(
+        "keen --max-attempts 2 --backoff 0s",
+        "exit $BEEHIVE_ATTEMPT",
+    );
     let host = Process::start(crontab(&database, "", &sandbox.write("crontab", &text)));
     let mut admin = database.connect();
     admin.wait_until("SELECT count(*) = 3 FROM beehive_job_runs WHERE state = 'failed'");
     let said = stop(host);
     let marked = Vec::from_iter(said.iter().filter_map(|it| it.strip_prefix("plain: ")));
-    assert_eq!(marked, ["out", r"a\u{1b}[2Jb", "end"]);
+    assert_eq!(marked, ["out", "a\\u{1b}[2J\\u{202e}\tb", "end"]);
     let errors = admin.rows("SELECT job, left(error, 15) FROM beehive_job_runs ORDER BY 1, 2");
     assert_eq!(
         errors,
@@ -223,5 +226,56 @@ fn it_starts_and_reloads_without_a_server_and_runs_the_lines_for_the_start() {
     host.expect("beehive: read crontab again:");
     server.start();
     host.expect("b: ran");
+    stop(host);
+}
+
+#[test]
+fn a_line_whose_home_is_missing_fails_and_is_mailed_about() {
+    let (database, sandbox) = (Database::new(), Sandbox::new());
+    let sendmail = sandbox.write("sendmail", "#!/bin/sh\n{ pwd; cat; } >\"$0.got\"\n");
+    fs::set_permissions(sendmail, Permissions::from_mode(0o755)).unwrap();
+    let text = format!("MAILTO=ann\nHOME={}/gone\n", sandbox.dir().display()) + &due("job", "pwd");
+    let mut command = crontab(&database, "", &sandbox.write("crontab", &text));
+    command.env("PATH", sandbox.dir());
+    let mut host = Process::start(command);
+    host.mentions("failed: exit code 126");
+    stop(host);
+    let mail = fs::read_to_string(sandbox.dir().join("sendmail.got")).unwrap();
+    let cause = "\n\ncannot enter the crontab's HOME: No such file or directory\n";
+    assert!(mail.starts_with("/\n") && mail.ends_with(cause), "{mail}");
+}
+
+#[test]
+fn a_daemon_that_the_server_refuses_runs_no_line_for_the_start() {
+    let (database, sandbox) = (Database::new(), Sandbox::new());
+    let file = sandbox.write("crontab", "@reboot echo booted\n@daily true\n");
+    let said = Process::start(crontab(&database, "--dbname user=nobody", &file)).exits_with(125);
+    assert!(said.len() == 1 && said[0].contains("nobody"), "{said:?}");
+}
+
+#[test]
+fn a_run_whose_grant_never_arrived_is_given_back_at_the_end() {
+    let (database, sandbox) = (Database::new(), Sandbox::new());
+    let relay = Relay::to(&database);
+    relay.lose_replies_of_any(&["beehive_job_claim", "beehive_token"], usize::MAX);
+    let file = sandbox.write("crontab", &due("job", "true"));
+    let mut host = Process::start(crontab(&relay.database, "", &file));
+    host.expect("beehive: trying again:");
+    stop(host);
+    let states = database
+        .connect()
+        .rows("SELECT state FROM beehive_job_runs");
+    assert_eq!(states, ["interrupted"]);
+}
+
+#[test]
+fn a_recalls_reason_cannot_forge_a_line_of_the_log() {
+    let (database, sandbox) = (Database::new(), Sandbox::new());
+    let file = sandbox.write("crontab", &due("job", &until(&sandbox, "never")));
+    let mut host = Process::start(crontab(&database, "", &file));
+    host.expect("job: began");
+    (database.connect())
+        .run("SELECT beehive_recall(name, reason => 'a\njob: \u{202e}b') FROM beehive_held_locks");
+    host.mentions(r"a\njob: \u{202e}b");
     stop(host);
 }

@@ -80,8 +80,8 @@ func (c *Client) Schedule(ctx context.Context, job, schedule string, work func(c
 	}
 }
 
-// Once runs a tick of another scheduler on one of the hosts that call it, and reports whether work ran
-// here. at is the tick's own scheduled moment, not the time at which a timer fired. Once waits while an
+// Once runs a tick of another scheduler on one of the hosts that call it, and reports whether that was
+// this one. at is the tick's own scheduled moment, not the time at which a timer fired. Once waits while an
 // earlier run is going, and first makes a triggered run or a retry that is due. work is as for
 // [Client.Schedule], but its errors are returned.
 func (c *Client) Once(ctx context.Context, job string, at time.Time, work func(context.Context, *Run) error, options ...JobOption) (ran bool, err error) {
@@ -98,7 +98,7 @@ func (c *Client) Once(ctx context.Context, job string, at time.Time, work func(c
 		got, refusal := c.claim(ctx, job, nil, s, s.lease)
 		if got.run != nil {
 			err = errors.Join(err, attempt(ctx, got.run, func(ctx context.Context, run *Run) error {
-				ran = true
+				ran = ran || run.ScheduledAt.Equal(at.Truncate(time.Second))
 				return work(ctx, run)
 			}))
 		}

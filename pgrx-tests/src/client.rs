@@ -32,11 +32,19 @@ pub enum ClientKind {
     Node,
     /// The Java library.
     Java,
+    /// The Go library, under the race detector unless the caller is an optimized build.
+    Go,
 }
 
 impl ClientKind {
     /// The clients that run inside an application.
-    pub const LIBRARIES: [Self; 4] = [Self::Python, Self::Asyncio, Self::Node, Self::Java];
+    pub const LIBRARIES: [Self; 5] = [
+        Self::Python,
+        Self::Asyncio,
+        Self::Node,
+        Self::Java,
+        Self::Go,
+    ];
 
     /// Every client.
     pub fn all() -> impl Iterator<Item = Self> {
@@ -62,6 +70,7 @@ impl ClientKind {
         let (port, name) = (database.port(), database.name());
         let url = format!("jdbc:postgresql://127.0.0.1:{port}/{name}");
         command.arg(self.name());
+        command.args((self == Self::Go && !cfg!(debug_assertions)).then_some("optimized"));
         command.env("JDBC_URL", url + "?user=postgres&prepareThreshold=0");
         let mut driver = Process::start(command);
         driver.expect("ready");

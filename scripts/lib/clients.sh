@@ -9,12 +9,14 @@ use_clients() {
     export CLASSPATH PYTHONPATH=$PWD/clients/python/src PYTHONPYCACHEPREFIX=$target/pycache
     unset PYTHONDONTWRITEBYTECODE # Or, with that prefix, each start would compile the standard library.
     PATH=$target/venv/bin:$PATH
+    use_go
 }
 
 # Compiles the libraries, unless their sources are as they were last time.
 build_clients() {
     local out=$target/clients sources
     build_java
+    build_go_drivers
     sources=$(find clients/node/{src,package.json,tsconfig.json} -type f -exec cksum {} +)
     [[ ! -d clients/node/dist || $sources != "$(cat "$out/sources" 2>/dev/null)" ]] || return 0
 

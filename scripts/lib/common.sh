@@ -49,6 +49,7 @@ open_cache() {
 
 source scripts/lib/packages.sh
 source scripts/lib/clients.sh
+source scripts/lib/go.sh
 source scripts/lib/rootless.sh
 source scripts/lib/postgres.sh
 source scripts/lib/extension.sh

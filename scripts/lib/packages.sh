@@ -111,6 +111,7 @@ require_rivals() {
 require_clients() {
     require libpq-dev cron redis-server openssl python3-venv npm default-jdk-headless maven
     use_clients
+    require_go
 
     local venv=$target/venv requirements=clients/python/requirements-dev.txt
     if ! cmp -s $requirements "$venv/requirements.txt"; then

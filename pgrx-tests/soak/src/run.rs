@@ -86,7 +86,7 @@ pub struct Options {
     /// The servers to run against
     #[arg(long, default_value_t = Setup::Plain)]
     pub setup: Setup,
-    /// Let the command and the Python, Node and Java libraries compete too
+    /// Let the command and the Python, Node, Java and Go libraries compete too
     #[arg(long)]
     pub clients: bool,
     /// Give up, and say what the server is doing, if one fault takes this many seconds

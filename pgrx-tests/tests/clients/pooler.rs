@@ -27,6 +27,7 @@ crowds! {
     fifty_asyncio_tasks_wait_in_a_pool_of_five: Asyncio,
     fifty_node_calls_wait_in_a_pool_of_five: Node,
     fifty_java_threads_wait_in_a_pool_of_five: Java,
+    fifty_goroutines_wait_in_a_pool_of_five: Go,
 }
 
 /// No holder loses its lock, unrelated queries keep flowing, and turns are in order.

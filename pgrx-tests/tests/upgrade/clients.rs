@@ -84,12 +84,16 @@ impl Application {
     }
 }
 
+fn clients_of_0_2() -> impl Iterator<Item = ClientKind> {
+    ClientKind::all().filter(|kind| *kind != ClientKind::Go)
+}
+
 #[test]
 #[ignore = "make test-upgrade"]
 fn the_clients_of_0_2_work_through_the_update() {
     let mut site = Site::start(Build::V0_2);
     let clients =
-        ClientKind::all().map(|kind| (kind, Client::of_release(Build::V0_2, kind, &site.db)));
+        clients_of_0_2().map(|kind| (kind, Client::of_release(Build::V0_2, kind, &site.db)));
     let clients: Vec<_> = clients.collect();
     let applications: Vec<_> = (clients.into_iter())
         .map(|(kind, client)| Application::begin(kind, client))
@@ -118,7 +122,7 @@ fn the_clients_of_0_2_work_through_the_update() {
 fn a_recall_stops_a_client_of_0_2_which_then_releases_its_lock() {
     let site = Site::start(Build::Current);
     let mut admin = site.db.connect();
-    for kind in ClientKind::all() {
+    for kind in clients_of_0_2() {
         let name = kind.name();
         let mut client = Client::of_release(Build::V0_2, kind, &site.db);
         let ask = Ask {

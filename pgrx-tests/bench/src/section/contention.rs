@@ -93,9 +93,15 @@ fn processes(options: &Options, report: &mut Report, database: &Database) {
         candidate
     });
     let pooler = PgBouncer::start(database, 5);
-    for kind in [ClientKind::Python, ClientKind::Node, ClientKind::Java] {
+    for kind in [
+        ClientKind::Python,
+        ClientKind::Node,
+        ClientKind::Java,
+        ClientKind::Go,
+    ] {
         // So many of the other runtimes do not fit a small machine.
-        let most = if kind == ClientKind::Python { 200 } else { 50 };
+        let is_light = matches!(kind, ClientKind::Python | ClientKind::Go);
+        let most = if is_light { 200 } else { 50 };
         for (route, place, counts, least) in [
             ("", database, &[3, 50, 200][..], 0.7),
             (", pooled", pooler.database(), &[50], 0.3),

@@ -1,6 +1,7 @@
 //! What the libraries in `clients/` do and the command does not, together and each in its own way.
 
 mod applications;
+mod go;
 mod installing;
 mod node_frameworks;
 mod node_package;

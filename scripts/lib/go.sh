@@ -40,6 +40,6 @@ build_go_drivers() {
 
     say "Building the Go client"
     go build -C clients/go -race -o "$out/checked" "$driver"
-    go build -C clients/go -o "$out/optimized" "$driver"
+    go build -C clients/go -trimpath -o "$out/optimized" "$driver"
     echo "$sources" >"$out/sources"
 }

@@ -2,6 +2,7 @@ package beehivegocron_test
 
 import (
 	"errors"
+	"runtime"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -78,6 +79,22 @@ func TestALongIntervalRunsAtOnceAndItsErrorIsRecorded(t *testing.T) {
 	replica(t, 0, gocron.DurationJob(1000*time.Hour), func() error { return errors.New("planned") },
 		gocron.WithStartAt(gocron.WithStartImmediately()))
 	db.Await("failed planned", "SELECT max(state || ' ' || error) FROM beehive_job_runs WHERE job = $1", t.Name())
+}
+
+func TestATaskThatDoesNotReturnHasNotSucceeded(t *testing.T) {
+	db := testdb.Open(t)
+	replica(t, 0, gocron.DurationJob(time.Hour), runtime.Goexit, gocron.WithStartAt(gocron.WithStartImmediately()))
+	db.Await("failed", "SELECT max(state) FROM beehive_job_runs WHERE job = $1", t.Name())
+}
+
+func TestATriggerIsRunAndLaterTicksAreToo(t *testing.T) {
+	db := testdb.Open(t)
+	replica(t, 0, gocron.DurationJob(time.Second), func() {})
+	db.Await("1", "SELECT count(*) FROM beehive_schedules WHERE job = $1", t.Name())
+	run := db.Text("SELECT beehive_job_trigger($1)", t.Name())
+	db.Await("succeeded", "SELECT max(state) FROM beehive_job_runs WHERE name = $1", run)
+	db.Await("true", "SELECT max(scheduled_at) > $2 FROM beehive_job_runs WHERE job = $1 AND state = 'succeeded'",
+		t.Name(), db.Text("SELECT now()::text"))
 }
 
 func TestRunNowDoesNotUseUpTheNextTick(t *testing.T) {

@@ -22,6 +22,7 @@ var (
 	// ErrNoTick means that gocron began a job while none of its ticks was due, as RunNow does.
 	ErrNoTick = errors.New("beehive: no tick of the job is due: ask for a run with beehive_job_trigger")
 
+	errNoOutcome = errors.New("the task panicked or was skipped, or the scheduler's MonitorStatus did not tell the Locker")
 	// errTurnOver ends a Once, as a deadline does, without making its attempt count as interrupted.
 	errTurnOver = fmt.Errorf("gocron runs a task once for each lock: %w", context.DeadlineExceeded)
 )
@@ -37,16 +38,16 @@ type Locker struct {
 
 	mu        sync.Mutex
 	scheduler gocron.Scheduler
-	failures  map[string]error // of tasks that have returned, and whose locks have not been told
+	outcomes  map[string][]error // for each job that has had a lock: those that are not recorded yet
 }
 
 // NewLocker makes a Locker whose jobs have these options.
 func NewLocker(hive *beehive.Client, options ...beehive.JobOption) *Locker {
-	return &Locker{hive: hive, options: options, failures: map[string]error{}}
+	return &Locker{hive: hive, options: options, outcomes: map[string][]error{}}
 }
 
 // NewScheduler is [gocron.NewScheduler] with this Locker, which serves one scheduler. The Locker learns
-// of a task's error as the scheduler's [gocron.MonitorStatus]: with another, pass on what that is told.
+// how a task ended as the scheduler's [gocron.MonitorStatus]: with another, pass on what that is told.
 func (l *Locker) NewScheduler(options ...gocron.SchedulerOption) (gocron.Scheduler, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -78,12 +79,11 @@ func (l *Locker) Lock(ctx context.Context, name string) (gocron.Lock, error) {
 	}()
 	select {
 	case <-granted:
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.outcomes[name] = append([]error{}, l.outcomes[name]...)
 		return unlock(sync.OnceValue(func() error {
-			l.mu.Lock()
-			failure := l.failures[name]
-			delete(l.failures, name)
-			l.mu.Unlock()
-			outcome <- failure
+			outcome <- l.outcome(name)
 			if err := <-recorded; errors.Is(err, beehive.ErrLost) {
 				return err
 			}
@@ -95,6 +95,16 @@ func (l *Locker) Lock(ctx context.Context, name string) (gocron.Lock, error) {
 		}
 		return nil, err
 	}
+}
+
+func (l *Locker) outcome(name string) (err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.outcomes[name]) == 0 {
+		return errNoOutcome
+	}
+	err, l.outcomes[name] = l.outcomes[name][0], l.outcomes[name][1:]
+	return err
 }
 
 type unlock func() error
@@ -144,10 +154,10 @@ func interval(schedule gocron.JobSchedule) (every time.Duration) {
 
 // RecordJobTimingWithStatus implements [gocron.MonitorStatus], which gocron calls just before it unlocks.
 func (l *Locker) RecordJobTimingWithStatus(_, _ time.Time, _ uuid.UUID, name string, _ []string, _ gocron.JobStatus, err error) {
-	if err != nil {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.failures[name] = err
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if earlier, locked := l.outcomes[name]; locked {
+		l.outcomes[name] = append(earlier, err)
 	}
 }
 

@@ -13,17 +13,15 @@ const README: &str = "clients/go/README.md";
 
 const FROM_A_COPY: &str = r#"export WHERE="$0/repository/clients/go""#;
 
-/// Git leads this address to the directory, and may use no network.
+/// Git leads this address to the directory, and may use no network. The cache of modules is its own.
 const FROM_GIT: &str = r#"cd "$0/repository"
     git init --quiet && git add .
     git -c user.name=test -c user.email=test@localhost -c commit.gpgSign=false commit -qm Test
     export WHERE="127.0.0.1/beehive.git/clients/go@$(git rev-parse HEAD)"
-    export GOPRIVATE=127.0.0.1 GIT_ALLOW_PROTOCOL=https:file GIT_CONFIG_COUNT=1
-    export GIT_CONFIG_KEY_0="url.file://$PWD.insteadOf" GIT_CONFIG_VALUE_0=https://127.0.0.1/beehive
-    # So that a test leaves nothing of its own in the user's cache of modules.
-    cache=$(go env GOMODCACHE)
-    trap 'chmod -R u+w "$cache/127.0.0.1"; rm -rf "$cache/127.0.0.1" "$cache/cache/download/127.0.0.1"
-          grep -ls "https://127.0.0.1/beehive" "$cache"/cache/vcs/*.info | while read -r info; do rm -rf "${info%.info}"*; done' EXIT"#;
+    export GIT_CONFIG_GLOBAL="$0/gitconfig" GOPRIVATE=127.0.0.1 GOFLAGS=-modcacherw
+    git config --global "url.file://$PWD.insteadOf" https://127.0.0.1/beehive
+    git config --global protocol.allow never && git config --global protocol.file.allow always
+    export GOPROXY="file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)" GOMODCACHE="$0/modules""#;
 
 /// A program that is built as the README says.
 struct Program(TempDir);
@@ -39,7 +37,7 @@ impl Program {
                {origin}
                cd "$0/app" && mv ../main.go . && go mod init app
                {install}
-               go build -o ../program"#
+               go build -trimpath -o ../program"#
         );
         output_of(with_clients(database, &["sh", "-ec", &script]).arg(directory.path()));
         Self(directory)
@@ -84,7 +82,10 @@ fn the_readme_works_from_a_git_url_and_brings_no_gocron() {
     let locks = "SELECT name, state FROM beehive_locks";
     assert_eq!(database.connect().text(locks), "invoice:123|free");
     let needs = fs::read_to_string(program.0.path().join("app/go.mod")).expect("go.mod");
-    assert!(needs.contains("pgx") && !needs.contains("gocron"), "{needs}");
+    assert!(
+        needs.contains("pgx") && !needs.contains("gocron"),
+        "{needs}"
+    );
 }
 
 #[test]
@@ -136,7 +137,10 @@ fn gocron_runs_each_tick_once_on_three_replicas_while_one_is_killed() {
     let least = admin.int(&ticks("'succeeded'"));
     let most = admin.int(&ticks("'succeeded', 'abandoned'"));
     let runs = admin.int("SELECT count(*) FROM ran");
-    assert!((least..=most).contains(&runs), "{runs} runs of {most} ticks");
+    assert!(
+        (least..=most).contains(&runs),
+        "{runs} runs of {most} ticks"
+    );
 }
 
 #[test]

@@ -1,6 +1,5 @@
 """The moments of a Celery schedule, on which replicas agree whenever they started."""
 
-import math
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -59,11 +58,16 @@ def _of_interval(schedule: Any, now: datetime) -> Span:
 
 
 def _after(schedule: Any, moment: datetime) -> datetime:
+    start: datetime
+    stopped = object.__new__(type(schedule))
+    vars(stopped).update(vars(schedule), now=lambda: start)
     if isinstance(schedule, schedules.solar):
         # The search is approximate: from the event itself, it may find that again.
-        moment = _EPOCH + (math.floor((moment - _EPOCH) / _HOUR) + 2) * _HOUR
-    local = moment.astimezone(schedule.now().tzinfo or schedule.tz)
-    stopped = object.__new__(type(schedule))
-    vars(stopped).update(vars(schedule), now=lambda: local)
-    remaining: timedelta = stopped.remaining_estimate(local)
-    return moment + remaining
+        start = _EPOCH + ((moment - _EPOCH) // _HOUR + 2) * _HOUR
+        tick: datetime = start + stopped.remaining_estimate(start)
+    else:
+        # Not `remaining_estimate`, in which older releases of Celery ignore a change of the clocks.
+        start = moment.astimezone(schedule.now().tzinfo or schedule.tz)
+        last, step, _ = stopped.remaining_delta(start)
+        tick = last + step
+    return tick.astimezone(UTC)

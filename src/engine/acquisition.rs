@@ -1,17 +1,19 @@
 //! Counting the waits for locks, one for each acquisition. See [`beehive_rules::queue::waits`].
 
 use beehive_rules::queue::waits::{self, Step};
-use beehive_rules::{Counter, Micros, Plan, Total};
+use beehive_rules::{Counter, Lock, Micros, Plan, Total};
 
 use crate::board;
 use crate::pg::time;
 
-/// What a call knows of the acquisition that it is making with no request.
+/// What a call knows of the acquisition that it is making.
 #[derive(Default)]
 pub(super) struct Acquisition {
     is_under_way: bool,
-    /// On the monotonic clock.
+    /// Since when the call has been blocked with no request, on the monotonic clock.
     blocked_since: Option<Micros>,
+    /// Likewise, with a request.
+    awaiting_since: Option<Micros>,
 }
 
 impl Acquisition {
@@ -27,6 +29,10 @@ impl Acquisition {
         }
     }
 
+    pub fn awaits_request(&mut self) {
+        self.awaiting_since.get_or_insert_with(time::monotonic);
+    }
+
     /// For the caller that began it.
     pub fn end(&mut self, has_given_up: bool) {
         if let Some(time) = std::mem::take(self).blocked_for().filter(|_| has_given_up) {
@@ -34,9 +40,10 @@ impl Acquisition {
         }
     }
 
-    /// For any plan that is about to be written. `now` is the wall clock.
-    pub fn note<T>(&self, plan: &mut Plan<T>, now: Micros) {
-        if let Some(step) = waits::step(plan, now, self.blocked_for()) {
+    /// For any plan that is about to be written.
+    pub fn note<T>(&self, lock: &impl Lock, plan: &mut Plan<T>) {
+        let awaited_for = (self.awaiting_since).map_or(0, |since| time::monotonic() - since);
+        if let Some(step) = waits::step(lock, plan, self.blocked_for(), awaited_for) {
             count(step);
         }
     }

@@ -171,7 +171,7 @@ impl Call {
                 let name = lock.name.into();
                 Error::Violation { name, violation }.raise();
             }
-            self.acquisition.note(&mut plan, lock.clock().now.wall);
+            self.acquisition.note(lock, &mut plan);
             transaction::note_plan(lock, actor, &plan);
             past_holds::record_ended(lock, &plan);
             self.rows_added.set(self.rows_added.get().or(Some(0)));
@@ -248,10 +248,13 @@ impl Call {
 }
 
 /// Whether the expired stakes that the plan ends are still expired. It first takes their nodes'
-/// mutexes, so that no heartbeat can renew those stakes until `lock` is dropped.
+/// mutexes, so that no heartbeat can renew those stakes until `lock` is dropped. Any other node's
+/// that the writing needs is taken with them, so that all are taken in their order.
 pub(super) fn are_still_expired<T>(lock: &StoredLock, plan: &Plan<T>) -> bool {
-    lock.hold_off_heartbeats(plan.expired_stakes().map(|stake| &*stake.holder.node));
-    let mut stakes = plan.expired_stakes();
+    let mut stakes = plan.expired_stakes().peekable();
+    if stakes.peek().is_some() {
+        lock.hold_off_heartbeats(plan.nodes_read());
+    }
     stakes.all(|stake| {
         matches!(
             liveness::of(lock, stake),

@@ -13,7 +13,7 @@ use crate::pg::scan::View;
 use crate::pg::{backend, time};
 use crate::settings::RETENTION;
 use crate::store::past_holds::PastHolds;
-use crate::store::{Named, events};
+use crate::store::{Named, batches, events};
 
 /// A *step* of the cleanup reads this many blocks of a table, and this many events.
 const BLOCKS_PER_STEP: u32 = 4;
@@ -63,7 +63,7 @@ pub(super) fn step_if_due(call: &Call, rows: u32, records: u32) {
             return Sweep { due, ..sweep };
         };
         take_steps(sweep, now, table.blocks(), |block| {
-            past_holds::clean(&table, block, BLOCKS_PER_STEP, false)
+            noted(past_holds::clean(&table, block, BLOCKS_PER_STEP, false))
         })
     });
     let Some(policy) = policy(false) else { return };
@@ -75,10 +75,9 @@ pub(super) fn step_if_due(call: &Call, rows: u32, records: u32) {
     });
     go_on_if_due(&HISTORY_SWEEP, records, now, |sweep| {
         // A `VACUUM FULL` of a long history must not hold up the calls on locks.
-        if !history::JobTables::are_available() {
+        let Some(tables) = history::JobTables::open_at_once() else {
             return sweep;
-        }
-        let tables = call.job_tables();
+        };
         take_steps(sweep, now, tables.runs.blocks(), |block| {
             history::clean(call, &tables, (block, BLOCKS_PER_STEP), policy)
         })
@@ -138,24 +137,25 @@ fn take_steps(sweep: Sweep, now: Micros, blocks: u32, step: impl Fn(u32) -> usiz
 
 /// Removes all that is due, and answers how many rows that was.
 pub fn everything(call: &Call) -> usize {
-    const BATCH: u32 = 256;
     let blocks = call.store().blocks();
-    let mut removed = past_holds::clean_all();
+    let past = PastHolds::open();
+    let clean = |(first, count)| noted(past_holds::clean(&past, first, count, true));
+    let mut removed = batches(past.blocks()).map(clean).sum();
+    drop(past);
     let Some(policy) = policy(true) else {
         return removed;
     };
     // A heartbeat goes only after its node's last stake, so heartbeats have a second pass.
     for is_heartbeats_turn in [false, true] {
-        for first in (0..blocks).step_by(BATCH as usize) {
-            let mut due = candidates(call, policy, first, BATCH.min(blocks - first));
+        for (first, count) in batches(blocks) {
+            let mut due = candidates(call, policy, first, count);
             due.retain(|(_, row)| (row.lane == Lane::Heartbeat) == is_heartbeats_turn);
             removed += remove(call, policy, due);
         }
     }
     let histories = call.job_tables();
-    let blocks = histories.runs.blocks();
-    for first in (0..blocks).step_by(BATCH as usize) {
-        removed += history::clean(call, &histories, (first, BATCH.min(blocks - first)), policy);
+    for batch in batches(histories.runs.blocks()) {
+        removed += history::clean(call, &histories, batch, policy);
     }
     removed + remove_events(policy, usize::MAX)
 }
@@ -193,10 +193,12 @@ fn remove(call: &Call, policy: Policy, candidates: Vec<Named>) -> usize {
 
 fn remove_events(policy: Policy, most: usize) -> usize {
     // A `VACUUM FULL` of many events must not hold up the calls that only clean up in passing.
-    if !policy.is_asked_for && !events::is_available() {
-        return 0;
-    }
-    let removed = events::remove_before(time::wall() - policy.retention, most);
+    let cutoff = time::wall() - policy.retention;
+    noted(events::remove_before(cutoff, most, policy.is_asked_for))
+}
+
+/// Accounts for this many rows that have been removed with no plan.
+fn noted(removed: usize) -> usize {
     for _ in 0..removed {
         transaction::note_write(Flush::Optional);
         board::get().count(Counter::RowsCleaned);

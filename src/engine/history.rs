@@ -44,9 +44,12 @@ pub(super) struct JobTables {
 }
 
 impl JobTables {
-    /// Whether opening them for writing would not have to wait for a maintenance command.
-    pub fn are_available() -> bool {
-        JobRuns::is_available() && Schedules::is_available()
+    /// None if opening them for writing would have to wait for a maintenance command.
+    pub fn open_at_once() -> Option<Self> {
+        Some(Self {
+            runs: JobRuns::open_at_once()?,
+            schedules: Schedules::open_at_once()?,
+        })
     }
 
     /// The first job after this one, in byte order, that has or lately had a row.

@@ -2,17 +2,13 @@
 
 use beehive_rules::inspection::describe::Phrasing;
 use beehive_rules::inspection::past::{self, Keeping, PastHold};
-use beehive_rules::{Counter, Flush, Lock, Plan, Quoted, Total};
+use beehive_rules::{Counter, Lock, Plan, Quoted, Total};
 
-use super::transaction;
 use crate::board;
 use crate::pg::{backend, report, time};
 use crate::settings::{HISTORY_MIN_DURATION, HISTORY_ROWS, RETENTION};
-use crate::store::StoredLock;
 use crate::store::past_holds::{Age, PastHolds};
-
-/// How many blocks' rows are in memory at a time.
-const BATCH: u32 = 256;
+use crate::store::{StoredLock, batches};
 
 fn keeping() -> Keeping {
     Keeping {
@@ -61,33 +57,15 @@ pub(super) fn clean(table: &PastHolds, first: u32, count: u32, may_wait: bool) -
         let later_rows = row.place.saturating_sub(latest).max(0);
         !keeping.keeps(later_rows, row.ended_at, now)
     };
-    let removed = remove(table, table.rows_in(first, count).filter(is_due), may_wait);
-    for _ in 0..removed {
-        transaction::note_write(Flush::Optional);
-        board::get().count(Counter::RowsCleaned);
-    }
-    removed
-}
-
-/// [`clean`] for the whole table.
-pub(super) fn clean_all() -> usize {
-    let table = PastHolds::open();
-    let batches = batches(&table);
-    (batches.map(|(first, count)| clean(&table, first, count, true))).sum()
+    remove(table, table.rows_in(first, count).filter(is_due), may_wait)
 }
 
 /// Removes every row that no other transaction is writing.
 pub(super) fn remove_all() {
     let table = PastHolds::open();
-    for (first, count) in batches(&table) {
+    for (first, count) in batches(table.blocks()) {
         remove(&table, table.rows_in(first, count), true);
     }
-}
-
-fn batches(table: &PastHolds) -> impl Iterator<Item = (u32, u32)> {
-    let blocks = table.blocks();
-    let firsts = (0..blocks).step_by(BATCH as usize);
-    firsts.map(move |first| (first, BATCH.min(blocks - first)))
 }
 
 fn remove(table: &PastHolds, rows: impl Iterator<Item = Age>, may_wait: bool) -> usize {

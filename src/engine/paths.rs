@@ -9,7 +9,7 @@ use beehive_rules::leases::acquire;
 use beehive_rules::leases::terms::Terms;
 use beehive_rules::paths::{self, Grant, intent};
 use beehive_rules::queue::waits;
-use beehive_rules::{Holder, Micros, Stop, Token, invariants};
+use beehive_rules::{Holder, Micros, Plan, Stop, Token, invariants};
 
 use super::call::are_still_expired;
 use super::decide::{Attempt, Stopped};
@@ -133,9 +133,11 @@ impl Call {
             Error::Violation { name, violation }.raise();
         }
         // The nodes' mutexes are taken in one go, so that they are taken in their order.
-        let expired = (grant.ancestors.iter()).flat_map(|plan| plan.expired_stakes());
-        let expired = expired.chain(grant.own.expired_stakes());
-        own.hold_off_heartbeats(expired.map(|stake| &*stake.holder.node));
+        let expired = (grant.ancestors.iter()).flat_map(Plan::expired_stakes);
+        if expired.chain(grant.own.expired_stakes()).next().is_some() {
+            let nodes = grant.ancestors.iter().flat_map(Plan::nodes_read);
+            own.hold_off_heartbeats(nodes.chain(grant.own.nodes_read()));
+        }
         let mut steps = ancestors.iter().zip(&grant.ancestors);
         if !steps.all(|(lock, plan)| are_still_expired(lock, plan)) {
             return None;

@@ -216,6 +216,8 @@ impl<'a> Wait<'a> {
         let has_request = |lock: &StoredLock| lock.stakes_of(self.caller).iter().any(is_own);
         if ticket.is_none() || !call.with_lock(self.name, has_request) {
             call.acquisition.has_to_wait();
+        } else {
+            call.acquisition.awaits_request();
         }
     }
 }

@@ -14,7 +14,8 @@ use super::relation::Relation;
 use super::replication;
 use super::row::{Row, block_of, id_of, pointer_to};
 use super::scan::{Key, Scan, View};
-use super::table_lock::{LockWait, TableLock};
+use super::shape::indexes_of;
+use super::table_lock::{LockWait, Reservation, TableLock};
 use super::trigger::{self, Write};
 use super::value::Value;
 
@@ -35,6 +36,7 @@ pub struct Table {
     // The indexes are closed before their table.
     searched: RefCell<Vec<Relation>>,
     maintained: OnceCell<MaintainedIndexes>,
+    reserved: Vec<Reservation>,
     relation: Relation,
     access: Access,
     wait: LockWait,
@@ -51,24 +53,23 @@ impl Table {
         Self {
             searched: RefCell::default(),
             maintained: OnceCell::new(),
+            reserved: Vec::new(),
             relation: Relation::open(definition, pg_sys::RELKIND_RELATION, mode, wait),
             access,
             wait,
         }
     }
 
-    /// Whether the table could be opened for writing at this moment, without waiting.
-    pub fn is_available(definition: &'static Definition) -> bool {
-        Self::if_available(definition, || ()).is_some()
-    }
-
-    /// Runs `open` if the table is available, and keeps it so meanwhile.
-    pub fn if_available<T>(definition: &'static Definition, open: impl FnOnce() -> T) -> Option<T> {
-        let lock = TableLock::to_write(definition.oid().to_u32());
-        let acquired = lock.try_acquire()?;
-        let opened = open();
-        lock.release(acquired);
-        Some(opened)
+    /// Opens the table for writing, unless a maintenance command has it or one of its indexes locked,
+    /// or is queued for that.
+    pub fn open_at_once(definition: &'static Definition) -> Option<Self> {
+        let _table = Reservation::to_write(definition.oid())?;
+        // The server lets a backend that already has a lock on a relation pass the queue.
+        let mut table = Self::open(definition, Access::Write, TableLock::acquire);
+        // SAFETY: the relation is open.
+        let indexes = unsafe { indexes_of(table.relation.raw()) }.into_iter();
+        table.reserved = indexes.map(Reservation::to_write).collect::<Option<_>>()?;
+        Some(table)
     }
 
     /// The rows that match the keys, in the order of `index`.

@@ -7,6 +7,7 @@ use pgrx::pg_sys::{self, LOCKMODE, Oid};
 
 use super::memory::temporarily;
 use super::process;
+use super::scope::Scope;
 
 /// A lock that this backend needs, and could not get at once.
 pub struct TableLock {
@@ -16,6 +17,23 @@ pub struct TableLock {
 
 /// Proof that a [`TableLock`] has been acquired.
 pub struct Acquired(Oid);
+
+/// A lock that is released when this is dropped.
+pub(super) struct Reservation(TableLock, Scope);
+
+impl Reservation {
+    /// The lock that a write to this relation needs, if that can be had at once.
+    pub fn to_write(oid: Oid) -> Option<Self> {
+        let lock = TableLock::to_write(oid.to_u32());
+        lock.try_acquire().map(|_| Self(lock, Scope::current()))
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.1.release(|| self.0.release(Acquired(self.0.oid)));
+    }
+}
 
 /// How to wait for a lock that could not be had at once.
 pub type LockWait = fn(&TableLock) -> Acquired;

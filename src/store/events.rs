@@ -27,6 +27,10 @@ static TABLE: Definition = Definition::new(
 .indexed_by(&[&BY_ID]);
 static BY_ID: Definition = Definition::new(c"events_pkey", &[Int8]).on(&[0]);
 
+fn open() -> Table {
+    Table::open(&TABLE, Access::Write, table_wait::later(Access::Write))
+}
+
 /// One holder's loss of a lock to another.
 pub struct Loss<'a> {
     pub event: Event,
@@ -54,7 +58,7 @@ impl Loss<'_> {
     }
 
     fn insert(&self) {
-        let table = Table::open(&TABLE, Access::Write, table_wait::later(Access::Write));
+        let table = open();
         let values = [
             tokens::row_id().into(),
             Value::Timestamp(time::wall()),
@@ -151,15 +155,12 @@ pub fn for_each(mut visit: impl FnMut(&[Value])) {
     (table.search(&BY_ID, &[], View::Committed, decode)).for_each(|values| visit(&values));
 }
 
-/// Whether opening the table for writing would not have to wait for a maintenance command.
-pub fn is_available() -> bool {
-    Table::is_available(&TABLE)
-}
-
-/// Removes up to `most` of the oldest events, as far as they are from before `cutoff`.
-/// Answers how many.
-pub fn remove_before(cutoff: Micros, most: usize) -> usize {
-    let table = Table::open(&TABLE, Access::Write, table_wait::later(Access::Write));
+/// Removes up to `most` of the oldest events, as far as they are from before `cutoff`, or none if a
+/// maintenance command is in the way and the caller may not wait. Answers how many.
+pub fn remove_before(cutoff: Micros, most: usize, may_wait: bool) -> usize {
+    let Some(table) = Table::open_at_once(&TABLE).or_else(|| may_wait.then(open)) else {
+        return 0;
+    };
     let Some(_alone) = Mutex::try_lock(Subject::EventCleanup) else {
         return 0;
     };
@@ -175,7 +176,7 @@ pub fn remove_before(cutoff: Micros, most: usize) -> usize {
 /// Removes every event that no other transaction is writing.
 pub fn remove_all() {
     // The table comes before the mutex in the lock order. A mutex is free to its own holder.
-    let _table = Table::open(&TABLE, Access::Write, table_wait::later(Access::Write));
+    let _table = open();
     let _alone = Mutex::lock(Subject::EventCleanup);
-    remove_before(Micros::MAX, usize::MAX);
+    remove_before(Micros::MAX, usize::MAX, true);
 }

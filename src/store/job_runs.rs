@@ -71,9 +71,9 @@ impl JobRuns {
         Self(Table::open(&TABLE, access, table_wait::later(access)))
     }
 
-    /// Whether opening the table for writing would not have to wait for a maintenance command.
-    pub fn is_available() -> bool {
-        Table::is_available(&TABLE)
+    /// None if opening it for writing would have to wait for a maintenance command.
+    pub fn open_at_once() -> Option<Self> {
+        Table::open_at_once(&TABLE).map(Self)
     }
 
     pub fn records<'a>(

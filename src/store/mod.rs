@@ -32,6 +32,14 @@ use crate::pg::scan::{Key, View};
 use crate::pg::table::{Access, Table};
 use crate::pg::value::Value;
 
+/// Cuts a table of this many blocks into parts whose rows fit in memory: each one's first block, and
+/// how many it has.
+pub fn batches(blocks: u32) -> impl Iterator<Item = (u32, u32)> {
+    const BATCH: u32 = 256;
+    let firsts = (0..blocks).step_by(BATCH as usize);
+    firsts.map(move |first| (first, BATCH.min(blocks - first)))
+}
+
 /// The open table of holds, requests, free locks, notices and heartbeats.
 pub struct Store {
     table: Table,

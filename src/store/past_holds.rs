@@ -1,7 +1,7 @@
 //! The table behind `beehive_history`.
 //!
-//! Rows are numbered without gaps, so that keeping the latest few needs no count. The numbering and
-//! every deletion happen under the table's one mutex.
+//! Rows are numbered in turn, so that keeping the latest few needs no count. A rollback may leave a
+//! gap, which counts as a row. The numbering and every deletion happen under the table's one mutex.
 
 use beehive_rules::inspection::past::PastHold;
 use beehive_rules::{Micros, RowId};
@@ -65,7 +65,7 @@ impl PastHolds {
 
     /// None if that would have to wait for a maintenance command.
     pub fn open_at_once() -> Option<Self> {
-        Table::if_available(&TABLE, Self::open)
+        Table::open_at_once(&TABLE).map(Self)
     }
 
     /// Adds a row, and deletes the one that it pushes out of the latest `most`. Answers whether there

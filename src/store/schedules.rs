@@ -54,8 +54,8 @@ impl Schedules {
         Self(Table::open(&TABLE, access, table_wait::later(access)))
     }
 
-    pub fn is_available() -> bool {
-        Table::is_available(&TABLE)
+    pub fn open_at_once() -> Option<Self> {
+        Table::open_at_once(&TABLE).map(Self)
     }
 
     pub fn tuples_of(&self, job: &str) -> Vec<Declaration> {

@@ -175,6 +175,44 @@ fn a_keeper_that_disconnects_records_its_holds() {
 }
 
 #[test]
+fn a_hold_that_its_keeper_could_not_free_ends_when_it_is_found() {
+    let db = recording();
+    let (mut a, mut b) = (db.node("a"), db.node("b"));
+    a.run("SELECT beehive_acquire('x', keep_alive => true, lease => '1 ms')");
+    a.outlast("10 ms");
+    let kept = a.now();
+    a.run("SET default_transaction_read_only = on");
+    a.run("DISCARD ALL");
+    b.gives(COUNT, "0");
+    b.takes("x");
+    b.gives(ENDS, "x|a|released");
+    assert_eq!(holder_at(&mut b, &kept), "a");
+}
+
+#[test]
+fn an_expired_request_waits_only_while_a_call_waits_for_it() {
+    let db = recording();
+    let (mut a, mut b) = (db.node("a"), db.node("b"));
+    for name in ["awaited", "renewed", "taken"] {
+        a.takes(name);
+        b.run(&format!(
+            "SELECT beehive_request('{name}', lease => '1 ms')"
+        ));
+    }
+    let blocked = enqueue(&db, "b", "SELECT beehive_acquire('awaited')");
+    a.outlast("1 s");
+    b.run("SELECT beehive_request('renewed', lease => '1 h')");
+    a.run("SELECT beehive_release_node()");
+    blocked.finish();
+    b.run("SELECT beehive_acquire('renewed'), beehive_acquire('taken'), beehive_release_node()");
+    b.gives(
+        "SELECT name, acquired_at - waited < (SELECT min(ended_at) FROM beehive_history) - interval '900 ms'
+         FROM beehive_history WHERE node = 'b' ORDER BY name",
+        "awaited|t\nrenewed|f\ntaken|f",
+    );
+}
+
+#[test]
 fn a_rollback_leaves_no_row_and_the_hold_is_recorded_when_it_does_end() {
     let mut a = recording().node("a");
     a.takes("x");
@@ -288,6 +326,23 @@ fn a_maintenance_command_on_it_holds_up_no_lock_and_the_log_has_what_it_misses()
     a.gives(ENDS, "1|web-1|released\ninvoices|b|forced");
     let words = ["beehive_history", "invoices", "web-1", &token.to_string()];
     assert_mentions(db.log().join("\n").as_str(), &words);
+}
+
+#[test]
+fn nor_does_one_on_an_index_of_it() {
+    for index in ["past_holds_by_place", "past_holds_pkey"] {
+        let db = recording();
+        let (mut a, mut admin) = (db.node("a"), db.connect());
+        cycle(&mut a, 1);
+        admin.run(&format!(
+            "BEGIN; ALTER INDEX beehive_private.{index} SET TABLESPACE pg_default"
+        ));
+        // A new connection's first write also sweeps the table.
+        let mut b = db.node("b");
+        b.run("SET lock_timeout = '1 ms'; SELECT beehive_acquire('x'), beehive_unlock('x')");
+        admin.run("COMMIT");
+        b.gives(ENDS, "1|a|released");
+    }
 }
 
 #[test]

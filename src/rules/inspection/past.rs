@@ -1,7 +1,7 @@
 //! *Past holds*: how and when a plan ends a hold, for `beehive_history`.
 
 use crate::liveness::expiry::{Lease, keeper};
-use crate::liveness::{has_lost_keeper, recall};
+use crate::liveness::recall;
 use crate::time::Micros;
 use crate::{Change, Entry, Kind, Lane, Lock, Outcome, Plan};
 
@@ -102,9 +102,8 @@ fn describe<'a>(lock: &impl Lock, row: &'a Entry, outcome: Outcome) -> PastHold<
         ..row.clone()
     };
     let is_kept = keeper(clock, &hold).is_some();
+    // A kept hold never runs out. If its keeper could not free it, it ends now that it is found.
     let until = match Lease::of_row(clock, &hold).until {
-        // A keeper that could not free its hold has left no word of when it went.
-        _ if is_kept && has_lost_keeper(lock, &hold) => clock.steady(hold.stamp) + hold.lease,
         until if until > clock.now.steady => until,
         _ => Lease::with_heartbeats(lock, &hold).until,
     };

@@ -66,6 +66,13 @@ impl<T> Plan<T> {
         ended.filter(|row| row.lives_by_heartbeats())
     }
 
+    /// The nodes whose heartbeats may be read while the plan is written: those of the expired stakes,
+    /// and of any other row whose end is recorded.
+    pub fn nodes_read(&self) -> impl Iterator<Item = &str> {
+        let removed = self.changes.iter().filter_map(Change::removed);
+        (self.expired_stakes().chain(removed)).map(|row| &*row.holder.node)
+    }
+
     /// The nodes that the plan gives a hold or a request, or tells of a loss or a recall.
     pub fn nodes_with_news(&self) -> impl Iterator<Item = &str> {
         let is_new = matches!(self.outcome, Outcome::Granted | Outcome::Enqueued);

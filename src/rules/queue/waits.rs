@@ -1,10 +1,11 @@
 //! Which acquisitions have to wait, and for how long.
 //!
 //! One acquisition is one wait, through any number of calls. If the caller has a request, the wait
-//! is the request's. Otherwise it is the blocked call's.
+//! is the request's, without the time since it expired. Otherwise it is the blocked call's.
 
+use crate::liveness::expiry::Lease;
 use crate::time::Micros;
-use crate::{Change, Entry, Outcome, Plan};
+use crate::{Change, Entry, Lock, Outcome, Plan};
 
 /// What a plan does to a wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,16 +25,25 @@ pub fn mark<T>(mut plan: Plan<T>, is_blocked: impl FnOnce() -> bool) -> Plan<T> 
     plan
 }
 
-/// Finds the plan's step, and notes the time waited in a hold that it grants. `now` is the wall
-/// clock, and `blocked_for` is how long the call has been waiting with no request.
-pub fn step<T>(plan: &mut Plan<T>, now: Micros, blocked_for: Option<Micros>) -> Option<Step> {
+/// Finds the plan's step, and notes the time waited in a hold that it grants. The call has been
+/// blocked for `blocked_for` with no request, and for `awaited_for` with one.
+pub fn step<T>(
+    lock: &impl Lock,
+    plan: &mut Plan<T>,
+    blocked_for: Option<Micros>,
+    awaited_for: Micros,
+) -> Option<Step> {
     let is_waiting = |row: &&Entry| row.is_request() && row.waited.is_some();
-    let length = |request: &Entry| now.saturating_sub(request.since).max(0);
+    let start = |request: &Entry| (request.since).saturating_add(lapse(lock, request, awaited_for));
+    let length = |request: &Entry| lock.clock().now.wall.saturating_sub(start(request)).max(0);
     match plan.outcome {
         Outcome::Enqueued => {
-            let waits = |row: Option<&Entry>| row.filter(is_waiting).is_some();
-            let begins = |change: &Change| waits(change.written()) && !waits(change.removed());
-            plan.changes.iter().any(begins).then_some(Step::Begun)
+            let mut updates = plan.changes.iter().filter(|it| it.written().is_some());
+            let old = updates.find_map(|change| change.removed().filter(is_waiting));
+            let since = old.map(start);
+            let new = plan.stake_mut().filter(|new| is_waiting(&&**new))?;
+            new.since = new.since.max(since.unwrap_or(new.since));
+            since.is_none().then_some(Step::Begun)
         }
         Outcome::Granted => {
             let mut updates = plan.changes.iter().filter(|it| it.written().is_some());
@@ -47,5 +57,14 @@ pub fn step<T>(plan: &mut Plan<T>, now: Micros, blocked_for: Option<Micros>) -> 
             removed.find(is_waiting).map(length).map(Step::GivenUp)
         }
         _ => None,
+    }
+}
+
+/// For how long the request has been expired with no call waiting for it.
+fn lapse(lock: &impl Lock, request: &Entry, awaited_for: Micros) -> Micros {
+    let back = lock.clock().now.steady - awaited_for;
+    match Lease::of_row(lock.clock(), request).until < back {
+        true => (back.saturating_sub(Lease::with_heartbeats(lock, request).until)).max(0),
+        false => 0,
     }
 }

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use beehive_rules::leases::{force, recall};
 use beehive_rules::limits::{self, BadArgument, Checked};
 use beehive_rules::time::SECOND;
-use beehive_rules::{Micros, Quoted, Role};
+use beehive_rules::{Decision, Entry, Micros, Quoted, Role, TokenCheck};
 
 use super::Allowed::{At, OnLockAt, Owner};
 use super::args::Args;
@@ -29,25 +29,27 @@ export! {
 pub(super) const FORCE_PATIENCE: Micros = 3 * SECOND;
 
 fn recall(args: &mut Args) -> Result<i64> {
-    let name = args.name()?;
-    let node = args.node_filter()?;
-    let token = args.token();
-    let reason = args.text("reason", limits::DESCRIPTION_CHARACTERS)?;
-    Call::writing(|call| {
-        call.reason = reason;
-        call.evicts = false;
-        let node = node.as_deref();
-        let allowance = DEFAULT_LEASE.duration();
-        let recall = |lock: &StoredLock, _| recall::recall(lock, node, token, allowance);
-        let clear = |lock: &StoredLock, rows| recall::clear(lock, node, token, allowance, rows);
-        let rules = Rules::new(&recall).clearing(&clear);
-        let patience = Patience::of(Some(FORCE_PATIENCE));
-        let waited = call.decide_by(&name, &identity::this_connection(), patience, rules)?;
-        (waited.answer).map_err(|obstacle| Error::behind(&name, obstacle.writer()))
-    })
+    on_holds(
+        args,
+        |lock, node, token, allowance| recall::recall(lock, node, token, allowance),
+        |lock, node, token, allowance, rows| recall::clear(lock, node, token, allowance, rows),
+    )
 }
 
 fn force_unlock(args: &mut Args) -> Result<i64> {
+    on_holds(
+        args,
+        |lock, node, token, allowance| force::force_unlock(lock, node, token, allowance),
+        |lock, node, token, allowance, rows| force::clear(lock, node, token, allowance, rows),
+    )
+}
+
+/// Applies a rule to the holds that the arguments select, and adds up its answers.
+fn on_holds(
+    args: &mut Args,
+    rule: impl Fn(&StoredLock, Option<&str>, TokenCheck, Micros) -> Decision<i64>,
+    clear: impl Fn(&StoredLock, Option<&str>, TokenCheck, Micros, Vec<Entry>) -> Decision<i64>,
+) -> Result<i64> {
     let name = args.name()?;
     let node = args.node_filter()?;
     let token = args.token();
@@ -58,12 +60,12 @@ fn force_unlock(args: &mut Args) -> Result<i64> {
         let node = node.as_deref();
         let allowance = DEFAULT_LEASE.duration();
         let cleared = Cell::new(0);
-        let force = |lock: &StoredLock, _| force::force_unlock(lock, node, token, allowance);
+        let decide = |lock: &StoredLock, _| rule(lock, node, token, allowance);
         let clear = |lock: &StoredLock, rows| {
-            let plan = force::clear(lock, node, token, allowance, rows)?;
+            let plan = clear(lock, node, token, allowance, rows)?;
             Ok(plan.map(|ended| cleared.set(cleared.get() + ended)))
         };
-        let rules = Rules::new(&force).clearing(&clear);
+        let rules = Rules::new(&decide).clearing(&clear);
         let patience = Patience::of(Some(FORCE_PATIENCE));
         let waited = call.decide_by(&name, &identity::this_connection(), patience, rules)?;
         let ended = waited.answer.map(|ended| ended + cleared.get());

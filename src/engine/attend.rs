@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
 
+use beehive_rules::leases::terms::Terms;
 use beehive_rules::leases::{guard, renew, request};
 use beehive_rules::liveness::recall;
 use beehive_rules::queue::pace;
@@ -275,7 +276,10 @@ impl Attendance<'_> {
         let holder = &request.holder;
         let wait = Wait::new(Target::Lock, name, holder, Patience::Try);
         let attempt = |call: &Call| match request.path {
-            Some(_) => call.attempt_requested_path(&wait, name, request.lease),
+            Some(_) => {
+                let terms = Terms::exclusive(holder.clone(), None, request.lease);
+                call.attempt_path(&wait, name, &terms, true)
+            }
             None => call.with_lock(name, |lock| {
                 match unless_refused(request::take_up(lock, holder, board::get().connection())) {
                     Ok(plan) => Ok(call.apply(lock, holder, plan.map(Option::flatten))),

@@ -9,7 +9,7 @@ use beehive_rules::leases::acquire;
 use beehive_rules::leases::terms::Terms;
 use beehive_rules::paths::{self, Grant, intent};
 use beehive_rules::queue::waits;
-use beehive_rules::{Holder, Micros, Plan, Stop, Token, invariants};
+use beehive_rules::{Holder, Plan, Stop, Token, invariants};
 
 use super::call::are_still_expired;
 use super::decide::{Attempt, Stopped};
@@ -31,11 +31,7 @@ impl Call {
         if !name.contains('/') {
             return Ok(self.take(name, terms, patience)?.token());
         }
-        let wait = Wait::new(Target::Path, name, &terms.holder, patience);
-        let attempt = |call: &Self| call.attempt_path(&wait, name, terms, |_| true);
-        let clear = |lock: &StoredLock, rows| acquire::clear(lock, terms, rows);
-        let waited = wait.until(self, |call| call.look(&wait, &attempt, Some(&clear)))?;
-        Ok(waited.token())
+        Ok(self.await_path(name, terms, false, patience)?.token())
     }
 
     /// Joins the path's queue.
@@ -63,45 +59,32 @@ impl Call {
         grant.is_err_and(|hurdle| matches!(hurdle.stop, Stop::Blocked(_)))
     }
 
-    /// [`Self::take_path`] for the caller's request, which has this `lease`. The answer is none if that
-    /// request has gone.
+    /// Waits for the path. If it `needs_request`, the answer is none once the caller's request has gone.
     pub(super) fn await_path(
         &mut self,
         name: &Rc<str>,
-        caller: &Holder,
-        lease: Micros,
+        terms: &Terms,
+        needs_request: bool,
         patience: Patience,
     ) -> Result<Waited<Option<Token>>> {
-        let wait = Wait::new(Target::Path, name, caller, patience);
-        let attempt = |call: &Self| call.attempt_requested_path(&wait, name, lease);
-        let terms = Terms::exclusive(caller.clone(), None, lease);
-        let clear = |lock: &StoredLock, rows| acquire::clear(lock, &terms, rows);
+        let wait = Wait::new(Target::Path, name, &terms.holder, patience);
+        let attempt = |call: &Self| call.attempt_path(&wait, name, terms, needs_request);
+        let clear = |lock: &StoredLock, rows| acquire::clear(lock, terms, rows);
         wait.until(self, |call| call.look(&wait, &attempt, Some(&clear)))
     }
 
-    pub(super) fn attempt_requested_path<'a>(
-        &self,
-        wait: &Wait,
-        name: &'a Rc<str>,
-        lease: Micros,
-    ) -> Attempt<'a, Option<Token>> {
-        let terms = Terms::exclusive(wait.caller.clone(), None, lease);
-        let is_wanted = |own: &StoredLock| paths::requested_lease(own, name, wait.caller).is_some();
-        self.attempt_path(wait, name, &terms, is_wanted)
-    }
-
-    /// Decides for the path and its ancestors at once, if its own lock shows that it `is_wanted`.
-    fn attempt_path<'a>(
+    /// Decides for the path and its ancestors at once.
+    pub(super) fn attempt_path<'a>(
         &self,
         wait: &Wait,
         name: &'a Rc<str>,
         terms: &Terms,
-        is_wanted: impl Fn(&StoredLock) -> bool,
+        needs_request: bool,
     ) -> Attempt<'a, Option<Token>> {
         backend::check_for_interrupts();
         let ancestors = Vec::from_iter(paths::ancestors(name).map(|name| self.store().lock(name)));
         let own = self.store().lock(name);
-        if !is_wanted(&own) {
+        if needs_request && paths::requested_lease(&own, name, &terms.holder).is_none() {
             return Ok(Some(None));
         }
         let grant =

@@ -48,7 +48,8 @@ impl Call {
         let Some(lease) = path_lease.get() else {
             return Ok(token);
         };
-        let token = match self.await_path(name, caller, lease, patience)?.answer {
+        let terms = Terms::exclusive(caller.clone(), None, lease);
+        let token = match self.await_path(name, &terms, true, patience)?.answer {
             // The request has gone, or has become a hold through another connection.
             Ok(None) => return self.take_up(name, caller, patience),
             answer => answer.ok().flatten(),

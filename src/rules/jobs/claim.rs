@@ -15,7 +15,7 @@ use super::{
 };
 use crate::leases::acquire;
 use crate::time::{MINUTE, Micros, NEVER, SECOND};
-use crate::{BlockingTransaction, Holder, JobKind};
+use crate::{Holder, JobKind};
 
 /// A new or changed schedule owes no run from longer ago.
 const OWED: Micros = MINUTE;
@@ -401,9 +401,7 @@ impl<H: History> Claiming<'_, H> {
         let attempts = changing.iter().filter_map(|record| record.running());
         let mut writers = Vec::from_iter(attempts.filter_map(|it| fate::writer(self.history, it)));
         if writers.is_empty() {
-            let writer_of =
-                |it: &&Record| Some(BlockingTransaction::writing(it.uncommitted?, it.allowance));
-            writers.extend(changing.iter().filter_map(writer_of));
+            writers.extend(changing.into_iter().filter_map(Record::writer));
         }
         for writer in writers {
             self.answer.obstacle.add(writer);

@@ -12,7 +12,7 @@ use super::{Declaration, History, Record, RecordChange, RecordState, Section, cl
 use crate::leases::recall;
 use crate::limits::{self, BadArgument};
 use crate::time::{MILLISECOND, Micros, NEVER};
-use crate::{BlockingTransaction, Holder, Obstacle, Quoted, Stop, TokenCheck, WaitFor};
+use crate::{Holder, Obstacle, Quoted, Stop, TokenCheck, WaitFor};
 
 /// Each claim of a job reads all its triggered runs.
 const MOST_TRIGGERED: usize = 1_000;
@@ -50,8 +50,7 @@ fn declared(history: &impl History) -> Result<Declaration, Denied> {
 }
 
 fn require_settled<'r>(mut records: impl Iterator<Item = &'r Record>) -> Result<(), Denied> {
-    let writer_of = |it: &Record| Some(BlockingTransaction::writing(it.uncommitted?, it.allowance));
-    match records.find_map(writer_of) {
+    match records.find_map(Record::writer) {
         Some(writer) => Err(Denied::Blocked(Obstacle::behind(
             writer,
             WaitFor::AnyChange,

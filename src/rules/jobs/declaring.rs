@@ -5,6 +5,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use super::progress::consistently;
 use super::{Cron, Declaration, History, Schedule, Sightings};
 use crate::time::{Clock, MINUTE, Micros, SECOND};
 use crate::{BlockingTransaction, Obstacle, Uncommitted, WaitFor};
@@ -69,8 +70,7 @@ impl Declaration {
     /// The job's declaration, for a caller that may change it.
     pub(super) fn settled(history: &impl History) -> Result<Option<Self>, Obstacle> {
         let tuples = history.declarations();
-        let writer_of =
-            |it: &Self| Some(BlockingTransaction::writing(it.uncommitted?, it.allowance));
+        let writer_of = |it: &Self| BlockingTransaction::writing(it.uncommitted, it.allowance);
         match tuples.iter().find_map(writer_of) {
             Some(writer) => Err(Obstacle::behind(writer, WaitFor::AnyChange)),
             None => Ok(tuples.into_iter().next()),
@@ -79,16 +79,12 @@ impl Declaration {
 
     /// The job's declaration, for a reader.
     pub(super) fn committed(history: &impl History) -> Option<Self> {
-        loop {
-            let tuples = history.declarations();
-            let is_committed = |it: &&Self| !it.uncommitted.is_some_and(Uncommitted::has_inserted);
-            let found = tuples.iter().find(is_committed);
-            let mut writers = tuples.iter().filter_map(|it| it.uncommitted);
-            // A commit between the reads of the new tuple and the old one hides both.
-            if found.is_some() || writers.all(|writer| history.is_in_progress(writer.xid)) {
-                return found.cloned();
-            }
-        }
+        consistently(history, |writes| {
+            history.declarations().into_iter().find(|tuple| {
+                writes.extend(tuple.uncommitted);
+                !tuple.uncommitted.is_some_and(Uncommitted::has_inserted)
+            })
+        })
     }
 
     /// What a claim makes of the `stored` declaration.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::declaration::{Declaration, Sightings};
 use super::run_name::is_extra;
 use crate::time::{Clock, Micros};
-use crate::{Decision, Lock, RowId, Stop, Token, Uncommitted, Xid};
+use crate::{BlockingTransaction, Decision, Lock, RowId, Stop, Token, Uncommitted, Xid};
 
 pub const ALL_TIME: RangeInclusive<Micros> = -Micros::MAX..=Micros::MAX;
 
@@ -178,6 +178,11 @@ impl Attempt {
 impl Record {
     pub fn is_settled(&self) -> bool {
         self.uncommitted.is_none()
+    }
+
+    /// The open transaction that is changing this tuple.
+    pub(super) fn writer(&self) -> Option<BlockingTransaction> {
+        BlockingTransaction::writing(self.uncommitted, self.allowance)
     }
 
     /// Whether this tuple is there if the open transaction that is changing it rolls back.

@@ -3,21 +3,32 @@
 use std::collections::BTreeSet;
 
 use super::{ALL_TIME, History, Record, RecordState, Section};
+use crate::Uncommitted;
 use crate::time::{Micros, NEVER};
 
-/// The section's latest committed record, other than a watermark.
-pub(super) fn latest_committed(history: &impl History, section: Section) -> Option<Record> {
+/// Reads until none of the writes that `read` has met, and listed, has ended meanwhile. Otherwise some
+/// rows could be from before a commit and some from after, or both tuples of a row be missed.
+pub(super) fn consistently<T>(
+    history: &impl History,
+    read: impl Fn(&mut Vec<Uncommitted>) -> T,
+) -> T {
     loop {
-        let mut writers = Vec::new();
-        let found = history.records(section, ALL_TIME).find(|record| {
-            writers.extend(record.uncommitted);
-            record.is_committed() && record.state != RecordState::Watermark
-        });
-        // A commit between the reads of a new tuple and of the one that it replaces hides both.
-        if writers.iter().all(|it| history.is_in_progress(it.xid)) {
+        let mut writes = Vec::new();
+        let found = read(&mut writes);
+        if writes.iter().all(|write| history.is_in_progress(write.xid)) {
             return found;
         }
     }
+}
+
+/// The section's latest committed record, other than a watermark.
+pub(super) fn latest_committed(history: &impl History, section: Section) -> Option<Record> {
+    consistently(history, |writes| {
+        history.records(section, ALL_TIME).find(|record| {
+            writes.extend(record.uncommitted);
+            record.is_committed() && record.state != RecordState::Watermark
+        })
+    })
 }
 
 pub(super) struct Progress {
@@ -34,18 +45,14 @@ impl Progress {
         Self::read_runs(history, None)
     }
 
-    /// With `runs`, it leaves out the open records of all others. It reads again if a transaction
-    /// ends meanwhile, since some records could then be from before its commit and some from after.
+    /// With `runs`, it leaves out the open records of all others.
     pub fn read_runs(history: &impl History, runs: Option<&BTreeSet<Micros>>) -> Self {
-        loop {
+        consistently(history, |writes| {
             let progress = Self::read_once(history, runs);
             let all = progress.records().chain(&progress.triggered);
-            let mut writers = all.filter_map(|record| record.uncommitted);
-            if writers.all(|writer| history.is_in_progress(writer.xid)) {
-                drop(writers);
-                return progress;
-            }
-        }
+            writes.extend(all.filter_map(|record| record.uncommitted));
+            progress
+        })
     }
 
     fn read_once(history: &impl History, runs: Option<&BTreeSet<Micros>>) -> Self {

@@ -7,8 +7,7 @@ use crate::leases::release::{is_job_record, wait_if_guarded};
 use crate::liveness::{blocking, has_lost_keeper, loss};
 use crate::time::Micros;
 use crate::{
-    BATCH_ROWS, Change, Decision, Entry, Event, Holder, Lane, Lock, Obstacle, Outcome, Plan, Stop,
-    TokenCheck, WaitFor,
+    BATCH_ROWS, Change, Decision, Entry, Event, Holder, Lane, Lock, Outcome, Plan, Stop, TokenCheck,
 };
 
 /// Ends the holds that match `node` and `token`, and answers how many they were.
@@ -56,10 +55,7 @@ pub(super) fn matches(row: &Entry, node: Option<&str>, token: TokenCheck) -> boo
 fn to_end(lock: &impl Lock, stakes: impl Iterator<Item = Entry>) -> Result<Vec<Entry>, Stop> {
     let mut found = Vec::new();
     for stake in stakes {
-        if !stake.is_settled() {
-            let blocking = blocking::changing_stake(lock, &stake);
-            return Err(Obstacle::behind(blocking, WaitFor::Transaction).into());
-        }
+        blocking::wait_if_changing(lock, &stake)?;
         if has_lost_keeper(lock, &stake) {
             continue;
         }

@@ -11,8 +11,7 @@ use crate::liveness::recall::{notice, notices_of};
 use crate::liveness::{blocking, is_lost_to_holder};
 use crate::time::Micros;
 use crate::{
-    BATCH_ROWS, Change, Decision, Entry, Event, Lane, Lock, Obstacle, Outcome, Plan, Recall, Stop,
-    TokenCheck, WaitFor,
+    BATCH_ROWS, Change, Decision, Entry, Event, Lane, Lock, Outcome, Plan, Recall, Stop, TokenCheck,
 };
 
 /// Recalls the holds that match `node` and `token`, and answers how many they are, with those that
@@ -29,16 +28,17 @@ pub fn recall(
 }
 
 /// Recalls the matching holds among `rows`, after [`recall`] has answered [`Stop::TooManyRows`].
-/// `rows` are at most [`BATCH_ROWS`] rows of that lane, read through this `lock`.
+/// `rows` are at most [`BATCH_ROWS`] rows of that lane, read through this `lock`. It answers 0,
+/// since [`recall`] counts those holds afterwards.
 pub fn clear(
     lock: &impl Lock,
     node: Option<&str>,
     token: TokenCheck,
     allowance: Micros,
     rows: Vec<Entry>,
-) -> Decision<()> {
+) -> Decision<i64> {
     let holds = rows.into_iter().filter(|row| matches(row, node, token));
-    Ok(recall_all(lock, holds, allowance)?.map(drop))
+    Ok(recall_all(lock, holds, allowance)?.map(|_| 0))
 }
 
 fn recall_all(
@@ -49,10 +49,7 @@ fn recall_all(
     let mut count = 0;
     let mut to_write = Vec::new();
     for hold in holds {
-        if !hold.is_settled() {
-            let blocking = blocking::changing_stake(lock, &hold);
-            return Err(Obstacle::behind(blocking, WaitFor::Transaction).into());
-        }
+        blocking::wait_if_changing(lock, &hold)?;
         // Nobody works under these.
         if hold.is_finished() || hold.is_given_up() || is_lost_to_holder(lock, &hold) {
             continue;

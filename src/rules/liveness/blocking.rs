@@ -15,6 +15,15 @@ pub(crate) fn changing_stake(lock: &impl Lock, stake: &Entry) -> Option<Blocking
     changing(lock, &tuples)
 }
 
+/// For an administrator, who waits for the transaction that is changing another holder's stake.
+pub(crate) fn wait_if_changing(lock: &impl Lock, stake: &Entry) -> Result<(), Obstacle> {
+    if stake.is_settled() {
+        return Ok(());
+    }
+    let blocking = changing_stake(lock, stake);
+    Err(Obstacle::behind(blocking, WaitFor::Transaction))
+}
+
 /// The transaction that is changing these tuples of one holder's stake.
 pub(crate) fn changing(lock: &impl Lock, tuples: &[Entry]) -> Option<BlockingTransaction> {
     let holders_own = with_longest_lease(tuples)?;

@@ -130,9 +130,10 @@ impl BlockingTransaction {
     /// The transaction that is changing a row which belongs to no holder, and which has its
     /// writer's allowance `stored` in it. A tuple that is being deleted has that of an earlier
     /// writer.
-    pub(crate) fn writing(write: Uncommitted, stored: Micros) -> Self {
+    pub(crate) fn writing(write: Option<Uncommitted>, stored: Micros) -> Option<Self> {
+        let write = write?;
         let allowance = if write.has_inserted() { stored } else { NEVER };
-        Self::anonymous(write.xid, allowance)
+        Some(Self::anonymous(write.xid, allowance))
     }
 }
 

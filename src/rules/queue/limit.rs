@@ -26,8 +26,7 @@ pub fn check(permits: Option<i32>) -> Checked<Option<i32>> {
 pub fn set(lock: &impl Lock, permits: Option<i32>, allowance: Micros) -> Decision<()> {
     let mut changes = Vec::new();
     for row in lock.lane(Lane::Limit) {
-        if let Some(write) = row.uncommitted {
-            let blocking = BlockingTransaction::writing(write, row.lease);
+        if let Some(blocking) = BlockingTransaction::writing(row.uncommitted, row.lease) {
             return Err(Obstacle::behind(blocking, WaitFor::Transaction).into());
         }
         changes.push(Change::Delete(row));

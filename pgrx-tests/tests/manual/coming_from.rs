@@ -78,8 +78,7 @@ fn the_calls_for_advisory_locks() {
 fn the_calls_for_redis() {
     let mut conn = Database::new().connect();
     let set = sql("SET x a1f3 NX PX 30000");
-    let [extend, delete] = ["extends", "deletes"]
-        .map(|act| sql(&format!("a script that compares the value and {act}")));
+    let [extend, delete] = ["compare and extend", "compare and delete"].map(sql);
     let as_rival = |sql: &str| sql.replace("a1f3", "b2e4");
     conn.gives(&set, "t");
     conn.gives(&set, "t");
@@ -89,7 +88,7 @@ fn the_calls_for_redis() {
     conn.fails(&as_rival(&extend), "55000");
     conn.gives(&as_rival(&delete), "f");
     conn.gives(&delete, "t");
-    conn.int(&sql("a loop that sleeps and tries again"));
+    conn.int(&sql("a retry loop"));
     conn.gives(&sql("DEL by an operator"), "1");
 }
 
@@ -97,10 +96,10 @@ fn the_calls_for_redis() {
 fn the_calls_for_etcd() {
     let (mut a, mut b) = rivals();
     let token = a.text(&sql("Campaign"));
-    a.gives(&sql("the key's revision, as a fence"), &token);
+    a.gives(&sql("the key's revision"), &token);
     b.gives(&sql("Leader"), r#"a|{"address": "10.0.0.7"}"#);
     b.gives(&sql("TryLock"), "f");
-    b.fails(&sql("a transaction that checks IsOwner"), "55000");
+    b.fails(&sql("IsOwner in a transaction"), "55000");
     a.gives(&sql("LeaseKeepAlive"), "{}");
     a.gives(&sql("Unlock, Resign"), "t");
     b.int(&sql("Lock"));

@@ -1,5 +1,5 @@
 # The entry points. Each is a script in scripts/, which reads these variables from the environment.
-export PG PG_CONFIG DESTDIR OPTIMIZE BASE RUST_IMAGE IMAGE ENGINE
+export PG PG_CONFIG DESTDIR OPTIMIZE BASE RUST_IMAGE IMAGE ENGINE SAVE
 
 SEED ?= $(shell date +%s)
 SECONDS ?= 60
@@ -7,7 +7,7 @@ SETUP ?= plain
 # Bash would take this for its own timer.
 unexport SECONDS
 
-.PHONY: all run test test-assert test-upgrade test-package test-node test-mount test-image model soak bench lint install uninstall package image stage clean help
+.PHONY: all run test test-quick test-assert test-upgrade test-package test-node test-mount test-image model soak bench lint install uninstall package package-libraries image stage clean help
 .NOTPARALLEL:
 
 all: ## Build the extension. Like install, it names the packages that are missing and installs none
@@ -16,11 +16,14 @@ all: ## Build the extension. Like install, it names the packages that are missin
 run: ## Open psql on a private server, or run the SQL on standard input. PORT=n also listens on loopback
 	@scripts/run $(PORT)
 
-test: ## Run the tests. SUITE=leases picks a directory of pgrx-tests/tests, TEST=word picks by name
-	@scripts/test $(if $(SUITE),--test '$(SUITE)') -- $(TEST)
+test: ## Run the tests. SUITE='leases jobs' picks directories of pgrx-tests/tests, TEST=word picks by name
+	@scripts/test $(addprefix --test=,$(SUITE)) -- $(TEST)
+
+test-quick: ## Run the tests of the rules, and of the calls that need only one server, on a library that is not optimized
+	@OPTIMIZE=no scripts/test --lib $(addprefix --test=,leases waiting sharing jobs) -- $(TEST)
 
 test-assert: ## The same on a PostgreSQL built with assertions, checking the WAL and the tables. Slow
-	@scripts/test-assert $(if $(SUITE),--test '$(SUITE)') -- $(TEST)
+	@scripts/test-assert $(addprefix --test=,$(SUITE)) -- $(TEST)
 
 test-upgrade: ## Update from each release, and pg_upgrade to PostgreSQL 18 or NEW_PG=n. TEST=word picks by name
 	@scripts/test-upgrade $(or $(NEW_PG),18) $(TEST)
@@ -65,7 +68,10 @@ uninstall: ## Remove what install put there
 package: ## Build the extension's tarball, and a .deb and an rpm each of it and of the command, in target/package
 	@scripts/package
 
-image: ## Build PostgreSQL with beehive, and the image that CloudNativePG mounts. BASE=image ENGINE=podman IMAGE=name
+package-libraries: ## Build the Python, Node and Java libraries' packages in target/package
+	@scripts/package-libraries
+
+image: ## Build PostgreSQL with beehive, and the image that CloudNativePG mounts. BASE=image ENGINE=podman IMAGE=name SAVE=yes
 	@scripts/image
 
 stage: ## Keep a private PostgreSQL with beehive in it, for running cargo test by hand
@@ -75,6 +81,6 @@ clean: ## Remove what was built
 	cargo clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' Makefile
 	@printf '\nPG=15|16|17|18 or PG_CONFIG=/path/to/pg_config chooses the PostgreSQL for any of them.\n'
 	@printf 'OPTIMIZE=no compiles the extension sooner, into a slow library that is only for tests.\n'

@@ -12,6 +12,8 @@ version=$(sed -n 's/^version = "\(.*\)"$/\1/p' Cargo.toml)
 # Not $TMPDIR, which is often closed to other users or mounted noexec.
 shared_tmp=${BEEHIVE_TMPDIR:-/var/tmp}
 cache=$shared_tmp/beehive-cache-$EUID
+# Most tests spend their time waiting for a lease or a server.
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(getconf _NPROCESSORS_ONLN) + 4))}
 PATH=$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin
 
 say() { printf '==> %s\n' "$*" >&2; }

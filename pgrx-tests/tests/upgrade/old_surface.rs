@@ -3,9 +3,9 @@
 use std::fs;
 
 use beehive_tests::postgres::Column;
-use beehive_tests::{Build, Conn, Locks, output_of};
+use beehive_tests::{Build, Conn, Locks, assert_mentions, output_of};
 
-use crate::{Site, for_each_release};
+use crate::{Site, UPDATE, for_each_release};
 
 fn surface(release: Build) -> String {
     let path = release
@@ -131,7 +131,11 @@ fn every_call_and_view_still_works_by_position_and_by_name() {
 fn every_argument_and_setting_keeps_its_default() {
     const ARGUMENTS: &str = "SELECT proname || '(' || pg_get_function_arguments(oid) FROM pg_proc
         WHERE pronamespace = 'public'::regnamespace";
-    // The changelog has the one default that differs.
+    // The changelog has the two defaults that differ.
+    const CATCH_UP: [&str; 2] = [
+        "catch_up interval DEFAULT '01:00:00'",
+        "catch_up interval DEFAULT NULL",
+    ];
     const SETTINGS: &str = "SELECT name, setting FROM pg_settings
         WHERE name LIKE 'beehive.%' AND name <> 'beehive.failover_quiet'";
     for_each_release(|release| {
@@ -146,6 +150,7 @@ fn every_argument_and_setting_keeps_its_default() {
         site.update();
         let after = describe(&site);
         for old in &before {
+            let old = &old.replace(CATCH_UP[0], CATCH_UP[1]);
             let is_extended = |new: &String| new.starts_with(&format!("{old}, "));
             let is_kept = after.contains(old) || after.iter().any(is_extended);
             assert!(is_kept, "{old}\nis not the start of any of {after:#?}");
@@ -156,25 +161,38 @@ fn every_argument_and_setting_keeps_its_default() {
 /// A function that gains an argument is a new one to PostgreSQL, and a view is bound to the old.
 #[test]
 #[ignore = "make test-upgrade"]
-fn a_view_on_any_function_of_0_2_survives_the_update_and_a_later_dump() {
+fn a_view_on_a_function_of_0_2_survives_the_update_and_a_later_dump_or_is_named() {
+    const REPLACED: [&str; 2] = ["beehive_job_claim(", "beehive_job_fail("];
     let calls: Vec<_> = (surface(Build::V0_2).lines())
         .filter(|line| line.starts_with("function "))
         .filter_map(|line| uses_of(line).pop())
         .collect();
     let mut site = Site::start(Build::V0_2);
     let mut conn = site.db.node("a");
-    for (number, call) in calls.iter().enumerate() {
+    let create = |(number, call): (usize, &String)| {
         let call = call.trim_start_matches("SELECT * FROM ");
-        conn.run(&format!(
-            "CREATE VIEW ours_{number} AS SELECT {call}::text = 't' AS is_true"
-        ));
+        format!("CREATE VIEW ours_{number} AS SELECT {call}::text = 't' AS is_true")
+    };
+    for view in calls.iter().enumerate() {
+        conn.run(&create(view));
     }
+    let is_replaced = |(_, call): &(usize, &String)| REPLACED.iter().any(|it| call.contains(it));
+    let bound = Vec::from_iter(calls.iter().enumerate().filter(is_replaced));
     let outcomes = |mut conn: Conn| -> Vec<_> {
         let select = |number| outcome(&mut conn, &format!("SELECT * FROM ours_{number}"));
         (0..calls.len()).map(select).collect()
     };
     let before = outcomes(conn);
+    site.install_current();
+    let refusal = site.db.connect().fails(UPDATE, "2BP01");
+    for (number, _) in &bound {
+        assert_mentions(refusal.detail(), &[&format!("view ours_{number} ")]);
+        site.db.connect().run(&format!("DROP VIEW ours_{number}"));
+    }
     site.update();
+    for view in bound {
+        site.db.connect().run(&create(view));
+    }
     assert_eq!(outcomes(site.db.node("a")), before);
 
     let dump = output_of(&mut site.db.program("pg_dump"));

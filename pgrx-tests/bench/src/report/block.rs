@@ -1,8 +1,8 @@
-//! One section's answer to one question. `scripts/publish-bench` copies it into the manual.
+//! One section's answer to one question. `scripts/publish-bench` copies its tables into the manual.
 
 use std::fmt;
 
-use super::target::{self, Target};
+use super::target::Target;
 use super::{Question, Table};
 
 pub struct Block {
@@ -22,21 +22,7 @@ pub fn marked(name: &str, text: &str) -> String {
 
 impl fmt::Display for Block {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let mut parts = Vec::from_iter(self.tables.iter().map(Table::to_string));
-        if !self.targets.is_empty() {
-            let met = self.targets.iter().filter(|it| it.is_met()).count();
-            // A miss is never folded away.
-            let open = if met < self.targets.len() {
-                " open"
-            } else {
-                ""
-            };
-            parts.push(format!(
-                "<details{open}><summary>Targets: {met} of {} met</summary>\n\n{}\n</details>",
-                self.targets.len(),
-                target::table(&self.targets).grid()
-            ));
-        }
+        let parts = Vec::from_iter(self.tables.iter().map(Table::to_string));
         let name = format!("{}/{}", self.question.key(), self.section);
         out.write_str(&marked(&name, &parts.join("\n")))
     }

@@ -159,6 +159,8 @@ impl Report {
             parts.push(format!("## {}\n", answers[0].question));
             parts.extend(answers.iter().map(ToString::to_string));
         }
+        let targets = self.blocks.iter().flat_map(|block| &block.targets);
+        parts.push(format!("## Targets\n\n{}\n", target::table(targets).grid()));
         fs::write(directory.join(MARKDOWN), parts.join("\n"))
     }
 }

@@ -31,7 +31,7 @@ impl Target {
     }
 }
 
-pub fn table(targets: &[Target]) -> Table {
+pub fn table<'a>(targets: impl Iterator<Item = &'a Target>) -> Table {
     let mut table = Table::new("Targets", ["measured", "target", "result"]);
     for target in targets {
         let result = if target.is_met() { "met" } else { "**missed**" };

@@ -26,18 +26,22 @@ export!(
     At(Level::Monitor) => [job_times, may_read, attempt_state],
 );
 
+const MINUS_INFINITY: Micros = Micros::MIN;
+
 fn job_claim(args: &mut Args) -> Result<()> {
     let longest = limits::NAME_CHARACTERS - RUN_SUFFIX_CHARACTERS;
     let job = args::within("job", args.subject_named("job")?, longest)?;
     let (schedule, _) = read_schedule(args)?;
     let caller = args.node()?;
     let catch_up = args.not_negative("catch_up")?;
-    let at = read_moment(args, "at")?;
-    if schedule.text.is_none() && at.is_none() {
-        let hint =
-            "Give a schedule, or in at the moment of the run that your own scheduler says is due.";
-        return Err(args::is_null("schedule").hint(hint).into());
-    }
+    let at = match (&schedule.text, args.optional::<Micros>("at")) {
+        (None, None) => {
+            let hint = "Give a schedule, or in at the moment of the run that your own scheduler says is due.";
+            return Err(args::is_null("schedule").hint(hint).into());
+        }
+        (None, Some(MINUS_INFINITY)) => None,
+        (_, at) => within_calendar("at", at)?,
+    };
     let claim = Claim {
         caller,
         schedule,
@@ -136,7 +140,11 @@ pub(super) fn offsets_of(zone: &str) -> impl Fn(Micros) -> i32 {
 }
 
 pub(super) fn read_moment(args: &mut Args, what: &str) -> Checked<Option<Micros>> {
-    match args.optional(what) {
+    within_calendar(what, args.optional(what))
+}
+
+fn within_calendar(what: &str, moment: Option<Micros>) -> Checked<Option<Micros>> {
+    match moment {
         Some(moment) if period::local_time(moment, 0).is_err() => Err(BadArgument::new(format!(
             "{what} must be in the years 1 to 9999"
         ))),

@@ -32,6 +32,8 @@ interface Idle {
   claimAt: number;
   /** Since when its claims have failed. One of them may yet have been granted. */
   failingSince?: number;
+  /** Until then, a running attempt may be one whose grant was lost, and that will be free again. */
+  unsureUntil?: number;
   /** Fires when it has an outcome, or must have one. */
   over: AbortController;
   claiming?: Promise<void>;
@@ -145,9 +147,14 @@ export class Scheduler {
           isDue,
         };
       }
-      if (idle.failingSince !== undefined) this.#attendant.lookForStrays();
+      if (idle.failingSince !== undefined) {
+        this.#attendant.lookForStrays();
+        idle.unsureUntil = now() + lease;
+      }
       idle.failingSince = undefined;
-      isOver = isTick && !isDue;
+      const mayComeBack =
+        Number.isFinite(Number(nextIn)) && now() < (idle.unsureUntil ?? -Infinity);
+      isOver = isTick && !isDue && !mayComeBack;
       sleep = clamp(Number(nextIn) * 1000, 50, CLAIM_EVERY);
     } catch (error) {
       const { message, code } = error as NodeJS.ErrnoException;

@@ -159,13 +159,14 @@ fn a_triggered_run_goes_first_and_does_not_replace_the_tick() {
 }
 
 #[test]
-fn a_java_tick_whose_claim_loses_its_reply_still_runs() {
-    let kind = ClientKind::Java;
-    let (ticks, []) = Ticks::with_hosts(kind);
-    let relay = Relay::to(&ticks.database);
-    let mut host = kind.driver(&relay.database);
-    relay.lose_replies("beehive_job_claim", 1);
-    ticks.fire(&mut host, 0, "ok");
-    assert_eq!(host.expect("once 0"), "true");
-    assert_eq!(relay.lost_replies(), 1);
+fn a_tick_whose_claim_loses_its_reply_still_runs() {
+    for_each_library(|kind| {
+        let (ticks, []) = Ticks::with_hosts(kind);
+        let relay = Relay::to(&ticks.database);
+        let mut host = kind.driver(&relay.database);
+        relay.lose_replies("beehive_job_claim", 1);
+        ticks.fire(&mut host, 0, "ok");
+        assert_eq!(host.expect("once 0"), "true");
+        assert_eq!(relay.lost_replies(), 1);
+    });
 }

@@ -30,7 +30,8 @@ pub struct Claim {
     pub pacing: Pacing,
     /// The caller has given `catch_up`, so a job's very first claim may reach back that far.
     pub reaches_back: bool,
-    /// The moment that decides which runs are due, if that is not now.
+    /// The moment that decides which runs are due, if that is not now. With no schedule, it is
+    /// the run that is due, if any is.
     pub at: Option<Micros>,
 }
 
@@ -90,8 +91,8 @@ impl<H: History> Claiming<'_, H> {
         if stored.is_none() {
             recording::remember_earlier_success(history);
         }
-        let announced = self.at.div_euclid(SECOND) * SECOND;
-        let announced = claim.schedule.text.is_none().then_some(announced);
+        let announced = claim.at.filter(|_| claim.schedule.text.is_none());
+        let announced = announced.map(|at| at.div_euclid(SECOND) * SECOND);
         Runs::with(history, &job, announced, |runs| {
             let replaced = stored.filter(|old| old.is_retired || old.schedule != job.schedule);
             let reached = progress.reached().map(|reached| match replaced {

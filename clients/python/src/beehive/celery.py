@@ -14,22 +14,16 @@ from celery import beat, schedules
 from ._client import Client
 from ._errors import Error
 from ._hold import Run
-from ._options import DEFAULT_LEASE, Claim, JobSpec, OnceOptions, claim_of, encode, seconds
+from ._options import DEFAULT_LEASE, Claim, JobSpec, OnceOptions, claim_of, seconds
 from ._ticks import around, check
 
 __all__ = ["Scheduler"]
 
 # A sleep does not notice that the clock is set, or that the host is suspended.
 _LONGEST_SLEEP = 5.0
-_NO_TICK = datetime.min.replace(tzinfo=UTC)
-
-# A tick is due however old it is, unless the job has moved past it. So a job that is new is first
-# claimed with a schedule whose runs are half a year away, which moves it to the present.
-_UNLESS_NEW = b""", at => CASE
-    WHEN EXISTS (SELECT FROM beehive_schedules WHERE job = $2) THEN $%(at)d::timestamptz
-    WHEN EXISTS (SELECT FROM beehive_job_runs WHERE job = $2) THEN $%(at)d
-    ELSE (SELECT $%(at)d::timestamptz FROM beehive_job_claim(
-        $2, to_char(now() + '6 months', '0 0 1 MM *'), $1)) END"""
+# A tick is due however old it is, unless the job has moved past it. A claim of no tick moves a job
+# that is new to the present.
+_NO_TICK = "-infinity"
 
 
 class Scheduler(beat.Scheduler):  # type: ignore[misc]
@@ -104,8 +98,8 @@ class _Job:
         at, lease = self.span.last, self._scheduler._lease
         deadline = self._scheduler.app.conf.beat_cron_starting_deadline
         has_deadline = deadline is not None and isinstance(self._entry.schedule, schedules.crontab)
-        if has_deadline and (now - at).total_seconds() > max(deadline, 1):
-            at = _NO_TICK
+        is_late = has_deadline and (now - at).total_seconds() > max(deadline, 1)
+        is_let_off = is_late or self._may_be_new
         # The pauses double, and add up to less than the time until the next tick. So however long
         # the broker is down, few ticks are left to send.
         gap = (self.span.next - self.span.last).total_seconds()
@@ -117,7 +111,4 @@ class _Job:
             # Or the ticks within a lease of a replica's death would be missed.
             "overlap": True,
         }
-        if not self._may_be_new:
-            return claim_of(self._name, options, schedule=None, at=at)
-        arguments, values = claim_of(self._name, options, schedule=None)
-        return Claim(arguments + _UNLESS_NEW % {b"at": len(values) + 2}, [*values, encode(at)])
+        return claim_of(self._name, options, schedule=None, at=_NO_TICK if is_let_off else at)

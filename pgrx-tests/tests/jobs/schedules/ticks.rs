@@ -71,3 +71,19 @@ fn a_run_that_is_said_to_be_due_after_a_later_one_or_waits_past_catch_up_is_miss
     b.wait_until("SELECT NOT is_due FROM beehive_job_claim('job', NULL, at => '2024-05-01 05:00Z', catch_up => '0')");
     b.sees_runs(&["03:00 #1 a running", "04:00 missed", "05:00 missed"]);
 }
+
+#[test]
+fn a_claim_of_no_run_lists_a_new_job_and_moves_no_other() {
+    const NO_RUN: &str =
+        "SELECT name, is_due FROM beehive_job_claim('job', NULL, at => '-infinity')";
+    let (mut new, _) = hosts();
+    new.gives(NO_RUN, "NULL|f");
+    new.gives("SELECT job, state FROM beehive_schedules", "job|idle");
+    assert_eq!(tick(&mut new, "03:00"), "NULL|f");
+
+    let (mut old, _) = hosts();
+    tick(&mut old, "03:00");
+    finish(&mut old, "03:00:00");
+    old.gives(NO_RUN, "NULL|f");
+    assert_eq!(tick(&mut old, "04:00"), "04:00:00|f");
+}

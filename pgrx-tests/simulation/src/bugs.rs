@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use beehive_rules::failover::ceiling::{Contact, Standbys, Stored};
 use beehive_rules::failover::{Delivery, Exposure};
-use beehive_rules::jobs::{Record, RecordState};
+use beehive_rules::jobs::{Declaration, Record, RecordState};
 use beehive_rules::{Change, Clock, Entry, Kind, Outcome, Renewal};
 
 use super::promises::Promise::{self, *};
@@ -16,6 +16,7 @@ pub struct Bug {
     pub breaks: &'static [Promise],
     pub hides_row: fn(&Entry) -> bool,
     pub hides_record: fn(&Record) -> bool,
+    pub hides_declaration: fn(&Declaration) -> bool,
     pub hides_waiters: bool,
     pub hides_guards: bool,
     pub skips_second_look: bool,
@@ -37,6 +38,7 @@ pub const NO_BUG: Bug = Bug {
     breaks: &[],
     hides_row: |_| false,
     hides_record: |_| false,
+    hides_declaration: |_| false,
     hides_waiters: false,
     hides_guards: false,
     skips_second_look: false,
@@ -239,6 +241,7 @@ pub const BUGS: &[Bug] = &[
         name: "a claim does not see an uncommitted claim",
         breaks: &[RunOnce, RunAccountedFor, NoOverlap],
         hides_record: |record| !record.is_committed(),
+        hides_declaration: |job| job.uncommitted.is_some_and(|it| !it.has_deleted()),
         ..NO_BUG
     },
     Bug {

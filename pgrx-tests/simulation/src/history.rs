@@ -113,13 +113,15 @@ impl History for JobView<'_> {
     }
 
     fn declarations(&self) -> Vec<Declaration> {
-        self.visible(|row, uncommitted| {
+        let mut tuples = self.visible(|row, uncommitted| {
             Some(Declaration {
                 id: row.entry.id,
                 uncommitted,
                 ..row.declaration.as_deref()?.clone()
             })
-        })
+        });
+        tuples.retain(|job| !(self.world.borrow().bug.hides_declaration)(job));
+        tuples
     }
 
     fn declare(&self, old: Option<&Declaration>, new: Option<&Declaration>) {

@@ -3,8 +3,7 @@
 use std::fmt::{self, Display};
 use std::rc::Rc;
 
-use super::SLEEP_AFTER_ERROR;
-use super::job::Job;
+use super::job::{Job, SLEEP_AFTER_ERROR};
 use crate::clock::Moment;
 use crate::database::{Database, Error, Row, text};
 use crate::exit::{self, Failure, say};

@@ -26,6 +26,7 @@ const RECOVER: &str = "
 const SHORTEST_SLEEP: Duration = Duration::from_millis(50);
 /// The server must hear that the schedule is still brought, and its clock may be set meanwhile.
 pub const LONGEST_SLEEP: Duration = Duration::from_secs(120);
+pub const SLEEP_AFTER_ERROR: Duration = Duration::from_secs(1);
 
 pub struct Job {
     pub name: String,

@@ -16,7 +16,7 @@ use agenda::Agenda;
 pub use attempt::Ended;
 use attempt::{Attempt, FAIL};
 pub use job::Job;
-use job::{Answer, LONGEST_SLEEP};
+use job::{Answer, LONGEST_SLEEP, SLEEP_AFTER_ERROR};
 
 use crate::clock::Moment;
 use crate::database::{Database, Error, Row, text};
@@ -27,7 +27,6 @@ use crate::wait::first_of;
 
 const TRIGGERED: &str = "SELECT to_json(beehive_job_triggered())";
 const TRIGGER_INTERVAL: Duration = Duration::from_millis(1500);
-const SLEEP_AFTER_ERROR: Duration = Duration::from_secs(1);
 /// For how long a process that leaves tries again to give back what it may have been granted.
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use beehive_rules::failover::ceiling::{Contact, Standbys, Stored};
 use beehive_rules::failover::{Delivery, Exposure};
-use beehive_rules::jobs::{Declaration, Record, RecordState};
+use beehive_rules::jobs::{Declaration, Record, RecordState, Section};
 use beehive_rules::{Change, Clock, Entry, Kind, Outcome, Renewal};
 
 use super::promises::Promise::{self, *};
@@ -245,12 +245,9 @@ pub const BUGS: &[Bug] = &[
         ..NO_BUG
     },
     Bug {
-        name: "a trigger does not see that the run has succeeded",
-        breaks: &[RunOnce, RunAccountedFor],
-        hides_record: |record| {
-            record.state == RecordState::Succeeded
-                && record.attempt.as_ref().is_some_and(|it| it.number > 1)
-        },
+        name: "a claim does not see a triggered attempt",
+        breaks: &[RunOnce, RunAccountedFor, NoOverlap],
+        hides_record: |record| record.section == Section::Triggered && record.running().is_some(),
         ..NO_BUG
     },
     Bug {

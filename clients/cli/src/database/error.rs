@@ -83,10 +83,12 @@ impl Error {
         let mut codes = (unquoted.split(":  ").skip(1))
             .filter_map(|it| Some(it.split_once(": ")?.0))
             .filter(|it| it.len() == 5 && it.starts_with(|first: char| first.is_ascii_digit()));
+        // That form also names a place in the server's source.
+        let lines = message.lines().filter(|it| !it.starts_with("LOCATION:"));
         Self {
             is_transient: codes.all(is_transient)
                 && !MISTAKES.iter().any(|it| unquoted.contains(it)),
-            ..Self::transient(message)
+            ..Self::transient(Vec::from_iter(lines).join("\n"))
         }
     }
 

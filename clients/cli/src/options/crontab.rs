@@ -7,8 +7,8 @@ use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, CommandFactory, FromArgMatches, Parser};
 
-use super::Policy;
 use super::durations::{duration, lease};
+use super::policy::Policy;
 use crate::lease::Lease;
 
 #[derive(Args, Clone)]

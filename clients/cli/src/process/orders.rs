@@ -7,8 +7,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use nix::sys::signal::Signal;
 
-use super::signals::ENDING;
 use crate::clock::Moment;
+
+/// The signals that ask a program to end. `beehive cron` ends once its command has.
+pub const ENDING: [Signal; 4] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+];
 
 /// A signal that `beehive` or the warden has caught.
 #[derive(Clone, Copy)]

@@ -13,13 +13,11 @@ use nix::sys::signal::Signal::{self, *};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use super::orders::{Caught, Order, Orders};
+use super::orders::{Caught, ENDING, Order, Orders};
 use crate::clock::Moment;
 use crate::exit;
 use crate::wait::first_of;
 
-/// The signals that ask a program to end. `beehive cron` ends once its command has.
-pub const ENDING: [Signal; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 /// The signals whose meaning is the command's own.
 const OTHERS: [Signal; 3] = [SIGUSR1, SIGUSR2, SIGALRM];
 

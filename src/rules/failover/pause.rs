@@ -15,14 +15,12 @@ pub(crate) fn refuse(clock: &Clock) -> Result<(), Refusal> {
 /// Lets a holder carry on during the pause, unless the old primary may have given its hold away: one
 /// that had expired by the promotion, or a `keep_alive` hold, which ends with no write.
 pub(crate) fn refuse_unless_carried(clock: &Clock, hold: &Entry) -> Result<(), Refusal> {
-    let Some((promoted, end)) = clock.promoted.zip(clock.quiet_until()) else {
+    let Some(promoted) = clock.quiet_until().and(clock.promoted) else {
         return Ok(());
     };
     let renewed = clock.steady(hold.stamp);
-    // `expiry::without_earlier_keeper` stamps a hold with the end of the pause.
-    let was_kept = hold.keeper.is_some() || renewed >= end;
     // A recalled hold's stamp may be from a recall since the promotion.
-    if renewed + hold.lease > promoted && !was_kept && hold.recall.is_none() {
+    if renewed + hold.lease > promoted && hold.keeper.is_none() && hold.recall.is_none() {
         Ok(())
     } else {
         refuse(clock)

@@ -88,7 +88,9 @@ pub fn keeper(clock: &Clock, stake: &Entry) -> Option<ConnectionId> {
 /// era, and never expire on a server that crashes again and again.
 pub fn without_earlier_keeper(clock: &Clock, row: &Entry) -> Option<Entry> {
     let is_kept = row.is_hold() && row.keeper.is_some();
-    (is_kept && !clock.is_standby && !clock.is_this_era(row.stamp)).then(|| Entry {
+    // The pause after a promotion may yet be ended early, so its end is not written down.
+    let is_open = !clock.is_standby && clock.quiet_until().is_none();
+    (is_kept && is_open && !clock.is_this_era(row.stamp)).then(|| Entry {
         keeper: None,
         stamp: Stamp {
             wall: row.stamp.wall.max(clock.reopened()),

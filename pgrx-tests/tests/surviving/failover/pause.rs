@@ -278,3 +278,16 @@ fn a_clean_restart_of_a_former_standby_is_no_promotion() {
     pair.standby.restart();
     assert!(pair.new.node("b").tries("y"));
 }
+
+#[test]
+fn a_keep_alive_hold_lasts_one_lease_after_a_pause_that_is_ended_early() {
+    let builder = Server::builder().set("beehive.failover_quiet", "30 min");
+    let mut pair = Pair::of(Replication::Asynchronous, builder);
+    let mut keeper = pair.old.node("a");
+    keeper.run("SELECT beehive_acquire('x', lease => '1 s', keep_alive => true)");
+    pair.fail_over_losing("SELECT");
+    let mut rival = pair.new.node("b");
+    assert!(!rival.tries("x"));
+    assert!(pair.new.connect().is("SELECT beehive_end_quiet()"));
+    assert!(rival.is("SELECT beehive_acquire('x', wait => '20 s') IS NOT NULL"));
+}

@@ -33,6 +33,10 @@ const CLIENTS: [(Pool, usize); 11] = [
     (Pool::Weighted, 3),
 ];
 
+/// The pools that have a follower, and the number of the first of those.
+const FOLLOWED: [Pool; 4] = [Pool::Queue, Pool::Table, Pool::Shard, Pool::Tree];
+const FIRST_FOLLOWER: u8 = 90;
+
 /// The number of the first client that hosts the scheduled job. There is one for each route.
 const FIRST_HOST: u8 = 100;
 
@@ -183,7 +187,12 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
             scope.spawn(move || leader.hold_offices())
         }));
 
-        let recaller = Client::new(world, RECALLER, Route::Follows, rng.fork());
+        clients.extend((FIRST_FOLLOWER..).zip(FOLLOWED).map(|(id, pool)| {
+            let follower = Client::new(world, id, Route::Moves, rng.fork());
+            scope.spawn(move || follower.follow(pool))
+        }));
+
+        let recaller = Client::new(world, RECALLER, Route::Moves, rng.fork());
         clients.push(scope.spawn(move || recaller.recall_holds()));
 
         clients.extend((applications.into_iter()).map(|it| scope.spawn(move || it.work())));
@@ -202,7 +211,7 @@ fn run_on<S: Servers>(cluster: S, options: &Options) -> History {
                 scope.spawn(move || host.host_schedule(records))
             })
             .collect();
-        let controller = Client::new(world, CONTROLLER, Route::Follows, rng.fork());
+        let controller = Client::new(world, CONTROLLER, Route::Moves, rng.fork());
         hosts.push(scope.spawn(move || controller.control_schedule(records)));
 
         let mut injector = Injector::new(world, &mut cluster, rng.fork());

@@ -3,6 +3,7 @@
 mod capacity;
 mod errors;
 mod exclusion;
+mod following;
 mod ledger;
 mod losses;
 mod paths;
@@ -36,6 +37,7 @@ pub enum Kind {
     RunUnaccounted,
     WriteLost,
     NotUndone,
+    ChangeMissed,
     Crash,
     UnexpectedError,
     Hang,
@@ -74,6 +76,7 @@ pub fn promises(history: &History) -> Vec<Violation> {
     }
     violations.extend(capacity::check(history, &spans));
     violations.extend(paths::check(&spans));
+    violations.extend(following::check(history, &spans));
     violations.extend(pause::check(history));
     let losses = Losses::of(history);
     violations.extend(ledger::check(history, &spans, &losses));

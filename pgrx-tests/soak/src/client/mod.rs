@@ -5,6 +5,7 @@ mod attend;
 mod balance;
 mod capacity;
 mod contend;
+mod follow;
 mod frozen;
 mod office;
 mod schedule;
@@ -34,7 +35,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(20);
 #[derive(Clone, Copy, EnumIter, PartialEq, Eq)]
 pub enum Route {
     /// It moves to a new primary as soon as there is one, holds and all.
-    Follows,
+    Moves,
     /// It stays with an old primary for as long as that answers.
     Stays,
     /// Through PgBouncer, in transaction mode.
@@ -185,7 +186,7 @@ impl<'w> Client<'w> {
     /// The connection to use, made afresh if need be.
     fn take_link(&mut self) -> Option<(Conn, u16)> {
         let mut link = self.link.take().filter(|(_, server)| {
-            self.route != Route::Follows || *server == self.world.primary_number()
+            self.route != Route::Moves || *server == self.world.primary_number()
         });
         while link.is_none() && !self.world.is_over() {
             link = self

@@ -61,7 +61,7 @@ impl<'w, S: Servers> Injector<'w, S> {
         Self {
             world,
             cluster,
-            sleeper: Client::new(world, 0, Route::Follows, rng.fork()),
+            sleeper: Client::new(world, 0, Route::Moves, rng.fork()),
             rng,
             effects: Vec::new(),
             early_end: None,

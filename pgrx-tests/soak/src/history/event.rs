@@ -52,6 +52,8 @@ pub enum Reply {
     Heartbeat { lost: Box<[Lock]> },
     /// The row was committed, with the promise of surviving a crash if `durable`.
     Committed { durable: bool },
+    /// The followed locks have this version.
+    Version(Box<str>),
     /// It worked, and tells nothing about how long a hold lasts.
     Done,
     /// The lock was not to be had.
@@ -74,7 +76,11 @@ impl Reply {
     pub fn is_success(&self) -> bool {
         matches!(
             self,
-            Self::Held(_) | Self::Heartbeat { .. } | Self::Committed { .. } | Self::Done
+            Self::Held(_)
+                | Self::Heartbeat { .. }
+                | Self::Committed { .. }
+                | Self::Version(_)
+                | Self::Done
         )
     }
 
@@ -156,6 +162,7 @@ impl fmt::Display for Reply {
                 write!(f, "lost {{{}}}", names.join(","))
             }
             Self::Committed { .. } => f.write_str("committed"),
+            Self::Version(version) => write!(f, "version {version}"),
             Self::Done => f.write_str("done"),
             Self::Refused => f.write_str("refused"),
             Self::Lost => f.write_str("not the caller's"),

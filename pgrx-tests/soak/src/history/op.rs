@@ -50,6 +50,8 @@ pub enum Op {
     /// Closing the connection that keeps a hold alive.
     Disconnect,
     Cleanup,
+    /// Waiting for a change among all the locks of a pool. The event names the first of them.
+    Follow,
     /// An administrator recalls all the holds of a lock. It is refused if there are none.
     Recall,
     /// An application asks the command or a library for a lock. The reply is the start of its work.

@@ -4,6 +4,7 @@ mod applications;
 mod capacity;
 mod errors;
 mod exclusion;
+mod following;
 mod ledger;
 mod paths;
 mod pause;

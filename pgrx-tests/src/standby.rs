@@ -1,6 +1,6 @@
 //! Streaming standbys.
 
-use crate::{Sandbox, Server, ServerBuilder, eventually, output_of};
+use crate::{APP, Database, Sandbox, Server, ServerBuilder, eventually, output_of};
 
 /// Whether a primary's commits wait for its standby.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +67,17 @@ impl Server {
             .wait_until(&format!("SELECT pg_last_wal_replay_lsn() >= '{flushed}'"));
     }
 
+    /// Commits on `primary` until this standby predicts the same pause for [`APP`]. PostgreSQL notes
+    /// when WAL arrives only while replay keeps up with it, so a new standby may have all the WAL and
+    /// not yet know that it is in touch.
+    pub fn get_in_touch_with(&self, primary: &Server) {
+        eventually("the standby knows that it is in touch", || {
+            (primary.connect()).run("SELECT pg_logical_emit_message(true, 'news', '')");
+            self.catch_up_with(primary);
+            self.database(APP).predicted_pause() == primary.database(APP).predicted_pause()
+        });
+    }
+
     /// Promotes this standby, and waits until it takes writes.
     pub fn promote(&self) {
         let mut admin = self.connect();
@@ -74,5 +85,12 @@ impl Server {
         eventually("the standby is promoted", || {
             !admin.is("SELECT pg_is_in_recovery()")
         });
+    }
+}
+
+impl Database {
+    /// For how many seconds a standby that is promoted now would pause, by this server's report.
+    pub fn predicted_pause(&self) -> i64 {
+        (self.connect()).int("SELECT (beehive_report() #> '{failover,pause}')::bigint")
     }
 }

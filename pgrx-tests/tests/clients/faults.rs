@@ -238,7 +238,7 @@ fn a_holder_and_a_waiter_ride_out_a_promotion() {
         let standby = primary.standby(Replication::Asynchronous);
         let relay = Relay::to(&database);
         let pair = Pair::start(kind, &relay.database);
-        standby.catch_up_with(&primary);
+        standby.get_in_touch_with(&primary);
 
         primary.stop_immediately();
         // The address moves before the promotion, so the clients first meet a read-only server.

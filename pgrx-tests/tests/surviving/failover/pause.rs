@@ -14,10 +14,8 @@ fn pair() -> Pair {
 /// Stops the process that sends the WAL, which stays connected. Returns its pid.
 fn stall(pair: &Pair) -> i32 {
     pair.standby.catch_up_with(&pair.primary);
-    let sender = pair
-        .old
-        .connect()
-        .one("SELECT pid FROM pg_stat_replication");
+    let sender = (pair.old.connect())
+        .one("SELECT pid FROM pg_stat_replication WHERE starts_with(application_name, 'standby')");
     signal(sender, Signal::SIGSTOP);
     sender
 }
@@ -40,11 +38,6 @@ fn assert_pause(conn: &mut Conn, seconds: f64) {
         "{left} s are left"
     );
     assert!(!conn.tries("new"));
-}
-
-fn predicted_pause(db: &Database) -> i64 {
-    db.connect()
-        .int("SELECT (beehive_report() #> '{failover,pause}')::bigint")
 }
 
 /// Sends `sql` as node `a`, and returns once it waits for the standby.
@@ -90,12 +83,8 @@ fn a_standby_in_touch_pauses_for_the_longest_lease_in_use() {
     for (lease, seconds) in [("10 s", 30), ("2 min", 120), ("8 min", 480), ("1 hour", 30)] {
         let mut pair = pair();
         pair.old.node("a").run(&acquire(lease));
-        pair.standby.catch_up_with(&pair.primary);
-        assert_eq!(
-            [&pair.old, &pair.new].map(predicted_pause),
-            [seconds; 2],
-            "{lease}"
-        );
+        pair.standby.get_in_touch_with(&pair.primary);
+        assert_eq!(pair.new.predicted_pause(), seconds, "{lease}");
         fail_over_in_touch(&mut pair, "SELECT beehive_acquire('y', lease => '10 s')");
         assert_pause(&mut pair.new.node("b"), seconds as f64);
     }
@@ -105,6 +94,7 @@ fn a_standby_in_touch_pauses_for_the_longest_lease_in_use() {
 fn a_restart_in_the_pause_neither_ends_nor_lengthens_it() {
     let mut pair = pair();
     pair.old.node("a").run(&acquire("1 min"));
+    pair.standby.get_in_touch_with(&pair.primary);
     fail_over_in_touch(&mut pair, "SELECT");
     pair.new.node("a").run(RENEW);
     pair.standby.restart();

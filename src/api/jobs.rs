@@ -7,7 +7,7 @@ use beehive_rules::jobs::period::{self, Period};
 use beehive_rules::limits::{self, BadArgument, Checked};
 
 use super::args::{self, Args};
-use super::schedules::{offsets_of, read_zone};
+use super::schedules::read_zone;
 use crate::engine::access::Level;
 use crate::engine::{Call, Tries};
 use crate::error::Result;
@@ -69,7 +69,7 @@ fn read_period(args: &mut Args) -> Checked<Period> {
     let pattern = args.text("date_format", limits::NAME_CHARACTERS)?;
     let every = args.optional("every");
     let at = args.optional("at").unwrap_or_else(time::wall);
-    let local = period::local_time(at, offsets_of(&read_zone(args)?)(at))?;
+    let local = period::local_time(at, time::utc_offset(&read_zone(args)?, at))?;
     let period = match (pattern, every) {
         (None, None) => Ok(Period::default()),
         (Some(pattern), None) => period::formatted(&pattern, local),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use beehive_rules::inspection::listing::{self, State};
 use beehive_rules::inspection::usage;
-use beehive_rules::jobs::{History, Overview, RecordState, trouble};
+use beehive_rules::jobs::{History, RecordState, trouble};
 use beehive_rules::time::SECOND;
 use beehive_rules::{Counter, Lane, Micros, Quoted};
 use serde::Serialize;
@@ -254,7 +254,8 @@ fn troubled_jobs(call: &Call) -> Vec<Warning> {
                 warnings.push(Warning { code, message });
             }
         };
-        if let Some(run) = trouble::of_latest_run(history) {
+        let (gone_wrong, overview) = trouble::with_overview(history);
+        if let Some(run) = gone_wrong {
             let (code, outcome) = match run.state {
                 RecordState::Failed => ("job_failed", "has failed"),
                 RecordState::Missed => ("job_missed", "was missed"),
@@ -266,7 +267,7 @@ fn troubled_jobs(call: &Call) -> Vec<Warning> {
                 format!("the run of job {job} at {at} {outcome}. See beehive_job_runs."),
             );
         }
-        let Some(overview) = Overview::of(history) else {
+        let Some(overview) = overview else {
             return;
         };
         if let Some(reason) = control::reason(&overview).filter(|_| overview.state() != "paused") {

@@ -31,7 +31,7 @@ const MINUS_INFINITY: Micros = Micros::MIN;
 fn job_claim(args: &mut Args) -> Result<()> {
     let longest = limits::NAME_CHARACTERS - RUN_SUFFIX_CHARACTERS;
     let job = args::within("job", args.subject_named("job")?, longest)?;
-    let (schedule, _) = read_schedule(args)?;
+    let (schedule, cron) = read_schedule(args)?;
     let caller = args.node()?;
     let catch_up = args.not_negative("catch_up")?;
     let at = match (&schedule.text, args.optional::<Micros>("at")) {
@@ -45,6 +45,7 @@ fn job_claim(args: &mut Args) -> Result<()> {
     let claim = Claim {
         caller,
         schedule,
+        cron,
         source: args.text("source", limits::NAME_CHARACTERS)?,
         lease: args.lease()?.unwrap_or_else(|| DEFAULT_LEASE.duration()),
         timeout: args.positive("timeout")?,
@@ -72,7 +73,7 @@ fn job_times(args: &mut Args) -> Result<()> {
     let count = usize::try_from(args.required::<i32>("count")?)
         .map_err(|_| BadArgument::new("count must not be negative"))?;
     limits::at_most("count", count, limits::LISTED_TIMES, "moments")?;
-    let utc_offset = &offsets_of(&zone);
+    let utc_offset = &|moment| time::utc_offset(&zone, moment);
     let rows = args.rows();
     for moment in (Timetable { cron, utc_offset })
         .all_after(after)
@@ -128,15 +129,11 @@ pub(super) fn read_zone(args: &mut Args) -> Checked<Rc<str>> {
 }
 
 fn known_zone(zone: Rc<str>) -> Checked<Rc<str>> {
-    if period::may_be_iana_zone(&zone) && time::utc_offset(&zone, 0).is_some() {
+    if period::may_be_iana_zone(&zone) && time::is_known_zone(&zone) {
         Ok(zone)
     } else {
         Err(period::unknown_zone(&zone))
     }
-}
-
-pub(super) fn offsets_of(zone: &str) -> impl Fn(Micros) -> i32 {
-    move |moment| time::utc_offset(zone, moment).unwrap_or(0)
 }
 
 pub(super) fn read_moment(args: &mut Args, what: &str) -> Checked<Option<Micros>> {

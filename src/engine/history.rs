@@ -161,7 +161,7 @@ impl History for StoredHistory<'_> {
     }
 
     fn utc_offset(&self, zone: &str, moment: Micros) -> i32 {
-        time::utc_offset(zone, moment).unwrap_or(0)
+        time::utc_offset(zone, moment)
     }
 
     fn declarations(&self) -> Vec<Declaration> {

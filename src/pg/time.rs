@@ -38,14 +38,23 @@ pub fn format(moment: Micros) -> String {
     unsafe { text::from_c(pg_sys::timestamptz_to_str(moment)) }.unwrap_or_default()
 }
 
-/// How many seconds the zone is ahead of UTC at that moment, if the server knows such a zone.
-pub fn utc_offset(zone: &str, moment: Micros) -> Option<i32> {
+fn zone_named(zone: &str) -> Option<&'static pg_sys::pg_tz> {
     let name = text::to_c(zone);
+    // SAFETY: it returns null or an entry of a cache that the process never empties.
+    unsafe { pg_sys::pg_tzset(name.as_ptr().cast::<c_char>()).as_ref() }
+}
+
+pub fn is_known_zone(zone: &str) -> bool {
+    zone_named(zone).is_some()
+}
+
+/// How many seconds the zone is ahead of UTC at that moment. Zero if the server knows no such zone.
+pub fn utc_offset(zone: &str, moment: Micros) -> i32 {
     let second = moment.div_euclid(SECOND) + UNIX_TO_2000 / SECOND;
-    // SAFETY: each call returns null or a pointer to data that outlasts this function.
-    unsafe {
-        let zone = pg_sys::pg_tzset(name.as_ptr().cast::<c_char>()).as_ref()?;
-        let local = pg_sys::pg_localtime(&raw const second, zone).as_ref();
-        Some(local.map_or(0, |local| local.tm_gmtoff as i32))
-    }
+    let Some(zone) = zone_named(zone) else {
+        return 0;
+    };
+    // SAFETY: it returns null or a pointer to data that outlasts this function.
+    let local = unsafe { pg_sys::pg_localtime(&raw const second, zone).as_ref() };
+    local.map_or(0, |local| local.tm_gmtoff as i32)
 }

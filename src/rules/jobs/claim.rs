@@ -10,7 +10,7 @@ use super::progress::Progress;
 use super::run_name::run_name;
 use super::runs::Runs;
 use super::{
-    Announcement, Attempt, Backlog, Declaration, History, Pacing, Record, RecordChange,
+    Announcement, Attempt, Backlog, Cron, Declaration, History, Pacing, Record, RecordChange,
     RecordState, Schedule, Section, pacing, recording,
 };
 use crate::leases::acquire;
@@ -24,6 +24,8 @@ const OWED: Micros = MINUTE;
 pub struct Claim {
     pub caller: Holder,
     pub schedule: Schedule,
+    /// The text of `schedule`, parsed.
+    pub cron: Option<Cron>,
     pub source: Option<Rc<str>>,
     pub lease: Micros,
     pub timeout: Option<Micros>,
@@ -93,7 +95,11 @@ impl<H: History> Claiming<'_, H> {
         }
         let announced = claim.at.filter(|_| claim.schedule.text.is_none());
         let announced = announced.map(|at| at.div_euclid(SECOND) * SECOND);
-        Runs::with(history, &job, announced, |runs| {
+        let cron = match job.schedule.text == claim.schedule.text {
+            true => claim.cron.clone(),
+            false => job.schedule.cron(),
+        };
+        Runs::with_parsed(history, &job, cron, announced, |runs| {
             let replaced = stored.filter(|old| old.is_retired || old.schedule != job.schedule);
             let reached = progress.reached().map(|reached| match replaced {
                 Some(old) => self.change_over(old, runs, reached),
@@ -120,7 +126,7 @@ impl<H: History> Claiming<'_, H> {
         let until = (new_runs.first_after(floor)).map_or(self.at, |run| self.at.min(run - 1));
         let blank = self.passed_over(old);
         let pass = |runs: &Runs| pacing::pass_over(self.history, runs, reached, until, &blank);
-        let passed = (!old.is_retired).then(|| Runs::with(self.history, old, None, pass));
+        let passed = (!old.is_retired).then(|| Runs::with(self.history, old, pass));
         let reached = passed.flatten().unwrap_or(reached);
         if reached < floor {
             self.insert_watermark(floor);
@@ -138,7 +144,15 @@ impl<H: History> Claiming<'_, H> {
         backlog: &mut Backlog,
     ) {
         let (pacing, at) = (self.claim.pacing, self.at);
-        if let Some(run) = runs.first_after(at) {
+        // Most claims find that no run has come due, and search the calendar only this once.
+        let first = runs.first_after(reached.map_or(at, |reached| reached.min(at)));
+        let has_come_due = first.is_some_and(|run| run <= at);
+        let upcoming = if has_come_due {
+            runs.first_after(at)
+        } else {
+            first
+        };
+        if let Some(run) = upcoming {
             self.answer.ask_again_for(run, at);
         }
         let (busy, retries) = self.review(&progress.open);
@@ -165,16 +179,17 @@ impl<H: History> Claiming<'_, H> {
 
         let owed_after = (!self.claim.reaches_back).then_some(at - OWED - 1);
         let clock = self.history.clock();
-        let next = pacing.next_run(runs, clock, reached.or(owed_after), at, job.announced);
-        let next = next.filter(|_| is_active);
+        let next = (is_active && (has_come_due || reached.is_none()))
+            .then(|| pacing.next_run(runs, clock, reached.or(owed_after), at, job.announced))
+            .flatten();
         match reached {
-            Some(reached) => {
+            Some(reached) if has_come_due => {
                 let until = next.map_or(at, |run| run - 1);
                 pacing::pass_over(self.history, runs, reached, until, &self.passed_over(job));
             }
             // The job is new. From this watermark on, a run that nobody claims is missed.
             None if next.is_none() => self.insert_watermark(at),
-            None => {}
+            _ => {}
         }
         self.answer.is_due = next.is_some();
         if may_begin
@@ -216,7 +231,9 @@ impl<H: History> Claiming<'_, H> {
                         None => over.section = Section::closed_for(over.at),
                     }
                     if *over != *stored {
-                        self.update(stored.clone(), *over);
+                        over.allowance = *lease;
+                        let (old, new) = (stored.clone(), *over);
+                        self.history.write(RecordChange::Update { old, new });
                     }
                     continue;
                 }
@@ -271,19 +288,15 @@ impl<H: History> Claiming<'_, H> {
 
     /// The numbers of the attempt that follows this record, which is the latest of its run.
     fn attempt_after(&self, over: &Record) -> Attempt {
-        let max_attempts = self.claim.pacing.max_attempts;
-        if let Some(next) = over.next_attempt() {
-            let is_triggered = over.section == Section::Triggered;
-            let limit = if is_triggered {
-                next.limit
-            } else {
-                max_attempts
-            };
-            return Attempt { limit, ..next };
+        let pacing = self.claim.pacing;
+        if let Some(next) = pacing.next_attempt(over) {
+            return next;
         }
         let mut earlier = (self.history).records(Section::closed_for(over.at), over.at..=over.at);
         match earlier.next() {
-            None if Section::closed_for(over.at) == Section::Extra => Attempt::first(max_attempts),
+            None if Section::closed_for(over.at) == Section::Extra => {
+                Attempt::first(pacing.max_attempts)
+            }
             last => {
                 let next = (last.and_then(|it| it.next_attempt())).unwrap_or(Attempt::first(1));
                 let limit = next.counted();
@@ -297,11 +310,7 @@ impl<H: History> Claiming<'_, H> {
         if over.state == RecordState::Triggered {
             return self.history.write(RecordChange::Delete(over));
         }
-        let closed = Record {
-            section: Section::closed_for(over.at),
-            ..over.clone()
-        };
-        self.update(over, closed);
+        recording::close(self.history, over.clone(), over, self.claim.lease);
     }
 
     /// Begins the run's first attempt, unless another attempt has gone before it.
@@ -316,14 +325,6 @@ impl<H: History> Claiming<'_, H> {
                 self.answer.ask_again_for(next, self.at);
             }
         }
-    }
-
-    fn update(&self, old: Record, new: Record) {
-        let new = Record {
-            allowance: self.claim.lease,
-            ..new
-        };
-        self.history.write(RecordChange::Update { old, new });
     }
 
     /// The record of a run of this job that is not to begin, but for its moment.
@@ -372,12 +373,8 @@ impl<H: History> Claiming<'_, H> {
         match taken {
             Ok(Some(hold)) => {
                 let attempt = Attempt {
-                    lock: name.clone(),
-                    node: hold.holder.node.clone(),
-                    token: hold.token,
-                    started_at: hold.since,
                     deadline: self.claim.timeout.map(|timeout| hold.since + timeout),
-                    ..numbers
+                    ..recording::attempt(&name, &hold, numbers)
                 };
                 self.history.write(RecordChange::Insert(Record {
                     section,

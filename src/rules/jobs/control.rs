@@ -5,10 +5,12 @@ use std::rc::Rc;
 
 use super::declaration::Pause;
 use super::fate::{self, Fate};
-use super::progress::Progress;
+use super::progress::{self, Progress};
 use super::run_name::{self, run_name};
 use super::runs::Runs;
-use super::{Declaration, History, Record, RecordChange, RecordState, Section, cleanup, pacing};
+use super::{
+    Declaration, History, Record, RecordChange, RecordState, Section, cleanup, pacing, recording,
+};
 use crate::leases::recall;
 use crate::limits::{self, BadArgument};
 use crate::time::{MILLISECOND, Micros, NEVER};
@@ -97,7 +99,7 @@ pub fn resume(history: &impl History, order: &Order) -> Result<bool, Denied> {
         allowance: order.allowance,
         ..Record::default()
     };
-    Runs::with(history, &old, None, |runs| {
+    Runs::with(history, &old, |runs| {
         if runs.last_between(reached.max(pause.since), now).is_some() {
             pacing::pass_over(history, runs, reached, now, &blank);
         }
@@ -133,7 +135,7 @@ pub fn trigger(
     retention: Micros,
 ) -> Result<Rc<str>, Denied> {
     let job = declared(history)?;
-    let triggered = Progress::read(history).triggered;
+    let triggered = progress::triggered(history);
     let is_same = |it: &&Record| run.map_or(run_name::is_extra(it.at), |run| it.at == run);
     require_settled(triggered.iter().filter(is_same))?;
     let mut asked = triggered.iter().filter(is_same);
@@ -212,7 +214,7 @@ fn reopen(
     if last.section.is_open() {
         match fate::settle(history, &last, &order.by, order.allowance)? {
             Fate::Live { .. } => return Err(refuse("is running")),
-            Fate::Over(over) => close(history, order, last, *over),
+            Fate::Over(over) => recording::close(history, last, *over, order.allowance),
         }
     }
     Ok(())
@@ -220,7 +222,7 @@ fn reopen(
 
 /// The record that sums up this run among many that were passed over.
 fn gap_with(history: &impl History, job: &Declaration, run: Micros) -> Option<Record> {
-    let is_a_run = Runs::with(history, job, None, |runs| runs.first_after(run - 1)) == Some(run);
+    let is_a_run = Runs::with(history, job, |runs| runs.first_after(run - 1)) == Some(run);
     let later = history.records(Section::Closed, run..=Micros::MAX);
     let mut gaps =
         later.filter(|it| it.is_settled() && it.missed_since.is_some_and(|it| it <= run));
@@ -255,7 +257,7 @@ pub fn cancel(history: &impl History, order: &Order, recalled: &Cell<i64>) -> Re
             Fate::Over(_) if old.state == RecordState::Triggered => {
                 withdraw(history, old, cancelled);
             }
-            Fate::Over(over) => close(history, order, old, *over),
+            Fate::Over(over) => recording::close(history, old, *over, order.allowance),
         }
     }
     Ok(())
@@ -274,13 +276,4 @@ fn withdraw(history: &impl History, trigger: Record, cancelled: Record) {
             ..cancelled
         }));
     }
-}
-
-fn close(history: &impl History, order: &Order, old: Record, over: Record) {
-    let new = Record {
-        section: Section::closed_for(over.at),
-        allowance: order.allowance,
-        ..over
-    };
-    history.write(RecordChange::Update { old, new });
 }

@@ -39,10 +39,9 @@ fn abandoned(lock: &impl Lock, record: &Record, hold: Option<&Entry>) -> Record 
     let (at, has_timed_out) = match (hold, &record.attempt) {
         (Some(hold), _) => {
             let expiry = Lease::with_heartbeats(lock, hold).until;
-            let timeout = recall::timeout(hold).map(|it| clock.steady(it));
             (
                 clock.wall(expiry, hold.stamp),
-                timeout.is_some_and(|it| it <= expiry),
+                recall::has_timed_out(clock, hold, expiry),
             )
         }
         (None, attempt) => {
@@ -136,18 +135,28 @@ pub(super) fn as_it_stands(history: &impl History, record: &Record) -> Record {
             (tuples.iter().all(is_over)).then(|| abandoned(lock, record, tuples.first()))
         });
         // A commit, or replay on a standby, may have finished the attempt since `record` was read.
-        over.filter(|_| running(history, record.section, record.at, attempt.token).is_some())
+        over.filter(|_| {
+            running(history, record.section, record.at, attempt.token)
+                .next()
+                .is_some()
+        })
     });
     over.unwrap_or_else(|| record.clone())
 }
 
-fn running(history: &impl History, section: Section, at: Micros, token: Token) -> Option<Record> {
-    let is_its = |record: &Record| record.running().is_some_and(|it| it.token == token);
-    history.records(section, at..=at).find(is_its)
+/// The tuples that record the attempt with this token as running.
+pub(super) fn running(
+    history: &impl History,
+    section: Section,
+    at: Micros,
+    token: Token,
+) -> impl Iterator<Item = Record> {
+    let is_its = move |record: &Record| record.running().is_some_and(|it| it.token == token);
+    history.records(section, at..=at).filter(is_its)
 }
 
 /// The state of an attempt that a snapshot shows as running.
 pub fn state_of(history: &impl History, section: Section, at: Micros, token: Token) -> RecordState {
-    let record = running(history, section, at, token);
+    let record = running(history, section, at, token).next();
     record.map_or(RecordState::Running, |it| as_it_stands(history, &it).state)
 }

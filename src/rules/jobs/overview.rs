@@ -26,8 +26,15 @@ impl Overview {
     /// None for a job that nobody has claimed, or that is retired.
     pub fn of(history: &impl History) -> Option<Self> {
         let declaration = Declaration::committed(history).filter(|it| !it.is_retired)?;
+        Some(Self::new(history, declaration, &Progress::read(history)))
+    }
+
+    pub(super) fn new(
+        history: &impl History,
+        declaration: Declaration,
+        progress: &Progress,
+    ) -> Self {
         let now = history.clock().now.wall;
-        let progress = Progress::read(history);
         let unfinished = progress.unfinished().filter(|it| it.is_committed());
         let (asked, begun): (Vec<_>, Vec<_>) = unfinished
             .map(|record| fate::as_it_stands(history, record))
@@ -38,7 +45,7 @@ impl Overview {
         let reached = progress.reached();
         let after = reached.unwrap_or(declaration.seen.claimed_at - MINUTE);
         let is_active = declaration.pause.is_none();
-        let next_at = Runs::with(history, &declaration, None, |runs| runs.first_after(after));
+        let next_at = Runs::with(history, &declaration, |runs| runs.first_after(after));
         let last_run = last_run(history, begun);
         let late = now - OVERDUE_AFTER;
         // Behind an attempt that hangs, the hosts record each run as missed when the next comes due.
@@ -49,7 +56,7 @@ impl Overview {
         });
         let asked = asked.iter().filter_map(|record| record.ended_at);
         let due = asked.chain(next_at).chain(missed).min();
-        Some(Self {
+        Self {
             is_running: running_since.is_some(),
             next_at: next_at.filter(|_| is_active),
             last_run: last_run.map(|record| (record.at, record.state)),
@@ -57,7 +64,7 @@ impl Overview {
             overdue: due.filter(|due| is_active && *due <= late),
             claimed_ahead: reached.filter(|reached| *reached > now + MINUTE),
             declaration,
-        })
+        }
     }
 
     /// The column `state`.

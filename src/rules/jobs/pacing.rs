@@ -64,21 +64,26 @@ impl Pacing {
         }
     }
 
+    /// The numbers of the attempt that would follow an open record's. A trigger sets its own limit.
+    pub(super) fn next_attempt(&self, over: &Record) -> Option<Attempt> {
+        let mut next = over.next_attempt()?;
+        if over.section != Section::Triggered {
+            next.limit = self.max_attempts;
+        }
+        Some(next)
+    }
+
     /// When the next attempt at an open record's run may begin. None if there is to be none.
     pub(super) fn retry_at(&self, over: &Record, clock: &Clock) -> Option<Micros> {
         let now = clock.now.wall;
         if over.state == RecordState::Triggered {
             return Some(now);
         }
-        let (last, next) = (over.attempt.as_ref()?, over.next_attempt()?);
+        let (last, next) = (over.attempt.as_ref()?, self.next_attempt(over)?);
         let pause = match over.state {
             RecordState::Failed => self.pause_after(last),
             RecordState::Abandoned | RecordState::Interrupted => 0,
             _ => return None,
-        };
-        let limit = match over.section {
-            Section::Triggered => last.limit,
-            _ => self.max_attempts,
         };
         // With no pause, a clock that has been set back delays nothing.
         let since = over.ended_at?;
@@ -88,7 +93,7 @@ impl Pacing {
             since.min(now)
         };
         let is_in_time = now <= pause_end.saturating_add(self.lateness_allowed(clock));
-        (next.counted() <= limit && is_in_time).then_some(pause_end)
+        (next.counted() <= next.limit && is_in_time).then_some(pause_end)
     }
 
     /// The pause if this attempt fails.

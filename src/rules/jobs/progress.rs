@@ -31,6 +31,14 @@ pub(super) fn latest_committed(history: &impl History, section: Section) -> Opti
     })
 }
 
+/// [`Progress::triggered`] alone.
+pub(super) fn triggered(history: &impl History) -> Vec<Record> {
+    consistently(history, |writes| {
+        let records = history.records(Section::Triggered, ALL_TIME);
+        Vec::from_iter(records.inspect(|record| writes.extend(record.uncommitted)))
+    })
+}
+
 pub(super) struct Progress {
     /// The closed records of the latest run that has a committed one, and of any later run.
     pub closed: Vec<Record>,

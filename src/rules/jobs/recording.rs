@@ -6,21 +6,20 @@ use std::rc::Rc;
 
 use super::hold::Ending;
 use super::{
-    ALL_TIME, Attempt, History, Record, RecordChange, RecordState, Section, parse_run_name,
+    ALL_TIME, Attempt, History, Record, RecordChange, RecordState, Section, fate, parse_run_name,
 };
 use crate::liveness::recall;
 use crate::time::Micros;
 use crate::{Entry, Job, JobKind, TokenCheck};
 
-/// The attempt that has this hold on the lock `name`, as far as the hold tells.
-fn attempt(name: &str, hold: &Entry) -> Attempt {
+/// The attempt with these numbers that has this hold on the lock `name`.
+pub(super) fn attempt(name: &str, hold: &Entry, numbers: Attempt) -> Attempt {
     Attempt {
         lock: name.into(),
         node: hold.holder.node.clone(),
         token: hold.token,
-        number: hold.job.as_ref().map_or(0, |job| job.attempt),
         started_at: hold.since,
-        ..Attempt::default()
+        ..numbers
     }
 }
 
@@ -34,11 +33,15 @@ pub(super) fn running(name: &str, hold: &Entry) -> Record {
         Some(JobKind::Permanent { .. }) => (Section::Permanent, hold.since),
         Some(JobKind::Temporary { .. }) | None => (Section::Temporary, hold.since),
     };
+    let numbers = Attempt {
+        number: hold.job.as_ref().map_or(0, |job| job.attempt),
+        ..Attempt::default()
+    };
     Record {
         section,
         at,
         state: RecordState::Running,
-        attempt: Some(attempt(name, hold)),
+        attempt: Some(attempt(name, hold, numbers)),
         allowance: hold.lease,
         ..Record::default()
     }
@@ -70,15 +73,12 @@ pub fn record_end(
         Ending::Failure => RecordState::Failed,
         Ending::Interruption => RecordState::Interrupted,
     };
-    let now = history.clock().now.wall;
     let clock = history.clock();
-    let has_timed_out =
-        recall::timeout(hold).is_some_and(|it| clock.steady(it) <= clock.now.steady);
+    let now = clock.now.wall;
+    let has_timed_out = recall::has_timed_out(clock, hold, clock.now.steady);
     let expected = running(name, hold);
-    let is_its = |record: &Record| {
-        record.is_settled() && record.running().is_some_and(|it| it.token == hold.token)
-    };
-    let find_in = |section| (history.records(section, expected.at..=expected.at)).find(is_its);
+    let find_in =
+        |section| fate::running(history, section, expected.at, hold.token).find(Record::is_settled);
     let stored = find_in(expected.section).or_else(|| find_in(Section::Triggered));
     let running = match &stored {
         Some(stored) => stored.clone(),
@@ -108,6 +108,16 @@ pub fn record_end(
         None => RecordChange::Insert(new),
     });
     is_as_told
+}
+
+/// Replaces an open record with `over`, in the section for what is over.
+pub(super) fn close(history: &impl History, old: Record, over: Record, allowance: Micros) {
+    let new = Record {
+        section: Section::closed_for(over.at),
+        allowance,
+        ..over
+    };
+    history.write(RecordChange::Update { old, new });
 }
 
 /// Has a section that outlasts cleanup keep this moment and the record's state. It waits for no other

@@ -1,6 +1,6 @@
 //! The moments of a job's runs, whoever decides them.
 
-use super::{Declaration, History, Timetable};
+use super::{Cron, Declaration, History, Timetable};
 use crate::time::Micros;
 
 pub(super) enum Runs<'a> {
@@ -10,15 +10,21 @@ pub(super) enum Runs<'a> {
 }
 
 impl Runs<'_> {
-    /// Hands `work` the runs of a job. `announced` counts only if that has no schedule.
-    pub fn with<T>(
+    /// Hands `work` the runs of a job.
+    pub fn with<T>(history: &impl History, job: &Declaration, work: impl FnOnce(&Runs) -> T) -> T {
+        Self::with_parsed(history, job, job.schedule.cron(), None, work)
+    }
+
+    /// Likewise, where `cron` is the job's schedule. `announced` counts only if it has none.
+    pub fn with_parsed<T>(
         history: &impl History,
         job: &Declaration,
+        cron: Option<Cron>,
         announced: Option<Micros>,
         work: impl FnOnce(&Runs) -> T,
     ) -> T {
         let utc_offset = &|moment| history.utc_offset(&job.schedule.zone, moment);
-        work(&match job.schedule.cron() {
+        work(&match cron {
             Some(cron) => Runs::ByTimetable(Timetable { cron, utc_offset }),
             None => {
                 let mut runs =

@@ -1,14 +1,21 @@
 //! Whether a job's latest run has gone wrong, for `beehive_report`.
 
 use super::progress::{Progress, latest_committed};
-use super::{ALL_TIME, Declaration, History, Record, RecordState, Section, fate};
+use super::{ALL_TIME, Declaration, History, Overview, Record, RecordState, Section, fate};
 
-/// The record of the job's latest run, if that failed for good, was abandoned or was missed.
-pub fn of_latest_run(history: &impl History) -> Option<Record> {
-    if Declaration::committed(history).is_some_and(|job| job.is_retired) {
-        return None;
+/// The job's latest run if that has gone wrong, and its [`Overview::of`], from one reading.
+pub fn with_overview(history: &impl History) -> (Option<Record>, Option<Overview>) {
+    let declaration = Declaration::committed(history);
+    if declaration.as_ref().is_some_and(|job| job.is_retired) {
+        return (None, None);
     }
     let progress = Progress::read(history);
+    let overview = declaration.map(|job| Overview::new(history, job, &progress));
+    (of_latest_run(history, &progress), overview)
+}
+
+/// The record of the job's latest run, if that failed for good, was abandoned or was missed.
+fn of_latest_run(history: &impl History, progress: &Progress) -> Option<Record> {
     let extra = latest_committed(history, Section::Extra);
     let committed = progress.records().filter(|record| record.is_committed());
     // Of one run's records, the open one is the later.

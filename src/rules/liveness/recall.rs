@@ -15,9 +15,14 @@ pub fn timeout(row: &Entry) -> Option<Stamp> {
     job.timeout.map(|timeout| job.started.after(timeout))
 }
 
+/// Whether that is no later than `by`, on the steady clock.
+pub fn has_timed_out(clock: &Clock, row: &Entry, by: Micros) -> bool {
+    timeout(row).is_some_and(|at| clock.steady(at) <= by)
+}
+
 /// Whether this hold, or the hold of this recall notice, has been recalled or has timed out.
 pub fn is_recalled(clock: &Clock, row: &Entry) -> bool {
-    row.recall.is_some() || timeout(row).is_some_and(|at| clock.steady(at) <= clock.now.steady)
+    row.recall.is_some() || has_timed_out(clock, row, clock.now.steady)
 }
 
 /// Since when it is recalled, on the wall clock.

@@ -138,6 +138,7 @@ impl Operation for Schedule {
                 text: Some(schedule.into()),
                 zone: "UTC".into(),
             },
+            cron: jobs::Cron::parse(schedule).ok(),
             source: None,
             lease,
             timeout,

@@ -5,7 +5,6 @@ import java.sql.SQLException;
 import java.sql.SQLTimeoutException;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.Consumer;
 import javax.sql.DataSource;
@@ -92,7 +91,7 @@ final class Links {
         only.cancelAt = now;
         crampedUntil = now + 10_000;
       }
-      Threads.awaitUninterruptibly(this::pause, now + SLOW / 5);
+      Threads.pause(this, now + SLOW / 5);
     }
   }
 
@@ -149,11 +148,6 @@ final class Links {
       link.close();
     }
     cancelLoop(Time.FOREVER);
-  }
-
-  private boolean pause(long timeout, TimeUnit unit) throws InterruptedException {
-    unit.timedWait(this, timeout);
-    return true;
   }
 
   /** An attempt that hangs gets company, ever more rarely. */

@@ -8,7 +8,6 @@ import java.util.Comparator;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
-import java.util.concurrent.TimeUnit;
 import java.util.function.Predicate;
 
 /** A client's schedules, and the one thread that claims their runs. */
@@ -40,7 +39,7 @@ final class Scheduler {
     add(schedule);
     schedule.isAwaited = true;
     while (schedule.isAwaited && !isFailing && schedules.contains(schedule)) {
-      Threads.awaitUninterruptibly(this::pause, Time.FOREVER);
+      Threads.pause(this, Time.FOREVER);
     }
     schedule.isAwaited = false;
     if (schedule.refusal != null) {
@@ -102,7 +101,7 @@ final class Scheduler {
     for (Schedule schedule : stopped) {
       long giveUpAt = began + schedule.options.lease;
       while (schedule.isBusy() && Time.now() < giveUpAt) {
-        Threads.awaitUninterruptibly(this::pause, giveUpAt);
+        Threads.pause(this, giveUpAt);
       }
     }
   }
@@ -147,11 +146,6 @@ final class Scheduler {
     }
   }
 
-  private boolean pause(long timeout, TimeUnit unit) throws InterruptedException {
-    unit.timedWait(this, timeout);
-    return true;
-  }
-
   private void loop() {
     for (Runnable call = awaitCall(); call != null; call = awaitCall()) {
       try {
@@ -172,7 +166,7 @@ final class Scheduler {
               .orElse(null);
       long dueAt = Math.max(next == null ? pollAt : next.dueAt, pausedUntil);
       if (Time.now() < dueAt) {
-        Threads.awaitUninterruptibly(this::pause, dueAt);
+        Threads.pause(this, dueAt);
         continue;
       }
       node.enter();
@@ -282,7 +276,7 @@ final class Scheduler {
       }
     }
     while (schedule.isClaiming) {
-      Threads.awaitUninterruptibly(this::pause, Time.FOREVER);
+      Threads.pause(this, Time.FOREVER);
     }
     return schedule.run != null;
   }

@@ -33,6 +33,22 @@ final class Threads {
     return thread;
   }
 
+  /**
+   * Waits once on a monitor that the caller holds, and leaves an interrupt for the caller to find.
+   * A new interrupt ends the wait, since a notification may have been missed with it.
+   */
+  static void pause(Object monitor, long deadline) {
+    boolean interrupted = Thread.interrupted();
+    try {
+      MILLISECONDS.timedWait(monitor, deadline - Time.now());
+    } catch (InterruptedException e) {
+      interrupted = true;
+    }
+    if (interrupted) {
+      Thread.currentThread().interrupt();
+    }
+  }
+
   /** Waits until the deadline at most, and leaves an interrupt for the caller to find. */
   static boolean awaitUninterruptibly(TimedWait wait, long deadline) {
     boolean interrupted = false;

@@ -148,6 +148,26 @@ class JobTest extends Fixture {
   }
 
   @Test
+  void interruptDoesNotHideTheEndOfTheWaitForTheFirstClaim() throws Exception {
+    Node node = new Node(dataSource());
+    JobOptions brief = JobOptions.defaults().lease(Duration.ofMillis(100));
+    Schedule schedule = new Schedule(node.scheduler, "n", "0 0 29 2 *", brief, run -> {}, false);
+    Thread caller = new Thread(() -> node.scheduler.serve(schedule));
+    // The claim cannot be sent, so only the close can end the wait.
+    synchronized (node.links) {
+      caller.start();
+      eventually(() -> caller.getState() == Thread.State.TIMED_WAITING);
+      synchronized (node.scheduler) {
+        caller.interrupt();
+        eventually(() -> caller.getState() == Thread.State.BLOCKED);
+        schedule.close();
+      }
+      caller.join();
+    }
+    node.close();
+  }
+
+  @Test
   void tickWaitsForServerThatIsDownForOneLease() throws Exception {
     try (Relay relay = new Relay();
         Beehive client = new Beehive(relay.source(""))) {

@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	// releaseSQL lacks its closing parenthesis. With no token, it also ends a request.
-	releaseSQL = "SELECT beehive_release($1, $2, thread => $3"
-	guardSQL   = "SELECT beehive_guard($1, $2, thread => $3, token => $4)"
+	// With no token, it also ends a request.
+	releaseSQL      = "SELECT beehive_release($1, $2, thread => $3)"
+	releaseTokenSQL = "SELECT beehive_release($1, $2, thread => $3, token => $4)"
+	guardSQL        = "SELECT beehive_guard($1, $2, thread => $3, token => $4)"
 
 	longestRelease = 5 * time.Second
 )
@@ -86,7 +87,7 @@ func (h *Hold) guarded(err error) error {
 // Release ends the hold. Call it once the work has stopped, after a loss too, and it then returns an
 // error that matches [ErrLost]. If the server cannot be reached, the lease frees the lock.
 func (h *Hold) Release() error {
-	return h.end(longestRelease, releaseSQL+")", h.name, h.client.node, h.thread)
+	return h.end(longestRelease, releaseSQL, h.name, h.client.node, h.thread)
 }
 
 // end ends the hold with a statement, unless that has been done, and returns its loss.

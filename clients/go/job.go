@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// The server forgets a schedule that no host has brought for two minutes.
+	// A claim at least every two minutes tells the server that the schedule is still in use.
 	claimSQL = `SELECT name, token, (extract(epoch FROM scheduled_at) * 1000)::bigint, attempt, is_due,
 		least(extract(epoch FROM next_at) - extract(epoch FROM clock_timestamp()), 110)::float8
 		FROM beehive_job_claim($1, $2, $3, %s)`
@@ -194,7 +194,7 @@ func (c *Client) tryClaim(ctx, parent context.Context, job string, schedule *str
 	if err != nil {
 		return claim{}, err
 	}
-	got.nextIn = max(seconds(max(nextIn, 0)), 50*time.Millisecond)
+	got.nextIn = seconds(max(nextIn, 0.05))
 	if name != nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()

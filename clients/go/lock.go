@@ -121,7 +121,8 @@ func (c *Client) acquire(ctx, parent context.Context, name string, options []Loc
 func (c *Client) await(ctx context.Context, w *waiter) error {
 	for tries := 0; ctx.Err() == nil; tries++ {
 		circular := c.inItsOwnWay(ctx, w)
-		err := c.ask(ctx, w, w.wait > 0 && !circular)
+		mayWait := w.wait > 0 && !circular
+		err := c.ask(ctx, w, mayWait)
 		// A connection that died while it was idle says nothing about the lock.
 		stale := tries == 0 && err != nil && !errors.Is(err, context.DeadlineExceeded)
 		// A wrong address must not look like a long wait.
@@ -133,7 +134,7 @@ func (c *Client) await(ctx context.Context, w *waiter) error {
 		c.mu.Lock()
 		w.asks++
 		w.failure = err
-		if err == nil && w.hold == nil && w.wait > 0 && !circular {
+		if err == nil && w.hold == nil && mayWait {
 			w.queued = true
 			c.hurry(w.lease)
 			c.wakeBy(forever)
@@ -207,7 +208,7 @@ func (c *Client) withdraw(ctx context.Context, w *waiter) {
 			nudge(tried)
 			return
 		}
-		end := call{sql: releaseSQL + ")", args: []any{w.name, c.node, w.thread}, lease: w.lease}
+		end := call{sql: releaseSQL, args: []any{w.name, c.node, w.thread}, lease: w.lease}
 		for done := false; !done; {
 			_, err := c.farewell(context.Background(), end, min(w.lease, longestRelease))
 			c.mu.Lock()

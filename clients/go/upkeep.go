@@ -126,7 +126,7 @@ func (c *Client) fetchNews(ctx context.Context, how call) (n news, sent time.Dur
 
 // discard ends a hold that nobody wants. If that fails, the hold is gained again. It takes mu itself.
 func (c *Client) discard(ctx context.Context, g gain, lease time.Duration) error {
-	end := call{sql: releaseSQL + ", token => $4)", args: []any{g.Name, c.node, g.Thread, g.Token}, lease: lease}
+	end := call{sql: releaseTokenSQL, args: []any{g.Name, c.node, g.Thread, g.Token}, lease: lease}
 	c.mu.Lock()
 	if g.Job != nil && !c.begun[g.Token] {
 		end.sql, end.args = failSQL, []any{g.Name, c.node, g.Token, errNotBegun.Error(), true}

@@ -14,8 +14,7 @@ import java.util.concurrent.atomic.AtomicReference;
 final class Link {
   private static final String PROBE =
       "SELECT pg_backend_pid(), (SELECT extversion FROM pg_extension WHERE extname = 'beehive'"
-          + " AND (extversion ~ '^0[.][012][.]'"
-          + " OR NOT EXISTS (SELECT FROM pg_proc WHERE proname = 'beehive_attend')))";
+          + " AND NOT EXISTS (SELECT FROM pg_proc WHERE proname = 'beehive_attend'))";
   // Longer than any call's time limit. It matters only if aborting the connection does not work.
   private static final int NETWORK_TIMEOUT = 30_000;
 

@@ -370,9 +370,8 @@ final class Node {
     synchronized (this) {
       long pause = (long) Math.ceil(Double.parseDouble((String) news.get("next_in")) * 1000);
       lookAt = Math.min(lookAt, mayBlock ? 0 : Time.now() + Math.max(pause, 1));
-      Map<?, ?> reasons = news.get("reasons") instanceof Map<?, ?> map ? map : Map.of();
       for (Object lost : (List<?>) news.get("lost")) {
-        noteLoss(Long.parseLong((String) lost), reasons);
+        noteLoss(Long.parseLong((String) lost), ((Map<?, ?>) news.get("reasons")).get(lost));
       }
       held.stream().filter(this::isHeld).forEach(hold -> keep(hold, reply.sent()));
       boolean isSettled = true;
@@ -392,9 +391,9 @@ final class Node {
     }
   }
 
-  private void noteLoss(long token, Map<?, ?> reasons) {
+  private void noteLoss(long token, Object reason) {
     Hold hold = holds.get(token);
-    if (hold != null && !reasons.containsKey(Long.toString(token))) {
+    if (hold != null && reason == null) {
       lose(hold, TAKEN_AWAY);
     } else if (hold != null && acquisitions.containsKey(hold.holder.thread())) {
       // No work has been told of it, and its own acquisition would wait behind it.
@@ -402,8 +401,7 @@ final class Node {
       farewells.releaseLater(hold.holder, token, 0);
     } else if (hold != null) {
       // It stands until its work has stopped, or until the server ends its lease.
-      Object reason = reasons.get(Long.toString(token));
-      lose(hold, reason == null ? "recalled" : "recalled: " + reason, Time.FOREVER);
+      lose(hold, "recalled: " + reason, Time.FOREVER);
     }
     Farewell farewell = farewells.pending.get(token);
     if (farewell != null) {

@@ -29,7 +29,7 @@ interface News {
   gained: { name: string; thread: string | null; token: number; job: string | null }[];
   lost: number[];
   /** Why a lost hold was recalled, by token. */
-  reasons?: Record<string, string | null>;
+  reasons: Record<string, string>;
   requests: number;
   next_in: number;
 }
@@ -326,7 +326,7 @@ export class Attendant {
   #takeIn({ gained, lost, reasons }: News, sent: number, lease: number): void {
     // A recalled hold still keeps the next holder out, so it ends only when its work has.
     for (const token of lost) {
-      const [grant, reason] = [this.#grants.get(token), reasons?.[token]];
+      const [grant, reason] = [this.#grants.get(token), reasons[token]];
       if (grant) this.lose(grant, reason == null ? TAKEN_AWAY : `it was recalled: ${reason}`);
       this.#leaving.delete(token);
     }

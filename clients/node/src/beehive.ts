@@ -8,7 +8,7 @@ import type { ClientConfig } from "pg";
 import { LockLostError } from "./errors.js";
 import { holdOf } from "./hold.js";
 import { type Grant, NOT_BEGUN } from "./attendant.js";
-import { duration, jobSpec, lockSpec, settingsOf, tickSpec } from "./options.js";
+import { duration, jobSpec, type LockSpec, lockSpec, settingsOf, tickSpec } from "./options.js";
 import { Protocol } from "./protocol.js";
 import type { Claim } from "./scheduler.js";
 import { clamp, LONGEST_TIMER, now, pause } from "./time.js";
@@ -23,6 +23,9 @@ import type {
 } from "./types.js";
 
 type Work<Given, T> = (given: Given) => T | PromiseLike<T>;
+
+/** The last arguments of a call whose options may be left out. */
+type Rest<Options, Given, T> = [Work<Given, T>] | [Options, Work<Given, T>];
 
 type Serving = Pick<JobOptions, "signal"> & Required<Pick<JobOptions, "drain" | "onError">>;
 
@@ -46,24 +49,15 @@ export class Beehive {
    */
   withLock<T>(name: string, work: Work<Hold, T>): Promise<T>;
   withLock<T>(name: string, options: LockOptions, work: Work<Hold, T>): Promise<T>;
-  async withLock<T>(name: string, ...rest: [Work<Hold, T>] | [LockOptions, Work<Hold, T>]) {
-    const [{ signal, ...options }, work] = rest.length === 1 ? [{} as LockOptions, rest[0]] : rest;
-    requireFunction("the work", work);
-    const grant = await this.#protocol.acquire(
-      lockSpec(name, options),
-      signal,
-      enclosing.getStore(),
-    );
+  async withLock<T>(name: string, ...rest: Rest<LockOptions, Hold, T>) {
+    const [{ signal, ...options }, work] = optionsAndWork(rest);
+    const grant = await this.#take(lockSpec(name, options), signal);
     return this.#hold(grant, work);
   }
 
   /** Takes the lock as `withLock` does, for a hold that outlives a block. */
   async acquire(name: string, { signal, ...options }: LockOptions = {}): Promise<AcquiredHold> {
-    const grant = await this.#protocol.acquire(
-      lockSpec(name, options),
-      signal,
-      enclosing.getStore(),
-    );
+    const grant = await this.#take(lockSpec(name, options), signal);
     let released: Promise<void> | undefined;
     const release = () => (released ??= this.#hold(grant, () => {}));
     // The server tells of a lost hold until it is released. Before its lease has ended, a release
@@ -82,7 +76,7 @@ export class Beehive {
     const lock = lockSpec(name, options);
     while (!signal?.aborted) {
       try {
-        const grant = await this.#protocol.acquire(lock, signal, enclosing.getStore());
+        const grant = await this.#take(lock, signal);
         await this.#hold(grant, async (hold) => {
           const term = pause(Infinity, hold.signal, signal);
           void term.then(() => grant.controller.abort(signal?.reason));
@@ -114,14 +108,9 @@ export class Beehive {
     options: JobOptions,
     work: Work<Run, unknown>,
   ): Promise<void>;
-  async schedule(
-    job: string,
-    schedule: string,
-    ...rest: [Work<Run, unknown>] | [JobOptions, Work<Run, unknown>]
-  ) {
-    const [given, work] = rest.length === 1 ? [{} as JobOptions, rest[0]] : rest;
+  async schedule(job: string, schedule: string, ...rest: Rest<JobOptions, Run, unknown>) {
+    const [given, work] = optionsAndWork(rest);
     const { signal, drain = Infinity, onError = printFailure, ...options } = given;
-    requireFunction("the work", work);
     const spec = jobSpec(job, schedule, options);
     requireFunction("onError", onError);
     duration("drain", drain);
@@ -141,13 +130,8 @@ export class Beehive {
    */
   once(job: string, at: Date, work: Work<Run, unknown>): Promise<boolean>;
   once(job: string, at: Date, options: OnceOptions, work: Work<Run, unknown>): Promise<boolean>;
-  async once(
-    job: string,
-    at: Date,
-    ...rest: [Work<Run, unknown>] | [OnceOptions, Work<Run, unknown>]
-  ) {
-    const [{ signal, ...options }, work] = rest.length === 1 ? [{} as OnceOptions, rest[0]] : rest;
-    requireFunction("the work", work);
+  async once(job: string, at: Date, ...rest: Rest<OnceOptions, Run, unknown>) {
+    const [{ signal, ...options }, work] = optionsAndWork(rest);
     const spec = tickSpec(job, at, options);
     const tick = Math.floor(at.getTime() / 1000) * 1000;
     const failures: unknown[] = [];
@@ -170,6 +154,10 @@ export class Beehive {
   /** Ends waits, and disconnects. Holds go on until their work has settled. */
   close(): void {
     this.#protocol.close();
+  }
+
+  #take(lock: LockSpec, signal?: AbortSignal): Promise<Grant> {
+    return this.#protocol.acquire(lock, signal, enclosing.getStore());
   }
 
   async #hold<T>(grant: Grant, work: Work<Hold, T>): Promise<T> {
@@ -233,6 +221,12 @@ function describe(error: unknown): string {
 
 function printFailure(error: unknown, run: Run): void {
   console.error('beehive: attempt %d of the job "%s" failed:', run.attempt, run.name, error);
+}
+
+function optionsAndWork<Options, Given, T>(rest: Rest<Options, Given, T>) {
+  const [options, work] = rest.length === 1 ? [{} as Options, rest[0]] : rest;
+  requireFunction("the work", work);
+  return [options, work] as const;
 }
 
 function requireFunction(what: string, value: unknown): void {

@@ -12,13 +12,13 @@ import type { LockSpec } from "./options.js";
 import { Scheduler } from "./scheduler.js";
 import { now, pause, timeLimit } from "./time.js";
 
-const PATH_ARGUMENTS = "$2, $3, thread => $4, lease => $5, description => $6";
-const ARGUMENTS = `${PATH_ARGUMENTS}, shared => $7, permits => $8, metadata => $9`;
+const ARGUMENTS = "$2, $3, thread => $4, lease => $5, description => $6";
 // Tries, and if $1 says so, joins the queue when it is refused.
-const ASK = `SELECT t, CASE WHEN t IS NULL AND $1 THEN beehive_request(${ARGUMENTS})::text END
-  FROM beehive_acquire(${ARGUMENTS}, wait => '0') t`;
-const ASK_PATH = `SELECT t, CASE WHEN t IS NULL AND $1 THEN beehive_request_path(${PATH_ARGUMENTS})::text END
-  FROM beehive_acquire_path(${PATH_ARGUMENTS}, wait => '0') t`;
+const ask = (suffix: string, list: string) =>
+  `SELECT t, CASE WHEN t IS NULL AND $1 THEN beehive_request${suffix}(${list})::text END
+  FROM beehive_acquire${suffix}(${list}, wait => '0') t`;
+const ASK = ask("", `${ARGUMENTS}, shared => $7, permits => $8, metadata => $9`);
+const ASK_PATH = ask("_path", ARGUMENTS);
 
 /** A client's identity and connections. */
 export class Protocol {

@@ -12,11 +12,11 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack
 from ._errors import Error, LockLost, NotAcquired, log
 from ._guard import guard, guard_async
 from ._link import parse
-from ._locked import F, decorate, is_kind
+from ._locked import F, decorate
 from ._node import Node, NodePerProcess
 from ._options import Duration, JobOptions, JobSpec, LockOptions, LockSpec, OnceOptions, patience
 from ._ticket import Ticket
-from ._work import ELECTION_PAUSE, Once, begin, record, require_body
+from ._work import ELECTION_PAUSE, Once, begin, is_kind, record, require_body
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -148,9 +148,7 @@ class AsyncBlock:
 
 
 def is_async(function: object) -> bool:
-    return any(
-        is_kind(it, function) for it in (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
-    )
+    return is_kind(function, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
 
 def wrap_for_asyncio(
@@ -189,7 +187,7 @@ def wrap_for_asyncio(
             await _leave(node, ticket, failure)
             ticket.report(failure)
 
-    return generate if is_kind(inspect.isasyncgenfunction, function) else call
+    return generate if is_kind(function, inspect.isasyncgenfunction) else call
 
 
 async def _step(ticket: Ticket, step: Callable[[], Awaitable[T]]) -> T:
@@ -224,21 +222,21 @@ class AsyncClient:
         Raises `NotAcquired` once `wait` has passed (None is for ever, 0 only tries). A loss cancels
         the block, which then raises `LockLost`.
         """
-        return AsyncBlock(partial(self._ticket, LockSpec(name, options), wait))
+        return AsyncBlock(partial(self._nodes.ticket, LockSpec(name, options), wait))
 
     def locked(
         self, name: str, *, wait: Duration | None = None, **options: Unpack[LockOptions]
     ) -> Callable[[F], F]:
         """As `Client.locked`, for a coroutine function or an async generator."""
         LockSpec(name, options), patience(wait)
-        wrap = partial(wrap_for_asyncio, lambda it: self._ticket(LockSpec(it, options), wait))
+        wrap = partial(wrap_for_asyncio, lambda it: self._nodes.ticket(LockSpec(it, options), wait))
         return lambda function: decorate(name, wrap, function)
 
     async def acquire(
         self, name: str, *, wait: Duration | None = None, **options: Unpack[LockOptions]
     ) -> AsyncHold:
         """As `lock`, for a hold that lasts until its `release`. A loss cancels no task."""
-        node, ticket = self._ticket(LockSpec(name, options), wait)
+        node, ticket = self._nodes.ticket(LockSpec(name, options), wait)
         await _take(node, ticket)
         hold = AsyncHold(node, ticket)
         if ticket.is_lost():
@@ -288,7 +286,7 @@ class AsyncClient:
         require_body(work, can_await=True)
         spec = JobSpec.scheduled(job, schedule, options)
         while True:
-            node, ticket = self._ticket(spec, None)
+            node, ticket = self._nodes.ticket(spec)
             await _take(node, ticket)
             await _attempt(AsyncRun(node, ticket), work)
             try:
@@ -307,7 +305,7 @@ class AsyncClient:
         require_body(work, can_await=True)
         spec, once = JobSpec.once(job, at, options), Once()
         while once.is_due:
-            node, ticket = self._ticket(spec, None)
+            node, ticket = self._nodes.ticket(spec)
             try:
                 await _take(node, ticket)
             except NotAcquired:
@@ -324,10 +322,6 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    def _ticket(self, spec: LockSpec | JobSpec, wait: Duration | None) -> tuple[Node, Ticket]:
-        node = self._nodes.get()
-        return node, node.ticket(spec, patience(wait))
 
 
 async def _attempt(run: AsyncRun, work: Callable[[AsyncRun], object]) -> BaseException | None:

@@ -100,7 +100,7 @@ class Client:
         Raises `NotAcquired` once `wait` has passed (None is for ever, 0 only tries) or `cancel` is
         set. Leaving the block raises `LockLost` if the lock was lost meanwhile.
         """
-        return Block(partial(self._ticket, LockSpec(name, options), wait, cancel))
+        return Block(partial(self._nodes.ticket, LockSpec(name, options), wait, cancel))
 
     def locked(
         self, name: str, *, wait: Duration | None = None, **options: Unpack[LockOptions]
@@ -113,7 +113,7 @@ class Client:
         LockSpec(name, options), patience(wait)
         threads = partial(wrap_for_threads, lambda it: self.lock(it, wait=wait, **options))
         tasks = partial(
-            wrap_for_asyncio, lambda it: self._ticket(LockSpec(it, options), wait, None)
+            wrap_for_asyncio, lambda it: self._nodes.ticket(LockSpec(it, options), wait)
         )
 
         def wrap(function: Callable[..., Any], name: Callable[..., str]) -> Callable[..., Any]:
@@ -130,7 +130,7 @@ class Client:
         **options: Unpack[LockOptions],
     ) -> Hold:
         """As `lock`, for a hold that lasts until any thread calls its `release`."""
-        return take(*self._ticket(LockSpec(name, options), wait, cancel))
+        return take(*self._nodes.ticket(LockSpec(name, options), wait, cancel))
 
     def elect(
         self,
@@ -181,9 +181,10 @@ class Client:
         """
         require_body(work, can_await=False)
         spec, stop = JobSpec.scheduled(job, schedule, options), stop or threading.Event()
+        new_ticket = partial(self._nodes.ticket, spec, cancel=stop)
         while not stop.is_set():
             try:
-                with suppress(NotAcquired), Block(partial(self._ticket, spec, None, stop)) as hold:
+                with suppress(NotAcquired), Block(new_ticket) as hold:
                     attempt(Run(hold._node, hold._ticket), work)
             except LockLost as error:
                 log.warning("%s", error)
@@ -210,7 +211,7 @@ class Client:
         require_body(work, can_await=False)
         spec, once = JobSpec.once(job, at, options), Once()
         while once.is_due:
-            node, ticket = self._ticket(spec, None, None)
+            node, ticket = self._nodes.ticket(spec)
             try:
                 take(node, ticket)
                 error = attempt(Run(node, ticket), work)
@@ -240,12 +241,3 @@ class Client:
 
     def _serve(self, spec: JobSpec, work: Callable[[Run], object]) -> Schedule:
         return Schedule(self._nodes, spec, work, self._schedules)
-
-    def _ticket(
-        self, spec: LockSpec | JobSpec, wait: Duration | None, cancel: threading.Event | None
-    ) -> tuple[Node, Ticket]:
-        node = self._nodes.get()
-        ticket = node.ticket(spec, patience(wait))
-        if cancel:
-            ticket.cancelled = cancel.is_set
-        return node, ticket

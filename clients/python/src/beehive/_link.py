@@ -26,9 +26,8 @@ _POLLING = (pq.PollingStatus.READING, pq.PollingStatus.WRITING)
 
 _GREETING = rb"""
     SELECT pg_backend_pid(), (
-        SELECT extversion FROM pg_extension WHERE extname = 'beehive' AND (
-            extversion ~ '^0[.][0-2][.]'
-            OR NOT EXISTS (SELECT FROM pg_proc WHERE proname = 'beehive_attend')))"""
+        SELECT extversion FROM pg_extension WHERE extname = 'beehive'
+        AND NOT EXISTS (SELECT FROM pg_proc WHERE proname = 'beehive_attend'))"""
 # libpq gives no SQLSTATE for a connection that failed. Quoted names are left out of the search.
 _REFUSAL = re.compile(
     "password|authentication|does not exist|pg_hba|no such (user|database)|not permitted"

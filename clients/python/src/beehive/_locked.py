@@ -9,7 +9,7 @@ from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
 from ._hold import Hold
-from ._work import require_finished
+from ._work import is_kind, require_finished
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,10 +36,6 @@ def _parameters_in(template: str) -> Iterator[str]:
         if field is not None:
             yield re.split(r"[.\[]", field)[0]
             yield from _parameters_in(spec or "")
-
-
-def is_kind(test: Callable[[object], bool], function: object) -> bool:
-    return test(function) or test(type(function).__call__)
 
 
 def decorate(template: str, wrap: Wrap, function: F) -> F:
@@ -94,4 +90,4 @@ def wrap_for_threads(
                     step = partial(steps.throw, error)
             raise hold._ticket.lock_lost()
 
-    return generate if is_kind(inspect.isgeneratorfunction, function) else call
+    return generate if is_kind(function, inspect.isgeneratorfunction) else call

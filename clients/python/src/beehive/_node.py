@@ -19,17 +19,9 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from ._errors import (
-    CANCELLED,
-    Error,
-    NoReply,
-    NotAcquired,
-    Refused,
-    is_transient,
-    log,
-)
+from ._errors import CANCELLED, Error, NoReply, NotAcquired, Refused, is_transient, log
 from ._link import Link, Row
-from ._options import DEFAULT_LEASE, JobSpec, LockSpec, encode, interval
+from ._options import DEFAULT_LEASE, Duration, JobSpec, LockSpec, encode, interval, patience
 from ._process import clock, this_process
 from ._switchboard import Call, Switchboard
 from ._ticket import TAKEN_AWAY, State, Ticket, time_limit
@@ -103,8 +95,8 @@ class Node:
         if ticket.is_done() or ticket.process != this_process():
             return 0
         self._post(partial(self._end, ticket))
-        patience = _LONGEST_RELEASE if ticket.outcome is None else _LONGEST_FINISH
-        return min(patience, max(ticket.after(1) - clock(), time_limit(ticket.lease)))
+        longest = _LONGEST_RELEASE if ticket.outcome is None else _LONGEST_FINISH
+        return min(longest, max(ticket.after(1) - clock(), time_limit(ticket.lease)))
 
     def claim_now(self, job: str) -> None:
         self._post(partial(self._claim_now, {job}))
@@ -243,8 +235,10 @@ class Node:
             sql += _BRIEFLY if ticket.failures else b""
         elif isinstance(spec, LockSpec):
             call, values = _PATH if spec.path else _PLAIN, values + spec.values
-            sql = _TRY_OR_REQUEST % (call, call) if now < ticket.give_up_at else _TRY % call
-            on_reply = self._asked if now < ticket.give_up_at else self._tried
+            if now < ticket.give_up_at:
+                sql = _TRY_OR_REQUEST % (call, call)
+            else:
+                on_reply, sql = self._tried, _TRY % call
         else:
             claim = ticket.claimed_with = spec.claim
             sql, values = _CLAIM % claim.arguments, [values[1], *claim.values]
@@ -309,9 +303,8 @@ class Node:
                 return
             pause = _TICK
         elif pause < -_POLL_EVERY and not ticket.is_due:
-            pause = (
-                _POLL_EVERY  # Another host's scheduler has told of a later tick than this one's.
-            )
+            # Another host's scheduler has told of a later tick than this one's.
+            pause = _POLL_EVERY
         self._call_again(ticket, min(max(pause, 0.05), _CLAIM_EVERY))
         self._poll_at = min(self._poll_at, clock() + _POLL_EVERY)
         ticket.notify()
@@ -457,8 +450,8 @@ class Node:
         blocks = bool(self._waiters) and link.is_direct and now >= self._board.poll_until
         if blocks and all(now < hold.after(1 / 4) for hold in holds):
             # A holder waits for less, so that a call that hangs leaves time for another.
-            patience = max(min(waiter.give_up_at for waiter in self._waiters) - now, 0.01)
-            wait = min(lease / (8 if holds else 4), patience, _LONGEST_WAIT)
+            left = max(min(waiter.give_up_at for waiter in self._waiters) - now, 0.01)
+            wait = min(lease / (8 if holds else 4), left, _LONGEST_WAIT)
         queued = [waiter for waiter in self._waiters if not waiter.is_calling]
         on_reply = partial(self._attended, holds, queued, blocks)
         call = Call(on_reply, self._not_attended, now, now + wait + time_limit(lease), wait > 0)
@@ -475,7 +468,7 @@ class Node:
             # A recalled hold still keeps the next holder out. It is given up when its work has
             # stopped, or a lease from now, when it has surely expired.
             if lost := self._known.get(token):
-                reason = news.get("reasons", {}).get(str(token))
+                reason = news["reasons"].get(str(token))
                 lost.lose(TAKEN_AWAY if reason is None else f"it was recalled: {reason}")
                 lost.is_disowned, lost.confirmed_at = True, now
                 self._holds.discard(lost)
@@ -550,6 +543,18 @@ class NodePerProcess:
         if process not in self._nodes:
             self._nodes.setdefault(process, Node(self._settings))
         return self._nodes[process]
+
+    def ticket(
+        self,
+        spec: LockSpec | JobSpec,
+        wait: Duration | None = None,
+        cancel: threading.Event | None = None,
+    ) -> tuple[Node, Ticket]:
+        node = self.get()
+        ticket = node.ticket(spec, patience(wait))
+        if cancel:
+            ticket.cancelled = cancel.is_set
+        return node, ticket
 
     def __del__(self) -> None:
         if node := self._nodes.get(this_process()):

@@ -16,13 +16,16 @@ _LONGEST_ERROR_TEXT = 3900
 ELECTION_PAUSE = 0.1
 
 
+def is_kind(function: object, *tests: Callable[[object], bool]) -> bool:
+    return any(test(function) or test(type(function).__call__) for test in tests)
+
+
 def require_body(function: Callable[..., object], can_await: bool) -> None:
     """Refuses a function whose body would run only after the lock had been released."""
-    for callee in (function, type(function).__call__):
-        if inspect.isgeneratorfunction(callee) or inspect.isasyncgenfunction(callee):
-            raise TypeError(f"{function!r} is a generator: take the lock inside it")
-        if inspect.iscoroutinefunction(callee) and not can_await:
-            raise TypeError(f"{function!r} is a coroutine function, which needs AsyncClient")
+    if is_kind(function, inspect.isgeneratorfunction, inspect.isasyncgenfunction):
+        raise TypeError(f"{function!r} is a generator: take the lock inside it")
+    if is_kind(function, inspect.iscoroutinefunction) and not can_await:
+        raise TypeError(f"{function!r} is a coroutine function, which needs AsyncClient")
 
 
 def require_finished(result: object) -> None:

@@ -178,6 +178,21 @@ def test_closing_interrupts_only_work_that_heard_of_it(
     assert [it for _, it, _ in admin.rows(RUNS, state)] == [state]
 
 
+def test_two_attempts_may_stop_each_other(admin: Admin) -> None:
+    hive, together = beehive.Client(), threading.Barrier(3)
+    schedules: dict[str, beehive.Schedule] = {}
+
+    def work(other: str) -> None:
+        together.wait(PATIENCE)
+        schedules[other].stop()
+
+    schedules["ping"] = hive.serve("ping", YEARLY, lambda _: work("pong"), **OPTIONS)
+    schedules["pong"] = hive.serve("pong", YEARLY, lambda _: work("ping"), **OPTIONS)
+    together.wait(PATIENCE)
+    eventually(lambda: not any(name.startswith(("ping@", "pong@")) for name in admin.held()))
+    hive.close()
+
+
 def test_a_schedule_in_the_background_raises_only_its_first_error(
     hive: beehive.Client, admin: Admin, caplog: pytest.LogCaptureFixture
 ) -> None:

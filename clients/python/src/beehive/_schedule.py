@@ -13,6 +13,9 @@ from ._process import this_process
 from ._ticket import State, Ticket
 from ._work import begin, record, require_finished
 
+# The threads that are in `Schedule.stop`. None is waited for, since two might wait for each other.
+_stopping: set[threading.Thread] = set()
+
 
 def attempt(run: Run, work: Callable[[Run], object]) -> BaseException | None:
     """Returns the work's own error, and raises one that is a shutdown."""
@@ -60,11 +63,15 @@ class Schedule:
         If the work saw `lost`, the attempt is interrupted: it is not counted, and is made again.
         """
         ticket = self._interrupt()
-        # A worker that names itself after this sees `must_stop`, and does not begin.
-        if (worker := self._worker) is not threading.current_thread():
-            if worker:
-                worker.join()
-            leave(self._node, ticket)
+        _stopping.add(threading.current_thread())
+        try:
+            # A worker that names itself after this sees `must_stop`, and does not begin.
+            if (worker := self._worker) not in _stopping:
+                if worker:
+                    worker.join()
+                leave(self._node, ticket)
+        finally:
+            _stopping.discard(threading.current_thread())
         self._active.discard(self)
 
     def _interrupt(self) -> Ticket:

@@ -5,8 +5,9 @@
 //!
 //! - A client that has changed a lock is in the command's way. It may freeze, and the call then
 //!   evicts it, as it would if it could read the rows.
-//! - The call has the lock table or a view already. A command that takes those in another order, as
-//!   `DROP EXTENSION` does, would meet it in a deadlock, and the server might end the command.
+//! - The call has the lock table or a view already, or its transaction has read this table and so
+//!   has its indexes. A command that takes those in another order, as `DROP EXTENSION` and `REINDEX`
+//!   do, would meet it in a deadlock, and the server might end the command.
 
 use std::rc::Rc;
 use std::sync::OnceLock;
@@ -66,13 +67,11 @@ pub(super) const fn later(access: Access) -> LockWait {
 
 #[cold]
 fn wait<const EVICTS: bool, const GIVES_WAY: bool>(lock: &TableLock) -> Acquired {
-    // The server lets a backend that already has a lock on the table pass the queue.
-    if backend::is_standby()
-        || lock
-            .contention()
-            .holders
-            .contains(&Process::current().pid())
-    {
+    let (me, first) = (Process::current().pid(), lock.contention());
+    let has_read = first.holders.contains(&me);
+    // The server lets a backend pass a queued command that waits for it.
+    let passes = || first.running.is_empty() && table_lock::waits_for(&first.queued, |it| it == me);
+    if backend::is_standby() || (has_read && passes()) {
         return lock.acquire();
     }
     let mut evictions = Vec::new();
@@ -86,7 +85,7 @@ fn wait<const EVICTS: bool, const GIVES_WAY: bool>(lock: &TableLock) -> Acquired
             Vec::new()
         };
         evictions.extend(writers.iter().filter_map(evict_if_frozen));
-        let stays_out = if GIVES_WAY {
+        let stays_out = if GIVES_WAY || has_read {
             give_way(&contention)
         } else {
             !writers.is_empty()

@@ -189,6 +189,29 @@ fn a_waiter_that_keeps_the_holder_behind_a_command_gives_up() {
     });
 }
 
+/// The command has the table or is queued for it, and will wait for an index that the reader has.
+#[test]
+fn a_call_after_a_read_in_its_transaction_gives_way_to_reindex() {
+    const REINDEX: &str = "REINDEX TABLE beehive_private.job_runs";
+    const CLAIM: &str = "SELECT beehive_job_claim('job', '@daily')";
+    together(2, |is_queued| {
+        let db = Database::new();
+        let (mut reader, mut writer) = (with_deadlock_timeout(db.node("a"), "1 h"), db.connect());
+        reader.run("BEGIN; TABLE beehive_job_runs");
+        if is_queued == 1 {
+            writer.run("BEGIN; LOCK beehive_private.job_runs IN ROW EXCLUSIVE MODE");
+        }
+        let command = db.connect().block(REINDEX);
+        let call = match is_queued {
+            1 => reader.block(CLAIM),
+            _ => reader.spawn(CLAIM),
+        };
+        drop(writer);
+        call.fails("40P01");
+        command.outcome().1.unwrap();
+    });
+}
+
 /// The taker waits for the command under the lock's mutex, which the command's blocker then wants.
 #[test]
 fn a_circle_through_a_mutex_and_a_queued_command_ends_with_no_error() {

@@ -29,6 +29,7 @@ impl Board {
             quiet: paused.map_or(0, |it| {
                 FAILOVER_QUIET.duration_unless_auto().unwrap_or(it.pause)
             }),
+            ended_quiet: self.failover().ended_after.load(SeqCst),
             is_standby,
         }
     }

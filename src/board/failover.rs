@@ -18,6 +18,8 @@ shareable! {
         /// Zero if the server has never been a standby.
         promoted: AtomicI64,
         pause: AtomicI64,
+        /// See [`beehive_rules::Clock::ended_quiet`]. It is read with no mutex.
+        pub ended_after: AtomicI64,
         /// Whether the promotion is on record, so that a restart finds the same pause.
         pub is_recorded: AtomicBool,
         ceiling: [AtomicI64; ceiling::WORDS],

@@ -65,9 +65,12 @@ fn record(promotion: Promotion) {
 
 /// Records that there is to be no pause for the latest promotion.
 pub fn record_end_of_pause() {
+    let clock = board::get().clock();
     let _alone = Mutex::lock(Subject::Failover);
     let shared = board::get().failover();
     if let Some(promotion) = shared.promotion() {
+        let lasted = clock.quiet.min(clock.now.steady - promotion.at);
+        shared.ended_after.fetch_max(lasted, SeqCst);
         record(Promotion {
             pause: 0,
             ..promotion

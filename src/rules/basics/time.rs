@@ -63,6 +63,8 @@ pub struct Clock {
     pub grace: Micros,
     /// The length of the pause after that promotion. See [`crate::failover`].
     pub quiet: Micros,
+    /// How long that pause had lasted, if it was ended early in this era. `quiet` is then zero.
+    pub ended_quiet: Micros,
     /// A standby has no era of its own, and cannot see the primary's connections.
     pub is_standby: bool,
 }

@@ -20,6 +20,9 @@ use crate::{Holder, JobKind};
 /// A new or changed schedule owes no run from longer ago.
 const OWED: Micros = MINUTE;
 
+/// The pause after a promotion may be ended early, so callers ask this often while it lasts.
+const RECHECK_IN_PAUSE: Micros = 15 * SECOND;
+
 /// The arguments of the call.
 pub struct Claim {
     pub caller: Holder,
@@ -50,7 +53,10 @@ pub fn claim(history: &impl History, claim: &Claim, backlog: &mut Backlog) -> An
         answer: Answer::new(clock.now.wall),
     };
     match clock.quiet_until() {
-        Some(end) => (claiming.answer).ask_again_at(clock.wall(end, clock.now)),
+        Some(end) => {
+            let soon = end.min(clock.now.steady + RECHECK_IN_PAUSE);
+            claiming.answer.ask_again_at(clock.wall(soon, clock.now));
+        }
         None => claiming.decide(backlog),
     }
     claiming.answer

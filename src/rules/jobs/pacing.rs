@@ -56,9 +56,10 @@ impl Pacing {
         let catch_up = self.catch_up.max(SECOND - 1);
         // No run could begin during the quiet time after a promotion, so that time does not count
         // towards `catch_up`.
-        let is_catching_up = |promoted| clock.now.steady <= promoted + clock.quiet + catch_up;
+        let quiet = clock.quiet.max(clock.ended_quiet);
+        let is_catching_up = |promoted| clock.now.steady <= promoted + quiet + catch_up;
         if clock.promoted.is_some_and(is_catching_up) {
-            catch_up + clock.quiet
+            catch_up + quiet
         } else {
             catch_up
         }

@@ -94,8 +94,9 @@ fn with_last_lease(lock: &impl Lock, hold: &Entry) -> Entry {
             new.stamp = beat.stamp;
         }
     }
-    // After a crash, a heartbeat may stand for later ones that were lost.
-    let until = Lease::with_heartbeats(lock, hold).until;
+    // After a crash, a heartbeat may stand for later ones that were lost, though for none that is yet
+    // to come: the pause after a promotion may be ended early, so its end is not written down.
+    let until = (Lease::with_heartbeats(lock, hold).until).min(clock.now.steady + hold.lease);
     if expiry::own_expiry(clock, &new) < until {
         new.stamp = (new.stamp).after(until - new.lease - clock.steady(new.stamp));
     }

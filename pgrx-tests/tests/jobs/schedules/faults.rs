@@ -1,15 +1,9 @@
 //! Schedules through crashes, failover, dumps and publications.
 
-use beehive_tests::{Database, FakeClock, Locks, Replication, Server, ServerBuilder, output_of};
+use beehive_tests::{Database, FakeClock, Locks, Replication, Server, output_of, start};
 use tempfile::NamedTempFile;
 
 use super::support::{Schedules, claim};
-
-fn start(builder: ServerBuilder) -> (Server, Database) {
-    let server = builder.set("fsync", "off").start();
-    let db = server.create_database("app");
-    (server, db)
-}
 
 #[test]
 fn a_claim_and_each_outcome_survive_a_crash_without_synchronous_commit() {
@@ -44,7 +38,7 @@ fn a_run_that_comes_due_in_the_quiet_time_is_late_and_not_lost() {
 
     let call = claim("03:00", STRICT);
     new.node("b").gives(
-        &format!("SELECT name, next_at - now() BETWEEN '28 min' AND '30 min 1 s' FROM {call}"),
+        &format!("SELECT name, next_at - now() BETWEEN '10 s' AND '1 min' FROM {call}"),
         "NULL|t",
     );
     let extend = "SELECT beehive_job_extend('export') IS NOT NULL";
@@ -53,6 +47,24 @@ fn a_run_that_comes_due_in_the_quiet_time_is_late_and_not_lost() {
     clock.step(31 * 60);
     standby.start();
     new.node("b").claims("03:31", STRICT, "03:00 #1");
+}
+
+#[test]
+fn nor_is_it_lost_if_the_quiet_time_is_ended_early() {
+    let (mut primary, old) = start(Server::builder().set("beehive.failover_quiet", "30 min"));
+    old.node("a").completes("02:00");
+    let clock = FakeClock::new();
+    let mut standby = primary.standby_with(Replication::Asynchronous, |it| it.clock(&clock));
+    standby.catch_up_with(&primary);
+    primary.kill();
+    standby.promote();
+    standby.stop();
+    clock.step(20 * 60);
+    standby.start();
+
+    let mut b = standby.database("app").node("b");
+    assert!(b.is("SELECT beehive_end_quiet()"));
+    b.claims("03:20", "catch_up => '10 min'", "03:00 #1");
 }
 
 #[test]

@@ -75,7 +75,7 @@ pub struct Application<'w> {
 
 impl<'w> Application<'w> {
     pub fn start(world: &'w World, id: u8, kind: ClientKind, route: Route, rng: Rng) -> Self {
-        let relay = Relay::to(&world.primary().direct);
+        let relay = Relay::to(&world.primary().direct, route == Route::Pooled);
         let database = relay.database.clone();
         world.enrol(id);
         Self {

@@ -9,6 +9,9 @@ use std::time::Duration;
 
 use beehive_tests::Database;
 
+/// How a request to cancel a statement begins: its length, and its code.
+const CANCEL_REQUEST: [u8; 8] = [0, 0, 0, 16, 4, 210, 22, 46];
+
 /// A loopback relay. It listens until the process ends.
 pub struct Relay {
     /// The database as reached through it.
@@ -19,15 +22,18 @@ pub struct Relay {
 struct State {
     port: AtomicU16,
     is_cut: AtomicBool,
+    loses_cancels: bool,
 }
 
 impl Relay {
-    pub fn to(database: &Database) -> Self {
+    /// One that leads to a pooler loses cancel requests, which can crash PgBouncer 1.18 to 1.20.
+    pub fn to(database: &Database, is_pooled: bool) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a loopback port");
         let database_here = database.through(listener.local_addr().expect("its address").port());
         let state = Arc::new(State {
             port: database.port().into(),
             is_cut: false.into(),
+            loses_cancels: is_pooled,
         });
         let shared = state.clone();
         thread::spawn(move || {
@@ -71,7 +77,8 @@ impl State {
             while self.is_cut.load(Relaxed) {
                 thread::sleep(Duration::from_millis(10));
             }
-            if length == 0 || to.write_all(&buffer[..length]).is_err() {
+            let is_lost = self.loses_cancels && buffer[..length].starts_with(&CANCEL_REQUEST);
+            if length == 0 || is_lost || to.write_all(&buffer[..length]).is_err() {
                 let _ = to.shutdown(Shutdown::Both);
                 return;
             }

@@ -41,11 +41,12 @@ pub fn settings(replication: Replication, overrides: &[(&str, &str)]) -> Setting
         .collect()
 }
 
-/// The lines of a server's log that tell of a crash, other than by the SIGKILL that a fault sends.
+/// The lines of a server's or a pooler's log that tell of a crash, other than by the SIGKILL that a fault sends.
 pub fn crashes_in(log: &str) -> impl Iterator<Item = String> {
     let is_crash = |line: &&str| {
         let signalled = line.contains("terminated by signal") && !line.contains("signal 9:");
-        signalled || line.contains("PANIC:") || line.contains("TRAP:")
+        let marks = ["PANIC:", "TRAP:", "] FATAL @src/"];
+        signalled || marks.iter().any(|mark| line.contains(mark))
     };
     log.lines().filter(is_crash).map(str::to_owned)
 }
@@ -110,7 +111,8 @@ impl Site {
     }
 
     pub fn crashes(&self) -> Vec<String> {
-        crashes_in(&self.server.log()).collect()
+        let logs = [self.server.log(), self.entrance.pooler.log()];
+        logs.iter().flat_map(|log| crashes_in(log)).collect()
     }
 }
 

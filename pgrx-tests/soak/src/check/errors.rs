@@ -23,6 +23,11 @@ const MISMATCH: &str = "42P16";
 /// What a call gives that would close a circle of waits through a command on beehive's tables.
 const DEADLOCK: &str = "40P01";
 
+/// What an administrator's call gives once it has waited this long for an open transaction, such as
+/// one whose commit waits for a standby.
+const GAVE_UP: &str = "55P03";
+const ADMINISTRATORS_WAIT: Time = Time::from_secs(3);
+
 /// What is known of a client from its calls so far.
 #[derive(Default)]
 struct Past<'h> {
@@ -147,6 +152,12 @@ pub fn is_disconnection(sqlstate: Option<&str>) -> bool {
 pub fn is_explained(history: &History, sqlstate: Option<&str>, during: &Range<Time>) -> bool {
     let was_disconnected = || history.had_fault(during, FaultKind::disconnects);
     match sqlstate {
+        Some(GAVE_UP)
+            if during.end - during.start >= ADMINISTRATORS_WAIT
+                && history.may_be_unconfirmed(during) =>
+        {
+            true
+        }
         Some(code) if CANCELLED.contains(&code) => history.had_fault(during, FaultKind::cancels),
         Some(MISMATCH) => history.had_fault(during, FaultKind::is_upgrade),
         Some(DEADLOCK) => history.had_fault(during, FaultKind::locks_tables),

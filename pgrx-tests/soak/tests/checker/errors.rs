@@ -163,3 +163,14 @@ fn a_token_is_withheld_only_after_a_wait_for_the_standby_was_cut_short() {
         assert_eq!(story.verdict(), verdict, "{kind} {op}");
     }
 }
+
+#[test]
+fn a_recall_gives_up_on_a_commit_that_waits_for_a_standby_only_after_three_seconds() {
+    for (told, verdict) in [(3100, vec![]), (2900, vec![UnexpectedError])] {
+        let mut story = Story::default();
+        story.history.has_patroni = true;
+        story.fault(FaultKind::FreezePrimary, 0..5000, &[]);
+        story.call(1, 100..told, Op::Recall, failed("55P03"));
+        assert_eq!(story.verdict(), verdict);
+    }
+}

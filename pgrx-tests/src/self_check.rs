@@ -15,6 +15,7 @@ const AMCHECK: &str = "
     SET LOCAL lock_timeout = '1 s';
     SET LOCAL statement_timeout = 0;
     CREATE SCHEMA self_check;
+    DROP EXTENSION IF EXISTS amcheck;
     CREATE EXTENSION amcheck SCHEMA self_check;
     CREATE VIEW self_check.private AS
         SELECT c.oid::regclass AS relation, relkind FROM pg_class c

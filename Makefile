@@ -42,7 +42,7 @@ test-mount: ## Use beehive from a directory outside PostgreSQL 18, as CloudNativ
 test-image: ## Build and run the images with buildah, on a stand-in for the official image. Slow, and needs root
 	@scripts/test-image
 
-model: ## Explore every order of a few calls and faults on the rules alone. About a minute
+model: ## Explore every order of a few calls and faults on the rules alone. About two minutes
 	@scripts/model
 
 soak: ## Check a history of clients under random faults. SEED=n SECONDS=n SETUP=async|patroni|patroni_asynchronous ARGS=--clients|--help

@@ -1,8 +1,6 @@
 //! The promotion of an asynchronous standby, with `beehive.failover_quiet` left at `auto`.
 
-use beehive_tests::{
-    Conn, Database, Inspect, Locks, Pending, Replication, Server, Signal, signal, user,
-};
+use beehive_tests::{Conn, Inspect, Locks, Pending, Replication, Server, Signal, signal, user};
 
 use super::promotion::{Pair, warns_of_failover};
 use crate::{APP, HEARTBEAT, RENEW, TRY, UNLOCK, acquire, assert_taken_no_sooner};

@@ -111,8 +111,10 @@ def test_three_replicas_send_each_tick_once_though_one_dies_before_its_send(
     beats = [shop.beat() for _ in range(3)]
     eventually(lambda: len(replicas.lines("beats")) == 3 and count(admin, "often", "succeeded"))
     (replicas.directory / "die").touch()
-    eventually(lambda: count(admin, "often", "abandoned"))
-    lost = admin.value("SELECT name FROM beehive_job_runs WHERE state = 'abandoned'")
+    # Not by the state `abandoned`, which is `running` again until the next claim has committed.
+    retried = "SELECT name FROM beehive_job_runs WHERE attempt = 2"
+    eventually(lambda: admin.rows(retried))
+    lost = admin.value(retried)
     eventually(lambda: admin.rows(STATES, lost) == [("abandoned",), ("succeeded",)])
 
     assert admin.value("SELECT beehive_job_pause('often')")

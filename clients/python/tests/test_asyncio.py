@@ -166,15 +166,13 @@ def test_a_hold_that_is_lost_while_the_loop_is_blocked_is_not_handed_over(
     hive: beehive.AsyncClient, admin: Admin
 ) -> None:
     async def main() -> None:
-        other = await hive.acquire("y", lease=LEASE)
         acquiring = asyncio.create_task(hive.acquire("x", lease=LEASE))
         await asyncio.sleep(0)
-        eventually(lambda: "x" in admin.held())
+        # The server cannot show when the client has read the grant, or the news of its loss.
+        holds = hive._nodes.get()._holds
+        eventually(lambda: holds)
         admin.force("x")
-        # The first of these calls brings the news, and the second shows that it has been read.
-        admin.wait_for_renewal(other.token)
-        admin.wait_for_renewal(other.token)
-        await other.release()
+        eventually(lambda: not holds)
         with pytest.raises(beehive.LockLost):
             await acquiring
 

@@ -93,7 +93,8 @@ def test_cancelling_again_and_again_at_any_moment_leaves_nothing(
             for steps in range(0, 400, 10):
                 await cancel_after(steps)
             await soon(lambda: len(asyncio.all_tasks(loop)) == 1)
-            assert admin.queued() == 0
+            # The node's thread may still be withdrawing one. This hold would renew one left behind.
+            await soon(lambda: admin.queued() == 0)
 
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
